@@ -1,0 +1,36 @@
+use std::net::Ipv6Addr;
+
+/// Why a service cannot start or go on. Each message is one sentence with the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Linux refused something.
+    #[error(transparent)]
+    Linux(#[from] falcon_linux::Error),
+    /// An interface name is wrong.
+    #[error("there is no interface `{}`; give --interface one of: {known}", name.escape_debug())]
+    NoSuchInterface {
+        /// What was asked for.
+        name: String,
+        /// The Ethernet interfaces that there are.
+        known: String,
+    },
+    /// An interface has no Ethernet headers.
+    #[error(
+        "{0} does not carry Ethernet frames, which the data plane needs; leave it out of --interface"
+    )]
+    NotEthernet(String),
+    /// An interface has a node already.
+    #[error("a falcon node already serves {0}; stop that one, or name the interface only once")]
+    InterfaceTaken(String),
+    /// The responder's port is taken.
+    #[error(
+        "UDP port {0} is in use, perhaps by another falcon responder; stop that one, or choose another --port"
+    )]
+    PortTaken(u16),
+    /// The prober's host cannot send to the destination.
+    #[error(
+        "this host has no IPv6 route to {0}; check the address, or add a route with `ip -6 route add`"
+    )]
+    NoRoute(Ipv6Addr),
+}

@@ -1,0 +1,16 @@
+//! The running services: `falcon-proto`'s roles, joined to Linux by `falcon-linux`.
+//!
+//! This crate serves the `falcon` command. Its interface is not one to build on.
+
+#![forbid(unsafe_code)]
+
+pub mod echo;
+pub mod node;
+pub mod prober;
+pub mod responder;
+
+mod error;
+mod service;
+mod uplinks;
+
+pub use error::Error;

@@ -1,0 +1,262 @@
+//! The source on a real host: sends P at a steady pace, whatever the round trip, and hands out each
+//! answer or timeout as it happens.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Ipv6Addr, SocketAddrV6};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use falcon_linux::netlink::Changes;
+use falcon_linux::prerequisites::{self, Capability};
+use falcon_linux::queues::Settings;
+use falcon_linux::socket::{Batch, HopByHopSocket, PacketSocket};
+use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::{HopReport, PathReport, Source, Time, source};
+use falcon_wire::header::Kind;
+use falcon_wire::{Dscp, Reading};
+
+use crate::Error;
+use crate::uplinks::Uplinks;
+
+/// What to probe, and how often.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The responder.
+    pub destination: SocketAddrV6,
+    /// The time between probes.
+    pub interval: Duration,
+    /// How many to send; `None` for no end.
+    pub count: Option<u64>,
+    /// The class in which P travels. In the monitored class it waits in the queues that it measures.
+    pub probe_class: Dscp,
+    /// What each probe asks for.
+    pub source: source::Config,
+    /// The layout of this host's own uplink.
+    pub uplink: Settings,
+}
+
+impl Config {
+    /// Probes the default port of `destination` without end, in the priority class.
+    pub fn new(destination: Ipv6Addr, interval: Duration) -> Self {
+        Self {
+            destination: SocketAddrV6::new(destination, falcon_wire::DEFAULT_PORT, 0, 0),
+            interval,
+            count: None,
+            probe_class: Dscp::PRIORITY,
+            source: source::Config::default(),
+            uplink: Settings::default(),
+        }
+    }
+}
+
+/// The fate of one probe.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// It was answered.
+    Answer(Answer),
+    /// The probe with this sequence number was not answered in time.
+    Timeout(u32),
+}
+
+/// An answered probe.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    /// What it says of the path.
+    pub report: PathReport,
+    /// This host's own queue towards the destination, as the answer came.
+    pub local: Option<Local>,
+    /// When the answer was handed out, on the clock of the readings' timestamps.
+    pub timestamp_ns: u32,
+}
+
+/// The sender's own uplink.
+#[derive(Debug, Clone)]
+pub struct Local {
+    /// The interface's name.
+    pub interface: String,
+    /// Its queue for the monitored class.
+    pub reading: Reading,
+}
+
+impl Answer {
+    /// How old a hop's reading was when handed out (F24). It means something only if that node's
+    /// clock agrees with this host's, and is `None` if the node's is plainly ahead.
+    pub fn age(&self, hop: &HopReport) -> Option<Duration> {
+        let age =
+            Duration::from_nanos(self.timestamp_ns.wrapping_sub(hop.reading.timestamp_ns?).into());
+        (age < HALF_TIMESTAMP_PERIOD).then_some(age)
+    }
+}
+
+/// Probes one destination.
+#[derive(Debug)]
+pub struct Prober {
+    config: Config,
+    source: Source,
+    sender: HopByHopSocket,
+    listener: PacketSocket,
+    changes: Changes,
+    uplinks: Uplinks,
+    /// The ifindex of the route to the destination, and when that was looked up.
+    route: (Option<u32>, Time),
+    batch: Batch,
+    answers: VecDeque<PathReport>,
+    next_probe: Time,
+    sent: u64,
+    last_error: Option<io::Error>,
+}
+
+impl Prober {
+    /// Opens the sockets. The first probe leaves with the first [`Self::next_event`].
+    pub fn open(config: Config) -> Result<Self, Error> {
+        prerequisites::require("probing", &[Capability::NetRaw])?;
+        let destination = *config.destination.ip();
+        let sender = match HopByHopSocket::connect(
+            config.destination,
+            config.probe_class,
+            source::HOP_LIMIT,
+        ) {
+            Err(error) if is_unreachable(&error) => return Err(Error::NoRoute(destination)),
+            connected => connected.cannot(format!("send to {destination}"))?,
+        };
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(io::Error::other).cannot("get random bytes")?;
+        clock::sharpen_timers();
+        Ok(Self {
+            source: Source::new(config.source, seed),
+            sender,
+            listener: PacketSocket::listen(Kind::Return, config.source.namespace)?,
+            changes: Changes::open()?,
+            uplinks: Uplinks::open(config.uplink.clone())?,
+            route: (None, Time::ZERO),
+            batch: Batch::default(),
+            answers: VecDeque::new(),
+            next_probe: clock::now(),
+            sent: 0,
+            last_error: None,
+            config,
+        })
+    }
+
+    /// Probes until something happens. Gives `None` on `stop`, or once every probe has met its fate.
+    pub fn next_event(&mut self, stop: &Stop) -> Result<Option<Event>, Error> {
+        loop {
+            if let Some(report) = self.answers.pop_front() {
+                let local = self.read_uplink();
+                return Ok(Some(Event::Answer(Answer {
+                    report,
+                    local,
+                    timestamp_ns: clock::timestamp_ns(),
+                })));
+            }
+            let now = clock::now();
+            if let Some(sequence) = self.source.poll_timeout(now) {
+                return Ok(Some(Event::Timeout(sequence)));
+            }
+            let next_probe =
+                self.config.count.is_none_or(|count| self.sent < count).then_some(self.next_probe);
+            let Some(deadline) = next_probe
+                .into_iter()
+                .chain(self.source.next_timeout())
+                .min()
+                .filter(|_| !stop.is_given())
+            else {
+                return Ok(None);
+            };
+            self.await_answers(deadline - now, stop)?;
+            if self.answers.is_empty() && next_probe.is_some_and(|due| due <= clock::now()) {
+                self.send_probe();
+            }
+        }
+    }
+
+    /// One sentence on why nothing has been answered, and what to do about it.
+    pub fn explain_silence(&self) -> String {
+        let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
+        let own = self.sender.source().unwrap_or(Ipv6Addr::UNSPECIFIED);
+        let responder = format!("`falcon responder --allow {own}/128`");
+        match &self.last_error {
+            Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                format!(
+                    "no responder listens on UDP port {port} of {destination}; start {responder} there"
+                )
+            }
+            Some(error) => format!(
+                "probes do not reach {destination} ({error}); check the routes and filters on the way"
+            ),
+            None => format!(
+                "no answer from {destination}; check that {responder} runs there, and that any router \
+                 without FALCON passes Hop-by-Hop headers and has routes to the nodes' SIDs"
+            ),
+        }
+    }
+
+    fn await_answers(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
+        let fds = [self.listener.as_fd(), self.sender.as_fd(), self.changes.as_fd(), stop.as_fd()];
+        let [has_packets, has_error, changed, _] = wait_readable(fds, Some(timeout))?;
+        if has_packets {
+            self.listener.receive(&mut self.batch)?;
+            let now = clock::now();
+            self.answers.extend(
+                self.batch.iter().filter_map(|(packet, _)| self.source.receive(now, packet).ok()),
+            );
+        }
+        if has_error {
+            self.last_error = self.sender.take_error().or(self.last_error.take());
+        }
+        if changed {
+            self.changes.clear();
+            self.uplinks.resurvey();
+        }
+        Ok(())
+    }
+
+    fn send_probe(&mut self) {
+        let (own, monitored) = (self.config.probe_class, self.config.source.monitored);
+        let wait = self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, own, monitored));
+        let now = clock::now();
+        let header = self.source.probe(now, wait.unwrap_or_default());
+        // A send also fails for an ICMP error about an earlier probe, and thereby clears it.
+        for _ in 0..2 {
+            match self.sender.send(header.as_ref()) {
+                Ok(()) => break,
+                Err(error) => self.last_error = Some(error),
+            }
+        }
+        self.sent += 1;
+        // After a stall the missed probes are skipped, since a burst would all read the same instant.
+        let on_schedule = self.next_probe + self.config.interval;
+        self.next_probe = if on_schedule > now { on_schedule } else { now + self.config.interval };
+    }
+
+    fn read_uplink(&mut self) -> Option<Local> {
+        let ifindex = self.uplink()?;
+        let queues = self.uplinks.read(ifindex)?;
+        Some(Local {
+            interface: queues.link().name.clone(),
+            reading: queues.read(self.config.source.monitored),
+        })
+    }
+
+    fn uplink(&mut self) -> Option<u32> {
+        let (destination, now) = (self.config.destination, clock::now());
+        if destination.scope_id() != 0 {
+            return Some(destination.scope_id());
+        }
+        if self.route.0.is_none() || now - self.route.1 >= ROUTE_LIFETIME {
+            self.route = (self.uplinks.netlink.route_to(*destination.ip()), now);
+        }
+        self.route.0
+    }
+}
+
+fn is_unreachable(error: &io::Error) -> bool {
+    use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
+    matches!(error.kind(), NetworkUnreachable | HostUnreachable | AddrNotAvailable)
+}
+
+/// Asking again is cheaper than hearing of every change to a full routing table.
+const ROUTE_LIFETIME: Duration = Duration::from_millis(250);
+const HALF_TIMESTAMP_PERIOD: Duration = Duration::from_nanos(1 << 31);

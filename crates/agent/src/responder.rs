@@ -1,0 +1,101 @@
+//! The receiver's daemon.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::Ipv6Addr;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use falcon_linux::netlink::Changes;
+use falcon_linux::prerequisites::{self, Capability};
+use falcon_linux::queues::Settings;
+use falcon_linux::socket::{Batch, PacketSocket, PortGuard};
+use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::receiver::{self, Config, MAX_ANSWER_LEN, Outcome};
+use falcon_proto::{Counters, Receiver};
+use falcon_wire::Dscp;
+use falcon_wire::header::Kind;
+use tracing::info;
+
+use crate::Error;
+use crate::service::{FaultLog, announce_ready};
+use crate::uplinks::Uplinks;
+
+/// Answers probes until `stop`.
+pub fn run(config: Config, stop: &Stop) -> Result<(), Error> {
+    prerequisites::require("falcon responder", &[Capability::NetRaw])?;
+    let _port = match PortGuard::bind(config.port) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            return Err(Error::PortTaken(config.port));
+        }
+        bound => bound.cannot(format!("bind UDP port {}", config.port))?,
+    };
+    let socket = PacketSocket::listen(Kind::Probe, config.namespace)?;
+    let changes = Changes::open()?;
+    let mut host = Host {
+        addresses: HashSet::new(),
+        uplinks: Uplinks::open(Settings::default())?,
+        arrival: 0,
+    };
+    host.survey()?;
+    info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
+    announce_ready();
+
+    let mut receiver = Receiver::new(config);
+    let (mut probes, mut answers, mut answer) =
+        (Batch::default(), Batch::default(), [0; MAX_ANSWER_LEN]);
+    let mut counters = Counters::default();
+    let mut faults = FaultLog::new(&[Outcome::Answered, Outcome::NotForUs]);
+    while !stop.is_given() {
+        let [_, changed, _] =
+            wait_readable([socket.as_fd(), changes.as_fd(), stop.as_fd()], Some(IDLE_CHECK))?;
+        if changed {
+            changes.clear();
+            host.survey()?;
+        }
+        socket.receive(&mut probes)?;
+        let now = clock::now();
+        answers.clear();
+        for (probe, neighbour) in probes.iter() {
+            host.arrival = neighbour.ifindex;
+            match receiver.answer(now, probe, &mut host, &mut answer) {
+                Ok(len) => answers.push(neighbour, &answer[..len]),
+                Err(refusal) => counters.add(refusal, 1),
+            }
+        }
+        let unsent = socket.send(&mut answers);
+        counters.add(Outcome::Answered, (answers.iter().len() - unsent) as u64);
+        counters.add(Outcome::NotSent, unsent as u64);
+        faults.update(now, &counters);
+    }
+    info!("stopping; packets: {counters}");
+    Ok(())
+}
+
+struct Host {
+    addresses: HashSet<Ipv6Addr>,
+    uplinks: Uplinks,
+    /// The ifindex by which the P in hand came, and its P' will leave.
+    arrival: u32,
+}
+
+impl Host {
+    fn survey(&mut self) -> Result<(), Error> {
+        self.addresses = self.uplinks.netlink.addresses()?.into_iter().collect();
+        self.uplinks.resurvey();
+        Ok(())
+    }
+}
+
+impl receiver::Host for Host {
+    fn owns(&self, address: Ipv6Addr) -> bool {
+        self.addresses.contains(&address)
+    }
+
+    fn wait(&mut self, own: Dscp, monitored: Dscp) -> Option<Duration> {
+        self.uplinks.wait(self.arrival, own, monitored)
+    }
+}
+
+/// Lets a fault that the log held back appear even if no more packets come.
+const IDLE_CHECK: Duration = Duration::from_secs(1);

@@ -1,0 +1,79 @@
+//! A host's own transmit queues, read over netlink, since a host need not run the data plane.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use falcon_linux::netlink::Netlink;
+use falcon_linux::queues::{InterfaceQueues, Settings};
+use falcon_linux::{Error, clock};
+use falcon_proto::Time;
+use falcon_wire::Dscp;
+
+#[derive(Debug)]
+pub(crate) struct Uplinks {
+    pub(crate) netlink: Netlink,
+    settings: Settings,
+    by_ifindex: HashMap<u32, Uplink>,
+}
+
+#[derive(Debug)]
+struct Uplink {
+    queues: InterfaceQueues,
+    survey_due: Time,
+    reading_due: Time,
+}
+
+impl Uplinks {
+    pub(crate) fn open(settings: Settings) -> Result<Self, Error> {
+        Ok(Self { netlink: Netlink::open()?, settings, by_ifindex: HashMap::new() })
+    }
+
+    /// The queues of an interface, freshly observed, or `None` if they cannot be read.
+    pub(crate) fn read(&mut self, ifindex: u32) -> Option<&InterfaceQueues> {
+        let now = clock::now();
+        self.survey_if_due(ifindex, now)?;
+        let uplink = self.by_ifindex.get_mut(&ifindex)?;
+        if now >= uplink.reading_due {
+            let qdiscs = self.netlink.qdiscs().ok()?;
+            uplink.queues.observe(&mut self.netlink, now, &qdiscs).ok()?;
+            uplink.reading_due = now + ((clock::now() - now) * COST_FACTOR).min(LONGEST_REUSE);
+        }
+        Some(&uplink.queues)
+    }
+
+    /// How long a packet of class `own` would wait now, if that is certain.
+    pub(crate) fn wait(&mut self, ifindex: u32, own: Dscp, monitored: Dscp) -> Option<Duration> {
+        self.survey_if_due(ifindex, clock::now())?.queues.holds_up(own, monitored).then_some(())?;
+        self.read(ifindex)?.wait(own, monitored)
+    }
+
+    /// To be called when the kernel announces a change.
+    pub(crate) fn resurvey(&mut self) {
+        let now = clock::now();
+        // Dropping those that nobody has asked about keeps the table to the interfaces that exist.
+        self.by_ifindex.retain(|_, uplink| now - uplink.survey_due < SURVEY_PERIOD);
+        self.by_ifindex.values_mut().for_each(|uplink| uplink.survey_due = now);
+    }
+
+    fn survey_if_due(&mut self, ifindex: u32, now: Time) -> Option<&Uplink> {
+        if self.by_ifindex.get(&ifindex).is_none_or(|uplink| now >= uplink.survey_due) {
+            let earlier = self.by_ifindex.remove(&ifindex).map(|uplink| uplink.queues);
+            let link = self.netlink.link_at(ifindex).ok()??;
+            let qdiscs = self.netlink.qdiscs().ok()?;
+            let queues =
+                InterfaceQueues::find(&mut self.netlink, link, &qdiscs, &self.settings, earlier)
+                    .ok()?;
+            self.by_ifindex.insert(
+                ifindex,
+                Uplink { queues, survey_due: now + SURVEY_PERIOD, reading_due: now },
+            );
+        }
+        self.by_ifindex.get(&ifindex)
+    }
+}
+
+/// A reading is reused for this many times what it cost, so reading takes at most 5% of the time.
+const COST_FACTOR: u32 = 20;
+/// One reading that a busy kernel held up must not freeze the next ones.
+const LONGEST_REUSE: Duration = Duration::from_millis(20);
+const SURVEY_PERIOD: Duration = Duration::from_secs(5);

@@ -1,0 +1,37 @@
+//! The commands that touch a real network, and so need Linux.
+
+mod daemon;
+mod demo;
+mod lab;
+mod node;
+mod responder;
+mod screen;
+mod trace;
+mod values;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Show each router's forward queue on the way to a destination, live
+    Trace(trace::Arguments),
+    /// Run the data plane on a router
+    Node(node::Arguments),
+    /// Answer probes on a destination
+    Responder(responder::Arguments),
+    /// Build a test network out of namespaces, and run commands in it
+    #[command(subcommand)]
+    Lab(lab::Command),
+    /// Watch a queue fill on a built-in 200 ms path, and compare FALCON with an echo
+    Demo,
+}
+
+impl Command {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Trace(arguments) => trace::run(&arguments),
+            Self::Node(arguments) => node::run(arguments),
+            Self::Responder(arguments) => responder::run(arguments),
+            Self::Lab(command) => command.run(),
+            Self::Demo => demo::run(),
+        }
+    }
+}

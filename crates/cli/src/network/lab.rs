@@ -1,0 +1,193 @@
+//! `falcon lab`
+
+mod background;
+
+use std::ffi::OsString;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use falcon_config::{File, Rate, Span};
+use falcon_lab::registry::{self, Running};
+use falcon_lab::topology::{Kind, node_address};
+use falcon_lab::{Lab, Topology};
+use falcon_linux::Stop;
+
+/// What `falcon lab up` builds without a file.
+const BUILT_IN: &str = include_str!("../../labs/line.toml");
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Build a topology and start its daemons
+    Up(Up),
+    /// Run a command on one of a lab's nodes
+    Exec {
+        /// The lab [default: the only one that is up]
+        #[arg(long, value_name = "NAME")]
+        lab: Option<String>,
+        /// The node
+        node: String,
+        /// The command and its arguments; `falcon` means this very program
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// End a lab and all that runs in it
+    Down {
+        /// The lab [default: the only one that is up]
+        name: Option<String>,
+    },
+    /// List the labs that are up
+    List,
+    /// Print the built-in topology, as a start for your own
+    Example,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Up {
+    /// The topology [default: the one that `falcon lab example` prints]
+    #[arg(value_name = "FILE.toml")]
+    file: Option<PathBuf>,
+    /// The lab's name [default: the file's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Stay in the foreground, and end the lab at Ctrl-C
+    #[arg(long)]
+    foreground: bool,
+    /// Set on the process that `up` leaves behind
+    #[arg(long, hide = true)]
+    in_background: bool,
+}
+
+impl Command {
+    pub(super) fn run(self) -> anyhow::Result<()> {
+        let mut out = io::stdout();
+        match self {
+            Self::Up(up) => up.run()?,
+            Self::Exec { lab, node, mut command } => {
+                if command[0] == "falcon" {
+                    command[0] = own_path()?.into();
+                }
+                falcon_lab::exec(
+                    &Running::find(lab.as_deref())?,
+                    &node,
+                    &command[0],
+                    &command[1..],
+                )?;
+            }
+            Self::Down { name } => {
+                for name in registry::down(name.as_deref())? {
+                    writeln!(out, "Lab {name} is down.")?;
+                }
+            }
+            Self::List => {
+                for lab in Running::all()? {
+                    writeln!(
+                        out,
+                        "{} (process {}): {}",
+                        lab.name(),
+                        lab.pid(),
+                        lab.nodes().collect::<Vec<_>>().join(", ")
+                    )?;
+                }
+            }
+            Self::Example => out.write_all(BUILT_IN.as_bytes())?,
+        }
+        Ok(())
+    }
+}
+
+impl Up {
+    fn run(self) -> anyhow::Result<()> {
+        let stop = Stop::on_signals()?;
+        if !self.foreground && !self.in_background {
+            return background::start("--in-background", &stop);
+        }
+        let file = self
+            .file
+            .as_deref()
+            .map_or_else(|| Ok(File::new("the built-in topology", BUILT_IN)), File::read)?;
+        let stem = self
+            .file
+            .as_ref()
+            .and_then(|path| path.file_stem())
+            .map(|stem| stem.to_string_lossy().into_owned());
+        let name = self.name.or(stem).unwrap_or_else(|| "line".to_owned());
+        let mut lab = Lab::up(&name, Topology::parse(&file)?, &own_path()?, &stop)?;
+
+        let ending =
+            if self.foreground { "Ctrl-C".to_owned() } else { format!("falcon lab down {name}") };
+        writeln!(io::stdout(), "{}End it with:  {ending}", describe(&name, &lab))?;
+        if self.in_background {
+            background::let_go()?;
+        }
+        while !stop.wait(REAP_PERIOD)? {
+            for daemon in lab.reap() {
+                eprintln!(
+                    "falcon: warning: {daemon} has ended; its log is in {}",
+                    lab.directory().display()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn own_path() -> anyhow::Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program's own file")
+}
+
+fn describe(name: &str, lab: &Lab) -> String {
+    let Topology { nodes, links, .. } = lab.topology();
+    let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or(0);
+    let mut text =
+        format!("Lab {name} is up. The daemons' logs are in {}.\n\n", lab.directory().display());
+    for (index, node) in nodes.iter().enumerate() {
+        let role = match node.kind {
+            Kind::Host => "host".to_owned(),
+            Kind::Falcon => format!("FALCON node {}", node.id),
+            Kind::Ioam => format!("stock IOAM router {}", node.id),
+            _ => "plain router".to_owned(),
+        };
+        let responder = if node.responder { ", responder" } else { "" };
+        let _ = writeln!(
+            text,
+            "  {:width$}  {:<14} {role}{responder}",
+            node.name,
+            node_address(index).to_string()
+        );
+    }
+    text.push('\n');
+    for link in links {
+        let ends: Vec<_> = link
+            .ends
+            .iter()
+            .map(|end| format!("{} {}", nodes[end.node].name, end.interface))
+            .collect();
+        let rate = link
+            .ends
+            .iter()
+            .find_map(|end| end.shaping.as_ref())
+            .map(|shaping| format!(", {}", Rate(shaping.rate)));
+        let delay = (!link.delay.is_zero()).then(|| format!(", {}", Span(link.delay)));
+        let _ = writeln!(
+            text,
+            "  {}{}{}",
+            ends.join(" - "),
+            rate.unwrap_or_default(),
+            delay.unwrap_or_default()
+        );
+    }
+    text.push('\n');
+    if let Some(to) = nodes.iter().skip(1).rfind(|node| node.responder) {
+        let _ = writeln!(
+            text,
+            "Try:          falcon lab exec --lab {name} {} falcon trace {}",
+            nodes[0].name, to.name
+        );
+    }
+    text
+}
+
+const REAP_PERIOD: Duration = Duration::from_secs(1);

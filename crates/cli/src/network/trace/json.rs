@@ -1,0 +1,116 @@
+//! The lines of `falcon trace --json`. An unavailable value is `null`, never 0.
+
+use std::time::Duration;
+
+use falcon_agent::prober::{Answer, Event};
+use falcon_proto::HopReport;
+use falcon_wire::{Reading, Utilization};
+use serde::Serialize;
+
+/// Rises only if a field changes its meaning or goes; new ones may appear at any time.
+const VERSION: u32 = 1;
+
+/// One probe's line, with its newline.
+pub(super) fn line(event: &Event, with_ages: bool) -> serde_json::Result<Vec<u8>> {
+    let line = match event {
+        Event::Answer(answer) => Line::answered(answer, with_ages),
+        Event::Timeout(seq) => {
+            Line { version: VERSION, seq: *seq, status: "timeout", ..Line::default() }
+        }
+    };
+    let mut bytes = serde_json::to_vec(&line)?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+#[derive(Default, Serialize)]
+struct Line<'a> {
+    version: u32,
+    seq: u32,
+    status: &'static str,
+    rtt_us: Option<u64>,
+    baseline_rtt_us: Option<u64>,
+    path_queue_delay_us: Option<u64>,
+    path_delay_us: Option<u64>,
+    bottleneck: Option<u16>,
+    unobserved_hops: Option<u8>,
+    cut: Option<bool>,
+    duplicate_nodes: Vec<u16>,
+    local: Option<Local<'a>>,
+    hops: Vec<Hop>,
+}
+
+#[derive(Serialize)]
+struct Local<'a> {
+    interface: &'a str,
+    #[serde(flatten)]
+    queue: Queue,
+}
+
+#[derive(Serialize)]
+struct Hop {
+    node: u16,
+    distance: u8,
+    ingress: u16,
+    egress: u16,
+    #[serde(flatten)]
+    queue: Queue,
+    age_us: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Queue {
+    queue_bytes: Option<u32>,
+    queue_delay_us: Option<u64>,
+    congested: Option<bool>,
+    utilization: Option<f64>,
+    capacity_bps: Option<u64>,
+}
+
+impl<'a> Line<'a> {
+    fn answered(answer: &'a Answer, with_ages: bool) -> Self {
+        let report = &answer.report;
+        let hop = |report: &HopReport| Hop {
+            node: report.hop.node.0,
+            distance: report.hop.distance,
+            ingress: report.hop.ingress.0,
+            egress: report.hop.egress.0,
+            queue: Queue::new(&report.reading, report.queue_delay),
+            age_us: answer.age(report).filter(|_| with_ages).map(microseconds),
+        };
+        Self {
+            version: VERSION,
+            seq: report.sequence,
+            status: "ok",
+            rtt_us: Some(microseconds(report.rtt)),
+            baseline_rtt_us: Some(microseconds(report.baseline_rtt)),
+            path_queue_delay_us: report.queue_delay().map(microseconds),
+            path_delay_us: report.path_delay().map(microseconds),
+            bottleneck: report.bottleneck().map(|bottleneck| bottleneck.hop.node.0),
+            unobserved_hops: Some(report.unobserved_hops),
+            cut: Some(report.cut),
+            duplicate_nodes: report.duplicate_nodes().iter().map(|id| id.0).collect(),
+            local: (answer.local.as_ref()).map(|local| Local {
+                interface: &local.interface,
+                queue: Queue::new(&local.reading, local.reading.delay),
+            }),
+            hops: report.hops.iter().map(hop).collect(),
+        }
+    }
+}
+
+impl Queue {
+    fn new(reading: &Reading, delay: Option<Duration>) -> Self {
+        Self {
+            queue_bytes: reading.depth,
+            queue_delay_us: delay.map(microseconds),
+            congested: reading.congested,
+            utilization: reading.utilization.map(Utilization::fraction),
+            capacity_bps: reading.capacity_kbps.map(|kbps| u64::from(kbps) * 1000),
+        }
+    }
+}
+
+fn microseconds(span: Duration) -> u64 {
+    (span.as_nanos().saturating_add(500) / 1000).try_into().unwrap_or(u64::MAX)
+}

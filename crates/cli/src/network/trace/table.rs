@@ -1,0 +1,239 @@
+//! The table of `falcon trace`: the latest reading of each hop, and its delay so far.
+
+use std::fmt::{self, Display};
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use falcon_agent::prober::{Answer, Event};
+use falcon_config::{Rate, Size, Span};
+use falcon_proto::PathReport;
+use falcon_wire::{Dscp, NodeId, Reading};
+
+#[derive(Debug)]
+pub(in crate::network) struct Table {
+    destination: Ipv6Addr,
+    monitored: Dscp,
+    with_ages: bool,
+    answered: u64,
+    lost: u64,
+    /// Probes after the latest answered one that have timed out.
+    lost_since: u64,
+    latest: Option<Answer>,
+    local_delays: Delays,
+    /// One for each hop of the latest answer, since the path last changed.
+    hop_delays: Vec<Delays>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Delays {
+    count: u64,
+    sum: Duration,
+    worst: Duration,
+}
+
+impl Table {
+    pub(in crate::network) fn new(destination: Ipv6Addr, monitored: Dscp, with_ages: bool) -> Self {
+        Self {
+            destination,
+            monitored,
+            with_ages,
+            answered: 0,
+            lost: 0,
+            lost_since: 0,
+            latest: None,
+            local_delays: Delays::default(),
+            hop_delays: Vec::new(),
+        }
+    }
+
+    pub(in crate::network) fn add(&mut self, event: &Event) {
+        let answer = match event {
+            Event::Answer(answer) => answer,
+            Event::Timeout(sequence) => {
+                self.lost += 1;
+                let is_later =
+                    |latest: &Answer| (sequence.wrapping_sub(latest.report.sequence) as i32) > 0;
+                self.lost_since += u64::from(self.latest.as_ref().is_some_and(is_later));
+                return;
+            }
+        };
+        let path =
+            |answer: &Answer| answer.report.hops.iter().map(|hop| hop.hop).collect::<Vec<_>>();
+        if self.latest.as_ref().is_none_or(|latest| path(latest) != path(answer)) {
+            self.hop_delays = vec![Delays::default(); answer.report.hops.len()];
+        }
+        self.local_delays.add(answer.local.as_ref().and_then(|local| local.reading.delay));
+        for (delays, hop) in self.hop_delays.iter_mut().zip(&answer.report.hops) {
+            delays.add(hop.queue_delay);
+        }
+        (self.answered, self.lost_since) = (self.answered + 1, 0);
+        self.latest = Some(answer.clone());
+    }
+
+    pub(in crate::network) fn has_answer(&self) -> bool {
+        self.latest.is_some()
+    }
+
+    fn rows(&self, f: &mut fmt::Formatter<'_>, answer: &Answer) -> fmt::Result {
+        let last_heading = if self.with_ages { "AGE" } else { "CAPACITY" };
+        row(
+            f,
+            ["HOP", "NODE", "IN>OUT"],
+            ["QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last_heading],
+            "",
+        )?;
+        if let Some(local) = &answer.local {
+            let name = local.interface.escape_debug().to_string();
+            self.queue_row(
+                f,
+                ["", "local", &name],
+                &local.reading,
+                local.reading.delay,
+                self.local_delays,
+                None,
+            )?;
+        }
+        let report = &answer.report;
+        let mut hops = report.hops.iter().zip(&self.hop_delays).peekable();
+        for distance in 1..=report.hops.len() + usize::from(report.unobserved_hops) {
+            let Some((hop, &delays)) =
+                hops.next_if(|(hop, _)| usize::from(hop.hop.distance) == distance)
+            else {
+                writeln!(f, "{distance:>3}  unobserved")?;
+                continue;
+            };
+            let place = [
+                distance.to_string(),
+                hop.hop.node.to_string(),
+                format!("{}>{}", hop.hop.ingress, hop.hop.egress),
+            ];
+            self.queue_row(
+                f,
+                place.each_ref().map(String::as_str),
+                &hop.reading,
+                hop.queue_delay,
+                delays,
+                answer.age(hop),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn queue_row(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        place: [&str; 3],
+        reading: &Reading,
+        delay: Option<Duration>,
+        delays: Delays,
+        age: Option<Duration>,
+    ) -> fmt::Result {
+        let capacity = reading.capacity_kbps.map(|kbps| Rate(u64::from(kbps) * 1000));
+        let cells = [
+            cell(reading.depth.map(|bytes| Size(bytes.into()))),
+            cell(delay.map(Span)),
+            cell(delays.mean().map(Span)),
+            cell((delays.count > 0).then_some(Span(delays.worst))),
+            cell(reading.utilization.map(|share| format!("{:.0}%", 100.0 * share.fraction()))),
+            if self.with_ages { cell(age.map(Span)) } else { cell(capacity) },
+        ];
+        row(
+            f,
+            place,
+            cells.each_ref().map(String::as_str),
+            if reading.congested == Some(true) { " congested" } else { "" },
+        )
+    }
+
+    fn findings(&self, f: &mut fmt::Formatter<'_>, report: &PathReport) -> fmt::Result {
+        match report.bottleneck() {
+            _ if self.lost_since > 0 => writeln!(
+                f,
+                "The last {} probes were lost; these readings are old.",
+                self.lost_since
+            )?,
+            Some(worst) => {
+                let amount = worst.queue_delay.map_or_else(
+                    || cell(worst.reading.depth.map(|bytes| Size(bytes.into()))),
+                    |delay| Span(delay).to_string(),
+                );
+                writeln!(
+                    f,
+                    "{amount} of queuing at node {}, interface {}.",
+                    worst.hop.node, worst.hop.egress
+                )?;
+            }
+            None if report.hops.is_empty() => writeln!(f, "There is no FALCON node on this path.")?,
+            None if report.queue_delay().is_none() => {
+                writeln!(f, "Some queues cannot be read; the others are empty.")?
+            }
+            None => writeln!(f, "No queue at any FALCON node.")?,
+        }
+        if report.cut {
+            writeln!(f, "The path is too long for one packet, so some readings are missing.")?;
+        }
+        report
+            .duplicate_nodes()
+            .into_iter()
+            .try_for_each(|id| writeln!(f, "Warning: {}.", duplicate_warning(id)))
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "To {}, DSCP {}: {} answered, {} lost",
+            self.destination, self.monitored, self.answered, self.lost
+        )?;
+        let Some(answer) = &self.latest else {
+            return Ok(());
+        };
+        writeln!(
+            f,
+            "Round trip {}, baseline {}",
+            Span(answer.report.rtt),
+            Span(answer.report.baseline_rtt)
+        )?;
+        self.rows(f, answer)?;
+        self.findings(f, &answer.report)
+    }
+}
+
+impl Delays {
+    fn add(&mut self, delay: Option<Duration>) {
+        if let Some(delay) = delay {
+            *self = Self {
+                count: self.count + 1,
+                sum: self.sum.saturating_add(delay),
+                worst: self.worst.max(delay),
+            };
+        }
+    }
+
+    fn mean(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.sum.as_secs_f64() / self.count as f64).ok()
+    }
+}
+
+pub(super) fn duplicate_warning(id: NodeId) -> String {
+    format!("duplicate node id {id} on this path; give each router its own --id")
+}
+
+/// Fits 80 columns.
+fn row(
+    f: &mut fmt::Formatter<'_>,
+    [hop, node, interfaces]: [&str; 3],
+    cells: [&str; 6],
+    note: &str,
+) -> fmt::Result {
+    let [queue, delay, mean, worst, utilization, last] = cells;
+    writeln!(
+        f,
+        "{hop:>3}  {node:<5} {interfaces:<7} {queue:>7} {delay:>8} {mean:>8} {worst:>8} {utilization:>4} {last:>10}{note}"
+    )
+}
+
+fn cell(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}

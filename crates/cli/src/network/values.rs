@@ -1,0 +1,201 @@
+//! The values that flags take. A configuration file spells them the same way.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use falcon_config::{Rate, Size, Span};
+use falcon_linux::netlink::Handle;
+use falcon_proto::meter::Threshold;
+use falcon_wire::{Block, Dscp, Namespace, NodeId};
+use ipnet::Ipv6Net;
+use serde::{Deserialize, Deserializer};
+
+/// A value of another crate's type, with this command's spelling.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Typed<T>(pub(super) T);
+
+impl<'de, T> Deserialize<'de> for Typed<T>
+where
+    Self: FromStr<Err = String>,
+{
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        falcon_config::from_text(deserializer)
+    }
+}
+
+/// `[IF:]DSCP=QDISC_HANDLE`
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct QueueName {
+    pub(super) interface: Option<String>,
+    pub(super) dscp: Dscp,
+    pub(super) handle: Handle,
+}
+
+/// `IF=RATE`
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Capacity {
+    pub(super) interface: String,
+    pub(super) rate: Rate,
+}
+
+/// Probes a second.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct ProbeRate(pub(super) std::num::NonZeroU32);
+
+macro_rules! spelling {
+    ($type:ty, $parse:expr) => {
+        impl FromStr for Typed<$type> {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Result<$type, String> = $parse;
+                parse(text.trim()).map(Self)
+            }
+        }
+    };
+}
+
+spelling!(NodeId, |text| {
+    text.parse()
+        .ok()
+        .filter(|&id| id > 0)
+        .map(NodeId)
+        .ok_or_else(|| wrong(text, "a node id", "a number from 1 to 65535"))
+});
+
+spelling!(Dscp, |text| {
+    (number(text).or_else(|| named_dscp(&text.to_ascii_uppercase())))
+        .and_then(|value| Dscp::new(value.try_into().ok()?))
+        .ok_or_else(|| {
+            wrong(text, "a DSCP", "a number from 0 to 63, or a name such as AF11, EF or CS6")
+        })
+});
+
+spelling!(Namespace, |text| {
+    (number(text).and_then(|id| id.try_into().ok()).map(Namespace))
+        .ok_or_else(|| wrong(text, "an IOAM namespace", "a number from 0 to 65535, such as 0x7A1C"))
+});
+
+spelling!(Block, |text| {
+    (text.parse::<Ipv6Net>().ok())
+        .filter(|prefix| prefix.prefix_len() == Block::PREFIX_LEN && *prefix == prefix.trunc())
+        .filter(|prefix| !prefix.addr().is_multicast() && !prefix.addr().is_unspecified())
+        .map(|prefix| Block((prefix.addr().to_bits() >> 96) as u32))
+        .ok_or_else(|| {
+            wrong(text, "a SID block", "a unicast IPv6 prefix of 32 bits, such as 5f00::/32")
+        })
+});
+
+spelling!(Ipv6Net, |text| {
+    if text.split('/').next().is_some_and(|address| address.parse::<Ipv4Addr>().is_ok()) {
+        return Err(format!(
+            "`{text}` is IPv4, but FALCON runs over IPv6 only; give an IPv6 prefix"
+        ));
+    }
+    (text.parse().or_else(|_| text.parse::<Ipv6Addr>().map(Ipv6Net::from)))
+        .map_err(|_| wrong(text, "a prefix", "one such as 2001:db8::/32, or a single address"))
+});
+
+spelling!(Threshold, |text| {
+    (text.parse().ok().map(|Span(delay)| Threshold::Delay(delay)))
+        .or_else(|| {
+            text.parse().ok().and_then(|Size(bytes)| bytes.try_into().ok()).map(Threshold::Depth)
+        })
+        .ok_or_else(|| {
+            wrong(text, "a threshold", "a delay such as 5ms, or a depth under 4 GiB such as 30KB")
+        })
+});
+
+spelling!(ProbeRate, |text| {
+    const MOST: u32 = 1_000_000_000;
+    (text.parse().ok().filter(|rate: &std::num::NonZeroU32| rate.get() <= MOST).map(ProbeRate))
+        .ok_or_else(|| wrong(text, "a rate of probes", &format!("a whole number from 1 to {MOST}")))
+});
+
+spelling!(QueueName, |text| {
+    let (class, handle) = text
+        .split_once('=')
+        .ok_or_else(|| wrong(text, "a queue", "[IF:]DSCP=HANDLE, such as eth1:10=20:"))?;
+    let (interface, dscp) =
+        class.rsplit_once(':').map_or((None, class), |(interface, dscp)| (Some(interface), dscp));
+    let Typed(dscp) = dscp.parse()?;
+    Ok(QueueName { interface: interface.map(str::to_owned), dscp, handle: handle.trim().parse()? })
+});
+
+spelling!(Capacity, |text| {
+    let (interface, rate) = text
+        .split_once('=')
+        .ok_or_else(|| wrong(text, "a capacity", "IF=RATE, such as eth1=100Mbit"))?;
+    Ok(Capacity {
+        interface: interface.trim().to_owned(),
+        rate: rate.parse::<Rate>().map_err(|error| error.to_string())?,
+    })
+});
+
+fn wrong(text: &str, what: &str, fix: &str) -> String {
+    format!("`{}` is not {what}: write {fix}", text.escape_debug())
+}
+
+fn number(text: &str) -> Option<u32> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
+}
+
+/// The names of RFC 2474, RFC 2597 and RFC 3246.
+fn named_dscp(name: &str) -> Option<u32> {
+    let digit = |byte: u8| u32::from(byte - b'0');
+    match *name.as_bytes() {
+        [b'E', b'F'] => Some(46),
+        [b'C', b'S', class @ b'0'..=b'7'] => Some(8 * digit(class)),
+        [b'A', b'F', class @ b'1'..=b'4', drop @ b'1'..=b'3'] => {
+            Some(8 * digit(class) + 2 * digit(drop))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse<T>(text: &str) -> Result<T, String>
+    where
+        Typed<T>: FromStr<Err = String>,
+    {
+        text.parse().map(|Typed(value)| value)
+    }
+
+    #[test]
+    fn a_dscp_is_a_number_or_a_name() {
+        for (text, value) in
+            [("10", 10), ("0x2e", 46), ("af11", 10), ("AF43", 38), ("EF", 46), ("cs6", 48)]
+        {
+            assert_eq!(parse::<Dscp>(text).map(Dscp::value), Ok(value), "{text}");
+        }
+        for text in ["64", "256", "-1", "AF51", "CS8", ""] {
+            assert!(parse::<Dscp>(text).unwrap_err().contains("0 to 63"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_queue_may_name_its_interface_and_a_class() {
+        let queue = |interface: Option<&str>, handle| {
+            Ok(QueueName {
+                interface: interface.map(str::to_owned),
+                dscp: Dscp::new(10).unwrap(),
+                handle: Handle(handle),
+            })
+        };
+        assert_eq!(parse("10=20:"), queue(None, 0x20_0000));
+        assert_eq!(parse("10=20"), queue(None, 0x20_0000));
+        assert_eq!(parse("eth1.7:AF11=1:a"), queue(Some("eth1.7"), 0x1_000a));
+        assert!(parse::<QueueName>("10=root").unwrap_err().contains("not a qdisc handle"));
+    }
+
+    #[test]
+    fn a_block_has_32_bits() {
+        assert_eq!(parse("fcbb:bb00::/32"), Ok(Block(0xfcbb_bb00)));
+        for text in ["5f00::/16", "5f00::1/32", "ff02::/32", "::/32", "5f00::"] {
+            assert!(parse::<Block>(text).is_err(), "{text}");
+        }
+    }
+}

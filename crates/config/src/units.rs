@@ -1,0 +1,169 @@
+//! Rates, sizes and spans of time. A spelling that could mean two things is refused.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+/// A quantity that cannot be read. The message shows the text and a way to write it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{text}` is not a {quantity}: {problem}")]
+pub struct UnitError {
+    text: String,
+    quantity: &'static str,
+    problem: String,
+}
+
+/// Bits a second, from 1 b/s to 4 Tb/s: `100Mbit`, `100 Mbps` or `0.1Gb/s`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rate(pub u64);
+
+/// Bytes, up to 1 TiB: `1500B`, `64KB` (thousands) or `32MiB` (powers of 1024).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+/// A span of time, up to a year: `200us`, `1.5ms`, `10s` or `2min`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+impl FromStr for Rate {
+    type Err = UnitError;
+
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        const RATE: Quantity = Quantity {
+            name: "rate",
+            units: "a unit of bits such as `100Mbit`, `100Mbps` or `0.1Gb/s`",
+            range: (1..=4_000_000_000_000, "1bit to 4Tbit"),
+            scale: |unit| {
+                let (scale, rest) = decimal_prefix(unit);
+                ["bit", "bits", "bit/s", "bits/s", "bps", "b/s"].contains(&rest).then_some(scale)
+            },
+        };
+        RATE.parse(text).map(Self)
+    }
+}
+
+impl FromStr for Size {
+    type Err = UnitError;
+
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        const SIZE: Quantity = Quantity {
+            name: "size",
+            units: "a unit of bytes such as `1500B`, `64KB` or `32MiB`",
+            range: (0..=1 << 40, "0B to 1TiB"),
+            scale: |unit| match decimal_prefix(unit) {
+                (scale, "B" | "bytes") => Some(scale),
+                (scale, "iB") if scale > 1 => Some(1024u64.pow(scale.ilog10() / 3)),
+                _ => None,
+            },
+        };
+        SIZE.parse(text).map(Self)
+    }
+}
+
+impl FromStr for Span {
+    type Err = UnitError;
+
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        const SPAN: Quantity = Quantity {
+            name: "span of time",
+            units: "a unit such as `200us`, `10ms`, `1.5s` or `2min`",
+            range: (0..=366 * 24 * 3600 * SECOND, "0s to a year"),
+            scale: |unit| match unit {
+                "ns" => Some(1),
+                "us" | "µs" | "μs" => Some(1000),
+                "ms" => Some(1_000_000),
+                "s" | "sec" => Some(SECOND),
+                "min" => Some(60 * SECOND),
+                "h" => Some(3600 * SECOND),
+                _ => None,
+            },
+        };
+        SPAN.parse(text).map(|nanos| Self(Duration::from_nanos(nanos)))
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        scaled(f, self.0, &["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        scaled(f, self.0, &["B", "kB", "MB", "GB", "TB"])
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_nanos() {
+            0 => f.pad("0 ms"),
+            nanos => scaled(f, nanos.try_into().unwrap_or(u64::MAX), &["ns", "µs", "ms", "s"]),
+        }
+    }
+}
+
+macro_rules! deserialize_from_text {
+    ($($unit:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $unit {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                crate::from_text(deserializer)
+            }
+        }
+    )*};
+}
+
+deserialize_from_text!(Rate, Size, Span);
+
+struct Quantity {
+    name: &'static str,
+    units: &'static str,
+    range: (std::ops::RangeInclusive<u64>, &'static str),
+    scale: fn(&str) -> Option<u64>,
+}
+
+impl Quantity {
+    fn parse(&self, text: &str) -> Result<u64, UnitError> {
+        let error = |problem| UnitError {
+            text: text.escape_debug().to_string(),
+            quantity: self.name,
+            problem,
+        };
+        let text = text.trim();
+        let (number, unit) = text
+            .split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let scale = if text == "0" { Some(1) } else { (self.scale)(unit.trim_start()) };
+        let (Ok(number), Some(scale)) = (number.parse::<f64>(), scale) else {
+            return Err(error(format!("write a number with {}", self.units)));
+        };
+        let value = (number * scale as f64).round() as u64;
+        let (range, range_text) = &self.range;
+        if !range.contains(&value) {
+            return Err(error(format!("the range is {range_text}")));
+        }
+        Ok(value)
+    }
+}
+
+/// `tc` writes its prefixes in lower case, and nobody means millibits.
+fn decimal_prefix(unit: &str) -> (u64, &str) {
+    let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix.to_ascii_lowercase()));
+    power.map_or((1, unit), |power| (1000u64.pow(power as u32 + 1), &unit[1..]))
+}
+
+/// Three significant digits, in the largest unit that keeps the number at 1 or more.
+fn scaled(f: &mut fmt::Formatter<'_>, value: u64, units: &[&str]) -> fmt::Result {
+    let (mut value, mut unit) = (value as f64, 0);
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / 1000.0, unit + 1);
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let number = format!("{value:.decimals$}");
+    let number =
+        if decimals > 0 { number.trim_end_matches('0').trim_end_matches('.') } else { &number };
+    f.pad(&format!("{number} {}", units[unit]))
+}
+
+const SECOND: u64 = 1_000_000_000;

@@ -1,0 +1,158 @@
+//! The `falcon node` and `falcon responder` processes of a lab.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use falcon_linux::{Context, NetworkNamespace, Stop, wait_readable};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use nix::unistd::{getpid, getppid};
+
+use crate::network::Network;
+use crate::topology::{Kind, PREFIX, Topology};
+use crate::{Error, shaping};
+
+#[derive(Debug)]
+pub(crate) struct Daemons(Vec<Daemon>);
+
+#[derive(Debug)]
+struct Daemon {
+    name: String,
+    log: PathBuf,
+    child: Child,
+}
+
+impl Daemons {
+    /// Starts them all, with their logs in `directory`, and waits until each is ready.
+    pub(crate) fn start(
+        topology: &Topology,
+        network: &Network,
+        falcon: &Path,
+        directory: &Path,
+        stop: &Stop,
+    ) -> Result<Self, Error> {
+        let notify_path = directory.join("notify");
+        let notify =
+            UnixDatagram::bind(&notify_path).cannot(format!("bind {}", notify_path.display()))?;
+        let mut daemons = Self(Vec::new());
+        let mut starting = 0;
+        for (index, node) in topology.nodes.iter().enumerate() {
+            for arguments in arguments(topology, index) {
+                let log = directory.join(format!("{}.{}.log", node.name, arguments[0]));
+                let child =
+                    spawn(network.namespace(index), falcon, &arguments, &log, &notify_path)?;
+                daemons.0.push(Daemon {
+                    name: format!("falcon {} on {}", arguments[0], node.name),
+                    log,
+                    child,
+                });
+                starting += 1;
+                if starting == STARTING_AT_ONCE {
+                    daemons.await_one(&notify, stop)?;
+                    starting -= 1;
+                }
+            }
+        }
+        (0..starting).try_for_each(|_| daemons.await_one(&notify, stop))?;
+        Ok(daemons)
+    }
+
+    pub(crate) fn reap(&mut self) -> Vec<String> {
+        self.0.extract_if(.., Daemon::has_ended).map(|daemon| daemon.name).collect()
+    }
+
+    fn await_one(&mut self, notify: &UnixDatagram, stop: &Stop) -> Result<(), Error> {
+        let deadline = Instant::now() + START_LIMIT;
+        while Instant::now() < deadline {
+            let [notified, stopped] =
+                wait_readable([notify.as_fd(), stop.as_fd()], Some(EXIT_CHECK))?;
+            if stopped {
+                return Err(Error::Interrupted);
+            }
+            if notified {
+                return Ok(notify.recv(&mut [0; 16]).map(drop).cannot("hear from a daemon")?);
+            }
+            if let Some(ended) = self.0.extract_if(.., Daemon::has_ended).next() {
+                let log = fs::read_to_string(&ended.log).unwrap_or_default();
+                let last_words =
+                    log.lines().last().unwrap_or("it said nothing").trim_start_matches("falcon: ");
+                return Err(Error::Failed { what: ended.name, output: last_words.to_owned() });
+            }
+        }
+        Err(Error::Failed {
+            what: "starting the daemons".to_owned(),
+            output: format!("one was not ready after {START_LIMIT:?}"),
+        })
+    }
+}
+
+impl Daemon {
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Daemons {
+    /// They hold nothing that outlives the lab, so they need no notice.
+    fn drop(&mut self) {
+        for daemon in &mut self.0 {
+            let _ = daemon.child.kill();
+        }
+        for daemon in &mut self.0 {
+            let _ = daemon.child.wait();
+        }
+    }
+}
+
+/// The command line of each daemon that a node runs.
+fn arguments(topology: &Topology, index: usize) -> Vec<Vec<String>> {
+    let node = &topology.nodes[index];
+    let mut daemons = Vec::new();
+    if node.kind == Kind::Falcon && topology.ends_of(index).next().is_some() {
+        let mut arguments = vec!["node".to_owned(), format!("--id={}", node.id)];
+        for (_, end) in topology.ends_of(index) {
+            arguments.push(format!("--interface={}", end.interface));
+            let queues = end.shaping.iter().flat_map(shaping::queues);
+            arguments.extend(
+                queues.map(|(dscp, handle)| format!("--queue={}:{dscp}={handle}", end.interface)),
+            );
+        }
+        daemons.push(arguments);
+    }
+    if node.responder {
+        daemons.push(vec!["responder".to_owned(), format!("--allow={PREFIX}")]);
+    }
+    daemons
+}
+
+fn spawn(
+    namespace: &NetworkNamespace,
+    falcon: &Path,
+    arguments: &[String],
+    log: &Path,
+    notify: &Path,
+) -> Result<Child, Error> {
+    let log = File::create(log).cannot(format!("create {}", log.display()))?;
+    let mut command = namespace.command(falcon);
+    // In a group of their own, they leave Ctrl-C to the lab.
+    command.args(arguments).env("NOTIFY_SOCKET", notify).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    let parent = getpid();
+    let end_with_parent = move || {
+        set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() == parent { Ok(()) } else { Err(nix::errno::Errno::ESRCH.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(end_with_parent) };
+    Ok(command.spawn().cannot(format!("run {}", falcon.display()))?)
+}
+
+/// Loading the data plane keeps a core busy, so a large lab starts its daemons a few at a time.
+const STARTING_AT_ONCE: usize = 4;
+const START_LIMIT: Duration = Duration::from_secs(60);
+const EXIT_CHECK: Duration = Duration::from_millis(50);

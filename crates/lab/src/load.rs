@@ -1,0 +1,66 @@
+//! UDP traffic between two nodes, to fill a queue with.
+
+use std::net::{Ipv6Addr, UdpSocket};
+use std::time::{Duration, Instant};
+
+use falcon_linux::socket::{PortGuard, set_buffers, set_class};
+use falcon_linux::{Context, Stop, Worker};
+use falcon_wire::Dscp;
+
+use crate::{Error, Lab};
+
+/// The length of each frame, as a qdisc counts it.
+pub const FRAME_LEN: u32 = 1262;
+
+/// Sends from one node to another. The receiver discards it all.
+#[derive(Debug)]
+pub struct Sender {
+    socket: UdpSocket,
+    _sink: PortGuard,
+}
+
+impl Sender {
+    /// Connects `from` to `to`, in `class`.
+    pub fn new(lab: &Lab, from: &str, to: &str, class: Dscp) -> Result<Self, Error> {
+        let (to_namespace, address) = lab.node(to)?;
+        let sink = to_namespace.run(|| PortGuard::bind(0))?.cannot("bind the load's port")?;
+        let connect = || {
+            let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
+            socket.connect((address, sink.port()?))?;
+            socket.set_nonblocking(true)?;
+            // Over veth, a packet counts against its socket until it leaves the last queue.
+            set_buffers(&socket, SOCKET_BYTES);
+            set_class(&socket, class).map(|()| socket)
+        };
+        let socket = lab.node(from)?.0.run(connect)?.cannot("open the load's socket")?;
+        Ok(Self { socket, _sink: sink })
+    }
+
+    /// Sends `frames` back to back.
+    pub fn burst(&self, frames: u64) {
+        for _ in 0..frames {
+            // A full queue drops the frame, as intended.
+            let _ = self.socket.send(&[0; FRAME_LEN as usize - HEADERS_LEN]);
+        }
+    }
+
+    /// Sends `rate` bits a second, for at most `limit`, or until the worker is dropped.
+    pub fn start(self, rate: u64, limit: Duration) -> Result<Worker, Error> {
+        let send = move |stop: &Stop| {
+            let (start, mut sent) = (Instant::now(), 0);
+            while start.elapsed() < limit && stop.wait(TICK).is_ok_and(|given| !given) {
+                let due =
+                    (start.elapsed().as_secs_f64() * rate as f64 / f64::from(8 * FRAME_LEN)) as u64;
+                self.burst((due - sent).min(LONGEST_BURST));
+                sent = due;
+            }
+        };
+        Ok(Worker::spawn("load", send)?)
+    }
+}
+
+/// Ethernet, IPv6 and UDP.
+const HEADERS_LEN: usize = 14 + 40 + 8;
+const TICK: Duration = Duration::from_micros(500);
+const LONGEST_BURST: u64 = 1000;
+const SOCKET_BYTES: usize = 16 << 20;

@@ -1,0 +1,79 @@
+//! Least-cost routes. Costs are per direction, so the way home can differ from the way out.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use falcon_wire::Block;
+
+use crate::topology::{Kind, Topology, link_prefix, node_address};
+
+/// A step towards a destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct NextHop {
+    pub(crate) link: usize,
+    pub(crate) node: usize,
+}
+
+/// Each prefix in the lab, with each node's next hop towards it.
+///
+/// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators. P' needs those
+/// last only to cross a router without FALCON.
+pub(crate) fn all(topology: &Topology) -> BTreeMap<String, Vec<Option<NextHop>>> {
+    let mut targets: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for (index, node) in topology.nodes.iter().enumerate() {
+        targets.insert(format!("{}/128", node_address(index)), vec![index]);
+        if node.kind == Kind::Falcon {
+            targets
+                .entry(format!("{}/{}", Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN))
+                .or_default()
+                .push(index);
+        }
+    }
+    let mut routes: BTreeMap<_, _> =
+        targets.into_iter().map(|(prefix, nodes)| (prefix, towards(topology, &nodes))).collect();
+    for (index, link) in topology.links.iter().enumerate() {
+        let routers: Vec<_> =
+            link.ends.iter().map(|end| end.node).filter(|&node| forwards(topology, node)).collect();
+        let mut next_hops = towards(topology, &routers);
+        link.ends.iter().for_each(|end| next_hops[end.node] = None);
+        routes.insert(format!("{}/64", link_prefix(index)), next_hops);
+    }
+    routes
+}
+
+/// Some node, and another that it cannot reach.
+pub(crate) fn unreachable_pair(topology: &Topology) -> Option<(usize, usize)> {
+    (0..topology.nodes.len()).find_map(|to| {
+        let next_hops = towards(topology, &[to]);
+        (0..next_hops.len())
+            .find(|&from| from != to && next_hops[from].is_none())
+            .map(|from| (from, to))
+    })
+}
+
+/// Dijkstra's algorithm, outward from the destination. Of equal routes the first found is kept.
+fn towards(topology: &Topology, targets: &[usize]) -> Vec<Option<NextHop>> {
+    let mut costs = vec![u64::MAX; topology.nodes.len()];
+    let mut next_hops = vec![None; topology.nodes.len()];
+    let mut frontier: BinaryHeap<_> = targets.iter().map(|&node| Reverse((0, node))).collect();
+    targets.iter().for_each(|&node| costs[node] = 0);
+    while let Some(Reverse((cost, node))) = frontier.pop() {
+        if cost > costs[node] || (cost > 0 && !forwards(topology, node)) {
+            continue;
+        }
+        for (link, _) in topology.ends_of(node) {
+            for end in &topology.links[link].ends {
+                let cost = cost + u64::from(end.cost);
+                if cost < costs[end.node] {
+                    (costs[end.node], next_hops[end.node]) = (cost, Some(NextHop { link, node }));
+                    frontier.push(Reverse((cost, end.node)));
+                }
+            }
+        }
+    }
+    next_hops
+}
+
+fn forwards(topology: &Topology, node: usize) -> bool {
+    topology.nodes[node].kind != Kind::Host
+}

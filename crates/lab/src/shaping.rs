@@ -1,0 +1,95 @@
+//! An interface's queues, as `tc` commands.
+//!
+//! One queue is a TBF. Several are the leaves of an HTB: `10:` for the priority class, `20:` for
+//! unclassified traffic and `30:` onward for the link's classes.
+
+use falcon_linux::netlink::Handle;
+use falcon_wire::Dscp;
+
+use crate::topology::{Class, Shaping};
+
+/// The lines for `tc -batch`.
+pub(crate) fn commands(interface: &str, shaping: &Shaping) -> Vec<String> {
+    let Shaping { rate, buffer, .. } = *shaping;
+    let burst = burst(rate);
+    if !shaping.priority && shaping.classes.is_empty() {
+        return vec![format!(
+            "qdisc add dev {interface} root handle 1: tbf rate {rate}bit burst {burst} limit {buffer}"
+        )];
+    }
+    let mut commands = vec![
+        format!("qdisc add dev {interface} root handle 1: htb default {DEFAULT_LEAF:x}"),
+        format!(
+            "class add dev {interface} parent 1: classid 1:1 htb rate {rate}bit burst {burst} cburst {burst} quantum {FRAME}"
+        ),
+    ];
+    for Leaf { minor, class, rate, priority } in leaves(shaping) {
+        let Class { dscp, weight, ceiling, buffer } = class;
+        let (burst, quantum) = (self::burst(ceiling), u64::from(weight) * FRAME);
+        commands.push(format!(
+            "class add dev {interface} parent 1:1 classid 1:{minor:x} htb rate {rate}bit ceil {ceiling}bit \
+             burst {burst} cburst {burst} prio {priority} quantum {quantum}"
+        ));
+        commands.push(format!(
+            "qdisc add dev {interface} parent 1:{minor:x} handle {minor:x}: bfifo limit {buffer}"
+        ));
+        if minor != DEFAULT_LEAF {
+            commands.push(format!(
+                "filter add dev {interface} parent 1: protocol ipv6 prio 1 u32 match ip6 priority {:#x} 0xfc flowid 1:{minor:x}",
+                dscp.traffic_class()
+            ));
+        }
+    }
+    commands
+}
+
+/// The qdisc of each DSCP that has one of its own.
+pub(crate) fn queues(shaping: &Shaping) -> impl Iterator<Item = (Dscp, Handle)> {
+    let classified = leaves(shaping).into_iter().filter(|leaf| leaf.minor != DEFAULT_LEAF);
+    classified.map(|leaf| (leaf.class.dscp, Handle(leaf.minor << 16)))
+}
+
+struct Leaf {
+    minor: u32,
+    class: Class,
+    rate: u64,
+    priority: u8,
+}
+
+/// HTB lets a leaf send at its own rate whatever its parent's, so the rates must sum to the link's.
+fn leaves(shaping: &Shaping) -> Vec<Leaf> {
+    let whole_link =
+        |dscp| Class { dscp, weight: 1, ceiling: shaping.rate, buffer: shaping.buffer };
+    let reserved = if shaping.priority { shaping.rate / PRIORITY_FRACTION } else { 0 };
+    let mut shared = vec![(DEFAULT_LEAF, whole_link(Dscp::BEST_EFFORT))];
+    shared.extend((FIRST_CLASS_LEAF..).zip(shaping.classes.iter().copied()));
+    let weights: u64 = shared.iter().map(|(_, class)| u64::from(class.weight)).sum();
+    let mut leaves: Vec<_> = (shared.into_iter())
+        .map(|(minor, class)| {
+            let rate =
+                ((shaping.rate - reserved) * u64::from(class.weight) / weights).min(class.ceiling);
+            Leaf { minor, class, rate, priority: 1 }
+        })
+        .collect();
+    if shaping.priority {
+        leaves.push(Leaf {
+            minor: PRIORITY_LEAF,
+            class: whole_link(Dscp::PRIORITY),
+            rate: reserved,
+            priority: 0,
+        });
+    }
+    leaves
+}
+
+/// A millisecond's worth, so that a late timer costs no throughput.
+fn burst(rate: u64) -> u64 {
+    (rate / 8 / 1000).max(2 * FRAME)
+}
+
+const FRAME: u64 = 1514;
+const PRIORITY_LEAF: u32 = 0x10;
+const DEFAULT_LEAF: u32 = 0x20;
+const FIRST_CLASS_LEAF: u32 = 0x30;
+/// HTB puts the priority class first only within its own rate, which is this part of the link.
+const PRIORITY_FRACTION: u64 = 4;

@@ -1,0 +1,30 @@
+//! Tap devices: interfaces whose far end is a descriptor.
+
+use std::fs::{File, OpenOptions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+
+use falcon_linux::{Context, Error, NetworkNamespace};
+
+/// Makes a tap in `namespace`. It exists as long as the file, which never blocks.
+pub(crate) fn open(namespace: &NetworkNamespace, name: &str) -> Result<File, Error> {
+    namespace.run(|| {
+        let tap = (OpenOptions::new()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/net/tun"))
+        .cannot("open /dev/net/tun, which links with a delay need (try `modprobe tun`)")?;
+        let flags = libc::__c_anonymous_ifr_ifru {
+            ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as libc::c_short,
+        };
+        let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: flags };
+        for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+            *slot = byte as libc::c_char;
+        }
+        // SAFETY: `request` is the `ifreq` that TUNSETIFF takes, and outlives the call.
+        let status = unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &raw mut request) };
+        nix::errno::Errno::result(status).cannot(format!("make the tap {name}"))?;
+        Ok(tap)
+    })?
+}

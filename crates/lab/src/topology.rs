@@ -1,0 +1,159 @@
+//! What a lab consists of, and the names and addresses that follow from it.
+
+mod check;
+mod file;
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use falcon_config::File;
+use falcon_wire::{Dscp, Namespace, NodeId};
+
+/// The version of the topology format.
+pub const VERSION: u32 = 1;
+/// Covers every address in a lab.
+pub const PREFIX: &str = "fd00:fa1c::/32";
+/// What names of labs and nodes are made of.
+pub const NAME_RULE: &str =
+    "a name has up to 32 letters, digits, `-` and `_`, and does not start with `-`";
+
+/// A checked topology.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Topology {
+    /// The hosts and routers, in the file's order.
+    pub nodes: Vec<Node>,
+    /// The links, in the file's order.
+    pub links: Vec<Link>,
+}
+
+/// A host or a router.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name, which is also its host name within the lab.
+    pub name: String,
+    /// What it runs.
+    pub kind: Kind,
+    /// A router's FALCON and IOAM id.
+    pub id: NodeId,
+    /// The namespace that a router's kernel IOAM serves, if any.
+    pub ioam_namespace: Option<Namespace>,
+    /// Whether it runs `falcon responder`.
+    pub responder: bool,
+}
+
+/// What a node runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kind {
+    /// It forwards nothing.
+    Host,
+    /// A router with `falcon node`.
+    Falcon,
+    /// A router with only stock kernel IOAM.
+    Ioam,
+    /// A router that records nothing.
+    Plain,
+}
+
+/// A cable between two nodes, or a LAN among more.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// One for each node on it.
+    pub ends: Vec<End>,
+    /// The one-way delay between any two ends.
+    pub delay: Duration,
+}
+
+/// A node's interface on a link.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct End {
+    /// The node's place in [`Topology::nodes`].
+    pub node: usize,
+    /// The interface's name: `eth0` on the node's first link, and so on.
+    pub interface: String,
+    /// What it costs a route to leave by this interface.
+    pub cost: u32,
+    /// How it limits what it sends, if it does.
+    pub shaping: Option<Shaping>,
+}
+
+/// The queues of an interface. Rates are in bits a second, and buffers in bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shaping {
+    /// The rate of the link.
+    pub rate: u64,
+    /// The buffer of unclassified traffic, and of the priority class.
+    pub buffer: u64,
+    /// Whether DSCP 48 has a class that goes first.
+    pub priority: bool,
+    /// The further classes.
+    pub classes: Vec<Class>,
+}
+
+/// A queue for one DSCP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Class {
+    /// The traffic that it takes.
+    pub dscp: Dscp,
+    /// Its share of a full link. Unclassified traffic has a weight of 1.
+    pub weight: u32,
+    /// The most that it sends.
+    pub ceiling: u64,
+    /// The most that it holds.
+    pub buffer: u64,
+}
+
+impl Topology {
+    /// Reads and checks a topology file.
+    pub fn parse(file: &File) -> Result<Self, falcon_config::Error> {
+        check::topology(file, file.parse(VERSION)?)
+    }
+
+    /// The place of a node in [`Self::nodes`].
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.nodes.iter().position(|node| node.name == name)
+    }
+
+    /// A node's interfaces, each with its link's place in [`Self::links`].
+    pub fn ends_of(&self, node: usize) -> impl Iterator<Item = (usize, &End)> {
+        let links = self.links.iter().enumerate();
+        links.filter_map(move |(index, link)| {
+            Some((index, link.ends.iter().find(|end| end.node == node)?))
+        })
+    }
+}
+
+/// A node's own address, which does not depend on any link.
+pub fn node_address(node: usize) -> Ipv6Addr {
+    Ipv6Addr::new(0xfd00, 0xfa1c, 0, 0, 0, 0, 0, node as u16 + 1)
+}
+
+/// The first address of a link's /64.
+pub fn link_prefix(link: usize) -> Ipv6Addr {
+    Ipv6Addr::new(0xfd00, 0xfa1c, link as u16 + 1, 0, 0, 0, 0, 0)
+}
+
+/// A node's address on a link.
+pub fn link_address(link: usize, node: usize) -> Ipv6Addr {
+    link_prefix(link) | node_address(node)
+}
+
+/// A node's MAC address on a link.
+pub fn link_mac(link: usize, node: usize) -> [u8; 6] {
+    let ([a, b], [c, d]) = ((link as u16 + 1).to_be_bytes(), (node as u16 + 1).to_be_bytes());
+    [0x02, 0xfa, a, b, c, d]
+}
+
+/// Names become file names, host names and arguments, so they hold nothing that means more there.
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    (1..=32).contains(&name.len())
+        && !name.starts_with('-')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}

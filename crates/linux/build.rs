@@ -1,0 +1,78 @@
+//! Compiles the data plane, giving it the constants that the Rust crates define.
+
+use std::error::Error;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use falcon_proto::Reason;
+use falcon_proto::transit::Outcome;
+use falcon_wire::{Dscp, Fields, header, ioam, ipv6, srh};
+use libbpf_cargo::SkeletonBuilder;
+
+const SOURCE: &str = "src/dataplane/bpf/node.bpf.c";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=src/dataplane/bpf");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
+    if Command::new(&clang).arg("--version").output().is_err() {
+        println!(
+            "cargo::error=the data plane is compiled with `{clang}`, which is missing; run `make setup`"
+        );
+        return Ok(());
+    }
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("constants.h"), constants()?)?;
+
+    // Debian keeps asm/types.h where clang looks only when it compiles for the host.
+    let host_headers = format!("-idirafter/usr/include/{}-linux-gnu", env::consts::ARCH);
+    let generated = format!("-I{}", out.display());
+    SkeletonBuilder::new()
+        .source(SOURCE)
+        .clang(clang)
+        .clang_args(["-Wall", "-Wextra", "-Werror", "-mcpu=v3", &host_headers, &generated])
+        .build_and_generate(out.join("node.skel.rs"))?;
+    Ok(())
+}
+
+fn constants() -> Result<String, std::fmt::Error> {
+    let field = |field: Fields| usize::from(field.0);
+    let values = [
+        ("DSCP_COUNT", Dscp::COUNT),
+        ("NEXT_HOP_BY_HOP", ipv6::HOP_BY_HOP.into()),
+        ("NEXT_ROUTING", ipv6::ROUTING.into()),
+        ("ROUTING_TYPE_SRH", srh::ROUTING_TYPE.into()),
+        ("IOAM_OPTION", ioam::OPTION_TYPE.into()),
+        ("IOAM_OVERFLOW", ioam::OVERFLOW.into()),
+        ("IOAM_REMAINING_MASK", ioam::REMAINING_MASK.into()),
+        ("IOAM_NODE_LEN_SHIFT", ioam::NODE_LEN_SHIFT.into()),
+        ("FALCON_OPTION", header::OPTION_TYPE.into()),
+        ("FALCON_VERSION", header::VERSION.into()),
+        ("KIND_PROBE", header::Kind::Probe as usize),
+        ("KIND_RETURN", header::Kind::Return as usize),
+        ("PROBE_TRACE", header::PROBE_TRACE.0 as usize),
+        ("RETURN_TRACE", header::RETURN_TRACE.0 as usize),
+        ("HOP_WORDS", header::HOP_WORDS),
+        ("SCHEMA_BASE", Fields::SCHEMA_BASE as usize),
+        ("FIELD_DEPTH", field(Fields::DEPTH)),
+        ("FIELD_DELAY", field(Fields::DELAY)),
+        ("FIELD_STATUS", field(Fields::STATUS)),
+        ("FIELD_CAPACITY", field(Fields::CAPACITY)),
+        ("FIELD_TIMESTAMP", field(Fields::TIMESTAMP)),
+        ("FIELD_LINK_SENT", field(Fields::LINK_SENT)),
+        ("FIELD_QUEUE_SENT", field(Fields::QUEUE_SENT)),
+        ("OUTCOME_COUNT", Outcome::ALL.len()),
+    ];
+    let mut header = String::from("#pragma once\n");
+    for (name, value) in values {
+        writeln!(header, "#define {name} {value:#x}")?;
+    }
+    header.push_str("enum outcome {\n");
+    for outcome in Outcome::ALL {
+        writeln!(header, "\tOUTCOME_{} = {},", outcome.name().to_uppercase(), outcome.index())?;
+    }
+    header.push_str("\tWELL_FORMED = OUTCOME_COUNT,\n\tNOT_OURS,\n};\n");
+    Ok(header)
+}

@@ -1,0 +1,223 @@
+//! Loads the eBPF data plane, attaches it and tells it where the queues are.
+
+mod table;
+mod test_run;
+
+pub use test_run::{Hook, TestRun, empty_program_cost};
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use falcon_proto::transit::Outcome;
+use falcon_proto::{Counters, Reason, Transit};
+use falcon_wire::InterfaceId;
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
+
+use crate::prerequisites::{self, Capability};
+use crate::queues::InterfaceQueues;
+use crate::{Context, Error};
+
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, unreachable_pub, unsafe_op_in_unsafe_fn)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/node.skel.rs"));
+}
+
+/// The most interfaces that one data plane serves.
+pub const MAX_INTERFACES: usize = 1024;
+/// The highest interface id. The ids above it name further neighbours on a LAN.
+pub const MAX_INTERFACE_ID: u16 = 0x7fff;
+/// A neighbour keeps its adjacency at least this long after its last P, which outlasts any P'.
+pub const NEIGHBOUR_LIFETIME: Duration = Duration::from_secs(60);
+
+/// The loaded programs. Dropping this, or the end of the process, detaches them.
+#[derive(Debug)]
+pub struct DataPlane {
+    ingress: OwnedFd,
+    egress: OwnedFd,
+    slots: MapHandle,
+    interfaces: MapHandle,
+    counters: MapHandle,
+    /// By ifindex.
+    served: HashMap<u32, Served>,
+}
+
+#[derive(Debug)]
+struct Served {
+    slot: u32,
+    id: InterfaceId,
+    links: Option<[OwnedFd; 2]>,
+}
+
+impl DataPlane {
+    /// Loads the programs for `transit`, with room for `interfaces` interfaces.
+    pub fn load(
+        transit: Transit,
+        interfaces: usize,
+        neighbour_lifetime: Duration,
+    ) -> Result<Self, Error> {
+        prerequisites::require(
+            "the data plane",
+            &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin],
+        )?;
+        prerequisites::require_kernel()?;
+        if std::env::var_os("FALCON_BPF_LOG").is_none() {
+            libbpf_rs::set_print(None);
+        }
+        let loaded = Self::load_programs(
+            transit,
+            interfaces.clamp(1, MAX_INTERFACES) as u32,
+            neighbour_lifetime,
+        );
+        // libbpf has just freed its copy of the kernel's type information, some megabytes of it.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the call takes no pointer and only returns free memory to the kernel.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        loaded.map_err(|error| Error::Refused(format!("{error:#}")))
+    }
+
+    fn load_programs(
+        transit: Transit,
+        interfaces: u32,
+        neighbour_lifetime: Duration,
+    ) -> libbpf_rs::Result<Self> {
+        let mut object = MaybeUninit::uninit();
+        let mut open = skeleton::NodeSkelBuilder::default().open(&mut object)?;
+        let constants = open
+            .maps
+            .rodata_data
+            .as_deref_mut()
+            .ok_or_else(|| io::Error::other("no settings section"))?;
+        constants.settings = skeleton::types::settings {
+            block: transit.block.0,
+            cpus: libbpf_rs::num_possible_cpus()? as u32,
+            neighbour_lifetime: neighbour_lifetime.as_secs().min(i32::MAX as u64) as u32,
+            node: transit.id.0,
+            ioam_namespace: transit.namespace.0,
+        };
+        open.maps.slots.set_max_entries(interfaces)?;
+        open.maps.interfaces.set_max_entries(interfaces)?;
+        let loaded = open.load()?;
+        Ok(Self {
+            ingress: loaded.progs.falcon_ingress.as_fd().try_clone_to_owned()?,
+            egress: loaded.progs.falcon_egress.as_fd().try_clone_to_owned()?,
+            slots: MapHandle::try_from(&loaded.maps.slots)?,
+            interfaces: MapHandle::try_from(&loaded.maps.interfaces)?,
+            counters: MapHandle::try_from(&loaded.maps.counters)?,
+            served: HashMap::new(),
+        })
+    }
+
+    /// Tells the programs an interface's layout and gauges, and gives the interface's id: its
+    /// ifindex where that fits, else the highest free one.
+    pub fn describe(&mut self, queues: &InterfaceQueues) -> Result<InterfaceId, Error> {
+        let ifindex = queues.link().index;
+        let is_new = !self.served.contains_key(&ifindex);
+        if is_new {
+            let served = self
+                .next_served(ifindex)
+                .ok_or(io::ErrorKind::QuotaExceeded)
+                .cannot("serve one more interface")?;
+            self.served.insert(ifindex, served);
+        }
+        let Served { slot, id, .. } = self.served[&ifindex];
+        let slot = slot.to_ne_bytes();
+        update(&self.interfaces, &slot, table::Interface::new(id, queues).as_bytes())?;
+        if is_new {
+            update(&self.slots, &ifindex.to_ne_bytes(), &slot)?;
+        }
+        Ok(id)
+    }
+
+    /// Describes an interface and attaches both programs to it, unless they already are.
+    pub fn attach(&mut self, queues: &InterfaceQueues) -> Result<InterfaceId, Error> {
+        let id = self.describe(queues)?;
+        let link = queues.link();
+        if let Some(served) =
+            self.served.get_mut(&link.index).filter(|served| served.links.is_none())
+        {
+            // Egress first, or a P could get an entry that is never completed.
+            let links = attach_tcx(self.egress.as_fd(), link.index, libbpf_sys::BPF_TCX_EGRESS)
+                .and_then(|egress| {
+                    Ok([
+                        attach_tcx(self.ingress.as_fd(), link.index, libbpf_sys::BPF_TCX_INGRESS)?,
+                        egress,
+                    ])
+                });
+            served.links = Some(links.cannot(format!("attach to {}", link.name))?);
+        }
+        Ok(id)
+    }
+
+    /// Detaches from an interface and forgets it.
+    pub fn detach(&mut self, ifindex: u32) {
+        if self.served.remove(&ifindex).is_some() {
+            // The entry is missing only if writing it failed.
+            let _ = self.slots.delete(&ifindex.to_ne_bytes());
+        }
+    }
+
+    /// What became of the FALCON packets so far.
+    pub fn counters(&self) -> Result<Counters<Outcome>, Error> {
+        let mut counters = Counters::default();
+        for &outcome in Outcome::ALL {
+            let key = (outcome.index() as u32).to_ne_bytes();
+            let cpus = self
+                .counters
+                .lookup_percpu(&key, MapFlags::ANY)
+                .map_err(io::Error::other)
+                .cannot("read the counters")?;
+            for count in cpus.iter().flatten().filter_map(|count| count.first_chunk()) {
+                counters.add(outcome, u64::from_ne_bytes(*count));
+            }
+        }
+        Ok(counters)
+    }
+
+    fn next_served(&self, ifindex: u32) -> Option<Served> {
+        let slot = (0..self.interfaces.max_entries())
+            .find(|&slot| self.served.values().all(|served| served.slot != slot))?;
+        let own = u16::try_from(ifindex).ok().filter(|&id| id <= MAX_INTERFACE_ID);
+        let mut ids = own.into_iter().chain((1..=MAX_INTERFACE_ID).rev()).map(InterfaceId);
+        let id = ids.find(|&id| self.served.values().all(|served| served.id != id))?;
+        Some(Served { slot, id, links: None })
+    }
+}
+
+fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<(), Error> {
+    map.update(key, value, MapFlags::ANY)
+        .map_err(io::Error::other)
+        .cannot("update the data plane's tables")
+}
+
+/// A link leaves other tools' programs alone and ends with its last descriptor. Ours runs first, since
+/// it passes on all that is not its own, and an earlier program might not.
+fn attach_tcx(
+    program: BorrowedFd<'_>,
+    ifindex: u32,
+    hook: libbpf_sys::bpf_attach_type,
+) -> io::Result<OwnedFd> {
+    let options = libbpf_sys::bpf_link_create_opts {
+        sz: size_of::<libbpf_sys::bpf_link_create_opts>() as _,
+        flags: libbpf_sys::BPF_F_BEFORE,
+        ..Default::default()
+    };
+    // SAFETY: `options` is initialized, states its own size and outlives the call.
+    owned(unsafe {
+        libbpf_sys::bpf_link_create(program.as_raw_fd(), ifindex as i32, hook, &raw const options)
+    })
+}
+
+/// Takes over what a libbpf call gave: a new descriptor, or a negated error number.
+fn owned(result: i32) -> io::Result<OwnedFd> {
+    if result < 0 {
+        return Err(io::Error::from_raw_os_error(-result));
+    }
+    // SAFETY: the descriptor was just made, and nothing else holds it.
+    Ok(unsafe { OwnedFd::from_raw_fd(result) })
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The few kernel fields that are read. libbpf relocates them to the running kernel's layout.
+#pragma once
+
+#include "maps.h"
+
+#include <bpf/bpf_core_read.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct hlist_node {
+	struct hlist_node *next;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct gnet_stats_queue {
+	__u32 backlog;
+};
+
+// Its first member is the byte count, in a wrapper that varies with the kernel's configuration.
+struct gnet_stats_basic_sync {};
+
+struct Qdisc {
+	int (*enqueue)(void);
+	unsigned int flags;
+	struct hlist_node hash;
+	__u32 handle;
+	__u32 parent;
+	struct gnet_stats_basic_sync *cpu_bstats;
+	struct gnet_stats_queue *cpu_qstats;
+	struct gnet_stats_basic_sync bstats;
+	struct gnet_stats_queue qstats;
+};
+
+struct netdev_queue {
+	struct Qdisc *qdisc_sleeping;
+};
+
+struct net_device {
+	struct netdev_queue *_tx;
+	unsigned int real_num_tx_queues;
+	struct Qdisc *qdisc;
+	struct hlist_head qdisc_hash[16];
+};
+
+struct sk_buff {
+	struct net_device *dev;
+};
+
+struct bpf_array {
+	void *pptrs[0];
+};
+
+struct timespec64 {
+	__s64 tv_sec;
+};
+
+#pragma clang attribute pop
+
+#define TCQ_F_MQROOT 0x08
+#define TCQ_F_CPUSTATS 0x20
+#define QDISC_HASH_BITS 4
+#define GOLDEN_RATIO_32 0x61c88647U
+
+extern void *bpf_cast_to_kern_ctx(void *context) __ksym;
+extern void *bpf_rdonly_cast(const void *object, __u32 btf_id) __ksym;
+
+// A read-only view of kernel memory, in which a bad address reads as zeros.
+#define VIEW(type, address) \
+	((const type *)bpf_rdonly_cast((const void *)(address), bpf_core_type_id_kernel(type)))
+
+// Eight bytes as a plain number. The verifier allows no arithmetic on a value that it knows to be a
+// pointer, so addresses are loaded through a type whose first member is an integer.
+#define WORD_AT(address) ((__u64)VIEW(struct timespec64, address)->tv_sec)
+#define WORD_OF(type, address, field) WORD_AT((address) + bpf_core_field_offset(type, field))
+
+static __always_inline __u64 device_of(struct __sk_buff *skb)
+{
+	return WORD_OF(struct sk_buff, (const char *)bpf_cast_to_kern_ctx(skb), dev);
+}
+
+// What turns any per-CPU pointer into the address of one CPU's copy. The kernel's own table is
+// visible only with CONFIG_KALLSYMS_ALL, but our per-CPU map is shifted by the same amount.
+static __always_inline __u64 per_cpu_shift(__u32 cpu)
+{
+	__u32 first = 0;
+	const char *copy = bpf_map_lookup_percpu_elem(&counters, &first, cpu);
+	const char *map = (const char *)VIEW(struct bpf_array, &counters);
+	const char *pointers = map + bpf_core_field_offset(struct bpf_array, pptrs);
+
+	// Loaded as a pointer, since the difference of two pointers counts as a number.
+	return copy - (const char *)VIEW(struct hlist_head, pointers)->first;
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The headers of P and P', checked in the same order as `falcon_wire::header` checks them.
+#pragma once
+
+#include "maps.h"
+
+#define MAC_LEN 6
+#define ETHERTYPE_IPV6 0x86dd
+#define UNKNOWN_INTERFACE 0xffff
+
+struct ethernet {
+	__u8 destination[MAC_LEN];
+	__u8 source[MAC_LEN];
+	__be16 type;
+};
+
+struct ipv6 {
+	__be32 version_class_label;
+	__be16 payload_len;
+	__u8 next_header;
+	__u8 hop_limit;
+	__be32 source[4];
+	__be32 destination[4];
+};
+
+// The Hop-by-Hop header up to the marks.
+struct falcon_option {
+	__u8 next_header;
+	__u8 header_units;
+	__u8 type;
+	__u8 data_len;
+	__be16 ioam_namespace;
+	__u8 version;
+	__u8 kind;
+	__u8 monitored;
+	__u8 return_class;
+	__be16 fields;
+	__be32 waited;
+	__be32 sequence_and_nonce[3];
+	__u8 flags;
+	__u8 capabilities;
+	__u8 initial_hop_limit;
+	__u8 marks;
+};
+
+struct trace {
+	__u8 type;
+	__u8 data_len;
+	__u8 reserved;
+	__u8 ioam_type;
+	__be16 ioam_namespace;
+	__be16 lengths;
+	__be32 trace_type;
+};
+
+struct hop {
+	__be32 hop_limit_and_node;
+	__be16 ingress;
+	__be16 egress;
+};
+
+struct srh {
+	__u8 next_header;
+	__u8 header_units;
+	__u8 routing_type;
+	__u8 segments_left;
+	__u8 last_entry;
+	__u8 flags;
+	__be16 tag;
+};
+
+#define IPV6_AT sizeof(struct ethernet)
+#define OPTION_AT (IPV6_AT + sizeof(struct ipv6))
+#define MARKS_AT (OPTION_AT + sizeof(struct falcon_option))
+// Through the namespace: enough to tell whether a packet is ours.
+#define CLAIM_LEN (OPTION_AT + offsetof(struct falcon_option, version))
+
+// Copies of the headers. Helpers move all bytes, since a frame need not be linear or unshared.
+struct packet {
+	__u16 alignment;
+	struct ethernet frame;
+	struct ipv6 ip;
+	struct falcon_option option;
+	struct trace trace;
+	__u32 trace_at;
+	__u32 header_end;
+	__u32 end;
+};
+
+#define LOAD(skb, at, into) bpf_skb_load_bytes(skb, at, into, sizeof(*(into)))
+// The NIC may have summed the whole packet, and the stack still relies on that sum.
+#define STORE_BYTES(skb, at, from, len) bpf_skb_store_bytes(skb, at, from, len, BPF_F_RECOMPUTE_CSUM)
+#define STORE(skb, at, from) STORE_BYTES(skb, at, from, sizeof(*(from)))
+
+// All that an ordinary packet pays for.
+static __always_inline bool may_be_ours(const struct __sk_buff *skb)
+{
+	const __u8 *next_header =
+		(const __u8 *)(long)skb->data + IPV6_AT + offsetof(struct ipv6, next_header);
+
+	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6))
+		return false;
+	return next_header + 1 > (const __u8 *)(long)skb->data_end ||
+	       *next_header == NEXT_HOP_BY_HOP;
+}
+
+static __always_inline __u32 extension_len(__u8 units)
+{
+	return ((__u32)units + 1) * 8;
+}
+
+static __always_inline __u32 free_words(const struct packet *packet)
+{
+	return bpf_ntohs(packet->trace.lengths) & IOAM_REMAINING_MASK;
+}
+
+static __always_inline __u32 word_at(const struct packet *packet, __u32 word)
+{
+	return packet->trace_at + sizeof(struct trace) + 4 * word;
+}
+
+static __always_inline __u32 mark_at(__u32 word)
+{
+	return MARKS_AT + sizeof(__be16) * (word / HOP_WORDS);
+}
+
+static __always_inline enum outcome parse_trace(struct __sk_buff *skb, struct packet *packet)
+{
+	const struct trace *trace = &packet->trace;
+	bool is_probe = packet->option.kind == KIND_PROBE;
+
+	if (word_at(packet, 0) > packet->header_end || LOAD(skb, packet->trace_at, &packet->trace))
+		return OUTCOME_BAD_TRACE;
+	__u32 len = 2 + trace->data_len;
+	if (trace->type != IOAM_OPTION || trace->ioam_type != 0 || len < sizeof(*trace) ||
+	    len % 4 || packet->trace_at + len > packet->header_end)
+		return OUTCOME_BAD_TRACE;
+	__u32 words = (len - sizeof(*trace)) / 4;
+	if (trace->ioam_namespace != packet->option.ioam_namespace ||
+	    bpf_ntohl(trace->trace_type) >> 8 != (is_probe ? PROBE_TRACE : RETURN_TRACE) ||
+	    bpf_ntohs(trace->lengths) >> IOAM_NODE_LEN_SHIFT != HOP_WORDS ||
+	    free_words(packet) > words)
+		return OUTCOME_BAD_TRACE;
+	if (is_probe && (words != HOP_WORDS * packet->option.marks || free_words(packet) % HOP_WORDS))
+		return OUTCOME_BAD_TRACE;
+	return WELL_FORMED;
+}
+
+// Gives WELL_FORMED, NOT_OURS or the fault. After a fault, `ip` is still valid.
+static __always_inline enum outcome parse(struct __sk_buff *skb, struct packet *packet)
+{
+	const struct falcon_option *option = &packet->option;
+	bool is_short = skb->len < MARKS_AT;
+
+	// A tagged frame belongs to the VLAN's own interface.
+	if (skb->vlan_present ||
+	    bpf_skb_load_bytes(skb, 0, &packet->frame, is_short ? CLAIM_LEN : MARKS_AT))
+		return NOT_OURS;
+	if (bpf_ntohl(packet->ip.version_class_label) >> 28 != 6 ||
+	    packet->ip.next_header != NEXT_HOP_BY_HOP || option->type != FALCON_OPTION ||
+	    option->data_len < 2 || bpf_ntohs(option->ioam_namespace) != settings.ioam_namespace)
+		return NOT_OURS;
+
+	packet->end = OPTION_AT + bpf_ntohs(packet->ip.payload_len);
+	packet->header_end = OPTION_AT + extension_len(option->header_units);
+	packet->trace_at = OPTION_AT + 4 + option->data_len;
+	if (packet->end > skb->len || packet->header_end > packet->end ||
+	    packet->header_end < MARKS_AT)
+		return OUTCOME_TRUNCATED;
+	if (option->version != FALCON_VERSION)
+		return OUTCOME_UNKNOWN_VERSION;
+	if (packet->trace_at < MARKS_AT + sizeof(__be16) * option->marks ||
+	    packet->trace_at > packet->header_end || option->data_len % 4 ||
+	    (option->kind != KIND_PROBE && option->kind != KIND_RETURN) ||
+	    option->monitored >= DSCP_COUNT || option->return_class >= DSCP_COUNT)
+		return OUTCOME_BAD_OPTION;
+	return parse_trace(skb, packet);
+}
+
+// Writes an entry of `words` into the trace, or sets its Overflow flag. Gives `success` if written.
+static __always_inline enum outcome add_entry(struct __sk_buff *skb, struct packet *packet,
+					      const void *entry, __u32 words, enum outcome success)
+{
+	__u16 lengths = bpf_ntohs(packet->trace.lengths);
+	bool fits = !(lengths & IOAM_OVERFLOW) && free_words(packet) >= words;
+
+	packet->trace.lengths = bpf_htons(fits ? lengths - words : lengths | IOAM_OVERFLOW);
+	// The furthest store comes first: once it succeeds, the nearer ones cannot fail.
+	if (fits && STORE_BYTES(skb, word_at(packet, free_words(packet)), entry, 4 * words))
+		return OUTCOME_NO_MEMORY;
+	if (STORE(skb, packet->trace_at + offsetof(struct trace, lengths), &packet->trace.lengths))
+		return OUTCOME_NO_MEMORY;
+	return fits ? success : OUTCOME_TRACE_FULL;
+}
+
+static __always_inline __be32 hop_limit_and_node(__u8 hop_limit)
+{
+	return bpf_htonl((__u32)hop_limit << 24 | settings.node);
+}

@@ -1,0 +1,62 @@
+//! An interface's layout and gauges, in the form that the programs read.
+
+use falcon_proto::meter::Gauge;
+use falcon_wire::{Dscp, InterfaceId, Utilization};
+
+use super::skeleton::types;
+use crate::queues::{InterfaceQueues, MAX_QUEUES, Place, Queue};
+
+pub(super) struct Interface(types::interface);
+
+impl Interface {
+    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues) -> Self {
+        let layout = queues.layout();
+        let mut table = types::interface {
+            id: id.0.into(),
+            classes: [types::traffic_class::default(); Dscp::COUNT],
+            queues: [types::queue::default(); MAX_QUEUES],
+        };
+        for (entry, class) in
+            table.classes.iter_mut().zip(Dscp::all().map(|dscp| layout.class(dscp)))
+        {
+            *entry = types::traffic_class {
+                first: class.queues.start as u16,
+                count: class.queues.len() as u16,
+                is_fifo: class.is_fifo.into(),
+                is_certain: class.is_certain.into(),
+            };
+        }
+        for (entry, (queue, gauge)) in
+            table.queues.iter_mut().zip(layout.queues.iter().zip(queues.gauges()))
+        {
+            *entry = queue_entry(queue, &gauge);
+        }
+        Self(table)
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        // SAFETY: the type is made of integers, and the skeleton spells any padding out as a field,
+        // so every byte is initialized.
+        unsafe {
+            std::slice::from_raw_parts((&raw const self.0).cast(), size_of::<types::interface>())
+        }
+    }
+}
+
+fn queue_entry(queue: &Queue, gauge: &Gauge) -> types::queue {
+    let (place, handle) = match queue.place {
+        Place::Root => (types::place::PLACE_ROOT, 0),
+        Place::Ring(ring) => (types::place::PLACE_RING, ring.into()),
+        Place::Child => (types::place::PLACE_CHILD, queue.handle.0),
+    };
+    let word = |value: Option<u32>| value.map_or(u32::MAX, |value| value.min(u32::MAX - 1));
+    types::queue {
+        service_rate: gauge.service_rate.unwrap_or(0),
+        place,
+        handle,
+        parent: queue.parent.0,
+        congested_above: word(gauge.congested_above),
+        capacity_kbps: word(gauge.capacity_kbps),
+        utilization: gauge.utilization.map_or(u16::MAX, Utilization::units).into(),
+    }
+}

@@ -1,0 +1,21 @@
+//! What Falcon needs from Linux: the eBPF data plane and its loader, packet sockets, netlink and
+//! network namespaces.
+//!
+//! This crate serves the `falcon` command. Its interface is not one to build on.
+
+pub mod clock;
+pub mod dataplane;
+pub mod netlink;
+pub mod prerequisites;
+pub mod queues;
+pub mod socket;
+
+mod error;
+mod netns;
+mod wait;
+mod worker;
+
+pub use error::{Context, Error};
+pub use netns::NetworkNamespace;
+pub use wait::{Stop, wait_readable};
+pub use worker::Worker;

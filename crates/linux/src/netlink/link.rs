@@ -1,0 +1,136 @@
+//! Links, their addresses and the routes over them.
+
+use std::io;
+use std::net::Ipv6Addr;
+use std::os::fd::AsRawFd;
+
+use netlink_packet_route::address::AddressMessage;
+use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkLayerType, LinkMessage};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
+
+use super::{Netlink, attribute, text, u32_at, u64_at};
+use crate::{Context, Error};
+
+/// A network interface.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Its ifindex.
+    pub index: u32,
+    /// Its name.
+    pub name: String,
+    /// Whether its frames have Ethernet headers.
+    pub is_ethernet: bool,
+    /// The bytes that it has transmitted.
+    pub sent: u64,
+}
+
+impl Netlink {
+    /// Every interface.
+    pub fn links(&mut self) -> Result<Vec<Link>, Error> {
+        self.dump(RouteNetlinkMessage::GetLink(LinkMessage::default()), parse_link)
+            .cannot("list the interfaces")
+    }
+
+    /// The interface with this name or alternative name, if there is one.
+    pub fn link_named(&mut self, name: &str) -> Result<Option<Link>, Error> {
+        if name.len() >= libc::IFNAMSIZ {
+            return Ok(None);
+        }
+        let mut request = LinkMessage::default();
+        request.attributes.push(LinkAttribute::IfName(name.to_owned()));
+        self.link(request)
+    }
+
+    /// The interface with this ifindex, if there is one.
+    pub fn link_at(&mut self, index: u32) -> Result<Option<Link>, Error> {
+        let mut request = LinkMessage::default();
+        request.header.index = index;
+        self.link(request)
+    }
+
+    /// The rate that an interface's driver claims, in bits a second.
+    pub fn link_speed(&self, link: &Link) -> Option<u64> {
+        let mut settings = EthtoolSettings { command: ETHTOOL_GSET, ..EthtoolSettings::default() };
+        let data = libc::__c_anonymous_ifr_ifru { ifru_data: (&raw mut settings).cast() };
+        let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: data };
+        for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(link.name.bytes())
+        {
+            *slot = byte as libc::c_char;
+        }
+        // SAFETY: `request` names a buffer with the layout of `struct ethtool_cmd`, and both outlive
+        // the call.
+        let status = unsafe {
+            libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request)
+        };
+        let megabits = u32::from(settings.speed_high) << 16 | u32::from(settings.speed_low);
+        (status == 0 && ![0, 0xffff, u32::MAX].contains(&megabits))
+            .then_some(u64::from(megabits) * 1_000_000)
+    }
+
+    /// Every IPv6 address of this host.
+    pub fn addresses(&mut self) -> Result<Vec<Ipv6Addr>, Error> {
+        let mut request = AddressMessage::default();
+        request.header.family = AddressFamily::Inet6;
+        let parse = |payload: &[u8]| {
+            let attributes = payload.get(ADDRESS_HEADER_LEN..)?;
+            // On a point-to-point link, IFA_ADDRESS is the peer's.
+            let address = attribute(attributes, libc::IFA_LOCAL)
+                .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
+            <[u8; 16]>::try_from(address).ok().map(Ipv6Addr::from)
+        };
+        self.dump(RouteNetlinkMessage::GetAddress(request), parse).cannot("list the addresses")
+    }
+
+    /// The ifindex by which a packet to `destination` leaves, or `None` without a route.
+    pub fn route_to(&mut self, destination: Ipv6Addr) -> Option<u32> {
+        let mut request = RouteMessage::default();
+        request.header.address_family = AddressFamily::Inet6;
+        request.header.destination_prefix_length = 128;
+        request.attributes.push(RouteAttribute::Destination(RouteAddress::Inet6(destination)));
+        let parse =
+            |payload: &[u8]| u32_at(attribute(payload.get(ROUTE_HEADER_LEN..)?, libc::RTA_OIF)?, 0);
+        self.get(RouteNetlinkMessage::GetRoute(request), parse).ok()?
+    }
+
+    fn link(&mut self, request: LinkMessage) -> Result<Option<Link>, Error> {
+        let is_absent = |error: &io::Error| error.raw_os_error() == Some(libc::ENODEV);
+        match self.get(RouteNetlinkMessage::GetLink(request), parse_link) {
+            Err(error) if is_absent(&error) => Ok(None),
+            found => found.cannot("look up an interface"),
+        }
+    }
+}
+
+fn parse_link(payload: &[u8]) -> Option<Link> {
+    let header = LinkHeader::parse(payload).ok()?;
+    let attributes = payload.get(LINK_HEADER_LEN..)?;
+    Some(Link {
+        index: header.index,
+        name: text(attribute(attributes, libc::IFLA_IFNAME)?),
+        is_ethernet: header.link_layer_type == LinkLayerType::Ether,
+        sent: attribute(attributes, libc::IFLA_STATS64)
+            .and_then(|stats| u64_at(stats, TX_BYTES_AT))
+            .unwrap_or(0),
+    })
+}
+
+/// `struct ethtool_cmd`.
+#[derive(Default)]
+#[repr(C)]
+struct EthtoolSettings {
+    command: u32,
+    modes: [u32; 2],
+    speed_low: u16,
+    port: [u16; 7],
+    speed_high: u16,
+    rest: [u16; 7],
+}
+
+const ETHTOOL_GSET: u32 = 1;
+const LINK_HEADER_LEN: usize = 16;
+const ADDRESS_HEADER_LEN: usize = 8;
+const ROUTE_HEADER_LEN: usize = 12;
+/// In `struct rtnl_link_stats64`.
+const TX_BYTES_AT: usize = 24;

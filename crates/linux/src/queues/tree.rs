@@ -1,0 +1,139 @@
+//! One interface's tree of qdiscs and classes, and the rates that it imposes.
+
+use std::iter::successors;
+
+use falcon_proto::meter::Limits;
+
+use crate::netlink::{Handle, HtbClass, Qdisc};
+
+/// The egress configuration of one interface.
+#[derive(Debug, Clone, Default)]
+pub struct Tree {
+    /// Its qdiscs.
+    pub qdiscs: Vec<Qdisc>,
+    /// The classes of those that are HTB.
+    pub classes: Vec<HtbClass>,
+    /// The rate of the link itself in bits a second, if known.
+    pub speed: Option<u64>,
+}
+
+impl Tree {
+    pub(super) fn root(&self) -> Option<&Qdisc> {
+        self.qdiscs.iter().find(|qdisc| qdisc.parent == Handle::ROOT)
+    }
+
+    /// The qdisc with this handle, or the one under the class with this id.
+    pub(super) fn named(&self, name: Handle) -> Option<&Qdisc> {
+        self.qdiscs
+            .iter()
+            .find(|qdisc| name == if name.minor() == 0 { qdisc.handle } else { qdisc.parent })
+    }
+
+    pub(super) fn children<'a>(&'a self, of: &'a Qdisc) -> impl Iterator<Item = &'a Qdisc> {
+        // Every qdisc that the kernel made has handle 0, but of those only a root has children.
+        let may_have_any = of.handle.0 != 0 || of.parent == Handle::ROOT;
+        (self.qdiscs.iter()).filter(move |qdisc| {
+            may_have_any && qdisc.parent != Handle::ROOT && qdisc.parent.qdisc() == of.handle
+        })
+    }
+
+    /// `qdisc` and those above it, nearest first.
+    pub(super) fn lineage<'a>(&'a self, qdisc: &'a Qdisc) -> impl Iterator<Item = &'a Qdisc> {
+        let above = |qdisc: &&Qdisc| match qdisc.parent {
+            Handle::ROOT => None,
+            parent if parent.qdisc().0 == 0 => self.root(),
+            parent => self.named(parent.qdisc()),
+        };
+        successors(Some(qdisc), above).take(MAX_DEPTH)
+    }
+
+    /// The queues that unclassified traffic may use once it has entered `qdisc`.
+    pub(super) fn unclassified<'a>(&'a self, qdisc: &'a Qdisc) -> Vec<&'a Qdisc> {
+        if self.lineage(qdisc).count() == MAX_DEPTH {
+            return vec![qdisc];
+        }
+        match qdisc.kind.as_str() {
+            _ if has_rings(qdisc) => {
+                self.children(qdisc).flat_map(|ring| self.unclassified(ring)).collect()
+            }
+            // Without a default class, HTB sends such traffic past its queues, to where no counter is.
+            "htb" => (self.children(qdisc).find(|leaf| Some(leaf.parent) == qdisc.default_class))
+                .map_or_else(Vec::new, |leaf| self.unclassified(leaf)),
+            "tbf" => match self
+                .children(qdisc)
+                .next()
+                .filter(|child| matches!(child.kind.as_str(), "htb" | "tbf"))
+            {
+                Some(shaper) => self.unclassified(shaper),
+                None => vec![qdisc],
+            },
+            _ => vec![qdisc],
+        }
+    }
+
+    /// Whether packets leave `qdisc` in the order in which they came.
+    pub(super) fn is_fifo(&self, qdisc: &Qdisc) -> bool {
+        let is_plain = |qdisc: &Qdisc| FIFO_KINDS.contains(&qdisc.kind.as_str());
+        is_plain(qdisc) || (qdisc.kind == "tbf" && self.children(qdisc).all(is_plain))
+    }
+
+    /// Whether anything here sorts traffic into classes.
+    pub(super) fn has_classes(&self) -> bool {
+        self.qdiscs.iter().any(|qdisc| CLASSFUL_KINDS.contains(&qdisc.kind.as_str()))
+    }
+
+    /// The lowest of the link speed, the TBF rates and the HTB ceilings above a queue is its ceiling.
+    pub(super) fn limits(&self, qdisc: Option<&Qdisc>) -> Limits {
+        let link =
+            lowest([self.speed, self.root().and_then(|root| self.throughput(root, MAX_DEPTH))]);
+        let lineage = || qdisc.into_iter().flat_map(|qdisc| self.lineage(qdisc));
+        let classes = || lineage().flat_map(|qdisc| self.class_lineage(qdisc.parent));
+        let own = qdisc.and_then(|qdisc| self.throughput(qdisc, MAX_DEPTH));
+        let shapers =
+            lineage().map(|qdisc| qdisc.rate).chain(classes().map(|class| Some(class.ceiling)));
+        let ceiling = lowest(shapers.chain([link, own]));
+        let is_alone = lineage().skip(1).all(|above| self.children(above).count() == 1);
+        let guaranteed = if is_alone { ceiling } else { classes().next().map(|leaf| leaf.rate) };
+        Limits { link, ceiling, guaranteed: guaranteed.min(ceiling).unwrap_or(0) }
+    }
+
+    fn class_lineage(&self, id: Handle) -> impl Iterator<Item = &HtbClass> {
+        let class = |id| self.classes.iter().find(|class| class.id == id);
+        successors(class(id), move |below| class(below.parent)).take(MAX_DEPTH)
+    }
+
+    /// The most that leaves `qdisc` over all its classes, if it is shaped.
+    fn throughput(&self, qdisc: &Qdisc, depth: usize) -> Option<u64> {
+        let depth = depth.checked_sub(1)?;
+        let sum = |rates: Vec<Option<u64>>| {
+            rates.into_iter().reduce(|sum, rate| Some(sum?.saturating_add(rate?)))?
+        };
+        if qdisc.kind == "htb" {
+            let top = self
+                .classes
+                .iter()
+                .filter(|class| class.id.qdisc() == qdisc.handle && class.parent == Handle::ROOT);
+            return sum(top.map(|class| Some(class.ceiling)).collect());
+        }
+        lowest([
+            qdisc.rate,
+            sum(self.children(qdisc).map(|child| self.throughput(child, depth)).collect()),
+        ])
+    }
+}
+
+/// Whether this is a root with one child for each transmit ring.
+pub(super) fn has_rings(qdisc: &Qdisc) -> bool {
+    matches!(qdisc.kind.as_str(), "mq" | "mqprio")
+}
+
+fn lowest(rates: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
+    rates.into_iter().flatten().filter(|&rate| rate > 0).min()
+}
+
+/// The kernel nests qdiscs, and HTB classes, 8 deep. A dump that raced with a change may hold a loop.
+const MAX_DEPTH: usize = 16;
+const FIFO_KINDS: [&str; 7] =
+    ["pfifo", "bfifo", "pfifo_head_drop", "pfifo_fast", "red", "codel", "pie"];
+const CLASSFUL_KINDS: [&str; 9] =
+    ["htb", "hfsc", "prio", "drr", "qfq", "ets", "multiq", "mqprio", "taprio"];

@@ -1,0 +1,99 @@
+//! Socket options and control messages that the standard library lacks.
+
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd};
+
+use falcon_wire::Dscp;
+use nix::errno::Errno;
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{MsgHdr, MsgHdrMut, SockAddr, SockRef};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Sends all of a socket's packets in `class`.
+pub fn set_class(socket: &impl AsFd, class: Dscp) -> io::Result<()> {
+    SockRef::from(socket).set_tclass_v6(class.traffic_class().into())
+}
+
+/// Asks for `bytes` of buffer in each direction. Without CAP_NET_ADMIN, the system's cap applies.
+pub fn set_buffers(socket: &impl AsFd, bytes: usize) {
+    let _ = setsockopt(socket, sockopt::RcvBufForce, &bytes)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &bytes));
+    let _ = setsockopt(socket, sockopt::SndBufForce, &bytes)
+        .or_else(|_| setsockopt(socket, sockopt::SndBuf, &bytes));
+}
+
+/// Sends an empty datagram with this whole Hop-by-Hop header on a connected socket.
+pub fn send_with_hop_by_hop(socket: &impl AsFd, hop_by_hop: &[u8]) -> io::Result<()> {
+    let len = size_of::<ControlHeader>() + hop_by_hop.len();
+    let header = ControlHeader { len, level: libc::IPPROTO_IPV6, kind: libc::IPV6_HOPOPTS };
+    let control = [header.as_bytes(), hop_by_hop].concat();
+    SockRef::from(socket)
+        .sendmsg(&MsgHdr::new().with_buffers(&[IoSlice::new(&[])]).with_control(&control), 0)
+        .map(drop)
+}
+
+/// Makes a socket keep each datagram's Hop-by-Hop header for [`receive_with_hop_by_hop`].
+pub fn keep_hop_by_hop(socket: &UdpSocket) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    // SAFETY: the pointer and the length describe `on`, which outlives the call.
+    let status = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_IPV6,
+            libc::IPV6_RECVHOPOPTS,
+            (&raw const on).cast(),
+            size_of_val(&on) as _,
+        )
+    };
+    Ok(Errno::result(status).map(drop)?)
+}
+
+/// Receives one datagram, and gives its sender and its Hop-by-Hop header, which may be empty.
+pub fn receive_with_hop_by_hop(socket: &UdpSocket) -> io::Result<(SocketAddr, Vec<u8>)> {
+    let mut control =
+        [std::mem::MaybeUninit::new(0); size_of::<ControlHeader>() + LONGEST_HOP_BY_HOP];
+    let mut sender = SockAddr::from(socket.local_addr()?);
+    SockRef::from(socket)
+        .recvmsg(&mut MsgHdrMut::new().with_addr(&mut sender).with_control(&mut control), 0)?;
+    // SAFETY: every byte was initialized above, and the kernel writes only initialized ones.
+    let control = control.map(|byte| unsafe { byte.assume_init() });
+    let hop_by_hop = ControlHeader::read_from_prefix(&control)
+        .ok()
+        .filter(|(header, _)| header.kind == libc::IPV6_HOPOPTS)
+        .and_then(|(header, _)| control.get(size_of::<ControlHeader>()..header.len));
+    Ok((
+        sender.as_socket().ok_or(io::ErrorKind::InvalidData)?,
+        hop_by_hop.unwrap_or_default().to_vec(),
+    ))
+}
+
+/// A number for the calling thread's network namespace. Unlike its inode, it is never used again
+/// until the machine restarts.
+pub fn network_cookie() -> io::Result<u64> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    let (mut cookie, mut len) = (0u64, size_of::<u64>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `cookie`, which outlives the call.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &raw mut len,
+        )
+    };
+    Ok(Errno::result(status).map(|_| cookie)?)
+}
+
+/// The kernel's `struct cmsghdr`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct ControlHeader {
+    len: usize,
+    level: i32,
+    kind: i32,
+}
+
+const LONGEST_HOP_BY_HOP: usize = 2048;
+const SO_NETNS_COOKIE: libc::c_int = 71;

@@ -1,0 +1,194 @@
+//! IPv6 packets to and from a neighbour, below the IP stack.
+//!
+//! The stack would drop a P' for its SRH unless `seg6_enabled` is set, would not say which neighbour
+//! a P came from, and would route a P' rather than send it there.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use falcon_wire::Namespace;
+use falcon_wire::header::Kind;
+use socket2::{Domain, Socket, Type};
+
+use super::{filter, set_buffers};
+use crate::{Context, Error};
+
+/// A station on one of this host's links.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Neighbour {
+    /// The interface that it is on.
+    pub ifindex: u32,
+    /// Its link-layer address.
+    pub mac: [u8; 6],
+}
+
+/// Packets that move in one system call.
+#[derive(Debug)]
+pub struct Batch {
+    buffers: Vec<[u8; Batch::PACKET_LEN]>,
+    packets: Vec<(usize, Neighbour)>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self {
+            buffers: vec![[0; Self::PACKET_LEN]; Self::CAPACITY],
+            packets: Vec::with_capacity(Self::CAPACITY),
+        }
+    }
+}
+
+impl Batch {
+    /// The most packets in a batch.
+    pub const CAPACITY: usize = 64;
+    /// A longer packet is cut to this length.
+    pub const PACKET_LEN: usize = 2048;
+
+    /// Adds a packet for `to`, unless the batch is full.
+    pub fn push(&mut self, to: Neighbour, packet: &[u8]) {
+        if let Some(buffer) = self.buffers.get_mut(self.packets.len()) {
+            let len = packet.len().min(Self::PACKET_LEN);
+            buffer[..len].copy_from_slice(&packet[..len]);
+            self.packets.push((len, to));
+        }
+    }
+
+    /// Empties the batch.
+    pub fn clear(&mut self) {
+        self.packets.clear();
+    }
+
+    /// The packets, each with the neighbour that it came from or goes to.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], Neighbour)> {
+        self.packets
+            .iter()
+            .zip(&self.buffers)
+            .map(|(&(len, neighbour), buffer)| (&buffer[..len], neighbour))
+    }
+}
+
+/// A packet socket that never blocks.
+#[derive(Debug)]
+pub struct PacketSocket(Socket);
+
+impl PacketSocket {
+    /// A socket that only sends.
+    pub fn sender() -> Result<Self, Error> {
+        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)
+            .cannot("open a packet socket")?;
+        set_buffers(&socket, BUFFER_BYTES);
+        Ok(Self(socket))
+    }
+
+    /// A socket that also receives one kind of FALCON packet from every interface.
+    pub fn listen(kind: Kind, namespace: Namespace) -> Result<Self, Error> {
+        let socket = Self::sender()?;
+        // Binding comes last, so that nothing arrives unfiltered.
+        socket.0.attach_filter(&filter::only(kind, namespace)).cannot("filter a packet socket")?;
+        let address = link_address(Neighbour::default());
+        // SAFETY: the pointer and the length describe `address`, which outlives the call.
+        let status =
+            unsafe { libc::bind(socket.0.as_raw_fd(), (&raw const address).cast(), ADDRESS_LEN) };
+        nix::errno::Errno::result(status).cannot("bind a packet socket")?;
+        Ok(socket)
+    }
+
+    /// Replaces `batch` with the packets that are waiting, if any.
+    pub fn receive(&self, batch: &mut Batch) -> Result<(), Error> {
+        batch.clear();
+        let mut addresses = [link_address(Neighbour::default()); Batch::CAPACITY];
+        let mut vectors = vectors(batch, |_| Batch::PACKET_LEN);
+        let mut messages = messages(&mut addresses, &mut vectors);
+        // SAFETY: each message points at its own address, vector and buffer, which outlive the call.
+        let count = unsafe {
+            libc::recvmmsg(
+                self.0.as_raw_fd(),
+                messages.as_mut_ptr(),
+                Batch::CAPACITY as _,
+                0,
+                std::ptr::null_mut(),
+            )
+        };
+        let Ok(count) = usize::try_from(count) else {
+            let error = io::Error::last_os_error();
+            let is_passing = matches!(
+                error.kind(),
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted | io::ErrorKind::NetworkDown
+            );
+            return if is_passing { Ok(()) } else { Err(error).cannot("receive packets") };
+        };
+        batch.packets.extend(messages.iter().zip(&addresses).take(count).map(|(message, from)| {
+            let [mac @ .., _, _] = from.sll_addr;
+            (message.msg_len as usize, Neighbour { ifindex: from.sll_ifindex as u32, mac })
+        }));
+        Ok(())
+    }
+
+    /// Sends `batch`, and gives the number of packets that a full queue or a lost link refused.
+    pub fn send(&self, batch: &mut Batch) -> usize {
+        let mut addresses = [link_address(Neighbour::default()); Batch::CAPACITY];
+        let mut lens = [0; Batch::CAPACITY];
+        for (index, &(len, to)) in batch.packets.iter().enumerate() {
+            (lens[index], addresses[index]) = (len, link_address(to));
+        }
+        let mut vectors = vectors(batch, |index| lens[index]);
+        let mut messages = messages(&mut addresses, &mut vectors);
+        let (mut rest, mut refused) = (&mut messages[..batch.packets.len()], 0);
+        while !rest.is_empty() {
+            // SAFETY: as in `receive`, and the count is that of `rest`.
+            let sent = unsafe {
+                libc::sendmmsg(self.0.as_raw_fd(), rest.as_mut_ptr(), rest.len() as _, 0)
+            };
+            // An error is that of the first message, and says nothing of the others.
+            refused += usize::from(sent < 1);
+            rest = &mut rest[sent.max(1) as usize..];
+        }
+        refused
+    }
+}
+
+impl AsFd for PacketSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn link_address(neighbour: Neighbour) -> libc::sockaddr_ll {
+    let [a, b, c, d, e, f] = neighbour.mac;
+    libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: (libc::ETH_P_IPV6 as u16).to_be(),
+        sll_ifindex: neighbour.ifindex as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 6,
+        sll_addr: [a, b, c, d, e, f, 0, 0],
+    }
+}
+
+fn vectors(batch: &mut Batch, len: impl Fn(usize) -> usize) -> [libc::iovec; Batch::CAPACITY] {
+    let buffers = batch.buffers.as_mut_ptr();
+    std::array::from_fn(|index| libc::iovec {
+        iov_base: buffers.wrapping_add(index).cast(),
+        iov_len: len(index),
+    })
+}
+
+fn messages(
+    addresses: &mut [libc::sockaddr_ll; Batch::CAPACITY],
+    vectors: &mut [libc::iovec; Batch::CAPACITY],
+) -> [libc::mmsghdr; Batch::CAPACITY] {
+    // SAFETY: the type holds only integers and raw pointers, for which zero is a value.
+    let mut messages: [libc::mmsghdr; Batch::CAPACITY] = unsafe { std::mem::zeroed() };
+    for ((message, address), vector) in messages.iter_mut().zip(addresses).zip(vectors) {
+        message.msg_hdr.msg_name = std::ptr::from_mut(address).cast();
+        message.msg_hdr.msg_namelen = ADDRESS_LEN;
+        message.msg_hdr.msg_iov = vector;
+        message.msg_hdr.msg_iovlen = 1;
+    }
+    messages
+}
+
+const ADDRESS_LEN: libc::socklen_t = size_of::<libc::sockaddr_ll>() as libc::socklen_t;
+/// Some thousands of probes, so that a scheduling hiccup at the highest rates loses none.
+const BUFFER_BYTES: usize = 2 << 20;

@@ -1,0 +1,27 @@
+//! The three roles of FALCON as state machines.
+//!
+//! A [`Source`] sends P, each [`Transit`] node records itself in it, the [`Receiver`] answers with
+//! a P' that retraces those links, and the source turns what P' read into a [`PathReport`].
+//!
+//! Nothing here does I/O or reads a clock: time and bytes come in as arguments.
+
+#![forbid(unsafe_code)]
+
+pub mod meter;
+pub mod receiver;
+pub mod source;
+pub mod transit;
+
+mod baseline;
+mod rate_limit;
+mod reasons;
+mod report;
+mod service_rate;
+mod time;
+
+pub use reasons::{Counters, Reason};
+pub use receiver::Receiver;
+pub use report::{HopReport, PathReport};
+pub use source::Source;
+pub use time::Time;
+pub use transit::Transit;

@@ -1,0 +1,234 @@
+//! The receiver role: answer P with a P' that is pinned to P's links.
+
+use std::net::Ipv6Addr;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use falcon_wire::header::{self, Header, Kind, MAX_HOPS, reading_words};
+use falcon_wire::path_record::{self, Hop, PathRecord};
+use falcon_wire::udp::Udp;
+use falcon_wire::{Block, Datagram, Dscp, Fields, Namespace, NodeId, Packet, Sid, ioam, ipv6};
+use ipnet::Ipv6Net;
+
+use crate::Time;
+use crate::rate_limit::RateLimit;
+use crate::reasons::reasons;
+
+/// No P' is longer, so every IPv6 link carries it.
+pub const MAX_ANSWER_LEN: usize = ipv6::MIN_MTU;
+
+/// Whom a receiver answers, and how.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The sources that get an answer.
+    pub allow: Vec<Ipv6Net>,
+    /// The most answers a second, over all sources (F30).
+    pub rate: NonZeroU32,
+    /// The UDP port that P is sent to.
+    pub port: u16,
+    /// The class of P', unless P asks for one of `other_return_classes`.
+    pub return_class: Dscp,
+    /// Further classes that a source may ask for.
+    pub other_return_classes: Vec<Dscp>,
+    /// The domain's SID block.
+    pub block: Block,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+}
+
+impl Config {
+    /// The default [`Self::rate`].
+    pub const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
+
+    /// Answers these sources, with every other setting at its default.
+    pub fn new(allow: Vec<Ipv6Net>) -> Self {
+        Self {
+            allow,
+            rate: Self::DEFAULT_RATE,
+            port: falcon_wire::DEFAULT_PORT,
+            return_class: Dscp::PRIORITY,
+            other_return_classes: Vec::new(),
+            block: Block::DEFAULT,
+            namespace: Namespace::DEFAULT,
+        }
+    }
+}
+
+/// What the role needs to know of the host on which it runs.
+pub trait Host {
+    /// Whether this is one of the host's own addresses.
+    fn owns(&self, address: Ipv6Addr) -> bool;
+
+    /// How long a P' of class `own` will wait to leave the host, if that is certain.
+    fn wait(&mut self, own: Dscp, monitored: Dscp) -> Option<Duration>;
+}
+
+reasons! {
+    /// What a receiver made of a packet.
+    Outcome {
+        /// A P' was built.
+        Answered = "answered",
+        /// A P' was built, but a full queue or a lost link refused it.
+        NotSent = "not_sent",
+        /// It is not a P for this host and port.
+        NotForUs = "not_for_us",
+        /// Its source is in no allowed prefix.
+        NotAllowed = "not_allowed",
+        /// The rate is used up.
+        RateLimited = "rate_limited",
+        /// Its source address is not one that a host can have.
+        BadSource = "bad_source",
+        /// Its entries describe no path that a packet can take.
+        BadPath = "bad_path",
+    }
+}
+
+/// Builds a P' for each acceptable P.
+#[derive(Debug)]
+pub struct Receiver {
+    config: Config,
+    limit: RateLimit,
+}
+
+impl Receiver {
+    /// A receiver with its whole burst available.
+    pub fn new(config: Config) -> Self {
+        Self { limit: RateLimit::new(config.rate), config }
+    }
+
+    /// Writes the P' that answers an IPv6 packet, and gives its length.
+    ///
+    /// No SID covers the first link back: the caller sends P' to the neighbour that P came from.
+    pub fn answer(
+        &mut self,
+        now: Time,
+        packet: &[u8],
+        host: &mut impl Host,
+        out: &mut [u8; MAX_ANSWER_LEN],
+    ) -> Result<usize, Outcome> {
+        let config = &self.config;
+        if !header::is_claimed(packet, config.namespace)
+            || !host.owns(ipv6::Header::parse(packet)?.destination)
+        {
+            return Err(Outcome::NotForUs);
+        }
+        let probe = Packet::parse(packet)?;
+        let header = Header::new(probe.hop_by_hop.ok_or(Outcome::NotForUs)?)?;
+        let udp = probe.udp()?;
+        let in_transit = probe.srh.is_some_and(|srh| srh.segments_left() > 0);
+        if header.kind() != Kind::Probe || udp.destination_port != config.port || in_transit {
+            return Err(Outcome::NotForUs);
+        }
+        config.check_source(probe.ip.source)?;
+        let way = WayBack::of(&probe.ip, &header, config.block)?;
+        if !self.limit.allow(now) {
+            return Err(Outcome::RateLimited);
+        }
+
+        let mut request = *header.request();
+        if !config.other_return_classes.contains(&request.return_class) {
+            request.return_class = config.return_class;
+        }
+        request.waited += host.wait(request.return_class, request.monitored).unwrap_or_default();
+        let words;
+        (request.fields, words) = fit(request.fields, &way.path);
+        let mut record = [0; path_record::MAX_LEN];
+        let record_len = way.path.emit(&mut record)?;
+        let header = request.return_header(words);
+        let answer = Datagram {
+            source: probe.ip.destination,
+            segments: way.segments(),
+            dscp: request.return_class,
+            flow_label: probe.ip.flow_label,
+            hop_limit: RETURN_HOP_LIMIT,
+            hop_by_hop: header.as_ref(),
+            udp: Udp {
+                source_port: udp.destination_port,
+                destination_port: udp.source_port,
+                payload: &record[..record_len],
+            },
+        };
+        Ok(answer.emit(out)?)
+    }
+}
+
+impl Config {
+    /// F33: the last segment is P's source, which must not lead anywhere but to one host.
+    fn check_source(&self, source: Ipv6Addr) -> Result<(), Outcome> {
+        if source.is_multicast() || source.is_unspecified() || self.block.sid(source).is_some() {
+            return Err(Outcome::BadSource);
+        }
+        if !self.allow.iter().any(|prefix| prefix.contains(&source)) {
+            return Err(Outcome::NotAllowed);
+        }
+        Ok(())
+    }
+}
+
+/// P's path, and the segments that retrace it (F7).
+struct WayBack {
+    path: PathRecord,
+    segments: [Ipv6Addr; MAX_HOPS + 1],
+}
+
+impl WayBack {
+    /// Every SID is computed inside `block`, so that P cannot name one outside the domain (F33).
+    fn of(ip: &ipv6::Header, header: &Header<&[u8]>, block: Block) -> Result<Self, Outcome> {
+        let initial = header.request().initial_hop_limit;
+        let routers = initial.checked_sub(ip.hop_limit).ok_or(Outcome::BadPath)?;
+        let mut hops = [None; MAX_HOPS];
+        let mut segments = [ip.source; MAX_HOPS + 1];
+        let mut count = 0;
+        for (entry, mark) in header.marked_entries() {
+            // A stock router serves none of our SIDs. Nor does a node that P left by an interface
+            // without FALCON, or never left, since that is where P' would arrive.
+            let (Some(adjacency), Some(egress)) = (mark, entry.egress()) else {
+                continue;
+            };
+            let hop = Hop {
+                distance: entry
+                    .hop_limit()
+                    .and_then(|left| initial.checked_sub(left))
+                    .ok_or(Outcome::BadPath)?,
+                node: entry
+                    .node()
+                    .and_then(|id| id.try_into().ok())
+                    .map(NodeId)
+                    .ok_or(Outcome::BadPath)?,
+                ingress: entry.ingress().ok_or(Outcome::BadPath)?,
+                egress,
+            };
+            segments[count] = block.address(Sid { node: hop.node, adjacency });
+            hops[count] = Some(hop);
+            count += 1;
+        }
+        let mut path = PathRecord::new(routers, header.trace().overflowed());
+        for hop in hops.into_iter().rev().flatten() {
+            path.push(hop).map_err(|_| Outcome::BadPath)?;
+        }
+        Ok(Self { path, segments })
+    }
+
+    fn segments(&self) -> &[Ipv6Addr] {
+        &self.segments[..=self.path.hops().len()]
+    }
+}
+
+/// The most of `wanted` that every node can report in one trace, and the words to allocate.
+fn fit(wanted: Fields, path: &PathRecord) -> (Fields, usize) {
+    // An unobserved router may be a stock IOAM node, whose empty entry takes room too. The way back
+    // across such a stretch is up to routing, and may be longer than the way out.
+    let stock_entry = reading_words(Fields(0));
+    let unobserved = usize::from(path.unobserved());
+    let needed =
+        |fields, stock: usize| path.hops().len() * reading_words(fields) + stock * stock_entry;
+    let mut fields = wanted;
+    while fields.words() > 1 && needed(fields, unobserved) > ioam::MAX_WORDS {
+        fields = fields.without_last();
+    }
+    (fields, needed(fields, 2 * unobserved))
+}
+
+/// The way back across unobserved stretches has no known length.
+const RETURN_HOP_LIMIT: u8 = 255;

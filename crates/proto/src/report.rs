@@ -1,0 +1,111 @@
+//! What one P' says about a path (F20).
+
+use std::time::Duration;
+
+use falcon_wire::header::Header;
+use falcon_wire::path_record::{Hop, PathRecord};
+use falcon_wire::{Error, NodeId, Reading};
+
+/// The state of a path, from one answered probe.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathReport {
+    /// The probe's sequence number.
+    pub sequence: u32,
+    /// From sending P to receiving P'.
+    pub rtt: Duration,
+    /// The round trip without queuing (F22).
+    pub baseline_rtt: Duration,
+    /// The FALCON nodes in forward order.
+    pub hops: Vec<HopReport>,
+    /// The routers on the path that report nothing.
+    pub unobserved_hops: u8,
+    /// Whether P or P' ran out of room, so that nodes or readings are missing.
+    pub cut: bool,
+}
+
+/// One FALCON node on the path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HopReport {
+    /// Where P crossed it.
+    pub hop: Hop,
+    /// Its Forward Queue. Everything is unavailable if P' read another interface than P left by.
+    pub reading: Reading,
+    /// The node's delay if it gave one, else the source's estimate (F21).
+    pub queue_delay: Option<Duration>,
+}
+
+impl PathReport {
+    /// The sum of the observed queuing delays. `None` if a node's is unavailable, or if there are
+    /// routers but none is observed.
+    pub fn queue_delay(&self) -> Option<Duration> {
+        if self.hops.is_empty() && self.unobserved_hops > 0 {
+            return None;
+        }
+        self.hops
+            .iter()
+            .try_fold(Duration::ZERO, |sum, hop| Some(sum.saturating_add(hop.queue_delay?)))
+    }
+
+    /// The one-way delay that a packet would meet now: half the baseline plus the queuing (F22).
+    pub fn path_delay(&self) -> Option<Duration> {
+        Some((self.baseline_rtt / 2).saturating_add(self.queue_delay()?))
+    }
+
+    /// The hop with the longest queue, or `None` if all are empty. Queues compare by delay, or by
+    /// depth if a delay is unavailable. Of equals, the one nearest the source counts.
+    pub fn bottleneck(&self) -> Option<&HopReport> {
+        let queued = || self.hops.iter().rev().filter(|hop| hop.has_queue());
+        if queued().all(|hop| hop.queue_delay.is_some()) {
+            queued().max_by_key(|hop| hop.queue_delay)
+        } else {
+            queued().max_by_key(|hop| hop.reading.depth)
+        }
+    }
+
+    /// The ids that more than one hop claims, in rising order.
+    pub fn duplicate_nodes(&self) -> Vec<NodeId> {
+        let mut ids: Vec<_> = self.hops.iter().map(|hop| hop.hop.node).collect();
+        ids.sort_unstable();
+        ids.chunk_by(NodeId::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect()
+    }
+}
+
+impl HopReport {
+    fn has_queue(&self) -> bool {
+        self.reading.depth.is_some_and(|depth| depth > 0)
+            || self.queue_delay.is_some_and(|delay| !delay.is_zero())
+    }
+}
+
+/// The reading of each hop of `path`, or `None` for a hop that wrote none.
+///
+/// Entries pair with hops by position, never by id alone, so that two nodes with one id stay apart.
+pub(crate) fn readings_by_hop(
+    path: &PathRecord,
+    header: &Header<&[u8]>,
+) -> Result<Vec<Option<Reading>>, Error> {
+    let mut entries = Vec::with_capacity(path.hops().len());
+    for entry in header.trace().entries() {
+        let entry = entry?;
+        if let Some(reading) = entry.snapshot().and_then(Reading::parse) {
+            entries.push((entry, reading));
+        }
+    }
+    // P' starts at the receiver's end, so that is where the oldest entry and the last hop meet.
+    let mut readings = vec![None; path.hops().len()];
+    for (hop, slot) in path.hops().iter().zip(&mut readings).rev() {
+        let Some((entry, reading)) =
+            entries.pop_if(|(entry, _)| entry.node() == Some(hop.node.0.into()))
+        else {
+            continue;
+        };
+        *slot =
+            Some(if entry.ingress() == Some(hop.egress) { reading } else { Reading::default() });
+    }
+    if !entries.is_empty() {
+        return Err(Error::BadTrace("it has a reading from a node that P did not cross"));
+    }
+    Ok(readings)
+}

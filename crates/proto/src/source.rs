@@ -1,0 +1,208 @@
+//! The source role: send P, match P' to it, and report the path.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use falcon_wire::header::{self, Header, HeaderBytes, Kind, MAX_HOPS, Request};
+use falcon_wire::path_record::PathRecord;
+use falcon_wire::{Dscp, Fields, Namespace, Packet};
+use rand_chacha::ChaCha12Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+use crate::Time;
+use crate::baseline::Baseline;
+use crate::reasons::reasons;
+use crate::report::{HopReport, PathReport, readings_by_hop};
+use crate::service_rate::ServiceRate;
+
+/// The most probes that await an answer. With more, the oldest times out early.
+pub const MAX_OUTSTANDING: usize = 65_536;
+/// The hop limit with which P must be sent.
+pub const HOP_LIMIT: u8 = 64;
+
+/// What a source asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The class whose queues are read.
+    pub monitored: Dscp,
+    /// The class in which P' should travel.
+    pub return_class: Dscp,
+    /// What each node should report.
+    pub fields: Fields,
+    /// How long an answer is awaited.
+    pub timeout: Duration,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            monitored: Dscp::BEST_EFFORT,
+            return_class: Dscp::PRIORITY,
+            fields: Fields::FORWARD_QUEUE,
+            timeout: Duration::from_secs(2),
+            namespace: Namespace::DEFAULT,
+        }
+    }
+}
+
+reasons! {
+    /// Why a source did not accept a packet.
+    Rejection {
+        /// It is not a P' that has reached its end.
+        NotForUs = "not_for_us",
+        /// It answers no outstanding P: it is late, repeated, forged or another source's (F32).
+        NotAwaited = "not_awaited",
+    }
+}
+
+/// Probes one path.
+#[derive(Debug)]
+pub struct Source {
+    config: Config,
+    nonces: ChaCha12Rng,
+    /// The sequence number of the front of `outstanding`.
+    oldest: u32,
+    /// Consecutive probes, with `None` for those that are answered. The front is never `None`.
+    outstanding: VecDeque<Option<Outstanding>>,
+    /// The entries that the next P has room for.
+    room: usize,
+    path: Option<PathState>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Outstanding {
+    sent: Time,
+    nonce: u64,
+}
+
+/// What has been learned of one path, and is dropped with it (F27).
+#[derive(Debug)]
+struct PathState {
+    record: PathRecord,
+    baseline: Baseline,
+    service_rates: [ServiceRate; MAX_HOPS],
+}
+
+impl Source {
+    /// A source whose nonces are as unpredictable as `seed`.
+    pub fn new(config: Config, seed: [u8; 32]) -> Self {
+        Self {
+            config,
+            nonces: ChaCha12Rng::from_seed(seed),
+            oldest: 1,
+            outstanding: VecDeque::new(),
+            room: MAX_HOPS,
+            path: None,
+        }
+    }
+
+    /// The Hop-by-Hop header of the next P, to be sent at once with [`HOP_LIMIT`]. Probes count from
+    /// 1. `local_wait` is how long P will queue in the sending host.
+    pub fn probe(&mut self, now: Time, local_wait: Duration) -> HeaderBytes {
+        if self.outstanding.len() > MAX_OUTSTANDING {
+            self.retire_oldest();
+        }
+        let sequence = self.oldest.wrapping_add(self.outstanding.len() as u32);
+        let mut request = Request::new(sequence, self.nonces.next_u64());
+        request.namespace = self.config.namespace;
+        request.monitored = self.config.monitored;
+        request.return_class = self.config.return_class;
+        request.fields = self.config.fields;
+        request.waited = local_wait;
+        request.initial_hop_limit = HOP_LIMIT;
+        self.outstanding.push_back(Some(Outstanding { sent: now, nonce: request.nonce }));
+        request.probe_header(self.room)
+    }
+
+    /// Turns an IPv6 packet into a report, if it is the first answer to an outstanding probe.
+    pub fn receive(&mut self, now: Time, packet: &[u8]) -> Result<PathReport, Rejection> {
+        if !header::is_claimed(packet, self.config.namespace) {
+            return Err(Rejection::NotForUs);
+        }
+        let answer = Packet::parse(packet)?;
+        let header = Header::new(answer.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
+        if header.kind() != Kind::Return || answer.srh.is_some_and(|srh| srh.segments_left() > 0) {
+            return Err(Rejection::NotForUs);
+        }
+        let request = header.request();
+        let index = request.sequence.wrapping_sub(self.oldest) as usize;
+        let probe = (self.outstanding.get(index).copied().flatten())
+            .filter(|probe| probe.nonce == request.nonce && now - probe.sent < self.config.timeout)
+            .ok_or(Rejection::NotAwaited)?;
+        let record = PathRecord::parse(answer.udp()?.payload)?;
+        let readings = readings_by_hop(&record, &header)?;
+
+        self.outstanding[index] = None;
+        self.drop_answered();
+        self.fit_room(&record);
+        let path = match &mut self.path {
+            Some(path) if path.record == record => path,
+            path => path.insert(PathState {
+                record,
+                baseline: Baseline::default(),
+                service_rates: Default::default(),
+            }),
+        };
+        let rtt = now - probe.sent;
+        let cut = record.is_cut() || (header.trace().overflowed() && readings.contains(&None));
+        let hops = (record.hops().iter().zip(readings).zip(&mut path.service_rates))
+            .map(|((&hop, reading), service_rate)| {
+                let reading = reading.unwrap_or_default();
+                HopReport { hop, reading, queue_delay: service_rate.delay(now, &reading) }
+            })
+            .collect();
+        Ok(PathReport {
+            sequence: request.sequence,
+            rtt,
+            baseline_rtt: path.baseline.update(now, rtt, request.waited),
+            hops,
+            unobserved_hops: record.unobserved(),
+            cut,
+        })
+    }
+
+    /// When the oldest outstanding probe times out, or `None` if none is outstanding.
+    pub fn next_timeout(&self) -> Option<Time> {
+        let oldest = (*self.outstanding.front()?)?;
+        Some(if self.outstanding.len() > MAX_OUTSTANDING {
+            oldest.sent
+        } else {
+            oldest.sent + self.config.timeout
+        })
+    }
+
+    /// Gives up on one probe whose time has passed, and gives its sequence number. Call it until it
+    /// gives `None`, and before each [`Self::probe`].
+    pub fn poll_timeout(&mut self, now: Time) -> Option<u32> {
+        (self.next_timeout()? <= now).then(|| self.retire_oldest())
+    }
+
+    fn retire_oldest(&mut self) -> u32 {
+        let sequence = self.oldest;
+        self.outstanding[0] = None;
+        self.drop_answered();
+        // The silence may come from a path that has outgrown the trace.
+        self.room = MAX_HOPS;
+        sequence
+    }
+
+    fn drop_answered(&mut self) {
+        while let Some(None) = self.outstanding.front() {
+            self.outstanding.pop_front();
+            self.oldest = self.oldest.wrapping_add(1);
+        }
+    }
+
+    /// Once the path is known, P need not carry room for the longest one.
+    fn fit_room(&mut self, record: &PathRecord) {
+        // A router that runs kernel IOAM beside FALCON writes two entries.
+        let entries = usize::from(record.routers()) + record.hops().len();
+        self.room = if record.is_cut() { MAX_HOPS } else { entries + SPARE_HOPS };
+    }
+}
+
+/// Room for a detour, so that the first probe after a reroute is usually whole.
+const SPARE_HOPS: usize = 4;

@@ -1,0 +1,188 @@
+//! The transit role: record P, and on P' read the Forward Queue and do End.X.
+//!
+//! The eBPF data plane is this module's twin, and tests hold the two to the same bytes.
+
+use std::time::Duration;
+
+use falcon_wire::header::{self, Header, Kind};
+use falcon_wire::srh::{self, Srh};
+use falcon_wire::{Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Reading, ipv6};
+
+use crate::reasons::reasons;
+
+/// What the role needs to know of the router in which it runs.
+pub trait Router {
+    /// The adjacency over which the packet in hand came, or `None` if no more can be kept.
+    fn arrival_adjacency(&mut self, arrival: InterfaceId) -> Option<Adjacency>;
+
+    /// The interface that an adjacency lies on, or `None` if there is no such adjacency.
+    fn interface_of(&self, adjacency: Adjacency) -> Option<InterfaceId>;
+
+    /// The state, now, of the queue that `class` uses to leave by `interface`.
+    fn read_queue(&self, interface: InterfaceId, class: Dscp) -> Reading;
+
+    /// How long a packet of class `own` will wait to leave by `interface`, if that is certain. The
+    /// source vouches for where the `monitored` class goes.
+    fn wait(&self, interface: InterfaceId, own: Dscp, monitored: Dscp) -> Option<Duration>;
+}
+
+/// What the router does with a packet next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// Treat it as any other packet.
+    Continue,
+    /// Send it over this adjacency, with no route lookup.
+    Redirect(Adjacency),
+    /// Discard it.
+    Drop,
+}
+
+reasons! {
+    /// What a node made of a packet that claims to be FALCON's.
+    Outcome {
+        /// A P got this node's entry.
+        Recorded = "recorded",
+        /// A P' got this node's reading and went on.
+        Returned = "returned",
+        /// A P or P' went on without an entry, for lack of room.
+        TraceFull = "trace_full",
+        /// A P went on without an entry, since the table of neighbours is full.
+        NeighboursFull = "neighbours_full",
+        /// A P' named an adjacency that this node does not have.
+        UnknownAdjacency = "unknown_adjacency",
+        /// A P' may cross no more routers.
+        HopLimitExceeded = "hop_limit_exceeded",
+        /// The kernel could not make the packet writable.
+        NoMemory = "no_memory",
+    }
+}
+
+/// A transit node. It keeps no state and makes no packets (F19).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transit {
+    /// This node's id.
+    pub id: NodeId,
+    /// The domain's SID block.
+    pub block: Block,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+}
+
+impl Transit {
+    /// A node in a domain with the default block and namespace.
+    pub fn new(id: NodeId) -> Self {
+        Self { id, block: Block::DEFAULT, namespace: Namespace::DEFAULT }
+    }
+
+    /// Handles an IPv6 packet as it arrives, before routing. The outcome is `None` for a packet that
+    /// asks nothing of this node.
+    ///
+    /// A malformed packet is dropped only if it is addressed to one of this node's SIDs.
+    pub fn arrive(
+        &self,
+        packet: &mut [u8],
+        arrival: InterfaceId,
+        router: &mut impl Router,
+    ) -> (Action, Option<Outcome>) {
+        let Some(ip) = self.claimed(packet) else {
+            return (Action::Continue, None);
+        };
+        let local_sid = self.block.sid(ip.destination).filter(|sid| sid.node == self.id);
+        let kind = payload(packet, &ip).and_then(Header::new).map(|header| header.kind());
+        let handled = match (kind, local_sid) {
+            (Err(error), _) => Err(error.into()),
+            (Ok(Kind::Probe), _) => self.record(packet, &ip, arrival, router),
+            (Ok(_), Some(sid)) => self.end_x(packet, &ip, arrival, sid.adjacency, router),
+            (Ok(_), None) => return (Action::Continue, None),
+        };
+        match handled {
+            Ok((action, outcome)) => (action, Some(outcome)),
+            Err(fault) if local_sid.is_some() => (Action::Drop, Some(fault)),
+            Err(fault) => (Action::Continue, Some(fault)),
+        }
+    }
+
+    /// Handles a forwarded IPv6 packet just before it joins a queue of `departure`.
+    pub fn depart(&self, packet: &mut [u8], departure: InterfaceId, router: &impl Router) {
+        let Some(ip) = self.claimed(packet) else {
+            return;
+        };
+        let Ok(mut header) = payload(packet, &ip).and_then(Header::new) else {
+            return;
+        };
+        header.record_departure(ip.hop_limit, self.id, departure);
+        let own = Dscp::of_traffic_class(ip.traffic_class);
+        if let Some(wait) = router.wait(departure, own, header.request().monitored) {
+            header.add_wait(wait);
+        }
+    }
+
+    fn claimed(&self, packet: &[u8]) -> Option<ipv6::Header> {
+        header::is_claimed(packet, self.namespace).then(|| ipv6::Header::parse(packet).ok())?
+    }
+
+    /// F1. Routing comes later, so [`Self::depart`] adds the egress interface.
+    fn record(
+        &self,
+        packet: &mut [u8],
+        ip: &ipv6::Header,
+        arrival: InterfaceId,
+        router: &mut impl Router,
+    ) -> Result<(Action, Outcome), Outcome> {
+        let mut header = Header::new(payload(packet, ip)?)?;
+        let outcome = match router.arrival_adjacency(arrival) {
+            None => Outcome::NeighboursFull,
+            Some(adjacency)
+                if header.record_arrival(
+                    ip.hop_limit.saturating_sub(1),
+                    self.id,
+                    arrival,
+                    adjacency,
+                ) =>
+            {
+                Outcome::Recorded
+            }
+            Some(_) => Outcome::TraceFull,
+        };
+        Ok((Action::Continue, outcome))
+    }
+
+    /// F13, then End.X as in RFC 8986 §4.2. The ECN bits stay as they came (F14).
+    fn end_x(
+        &self,
+        packet: &mut [u8],
+        ip: &ipv6::Header,
+        arrival: InterfaceId,
+        adjacency: Adjacency,
+        router: &impl Router,
+    ) -> Result<(Action, Outcome), Outcome> {
+        let payload = payload(packet, ip)?;
+        let header_len = Header::new(&*payload)?.header_len();
+        let (header, rest) = payload.split_at_mut(header_len);
+        let mut header = Header::new(header)?;
+        if header.next_header() != ipv6::ROUTING {
+            return Err(Outcome::BadSrh);
+        }
+        let next_segment = Srh::new(rest)?.next_segment().ok_or(Outcome::BadSrh)?;
+        if ip.hop_limit <= 1 {
+            return Err(Outcome::HopLimitExceeded);
+        }
+        let departure = router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?;
+
+        let next = ipv6::Header { hop_limit: ip.hop_limit - 1, destination: next_segment, ..*ip };
+        let reading = router.read_queue(arrival, header.request().monitored);
+        let recorded = header.record_reading(next.hop_limit, self.id, arrival, departure, &reading);
+        rest[srh::SEGMENTS_LEFT_AT] -= 1;
+        packet[..ipv6::HEADER_LEN].copy_from_slice(&next.to_bytes());
+        Ok((
+            Action::Redirect(adjacency),
+            if recorded { Outcome::Returned } else { Outcome::TraceFull },
+        ))
+    }
+}
+
+fn payload<'a>(packet: &'a mut [u8], ip: &ipv6::Header) -> Result<&'a mut [u8], Error> {
+    let len = ip.payload(packet)?.len();
+    Ok(&mut packet[ipv6::HEADER_LEN..][..len])
+}

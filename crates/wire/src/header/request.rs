@@ -1,0 +1,135 @@
+//! The FALCON option's fixed fields, and the writing of a fresh header.
+
+use core::time::Duration;
+
+use super::{
+    FIELDS_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT, MARK_COUNT_AT, MAX_HOPS, MONITORED_AT,
+    NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE, PROBE_TRACE, RETURN_CLASS_AT, RETURN_TRACE,
+    SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT, mark_at,
+};
+use crate::bytes::put;
+use crate::ioam::{self, Trace, TraceType};
+use crate::{Dscp, Fields, Namespace, ipv6, options};
+
+/// Which of the two packets a header belongs to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// P, which records the way out and asks for a P'.
+    Probe = 1,
+    /// P', which reads the Forward Queues on the way back.
+    Return = 2,
+}
+
+impl Kind {
+    pub(super) fn of(byte: u8) -> Option<Self> {
+        [Self::Probe, Self::Return].into_iter().find(|&kind| kind as u8 == byte)
+    }
+
+    pub(super) fn trace_type(self) -> TraceType {
+        match self {
+            Self::Probe => PROBE_TRACE,
+            Self::Return => RETURN_TRACE,
+        }
+    }
+}
+
+/// What a source asks for (F2). P' carries it back (F10).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+    /// The class whose queues are read.
+    pub monitored: Dscp,
+    /// The class in which P' travels.
+    pub return_class: Dscp,
+    /// What each node reports.
+    pub fields: Fields,
+    /// The queuing that P and P' themselves are known to have met, up to [`Self::MAX_WAITED`].
+    pub waited: Duration,
+    /// Counts the source's probes.
+    pub sequence: u32,
+    /// Ties P' to its P (F32).
+    pub nonce: u64,
+    /// The hop limit with which P left the source.
+    pub initial_hop_limit: u8,
+}
+
+/// A Hop-by-Hop header, ready to be sent.
+#[derive(Debug, Clone, Copy)]
+pub struct HeaderBytes {
+    bytes: [u8; MAX_LEN],
+    len: usize,
+}
+
+impl AsRef<[u8]> for HeaderBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+impl Request {
+    /// The sum of waits sticks at this value.
+    pub const MAX_WAITED: Duration = Duration::from_nanos(u32::MAX as u64);
+
+    /// A request for all of the best-effort Forward Queue, in the default namespace and classes.
+    pub fn new(sequence: u32, nonce: u64) -> Self {
+        Self {
+            namespace: Namespace::DEFAULT,
+            monitored: Dscp::BEST_EFFORT,
+            return_class: Dscp::PRIORITY,
+            fields: Fields::FORWARD_QUEUE,
+            waited: Duration::ZERO,
+            sequence,
+            nonce,
+            initial_hop_limit: 64,
+        }
+    }
+
+    /// The header of a P with room for `hops` entries, at most [`MAX_HOPS`].
+    pub fn probe_header(&self, hops: usize) -> HeaderBytes {
+        let hops = hops.min(MAX_HOPS);
+        self.header(Kind::Probe, hops, HOP_WORDS * hops)
+    }
+
+    /// The header of a P' with room for `words` of entries, at most [`ioam::MAX_WORDS`].
+    pub fn return_header(&self, words: usize) -> HeaderBytes {
+        self.header(Kind::Return, 0, words.min(ioam::MAX_WORDS))
+    }
+
+    fn header(&self, kind: Kind, marks: usize, words: usize) -> HeaderBytes {
+        let mut bytes = [0; MAX_LEN];
+        let trace_at = mark_at(marks).next_multiple_of(4);
+        let trace_len =
+            Trace::emit(&mut bytes[trace_at..], self.namespace, kind.trace_type(), words);
+        let end = trace_at + trace_len.expect("MAX_LEN holds the largest trace");
+        let len = end.next_multiple_of(8);
+        options::pad(&mut bytes[end..len]);
+
+        put(
+            &mut bytes,
+            0,
+            [ipv6::UDP, (len / 8 - 1) as u8, OPTION_TYPE, (trace_at - OPTION_AT - 2) as u8],
+        );
+        put(&mut bytes, NAMESPACE_AT, self.namespace.0.to_be_bytes());
+        bytes[VERSION_AT] = VERSION;
+        bytes[KIND_AT] = kind as u8;
+        bytes[MONITORED_AT] = self.monitored.value();
+        bytes[RETURN_CLASS_AT] = self.return_class.value();
+        put(&mut bytes, FIELDS_AT, self.fields.0.to_be_bytes());
+        put(&mut bytes, WAITED_AT, encode_waited(self.waited));
+        put(&mut bytes, SEQUENCE_AT, self.sequence.to_be_bytes());
+        put(&mut bytes, NONCE_AT, self.nonce.to_be_bytes());
+        bytes[INITIAL_HOP_LIMIT_AT] = self.initial_hop_limit;
+        bytes[MARK_COUNT_AT] = marks as u8;
+        HeaderBytes { bytes, len }
+    }
+}
+
+pub(super) fn encode_waited(waited: Duration) -> [u8; 4] {
+    (waited.min(Request::MAX_WAITED).as_nanos() as u32).to_be_bytes()
+}
+
+const MAX_LEN: usize =
+    (mark_at(MAX_HOPS) + ioam::HEADER_LEN + 4 * ioam::MAX_WORDS).next_multiple_of(8);

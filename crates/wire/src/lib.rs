@@ -1,0 +1,31 @@
+//! Packet formats of FALCON, as `docs/wire-format.md` specifies them.
+//!
+//! Each header has a module with a checked view over its bytes. Nothing here allocates, reads a
+//! clock or panics on input from the network.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod header;
+pub mod ioam;
+pub mod ipv6;
+pub mod options;
+pub mod path_record;
+pub mod srh;
+pub mod udp;
+
+mod bytes;
+mod error;
+mod ids;
+mod packet;
+mod reading;
+mod sid;
+
+pub use error::Error;
+pub use ids::{Adjacency, Dscp, InterfaceId, Namespace, NodeId};
+pub use packet::{Datagram, Packet};
+pub use reading::{Fields, Reading, Utilization};
+pub use sid::{Block, Sid};
+
+/// The UDP port that a responder serves unless configured otherwise. It is not IANA-assigned.
+pub const DEFAULT_PORT: u16 = 31260;

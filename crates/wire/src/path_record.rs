@@ -1,0 +1,108 @@
+//! The payload of P': the way that P took, so that the source can check each reading against it.
+//!
+//! ```text
+//! 0 | routers crossed: 8 | hops listed: 8 | flags: 8 | reserved: 8 |
+//! 4 | distance: 8 | reserved: 8 | node id: 16 | ingress: 16 | egress: 16 |   for each hop
+//! ```
+
+use crate::bytes::{get_u16, put, reserve, take};
+use crate::header::MAX_HOPS;
+use crate::{Error, InterfaceId, NodeId};
+
+/// The length of the longest record.
+pub const MAX_LEN: usize = HEADER_LEN + HOP_LEN * MAX_HOPS;
+
+/// A FALCON node that P crossed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Hop {
+    /// Its place among all routers on the path; the first is 1.
+    pub distance: u8,
+    /// Its id.
+    pub node: NodeId,
+    /// The interface by which P came.
+    pub ingress: InterfaceId,
+    /// The interface by which P left, whose queue is the Forward Queue.
+    pub egress: InterfaceId,
+}
+
+/// The forward path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PathRecord {
+    routers: u8,
+    cut: bool,
+    count: usize,
+    hops: [Hop; MAX_HOPS],
+}
+
+impl PathRecord {
+    /// A path of `routers` routers with no FALCON node listed yet. `cut` says that P ran out of room.
+    pub fn new(routers: u8, cut: bool) -> Self {
+        let unused =
+            Hop { distance: 0, node: NodeId(0), ingress: InterfaceId(0), egress: InterfaceId(0) };
+        Self { routers, cut, count: 0, hops: [unused; MAX_HOPS] }
+    }
+
+    /// Lists the next FALCON node towards the receiver.
+    pub fn push(&mut self, hop: Hop) -> Result<(), Error> {
+        let previous = self.hops().last().map_or(0, |hop| hop.distance);
+        if hop.distance <= previous || hop.distance > self.routers {
+            return Err(Error::BadPathRecord("a hop is out of order or beyond the path"));
+        }
+        *self.hops.get_mut(self.count).ok_or(Error::BadPathRecord("it lists too many hops"))? = hop;
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Reads the record at the start of `bytes`. Later bytes are ignored.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let header = take(bytes, HEADER_LEN, "path record")?;
+        let mut record = Self::new(header[0], header[2] & CUT != 0);
+        let bytes = take(bytes, HEADER_LEN + HOP_LEN * usize::from(header[1]), "path record")?;
+        for hop in bytes[HEADER_LEN..].chunks_exact(HOP_LEN) {
+            record.push(Hop {
+                distance: hop[0],
+                node: NodeId(get_u16(hop, 2)),
+                ingress: InterfaceId(get_u16(hop, 4)),
+                egress: InterfaceId(get_u16(hop, 6)),
+            })?;
+        }
+        Ok(record)
+    }
+
+    /// Writes the record at the start of `out`, and gives its length.
+    pub fn emit(&self, out: &mut [u8]) -> Result<usize, Error> {
+        let bytes = reserve(out, HEADER_LEN + HOP_LEN * self.count)?;
+        put(bytes, 0, [self.routers, self.count as u8, if self.cut { CUT } else { 0 }]);
+        for (out, hop) in bytes[HEADER_LEN..].chunks_exact_mut(HOP_LEN).zip(self.hops()) {
+            out[0] = hop.distance;
+            put(out, 2, hop.node.0.to_be_bytes());
+            put(out, 4, hop.ingress.0.to_be_bytes());
+            put(out, 6, hop.egress.0.to_be_bytes());
+        }
+        Ok(bytes.len())
+    }
+
+    /// The FALCON nodes in forward order.
+    pub fn hops(&self) -> &[Hop] {
+        &self.hops[..self.count]
+    }
+
+    /// How many routers P crossed, with or without FALCON.
+    pub fn routers(&self) -> u8 {
+        self.routers
+    }
+
+    /// How many of them are not listed.
+    pub fn unobserved(&self) -> u8 {
+        self.routers - self.count as u8
+    }
+
+    /// Whether P ran out of room, so that nodes near the receiver may be missing.
+    pub fn is_cut(&self) -> bool {
+        self.cut
+    }
+}
+
+const HEADER_LEN: usize = 4;
+const HOP_LEN: usize = 8;
+const CUT: u8 = 0x80;

@@ -1,0 +1,196 @@
+//! What a node reports of its Forward Queue (F13), as an IOAM opaque state snapshot.
+//!
+//! ```text
+//! | words of data: 8 | 0xFA | fields: 16 | one word for each field, lowest bit first |
+//! ```
+//!
+//! A value that the node cannot give is all ones (F17).
+
+use core::ops::BitOr;
+use core::time::Duration;
+
+use crate::bytes::{get_u32, put};
+use crate::ioam::Snapshot;
+
+/// The set of values that a source asks for. Each takes one word per hop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fields(pub u16);
+
+impl Fields {
+    /// [`Reading::depth`].
+    pub const DEPTH: Self = Self(1 << 0);
+    /// [`Reading::delay`].
+    pub const DELAY: Self = Self(1 << 1);
+    /// [`Reading::congested`] and [`Reading::utilization`].
+    pub const STATUS: Self = Self(1 << 2);
+    /// [`Reading::capacity_kbps`].
+    pub const CAPACITY: Self = Self(1 << 3);
+    /// [`Reading::timestamp_ns`].
+    pub const TIMESTAMP: Self = Self(1 << 4);
+    /// [`Reading::link_sent`].
+    pub const LINK_SENT: Self = Self(1 << 5);
+    /// [`Reading::queue_sent`].
+    pub const QUEUE_SENT: Self = Self(1 << 6);
+    /// Everything that describes the Forward Queue.
+    pub const FORWARD_QUEUE: Self = Self(0x7f);
+
+    /// The schema ids of FALCON are this value plus the field bits.
+    pub const SCHEMA_BASE: u32 = 0xfa_0000;
+
+    /// The words of data that these fields take.
+    pub const fn words(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// This set without its highest bit, which is its least important field.
+    pub const fn without_last(self) -> Self {
+        match self.0.checked_ilog2() {
+            Some(bit) => Self(self.0 ^ 1 << bit),
+            None => self,
+        }
+    }
+
+    fn each(self) -> impl Iterator<Item = Self> {
+        (0..u16::BITS).map(|bit| Self(1 << bit)).filter(move |field| self.0 & field.0 != 0)
+    }
+}
+
+impl BitOr for Fields {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// The share of a capacity in use, in units of 1/10,000.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Utilization(u16);
+
+impl Utilization {
+    const FULL: u16 = 10_000;
+
+    /// Rounds a fraction, and keeps it within 0 and 1.
+    pub fn of_fraction(fraction: f64) -> Self {
+        Self(((fraction * f64::from(Self::FULL) + 0.5) as u16).min(Self::FULL))
+    }
+
+    /// From 0 to 1.
+    pub fn fraction(self) -> f64 {
+        f64::from(self.0) / f64::from(Self::FULL)
+    }
+
+    /// The value as it travels.
+    pub const fn units(self) -> u16 {
+        self.0
+    }
+}
+
+/// The state of one Forward Queue at one instant. `None` is unavailable or not asked for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The bytes that wait.
+    pub depth: Option<u32>,
+    /// How long they will take to leave.
+    pub delay: Option<Duration>,
+    /// Whether the queue is past the node's threshold.
+    pub congested: Option<bool>,
+    /// How busy the interface's transmit side has been, over all classes.
+    pub utilization: Option<Utilization>,
+    /// The most that this queue may send, in kb/s.
+    pub capacity_kbps: Option<u32>,
+    /// The low 32 bits of the node's TAI clock, in nanoseconds.
+    pub timestamp_ns: Option<u32>,
+    /// The low 32 bits of the bytes that the interface has sent, over all classes.
+    pub link_sent: Option<u32>,
+    /// The low 32 bits of the bytes that this queue has sent.
+    pub queue_sent: Option<u32>,
+}
+
+impl Reading {
+    /// Reads a snapshot, or gives `None` if it is not FALCON's, as a stock router's is not.
+    pub fn parse(snapshot: Snapshot<'_>) -> Option<Self> {
+        let fields = Fields(snapshot.schema as u16);
+        if snapshot.schema & !0xffff != Fields::SCHEMA_BASE
+            || snapshot.data.len() != 4 * fields.words()
+        {
+            return None;
+        }
+        let mut reading = Self::default();
+        for (index, field) in fields.each().enumerate() {
+            reading.set(field, get_u32(snapshot.data, 4 * index));
+        }
+        Some(reading)
+    }
+
+    /// Fills `snapshot`, which is one word longer than `fields`.
+    pub(crate) fn emit(&self, fields: Fields, snapshot: &mut [u8]) {
+        let header = (fields.words() as u32) << 24 | Fields::SCHEMA_BASE | u32::from(fields.0);
+        put(snapshot, 0, header.to_be_bytes());
+        for (index, field) in fields.each().enumerate() {
+            put(snapshot, 4 + 4 * index, self.word(field).to_be_bytes());
+        }
+    }
+
+    fn word(&self, field: Fields) -> u32 {
+        let value = match field {
+            Fields::DEPTH => self.depth,
+            Fields::DELAY => self.delay.map(encode_delay),
+            Fields::STATUS => return self.status(),
+            Fields::CAPACITY => self.capacity_kbps,
+            Fields::TIMESTAMP => self.timestamp_ns,
+            Fields::LINK_SENT => self.link_sent,
+            Fields::QUEUE_SENT => self.queue_sent,
+            _ => None,
+        };
+        value.map_or(UNAVAILABLE, |value| value.min(UNAVAILABLE - 1))
+    }
+
+    fn status(&self) -> u32 {
+        let utilization = self.utilization.map_or(u16::MAX, Utilization::units);
+        let congested = self.congested.map_or(FLAG_MASK, u32::from);
+        u32::from(utilization) << 16 | (0xffff & !FLAG_MASK) | congested
+    }
+
+    fn set(&mut self, field: Fields, word: u32) {
+        let value = (word != UNAVAILABLE).then_some(word);
+        match field {
+            Fields::DEPTH => self.depth = value,
+            Fields::DELAY => self.delay = value.map(decode_delay),
+            Fields::STATUS => {
+                let units = (word >> 16) as u16;
+                self.utilization = (units <= Utilization::FULL).then_some(Utilization(units));
+                self.congested = (word & FLAG_MASK <= 1).then_some(word & FLAG_MASK == 1);
+            }
+            Fields::CAPACITY => self.capacity_kbps = value,
+            Fields::TIMESTAMP => self.timestamp_ns = value,
+            Fields::LINK_SENT => self.link_sent = value,
+            Fields::QUEUE_SENT => self.queue_sent = value,
+            _ => {}
+        }
+    }
+}
+
+/// A fabric needs nanoseconds and a bloated buffer needs many seconds, so the top bit picks the unit.
+fn encode_delay(delay: Duration) -> u32 {
+    if delay.as_nanos() < u128::from(MICROSECONDS) {
+        delay.as_nanos() as u32
+    } else {
+        MICROSECONDS | delay.as_micros().min(u128::from(!MICROSECONDS)) as u32
+    }
+}
+
+fn decode_delay(word: u32) -> Duration {
+    let count = u64::from(word & !MICROSECONDS);
+    if word & MICROSECONDS == 0 {
+        Duration::from_nanos(count)
+    } else {
+        Duration::from_micros(count)
+    }
+}
+
+const UNAVAILABLE: u32 = u32::MAX;
+const MICROSECONDS: u32 = 1 << 31;
+/// A flag takes two bits, so that it can be unavailable too.
+const FLAG_MASK: u32 = 0b11;

@@ -1,0 +1,57 @@
+//! Computed SIDs (F8), so that nobody types a table.
+//!
+//! ```text
+//! | block: 32 | node id: 16 | adjacency: 16 | zero: 64 |
+//! ```
+
+use core::fmt;
+use core::net::Ipv6Addr;
+
+use crate::{Adjacency, NodeId};
+
+/// The /32 prefix that holds a domain's SIDs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Block(pub u32);
+
+/// An End.X SID without its block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sid {
+    /// The node that serves the SID.
+    pub node: NodeId,
+    /// Where that node sends the packet.
+    pub adjacency: Adjacency,
+}
+
+impl Block {
+    /// `5f00::/32`, from the range that RFC 9602 sets aside for SIDs.
+    pub const DEFAULT: Self = Self(0x5f00_0000);
+    /// The length of a block's prefix.
+    pub const PREFIX_LEN: u8 = 32;
+    /// The length of the prefix that covers one node's SIDs.
+    pub const LOCATOR_LEN: u8 = 48;
+
+    /// The address of a SID in this block.
+    pub fn address(self, sid: Sid) -> Ipv6Addr {
+        let high =
+            u64::from(self.0) << 32 | u64::from(sid.node.0) << 16 | u64::from(sid.adjacency.0);
+        Ipv6Addr::from(u128::from(high) << 64)
+    }
+
+    /// The SID that an address names, or `None` outside the block. The argument bits are ignored.
+    pub fn sid(self, address: Ipv6Addr) -> Option<Sid> {
+        let [high, low, node, adjacency, ..] = address.segments();
+        (u32::from(high) << 16 | u32::from(low) == self.0)
+            .then_some(Sid { node: NodeId(node), adjacency: Adjacency(adjacency) })
+    }
+
+    /// The first address of a node's locator, a prefix of [`Self::LOCATOR_LEN`] bits.
+    pub fn locator(self, node: NodeId) -> Ipv6Addr {
+        self.address(Sid { node, adjacency: Adjacency(0) })
+    }
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.locator(NodeId(0)), Self::PREFIX_LEN)
+    }
+}

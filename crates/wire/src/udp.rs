@@ -1,0 +1,83 @@
+//! UDP over IPv6 (RFC 768, RFC 8200 §8.1).
+//!
+//! ```text
+//! 0 | source port: 16 | destination port: 16 |
+//! 4 | length: 16 | checksum: 16 |
+//! ```
+
+use core::net::Ipv6Addr;
+
+use crate::bytes::{get_u16, put, reserve, take};
+use crate::{Error, ipv6};
+
+/// The length of the header.
+pub const HEADER_LEN: usize = 8;
+
+/// A datagram, parsed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Udp<'a> {
+    /// The sender's port.
+    pub source_port: u16,
+    /// The receiver's port.
+    pub destination_port: u16,
+    /// The data.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Udp<'a> {
+    /// Reads a datagram and verifies its checksum. Under an SRH, `destination` is the final segment.
+    pub fn parse(bytes: &'a [u8], source: Ipv6Addr, destination: Ipv6Addr) -> Result<Self, Error> {
+        let header = take(bytes, HEADER_LEN, "UDP header")?;
+        if usize::from(get_u16(header, LENGTH_AT)) != bytes.len() {
+            return Err(Error::BadUdp("its length disagrees with the IPv6 header"));
+        }
+        if get_u16(header, CHECKSUM_AT) == 0 || sum(bytes, source, destination) != u16::MAX {
+            return Err(Error::BadUdp("the checksum is wrong"));
+        }
+        Ok(Self {
+            source_port: get_u16(header, 0),
+            destination_port: get_u16(header, 2),
+            payload: &bytes[HEADER_LEN..],
+        })
+    }
+
+    /// Writes the datagram with its checksum at the start of `out`, and gives its length.
+    pub fn emit(
+        &self,
+        out: &mut [u8],
+        source: Ipv6Addr,
+        destination: Ipv6Addr,
+    ) -> Result<usize, Error> {
+        let needed = HEADER_LEN + self.payload.len();
+        let length =
+            u16::try_from(needed).map_err(|_| Error::NoRoom { needed, room: u16::MAX.into() })?;
+        let bytes = reserve(out, needed)?;
+        put(bytes, 0, self.source_port.to_be_bytes());
+        put(bytes, 2, self.destination_port.to_be_bytes());
+        put(bytes, LENGTH_AT, length.to_be_bytes());
+        bytes[HEADER_LEN..].copy_from_slice(self.payload);
+        // Zero means "no checksum", so it travels as its ones' complement twin.
+        let checksum = match !sum(bytes, source, destination) {
+            0 => u16::MAX,
+            checksum => checksum,
+        };
+        put(bytes, CHECKSUM_AT, checksum.to_be_bytes());
+        Ok(needed)
+    }
+}
+
+/// The ones' complement sum of the pseudo-header and the datagram.
+fn sum(datagram: &[u8], source: Ipv6Addr, destination: Ipv6Addr) -> u16 {
+    let (pairs, odd) = datagram.as_chunks::<2>();
+    let mut sum = (source.segments().into_iter().chain(destination.segments()))
+        .chain(pairs.iter().map(|&pair| u16::from_be_bytes(pair)))
+        .chain(odd.iter().map(|&byte| u16::from(byte) << 8))
+        .fold(datagram.len() as u64 + u64::from(ipv6::UDP), |sum, word| sum + u64::from(word));
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    sum as u16
+}
+
+const LENGTH_AT: usize = 4;
+const CHECKSUM_AT: usize = 6;
