@@ -87,7 +87,10 @@ impl Network {
                     mac(link, peer)
                 ));
             }
-            tc.extend(end.shaping.iter().flat_map(|shaping| shaping::commands(interface, shaping)));
+            match &end.shaping {
+                Some(shaping) => tc.extend(shaping::commands(interface, shaping)),
+                None => tc.push(format!("qdisc add dev {interface} root noqueue")),
+            }
         }
         for (prefix, hop) in next_hops {
             ip.push(format!(
@@ -100,8 +103,8 @@ impl Network {
             self.enable_ioam(topology, node)?;
         }
         let place = &topology.nodes[node].name;
-        batch(&self.nodes[node], place, "ip", &ip)?;
-        batch(&self.nodes[node], place, "tc", &tc)
+        batch(&self.nodes[node], place, "tc", &tc)?;
+        batch(&self.nodes[node], place, "ip", &ip)
     }
 
     fn enable_ioam(&self, topology: &Topology, node: usize) -> Result<(), Error> {
@@ -121,19 +124,19 @@ impl Network {
 }
 
 /// Makes the interfaces: a veth pair for a cable without delay, else two taps and a delay line.
-#[derive(Default)]
-struct Cabling {
+struct Cabling<'a> {
+    switches: &'a NetworkNamespace,
     commands: Vec<String>,
     lines: Vec<Line>,
 }
 
-impl Cabling {
+impl<'a> Cabling<'a> {
     fn lay(
         topology: &Topology,
         nodes: &[NetworkNamespace],
-        switches: &NetworkNamespace,
+        switches: &'a NetworkNamespace,
     ) -> Result<Vec<Line>, Error> {
-        let mut cabling = Self::default();
+        let mut cabling = Self { switches, commands: Vec::new(), lines: Vec::new() };
         for (index, link) in topology.links.iter().enumerate() {
             let plugs: Vec<_> =
                 link.ends.iter().map(|end| (&nodes[end.node], end.interface.as_str())).collect();
@@ -150,7 +153,7 @@ impl Cabling {
                     .push(format!("link set {port} master lan{index} txqueuelen {TAP_FRAMES} up"));
             }
         }
-        batch(switches, "the lab's links", "ip", &cabling.commands)?;
+        cabling.flush()?;
         Ok(cabling.lines)
     }
 
@@ -165,10 +168,16 @@ impl Cabling {
             });
             self.commands.push(format!("link add {one} type veth peer {other}"));
         } else {
+            // Earlier veths come first, so that ifindexes rise with the interfaces' names.
+            self.flush()?;
             let [one, other] = plugs.map(|(namespace, name)| tap::open(namespace, name));
             self.lines.push(Line { taps: [one?, other?], delay });
         }
         Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        batch(self.switches, "the lab's links", "ip", &std::mem::take(&mut self.commands))
     }
 }
 

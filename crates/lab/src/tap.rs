@@ -6,6 +6,10 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use falcon_linux::{Context, Error, NetworkNamespace};
 
+/// A tap numbers the frames that it receives as from ring 1, and kernel IOAM reports no queue depth
+/// unless the egress interface has a ring of that number. A multi-queue tap has, though it uses one.
+const FLAGS: libc::c_int = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_MULTI_QUEUE;
+
 /// Makes a tap in `namespace`. It exists as long as the file, which never blocks.
 pub(crate) fn open(namespace: &NetworkNamespace, name: &str) -> Result<File, Error> {
     namespace.run(|| {
@@ -15,9 +19,7 @@ pub(crate) fn open(namespace: &NetworkNamespace, name: &str) -> Result<File, Err
             .custom_flags(libc::O_NONBLOCK)
             .open("/dev/net/tun"))
         .cannot("open /dev/net/tun, which links with a delay need (try `modprobe tun`)")?;
-        let flags = libc::__c_anonymous_ifr_ifru {
-            ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as libc::c_short,
-        };
+        let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: FLAGS as libc::c_short };
         let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: flags };
         for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
             *slot = byte as libc::c_char;

@@ -3,7 +3,7 @@
 mod table;
 mod test_run;
 
-pub use test_run::{Hook, TestRun, empty_program_cost};
+pub use test_run::{Hook, TestRun, test_run_empty};
 
 use std::collections::HashMap;
 use std::io;

@@ -3,7 +3,6 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::Duration;
 
 use libbpf_rs::libbpf_sys;
 
@@ -26,8 +25,6 @@ pub struct TestRun {
     pub verdict: i32,
     /// The frame afterwards.
     pub frame: Vec<u8>,
-    /// The mean time of one run.
-    pub duration: Duration,
 }
 
 impl DataPlane {
@@ -45,8 +42,8 @@ impl DataPlane {
     }
 }
 
-/// The mean time of a tc program that does nothing, measured as [`DataPlane::test_run`] measures.
-pub fn empty_program_cost(ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<Duration> {
+/// As [`DataPlane::test_run`], for a tc program that does nothing: what costs are compared with.
+pub fn test_run_empty(ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {
     let instruction =
         |code: u32, imm| libbpf_sys::bpf_insn { code: code as u8, imm, ..Default::default() };
     let instructions = [
@@ -64,7 +61,7 @@ pub fn empty_program_cost(ifindex: u32, frame: &[u8], repeat: u32) -> io::Result
             std::ptr::null_mut(),
         )
     })?;
-    Ok(run(program.as_fd(), ifindex, frame, repeat)?.duration)
+    run(program.as_fd(), ifindex, frame, repeat)
 }
 
 fn run(program: BorrowedFd<'_>, ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {
@@ -86,11 +83,7 @@ fn run(program: BorrowedFd<'_>, ifindex: u32, frame: &[u8], repeat: u32) -> io::
     };
     // SAFETY: each pointer in `options` comes with its buffer's length, and all outlive the call.
     match unsafe { libbpf_sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) } {
-        0 => Ok(TestRun {
-            verdict: options.retval as i32,
-            frame: out,
-            duration: Duration::from_nanos(options.duration.into()),
-        }),
+        0 => Ok(TestRun { verdict: options.retval as i32, frame: out }),
         negative => Err(io::Error::from_raw_os_error(-negative)),
     }
 }

@@ -1,0 +1,218 @@
+//! What the data plane costs a router. Over veth, the sender's core does the forwarding too.
+
+use std::net::Ipv6Addr;
+use std::time::Instant;
+
+use falcon_lab::topology::link_mac;
+use falcon_linux::dataplane::{DataPlane, Hook, NEIGHBOUR_LIFETIME, test_run_empty};
+use falcon_linux::netlink::Netlink;
+use falcon_linux::queues::{InterfaceQueues, Settings};
+use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
+use falcon_proto::Transit;
+use falcon_proto::transit::Outcome;
+use falcon_wire::header::Request;
+use falcon_wire::ioam::{Field, Trace, TraceType};
+use falcon_wire::udp::Udp;
+use falcon_wire::{Adjacency, Block, Namespace, NodeId, Sid, ipv6};
+
+use crate::net::Net;
+use crate::{Target, median, pin_to_one_core, report};
+
+const ROUNDS: usize = 201;
+const BATCHES_A_ROUND: usize = 200;
+const TEST_RUNS: u32 = 2_000_000;
+const NODE: NodeId = NodeId(1);
+/// Frames to this address end at the far side of a veth, at the least possible cost.
+const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 0x99];
+
+struct Router {
+    net: Net,
+    plane: DataPlane,
+    netlink: Netlink,
+    /// Towards `s`, and towards `d`.
+    interfaces: [InterfaceQueues; 2],
+    generator: PacketSocket,
+    generator_ifindex: u32,
+}
+
+pub(crate) fn run() {
+    pin_to_one_core();
+    let mut router = Router::new();
+    ordinary_packet(&router);
+    packet_rate(&mut router);
+    returning_probe(&mut router);
+}
+
+fn ordinary_packet(router: &Router) {
+    let frame = frame(link_mac(0, 1), link_mac(0, 0), &router.ordinary());
+    let ifindex = router.interfaces[0].link().index;
+    let each = |run: &dyn Fn() -> std::io::Result<_>| {
+        nanoseconds_each(TEST_RUNS as usize, || drop(run().unwrap()))
+    };
+    let extra = median((0..21).map(|_| {
+        let empty = each(&|| test_run_empty(ifindex, &frame, TEST_RUNS));
+        [Hook::Ingress, Hook::Egress]
+            .map(|hook| each(&|| router.plane.test_run(hook, ifindex, &frame, TEST_RUNS)) - empty)
+            .iter()
+            .sum()
+    }));
+    report("ordinary packet: both programs beyond an empty one", extra, "ns", Target::AtMost(10.0));
+}
+
+fn packet_rate(router: &mut Router) {
+    let packet = router.ordinary();
+    let rounds: Vec<_> = (0..ROUNDS)
+        .map(|_| [false, true].map(|attached| router.forward(attached, &packet)))
+        .collect();
+    report(
+        "64-byte frames forwarded without the node",
+        1e3 / median(rounds.iter().map(|round| round[0])),
+        "Mpps",
+        Target::None,
+    );
+    let kept = median(rounds.iter().map(|[without, with]| 100.0 * without / with));
+    report("packet rate kept with the node", kept, "%", Target::AtLeast(97.0));
+}
+
+fn returning_probe(router: &mut Router) {
+    let (answer, stock) = (router.answer(), router.stock_ioam());
+    let rounds: Vec<_> = (0..ROUNDS)
+        .map(|_| {
+            let kernel = router.forward(false, &stock) - router.send(NOBODY, &stock);
+            let unforwarded = router.send(NOBODY, &answer);
+            [kernel, router.forward(true, &answer) - unforwarded]
+        })
+        .collect();
+    assert_eq!(
+        router.plane.counters().unwrap().get(Outcome::Returned),
+        (ROUNDS * BATCHES_A_ROUND * Batch::CAPACITY) as u64
+    );
+    report(
+        "kernel forwarding with its own IOAM trace",
+        median(rounds.iter().map(|round| round[0])),
+        "ns",
+        Target::None,
+    );
+    report(
+        "P' read from an HTB leaf and sent on",
+        median(rounds.iter().map(|round| round[1])),
+        "ns",
+        Target::None,
+    );
+    report(
+        "P' over kernel IOAM",
+        median(rounds.iter().map(|[kernel, ours]| ours / kernel)),
+        "x",
+        Target::AtMost(1.5),
+    );
+}
+
+impl Router {
+    fn new() -> Self {
+        let nodes = "s:host:responder=false r:plain:ioam_namespace=123 d:host:responder=false";
+        let net = Net::up(nodes, &["s r; rate = '1Gbit', shaped_from = ['r']", "r d"]);
+        net.sh("r", "ip neighbour replace fd00:fa1c:2::3 lladdr 02:00:00:00:00:99 dev eth1");
+        let (generator, generator_ifindex) = (
+            net.namespace("s").run(PacketSocket::sender).unwrap().unwrap(),
+            net.ifindex("s", "eth0"),
+        );
+        net.namespace("r").enter().unwrap();
+        let mut netlink = Netlink::open().unwrap();
+        let qdiscs = netlink.qdiscs().unwrap();
+        let interfaces = ["eth0", "eth1"].map(|name| {
+            let link = netlink.link_named(name).unwrap().unwrap();
+            InterfaceQueues::find(&mut netlink, link, &qdiscs, &Settings::default(), None).unwrap()
+        });
+        let plane = DataPlane::load(Transit::new(NODE), 2, NEIGHBOUR_LIFETIME).unwrap();
+        Self { net, plane, netlink, interfaces, generator, generator_ifindex }
+    }
+
+    /// The nanoseconds that each packet takes through the router, checking that all come out.
+    fn forward(&mut self, attached: bool, packet: &[u8]) -> f64 {
+        for queues in &self.interfaces {
+            if attached {
+                self.plane.attach(queues).unwrap();
+            } else {
+                self.plane.detach(queues.link().index);
+            }
+        }
+        let before = self.forwarded();
+        let each = self.send(link_mac(0, 1), packet);
+        assert!(
+            self.forwarded() - before >= (BATCHES_A_ROUND * Batch::CAPACITY * packet.len()) as u64
+        );
+        each
+    }
+
+    fn forwarded(&mut self) -> u64 {
+        self.netlink.link_at(self.interfaces[1].link().index).unwrap().unwrap().sent
+    }
+
+    fn send(&self, mac: [u8; 6], packet: &[u8]) -> f64 {
+        let mut batch = Batch::default();
+        (0..Batch::CAPACITY)
+            .for_each(|_| batch.push(Neighbour { ifindex: self.generator_ifindex, mac }, packet));
+        nanoseconds_each(BATCHES_A_ROUND * Batch::CAPACITY, || {
+            (0..BATCHES_A_ROUND).for_each(|_| assert_eq!(self.generator.send(&mut batch), 0));
+        })
+    }
+
+    fn destination(&self) -> Ipv6Addr {
+        self.net.0.node("d").unwrap().1
+    }
+
+    fn ordinary(&self) -> Vec<u8> {
+        let (source, destination) = (self.net.0.node("s").unwrap().1, self.destination());
+        let mut udp = [0; 10];
+        Udp { source_port: 1, destination_port: 9, payload: &[0; 2] }
+            .emit(&mut udp, source, destination)
+            .unwrap();
+        let ip = ipv6::Header {
+            traffic_class: 0,
+            flow_label: 1,
+            payload_len: 10,
+            next_header: ipv6::UDP,
+            hop_limit: 64,
+            source,
+            destination,
+        };
+        [&ip.to_bytes()[..], &udp].concat()
+    }
+
+    /// A P' for a path of three hops, after a P has taught the router its way on.
+    fn answer(&mut self) -> Vec<u8> {
+        let request = Request::new(1, 1);
+        let id = self.plane.describe(&self.interfaces[1]).unwrap();
+        let probe = frame(
+            link_mac(1, 1),
+            NOBODY,
+            &self.datagram(request.probe_header(1).as_ref(), &[self.destination()], 0),
+        );
+        self.plane.test_run(Hook::Ingress, self.interfaces[1].link().index, &probe, 1).unwrap();
+        let sid = Block::DEFAULT.address(Sid { node: NODE, adjacency: Adjacency(id.0) });
+        self.datagram(request.return_header(30).as_ref(), &[sid, sid, sid, self.destination()], 28)
+    }
+
+    /// As long as that P', with ids and queue depth in its trace.
+    fn stock_ioam(&self) -> Vec<u8> {
+        let mut header = [0; 64];
+        header[1] = 7;
+        let fields = TraceType::of(&[Field::HopLimitAndNode, Field::Interfaces, Field::QueueDepth]);
+        Trace::emit(&mut header[4..], Namespace(123), fields, 12).unwrap();
+        self.datagram(&header, &[self.destination()], 204)
+    }
+
+    fn datagram(&self, hop_by_hop: &[u8], segments: &[Ipv6Addr], payload_len: usize) -> Vec<u8> {
+        crate::net::datagram(self.net.0.node("s").unwrap().1, segments, hop_by_hop, payload_len)
+    }
+}
+
+fn frame(to: [u8; 6], from: [u8; 6], packet: &[u8]) -> Vec<u8> {
+    [&to[..], &from, &[0x86, 0xdd], packet].concat()
+}
+
+fn nanoseconds_each(count: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_nanos() as f64 / count as f64
+}

@@ -1,0 +1,75 @@
+//! The baseline round trip, on a path that is congested before the first probe.
+
+use std::time::Duration;
+
+use falcon_testkit::{eventually, holds, require_root};
+
+use crate::net::{Net, number};
+
+const DELAY: &str = "delay = '50ms'";
+/// One FIFO that holds half a second. A frame takes 2.5 ms.
+const FIFO: &str = "rate = '4Mbit', buffer = '500ms', priority = false";
+
+/// Overloads the queue that `node` has on `interface`, and waits for a lone probe whose round trip
+/// is in `rtt_ms` and whose baseline is the path's 100 ms.
+fn assert_first_baseline(
+    links: [&str; 3],
+    load: [&str; 2],
+    queue: [&str; 3],
+    rtt_ms: std::ops::Range<u64>,
+) {
+    let net = Net::up("s:host a:falcon b:falcon d:host", &links);
+    let _load = net.sender(load[0], load[1], 0).start(6_000_000, Duration::from_secs(120)).unwrap();
+    eventually(|| holds(net.backlog(queue[0], queue[1], queue[2]) > 240_000, "the queue is short"));
+    net.answer_where("", |line| {
+        rtt_ms.contains(&(number(&line["rtt_us"]) / 1000))
+            && (90_000..110_000).contains(&number(&line["baseline_rtt_us"]))
+    });
+}
+
+#[test]
+fn with_a_priority_class_the_probe_passes_the_queue() {
+    require_root!();
+    let shaped = format!("a b; {DELAY}, rate = '4Mbit', buffer = '500ms'");
+    assert_first_baseline(["s a", &shaped, "b d"], ["s", "d"], ["a", "eth1", "20:"], 100..110);
+}
+
+#[test]
+fn without_one_its_wait_on_the_way_out_is_taken_off() {
+    require_root!();
+    assert_first_baseline(
+        ["s a", &format!("a b; {DELAY}, {FIFO}"), "b d"],
+        ["s", "d"],
+        ["a", "eth1", "1:"],
+        550..650,
+    );
+}
+
+#[test]
+fn so_is_its_wait_on_the_way_back() {
+    require_root!();
+    assert_first_baseline(
+        ["s a", &format!("a b; {DELAY}, {FIFO}"), "b d"],
+        ["d", "s"],
+        ["b", "eth0", "1:"],
+        550..650,
+    );
+}
+
+#[test]
+fn so_are_its_waits_in_either_host() {
+    require_root!();
+    let long = format!("a b; {DELAY}");
+    assert_first_baseline(
+        [&format!("s a; {FIFO}"), &long, "b d"],
+        ["s", "d"],
+        ["s", "eth0", "1:"],
+        550..650,
+    );
+    assert_first_baseline(
+        ["s a", &long, &format!("b d; {FIFO}")],
+        ["d", "s"],
+        ["d", "eth0", "1:"],
+        550..650,
+    );
+}

@@ -1,0 +1,11 @@
+//! The `falcon` command on real packets, in labs of its own.
+
+mod bad_input;
+mod baseline;
+mod daemons;
+mod demo;
+mod lab;
+mod net;
+mod on_the_wire;
+mod paths;
+mod readings;

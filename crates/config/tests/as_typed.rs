@@ -1,0 +1,92 @@
+//! Units and files as people type and save them.
+
+use std::time::Duration;
+
+use falcon_config::{File, Rate, Size, Span};
+
+#[derive(Debug, PartialEq, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Link {
+    version: Option<u32>,
+    rate: Rate,
+}
+
+fn read(bytes: &[u8]) -> Result<Rate, String> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("link.toml");
+    std::fs::write(&path, bytes).unwrap();
+    let link = File::read(&path).and_then(|file| file.parse::<Link>(1));
+    link.map(|link| link.rate)
+        .map_err(|error| error.to_string().replace(&format!("{}/", directory.path().display()), ""))
+}
+
+#[test]
+fn spellings_of_one_quantity_agree() {
+    for text in ["100Mbit", "100 Mbps", "0.1Gb/s", "100mbit", " 100000 kbit/s ", "100000000bit"] {
+        assert_eq!(text.parse(), Ok(Rate(100_000_000)), "{text}");
+    }
+    for (text, bytes) in
+        [("1500B", 1500), ("64KB", 64_000), ("64 kB", 64_000), ("32MiB", 32 << 20), ("0", 0)]
+    {
+        assert_eq!(text.parse(), Ok(Size(bytes)), "{text}");
+    }
+    for text in ["1.5ms", "1500us", "1500 µs", "0.0015s", "1500000ns"] {
+        assert_eq!(text.parse(), Ok(Span(Duration::from_micros(1500))), "{text}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_or_out_of_range_is_refused() {
+    for text in [
+        "100M", "100MB", "100MBps", "100", "1,5Mbit", "-1Mbit", "Mbit", "", "0", "5Tbit", "1e3bit",
+        "1é",
+    ] {
+        assert!(text.parse::<Rate>().is_err(), "{text}");
+    }
+    for text in ["64K", "64Kb", "1500", "2TiB", "1iB"] {
+        assert!(text.parse::<Size>().is_err(), "{text}");
+    }
+    for text in ["1m", "10", "1.2.3s", "99999999999999999999999h"] {
+        assert!(text.parse::<Span>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn quantities_print_with_three_digits() {
+    assert_eq!(Rate(50_000_000).to_string(), "50 Mb/s");
+    assert_eq!(
+        [0, 999, 50_760, 999_600].map(|bytes| Size(bytes).to_string()),
+        ["0 B", "999 B", "50.8 kB", "1 MB"]
+    );
+    assert_eq!(
+        [8_120, 100_000].map(|micros| Span(Duration::from_micros(micros)).to_string()),
+        ["8.12 ms", "100 ms"]
+    );
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = "\u{feff}version = 1 \r\n\r\n\trate\t= \"1Mbit\"\r\n";
+    let little: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [b"rate = '1Mbit'", text.as_bytes(), &little, &big] {
+        assert_eq!(read(bytes), Ok(Rate(1_000_000)));
+    }
+}
+
+#[test]
+fn an_error_names_the_line_and_the_likely_fix() {
+    for (bytes, start) in [
+        (&b"\nraet = '1Mbit'"[..], "link.toml:2: `raet` is unknown; did you mean `rate`?"),
+        (b"\n\nrate = 100", "link.toml:3: `100` is not a rate: write a number with a unit of bits"),
+        (
+            b"version = 2\nspeed = 1",
+            "link.toml:1: this is format version 2, but this release reads version 1",
+        ),
+        (b"rate = '1Mbit'\n# caf\xe9", "link.toml:2: is not UTF-8 text"),
+        (&vec![b' '; 1 << 21], "link.toml: is larger than the limit of 1 MiB"),
+    ] {
+        let error = read(bytes).unwrap_err();
+        assert!(error.starts_with(start), "{error}");
+    }
+}

@@ -1,0 +1,6 @@
+//! The BPF programs, fed frames through `BPF_PROG_TEST_RUN`, beside real qdiscs.
+
+mod neighbours;
+mod qdiscs;
+mod rig;
+mod twin;

@@ -1,0 +1,139 @@
+//! Which queue each class is taken to use, for trees of qdiscs that this kernel need not have.
+
+use falcon_linux::netlink::{Handle, HtbClass, Qdisc};
+use falcon_linux::queues::{Layout, Place, Tree};
+use falcon_proto::meter::Limits;
+use falcon_wire::Dscp;
+
+const MEGABIT: u64 = 1_000_000;
+
+fn handle(text: &str) -> Handle {
+    match text {
+        "root" => Handle::ROOT,
+        "0:" => Handle(0),
+        _ => text.parse().unwrap(),
+    }
+}
+
+fn qdisc(kind: &str, own: &str, parent: &str) -> Qdisc {
+    Qdisc { kind: kind.to_owned(), handle: handle(own), parent: handle(parent), ..Qdisc::default() }
+}
+
+fn class(id: &str, parent: &str, rate: u64, ceiling: u64) -> HtbClass {
+    HtbClass {
+        id: handle(id),
+        parent: handle(parent),
+        rate: rate * MEGABIT,
+        ceiling: ceiling * MEGABIT,
+    }
+}
+
+fn tree(qdiscs: Vec<Qdisc>, classes: Vec<HtbClass>) -> Tree {
+    Tree { qdiscs, classes, speed: Some(1000 * MEGABIT) }
+}
+
+/// An HTB of 50 Mb/s with the leaves `10:` and `20:`.
+fn htb(parent: &str, default: &str) -> Tree {
+    let root = Qdisc { default_class: Some(handle(default)), ..qdisc("htb", "1:", parent) };
+    tree(
+        vec![root, qdisc("bfifo", "10:", "1:10"), qdisc("pfifo", "20:", "1:20")],
+        vec![
+            class("1:1", "root", 50, 50),
+            class("1:10", "1:1", 10, 20),
+            class("1:20", "1:1", 40, 80),
+        ],
+    )
+}
+
+fn layout(tree: &Tree, named: &[(u8, &str)]) -> Layout {
+    Layout::of(
+        tree,
+        &named
+            .iter()
+            .map(|&(dscp, name)| (Dscp::new(dscp).unwrap(), handle(name)))
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn queues(layout: &Layout, dscp: u8) -> Vec<(Place, String, Limits)> {
+    let queues = &layout.queues[layout.class(Dscp::new(dscp).unwrap()).queues.clone()];
+    queues.iter().map(|queue| (queue.place, queue.handle.to_string(), queue.limits)).collect()
+}
+
+fn limits(link: u64, ceiling: u64, guaranteed: u64) -> Limits {
+    Limits {
+        link: Some(link * MEGABIT),
+        ceiling: Some(ceiling * MEGABIT),
+        guaranteed: guaranteed * MEGABIT,
+    }
+}
+
+#[test]
+fn capacity_is_the_lowest_limit_above_the_queue() {
+    let plain = layout(&htb("root", "1:20"), &[(10, "10:")]);
+    assert_eq!(queues(&plain, 10), [(Place::Child, "10:".into(), limits(50, 20, 10))]);
+    assert_eq!(queues(&plain, 33), [(Place::Child, "20:".into(), limits(50, 50, 40))]);
+
+    let mut shaped = htb("5:1", "1:20");
+    shaped.qdiscs.push(Qdisc { rate: Some(30 * MEGABIT), ..qdisc("tbf", "5:", "root") });
+    assert_eq!(
+        queues(&layout(&shaped, &[]), 0),
+        [(Place::Child, "20:".into(), limits(30, 30, 30))]
+    );
+
+    let fast_shaper =
+        tree(vec![Qdisc { rate: Some(5000 * MEGABIT), ..qdisc("tbf", "1:", "root") }], vec![]);
+    assert_eq!(
+        queues(&layout(&fast_shaper, &[]), 0),
+        [(Place::Root, "1:".into(), limits(1000, 1000, 1000))]
+    );
+}
+
+#[test]
+fn the_kernels_own_multi_queue_root_has_a_queue_for_each_ring() {
+    let rings = tree(
+        vec![
+            qdisc("mq", "0:", "root"),
+            qdisc("fq_codel", "0:", ":2"),
+            qdisc("fq_codel", "0:", ":1"),
+        ],
+        vec![],
+    );
+    let layout = layout(&rings, &[]);
+    assert_eq!(
+        queues(&layout, 0),
+        [1, 0].map(|ring| (Place::Ring(ring), "0:".into(), limits(1000, 1000, 0)))
+    );
+    assert!(!layout.class(Dscp::PRIORITY).is_fifo);
+}
+
+#[test]
+fn a_probe_is_taken_to_wait_only_where_it_has_no_other_place_to_go() {
+    let waits = |tree: &Tree, named| {
+        let layout = layout(tree, named);
+        layout.class(Dscp::PRIORITY).is_fifo && layout.class(Dscp::PRIORITY).is_certain
+    };
+    let htb = htb("root", "1:20");
+    assert!(!waits(&htb, &[]), "the unnamed leaf may be the priority class");
+    assert!(waits(&htb, &[(10, "10:")]));
+    assert!(waits(&htb, &[(48, "20:")]));
+    assert!(waits(
+        &tree(vec![qdisc("tbf", "1:", "root"), qdisc("bfifo", "0:", "1:1")], vec![]),
+        &[]
+    ));
+    assert!(!waits(
+        &tree(vec![qdisc("tbf", "1:", "root"), qdisc("fq_codel", "2:", "1:1")], vec![]),
+        &[]
+    ));
+}
+
+#[test]
+fn what_cannot_be_read_is_unavailable_and_explained() {
+    let no_default = layout(&htb("root", "1:"), &[(10, "10:")]);
+    assert_eq!((queues(&no_default, 0).len(), queues(&no_default, 10).len()), (0, 1));
+    assert!(no_default.problems[0].contains("no default class"));
+
+    let rings = (1..=300).map(|ring| qdisc("fq", "0:", &format!("1:{ring:x}")));
+    let too_many = layout(&tree(rings.chain([qdisc("mq", "1:", "root")]).collect(), vec![]), &[]);
+    assert!(queues(&too_many, 0).is_empty() && too_many.problems[0].contains("256"));
+}

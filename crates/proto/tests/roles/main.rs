@@ -1,0 +1,7 @@
+//! The three roles together, on a virtual clock.
+
+mod baseline;
+mod meter;
+mod path;
+mod protection;
+mod readings;

@@ -1,0 +1,228 @@
+//! The bytes that `docs/wire-format.md` specifies, and what is said of wrong ones.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use falcon_wire::header::{self, Header, Request};
+use falcon_wire::ioam::{Snapshot, Trace};
+use falcon_wire::options::Options;
+use falcon_wire::path_record::{Hop, PathRecord};
+use falcon_wire::udp::Udp;
+use falcon_wire::{
+    Adjacency, Block, Datagram, Dscp, Error, Fields, InterfaceId, NodeId, Packet, Reading, Sid,
+    Utilization,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn hex(bytes: &[u8]) -> String {
+    let words: Vec<String> = bytes
+        .chunks(4)
+        .map(|word| word.iter().map(|byte| format!("{byte:02x}")).collect())
+        .collect();
+    words.join(" ")
+}
+
+fn request(fields: Fields) -> Request {
+    let mut request = Request::new(7, 0x0123_4567_89ab_cdef);
+    (request.monitored, request.fields) = (Dscp::new(10).unwrap(), fields);
+    request
+}
+
+/// A P' header with one node's entry.
+fn returned(fields: Fields, reading: &Reading) -> Vec<u8> {
+    let mut bytes = request(fields).return_header(header::reading_words(fields)).as_ref().to_vec();
+    assert!(Header::new(&mut bytes[..]).unwrap().record_reading(
+        254,
+        NodeId(1),
+        InterfaceId(4),
+        InterfaceId(2),
+        reading
+    ));
+    bytes
+}
+
+fn round_trip(fields: Fields, reading: &Reading) -> Reading {
+    let bytes = returned(fields, reading);
+    let header = Header::new(&bytes[..]).unwrap();
+    Reading::parse(header.trace().entries().next().unwrap().unwrap().snapshot().unwrap()).unwrap()
+}
+
+fn datagram(hop_by_hop: &[u8], segments: &[Ipv6Addr], payload: &[u8]) -> Vec<u8> {
+    let udp = Udp { source_port: 31260, destination_port: 40000, payload };
+    let source = "2001:db8::2".parse().unwrap();
+    let mut out = vec![0; 2048];
+    let len = Datagram {
+        source,
+        segments,
+        dscp: Dscp::PRIORITY,
+        flow_label: 5,
+        hop_limit: 64,
+        hop_by_hop,
+        udp,
+    }
+    .emit(&mut out);
+    out.truncate(len.unwrap());
+    out
+}
+
+#[test]
+fn a_probe_header_is_as_specified() {
+    let mut bytes = request(Fields::FORWARD_QUEUE).probe_header(2).as_ref().to_vec();
+    let mut header = Header::new(&mut bytes[..]).unwrap();
+    assert!(header.record_arrival(63, NodeId(1), InterfaceId(2), Adjacency(2)));
+    header.record_departure(63, NodeId(1), InterfaceId(4));
+    header.add_wait(Duration::from_micros(1));
+    assert_eq!(
+        hex(&bytes),
+        "11073e20 7a1c0101 0a30007f 000003e8 00000007 01234567 89abcdef 00004002 00000002 \
+         311a0000 7a1c1002 c0000000 00000000 00000000 3f000001 00020004"
+    );
+}
+
+#[test]
+fn a_return_header_is_as_specified() {
+    let mut reading = Reading::default();
+    (reading.depth, reading.delay) = (Some(50_750), Some(Duration::from_micros(8120)));
+    (reading.congested, reading.utilization) = (Some(true), Some(Utilization::of_fraction(0.99)));
+    assert_eq!(
+        hex(&returned(Fields::DEPTH | Fields::DELAY | Fields::STATUS | Fields::CAPACITY, &reading)),
+        "11083e1c 7a1c0102 0a30000f 00000000 00000007 01234567 89abcdef 00004000 \
+         31260000 7a1c1000 c0000200 fe000001 00040002 04fa000f 0000c63e 007be6c0 26acfffd ffffffff"
+    );
+}
+
+#[test]
+fn a_path_record_and_a_sid_are_as_specified() {
+    let mut record = PathRecord::new(3, true);
+    record
+        .push(Hop { distance: 2, node: NodeId(1), ingress: InterfaceId(2), egress: InterfaceId(4) })
+        .unwrap();
+    let mut bytes = [0; 12];
+    assert_eq!(record.emit(&mut bytes), Ok(12));
+    assert_eq!(hex(&bytes), "03018000 02000001 00020004");
+    assert_eq!(PathRecord::parse(&bytes), Ok(record));
+
+    let sid = Sid { node: NodeId(1), adjacency: Adjacency(2) };
+    assert_eq!(Block::DEFAULT.address(sid).to_string(), "5f00:0:1:2::");
+    assert_eq!(Block::DEFAULT.sid(Block::DEFAULT.address(sid)), Some(sid));
+    assert_eq!(Block(0x5f00_0001).sid(Block::DEFAULT.address(sid)), None);
+}
+
+#[test]
+fn an_unavailable_value_keeps_its_place_and_is_never_zero() {
+    let every_bit = Fields(u16::MAX);
+    let bytes = returned(every_bit, &Reading::default());
+    assert_eq!(bytes[56..56 + 4 * 16], [0xff; 64]);
+    assert_eq!(round_trip(every_bit, &Reading::default()), Reading::default());
+
+    let mut reading = Reading::default();
+    (reading.depth, reading.congested, reading.link_sent) = (Some(0), Some(false), Some(u32::MAX));
+    let read = round_trip(every_bit, &reading);
+    assert_eq!((read.depth, read.congested, read.utilization), (Some(0), Some(false), None));
+    assert_eq!(
+        read.link_sent,
+        Some(u32::MAX - 1),
+        "a counter that is all ones by chance stays available"
+    );
+    assert_eq!(
+        Reading::parse(Snapshot { schema: 0xfa_0003, data: &[0; 4] }),
+        None,
+        "too short for its schema"
+    );
+}
+
+#[test]
+fn a_delay_spans_nanoseconds_to_minutes() {
+    let longest = Duration::from_micros(0x7fff_fffe);
+    for (delay, read) in [
+        (Duration::from_nanos(17), Duration::from_nanos(17)),
+        (Duration::from_nanos(0x7fff_ffff), Duration::from_nanos(0x7fff_ffff)),
+        (Duration::new(12, 345_678_900), Duration::new(12, 345_678_000)),
+        (Duration::MAX, longest),
+    ] {
+        let mut reading = Reading::default();
+        reading.delay = Some(delay);
+        assert_eq!(round_trip(Fields::DELAY, &reading).delay, Some(read));
+    }
+}
+
+#[test]
+fn every_size_of_header_suits_a_stock_kernel() {
+    for hops in 0..=header::MAX_HOPS {
+        let header = request(Fields::FORWARD_QUEUE).probe_header(hops);
+        let options: Vec<_> = Options::new(header.as_ref()).map(Result::unwrap).collect();
+        let [falcon, trace] = options[..] else { panic!("{} options", options.len()) };
+        assert_eq!((2 + falcon.len()) % 4, 0, "Linux drops a trace that is not aligned");
+        assert!(
+            header.as_ref().len() - 2 - falcon.len() - trace.len() < 8,
+            "Linux drops 8 bytes of padding"
+        );
+        assert_eq!(Trace::new(trace).unwrap().free_words(), 2 * hops);
+    }
+}
+
+#[test]
+fn a_fault_is_named() {
+    let good = request(Fields::FORWARD_QUEUE).probe_header(2);
+    for (at, value, message) in [
+        (1, 9, "the Hop-by-Hop header needs 80 bytes, but only 64 are there"),
+        (1, 2, "the FALCON option needs 32 bytes, but only 24 are there"),
+        (6, 2, "the FALCON option has version 2, but only version 1 is known"),
+        (7, 3, "bad FALCON option: the kind is neither P nor P'"),
+        (8, 64, "bad FALCON option: a DSCP is above 63"),
+        (31, 3, "bad FALCON option: its length disagrees with its marks or its header"),
+        (31, 1, "bad IOAM trace: it does not hold one entry for each mark"),
+        (37, 30, "bad IOAM trace: it runs past the Hop-by-Hop header"),
+        (42, 0x18, "bad IOAM trace: NodeLen disagrees with the trace type"),
+        (43, 6, "bad IOAM trace: RemainingLen exceeds the option"),
+    ] {
+        let mut bytes = good.as_ref().to_vec();
+        bytes[at] = value;
+        assert_eq!(Header::new(&bytes[..]).unwrap_err().to_string(), message);
+    }
+}
+
+#[test]
+fn the_checksum_covers_the_final_segment_and_every_byte() {
+    let segments = ["5f00:0:1:2::", "2001:db8::1"].map(|text| text.parse().unwrap());
+    let mut bytes = datagram(request(Fields::DEPTH).return_header(4).as_ref(), &segments, b"odd");
+    let packet = Packet::parse(&bytes).unwrap();
+    assert_eq!([packet.ip.destination, packet.final_destination()], segments);
+    assert_eq!(packet.udp().unwrap().payload, b"odd");
+    *bytes.last_mut().unwrap() ^= 1;
+    assert_eq!(Packet::parse(&bytes).unwrap().udp(), Err(Error::BadUdp("the checksum is wrong")));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn what_is_read_of_a_damaged_packet_lies_within_it(
+        is_probe: bool,
+        damage in prop::collection::vec((0..200usize, any::<u8>()), 0..6),
+        keep in 0..600usize,
+    ) {
+        let probe = request(Fields::DEPTH).probe_header(4).as_ref().to_vec();
+        let header = if is_probe { probe } else { returned(Fields::FORWARD_QUEUE, &Reading::default()) };
+        let mut bytes = datagram(&header, &[Ipv6Addr::LOCALHOST; 2], &[1, 1, 0, 0, 1, 0, 0, 1, 0, 2, 0, 3]);
+        for (at, value) in damage {
+            let at = at % bytes.len();
+            bytes[at] = value;
+        }
+        bytes.truncate(keep);
+        let Ok(packet) = Packet::parse(&bytes) else { return Ok(()) };
+        if let Ok(record) = PathRecord::parse(packet.payload.get(8..).unwrap_or_default()) {
+            prop_assert_eq!(usize::from(record.unobserved()) + record.hops().len(), usize::from(record.routers()));
+        }
+        prop_assert!(packet.udp().map_or(0, |udp| udp.payload.len()) < bytes.len());
+        prop_assert!(packet.srh.map_or(0, |srh| 16 * srh.segments().count() + srh.tlvs().len()) < bytes.len());
+        let hop_by_hop = packet.hop_by_hop.unwrap_or_default();
+        for trace in Options::new(hop_by_hop).flatten().filter_map(|option| Trace::new(option).ok()) {
+            prop_assert!(trace.entries().count() <= trace.words());
+        }
+        if let Ok(header) = Header::new(hop_by_hop) {
+            prop_assert!(header.marked_entries().count() <= header::MAX_HOPS);
+        }
+    }
+}
