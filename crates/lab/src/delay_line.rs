@@ -57,18 +57,23 @@ impl Carrier {
     fn run(&mut self, stop: &Stop) {
         clock::sharpen_timers();
         run_before_others();
-        let mut last_arrival_ns = 0;
+        let (mut last_arrival_ns, mut lead_ns) = (0, 0);
         while !stop.is_given() {
             self.deliver_due();
-            if self.collect(&mut last_arrival_ns) {
+            let due_ns = self.flying.peek().map(|next| next.0.due_ns);
+            if self.collect(&mut last_arrival_ns)
+                || due_ns.is_some_and(|due| due <= now_ns() + lead_ns)
+            {
                 continue;
             }
-            let until_due = self
-                .flying
-                .peek()
-                .map(|next| Duration::from_nanos(next.0.due_ns.saturating_sub(now_ns())));
-            if wait_readable([self.epoll.0.as_fd(), stop.as_fd()], until_due).is_err() {
-                return;
+            let sleep =
+                due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns() + lead_ns)));
+            match (wait_readable([self.epoll.0.as_fd(), stop.as_fd()], sleep), due_ns) {
+                (Ok([false, false]), Some(due_ns)) => {
+                    lead_ns = next_lead(lead_ns, now_ns() > due_ns)
+                }
+                (Ok(_), _) => {}
+                (Err(_), _) => return,
             }
         }
     }
@@ -120,6 +125,14 @@ impl Carrier {
     fn tap(&self, index: usize) -> &File {
         &self.lines[index / 2].taps[index % 2]
     }
+}
+
+/// An idle core wakes tens of microseconds late, which each line would add to its delay. So the
+/// thread asks to wake earlier by a lead that settles at the median lateness, and spins the rest.
+fn next_lead(lead_ns: u64, woke_late: bool) -> u64 {
+    const STEP_NS: u64 = 500;
+    const LONGEST_NS: u64 = 100_000;
+    if woke_late { (lead_ns + STEP_NS).min(LONGEST_NS) } else { lead_ns.saturating_sub(STEP_NS) }
 }
 
 fn now_ns() -> u64 {

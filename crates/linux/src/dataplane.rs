@@ -3,7 +3,7 @@
 mod table;
 mod test_run;
 
-pub use test_run::{Hook, TestRun, test_run_empty};
+pub use test_run::{EmptyProgram, Hook, TestRun};
 
 use std::collections::HashMap;
 use std::io;
@@ -141,14 +141,7 @@ impl DataPlane {
         if let Some(served) =
             self.served.get_mut(&link.index).filter(|served| served.links.is_none())
         {
-            // Egress first, or a P could get an entry that is never completed.
-            let links = attach_tcx(self.egress.as_fd(), link.index, libbpf_sys::BPF_TCX_EGRESS)
-                .and_then(|egress| {
-                    Ok([
-                        attach_tcx(self.ingress.as_fd(), link.index, libbpf_sys::BPF_TCX_INGRESS)?,
-                        egress,
-                    ])
-                });
+            let links = attach_both(self.ingress.as_fd(), self.egress.as_fd(), link.index);
             served.links = Some(links.cannot(format!("attach to {}", link.name))?);
         }
         Ok(id)
@@ -193,6 +186,16 @@ fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<(), Error> {
     map.update(key, value, MapFlags::ANY)
         .map_err(io::Error::other)
         .cannot("update the data plane's tables")
+}
+
+fn attach_both(
+    ingress: BorrowedFd<'_>,
+    egress: BorrowedFd<'_>,
+    ifindex: u32,
+) -> io::Result<[OwnedFd; 2]> {
+    // Egress first, or a P could get an entry that is never completed.
+    let egress = attach_tcx(egress, ifindex, libbpf_sys::BPF_TCX_EGRESS)?;
+    Ok([attach_tcx(ingress, ifindex, libbpf_sys::BPF_TCX_INGRESS)?, egress])
 }
 
 /// A link leaves other tools' programs alone and ends with its last descriptor. Ours runs first, since

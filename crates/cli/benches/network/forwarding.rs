@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use falcon_lab::topology::link_mac;
-use falcon_linux::dataplane::{DataPlane, Hook, NEIGHBOUR_LIFETIME, test_run_empty};
+use falcon_linux::dataplane::{DataPlane, EmptyProgram, Hook, NEIGHBOUR_LIFETIME};
 use falcon_linux::netlink::Netlink;
 use falcon_linux::queues::{InterfaceQueues, Settings};
 use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
@@ -16,10 +16,10 @@ use falcon_wire::udp::Udp;
 use falcon_wire::{Adjacency, Block, Namespace, NodeId, Sid, ipv6};
 
 use crate::net::Net;
-use crate::{Target, median, pin_to_one_core, report};
+use crate::{Target, cores, median, pin_to, report};
 
-const ROUNDS: usize = 201;
-const BATCHES_A_ROUND: usize = 200;
+const ROUNDS: usize = 101;
+const BATCHES_A_ROUND: usize = 100;
 const TEST_RUNS: u32 = 2_000_000;
 const NODE: NodeId = NodeId(1);
 /// Frames to this address end at the far side of a veth, at the least possible cost.
@@ -36,7 +36,7 @@ struct Router {
 }
 
 pub(crate) fn run() {
-    pin_to_one_core();
+    pin_to(cores().1);
     let mut router = Router::new();
     ordinary_packet(&router);
     packet_rate(&mut router);
@@ -49,8 +49,9 @@ fn ordinary_packet(router: &Router) {
     let each = |run: &dyn Fn() -> std::io::Result<_>| {
         nanoseconds_each(TEST_RUNS as usize, || drop(run().unwrap()))
     };
+    let empty_program = EmptyProgram::load().unwrap();
     let extra = median((0..21).map(|_| {
-        let empty = each(&|| test_run_empty(ifindex, &frame, TEST_RUNS));
+        let empty = each(&|| empty_program.test_run(ifindex, &frame, TEST_RUNS));
         [Hook::Ingress, Hook::Egress]
             .map(|hook| each(&|| router.plane.test_run(hook, ifindex, &frame, TEST_RUNS)) - empty)
             .iter()
@@ -60,18 +61,36 @@ fn ordinary_packet(router: &Router) {
 }
 
 fn packet_rate(router: &mut Router) {
-    let packet = router.ordinary();
+    let (packet, empty) = (router.ordinary(), EmptyProgram::load().unwrap());
     let rounds: Vec<_> = (0..ROUNDS)
-        .map(|_| [false, true].map(|attached| router.forward(attached, &packet)))
+        .map(|_| {
+            let [bare, node] = [false, true].map(|attached| router.forward(attached, &packet));
+            let _links = router
+                .interfaces
+                .each_ref()
+                .map(|queues| empty.attach(queues.link().index).unwrap());
+            [bare, node, router.forward(false, &packet)]
+        })
         .collect();
+    let of = |figure: fn(&[f64; 3]) -> f64| median(rounds.iter().map(figure));
     report(
-        "64-byte frames forwarded without the node",
-        1e3 / median(rounds.iter().map(|round| round[0])),
+        "64-byte frames forwarded without any program",
+        of(|[bare, ..]| 1e3 / bare),
         "Mpps",
         Target::None,
     );
-    let kept = median(rounds.iter().map(|[without, with]| 100.0 * without / with));
-    report("packet rate kept with the node", kept, "%", Target::AtLeast(97.0));
+    report(
+        "packet rate kept with the node",
+        of(|[bare, node, _]| 100.0 * bare / node),
+        "%",
+        Target::AtLeast(97.0),
+    );
+    report(
+        "packet rate kept with empty programs in its place",
+        of(|[bare, _, empty]| 100.0 * bare / empty),
+        "%",
+        Target::None,
+    );
 }
 
 fn returning_probe(router: &mut Router) {

@@ -62,11 +62,16 @@ fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     percentile(samples.into_iter().collect(), 50)
 }
 
+/// Two cores that this thread may run on.
+fn cores() -> (usize, usize) {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let mut cores = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    cores.next().zip(cores.next()).expect("the benchmarks need two cores")
+}
+
 /// Keeps this thread, and the processes that it starts, on one core.
-fn pin_to_one_core() {
-    let this_thread = Pid::from_raw(0);
-    let allowed = sched_getaffinity(this_thread).unwrap();
+fn pin_to(core: usize) {
     let mut one = CpuSet::new();
-    one.set((0..CpuSet::count()).rfind(|&cpu| allowed.is_set(cpu) == Ok(true)).unwrap()).unwrap();
-    sched_setaffinity(this_thread, &one).unwrap();
+    one.set(core).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
 }

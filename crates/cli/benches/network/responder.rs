@@ -1,63 +1,62 @@
 //! The responder's rate, and the memory of both daemons.
 
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use falcon_lab::topology::link_mac;
+use falcon_linux::netlink::Netlink;
 use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
-use falcon_linux::wait_readable;
-use falcon_wire::header::{Header, Kind, MAX_HOPS, Request};
-use falcon_wire::{Adjacency, InterfaceId, Namespace, NodeId, ipv6};
+use falcon_wire::header::{Header, MAX_HOPS, Request};
+use falcon_wire::{Adjacency, InterfaceId, NodeId, ipv6};
 
 use crate::net::{Net, Process, datagram};
-use crate::{Target, median, pin_to_one_core, report};
+use crate::{Target, cores, median, pin_to, report};
 
 const HOPS: u8 = 5;
-const BATCHES_IN_FLIGHT: usize = 8;
+/// Ethernet, IPv6, Hop-by-Hop, SRH, UDP and the path record, for five hops.
+const ANSWER_FRAME_LEN: u64 = 14 + 40 + 248 + 104 + 8 + 44;
+const IN_FLIGHT: u64 = 512;
 
-/// The probes are sent, answered and collected on one core, so the responder alone would be faster.
+/// The responder has one core, and the sender of the probes another.
 pub(crate) fn run() {
-    pin_to_one_core();
+    let (own_core, responder_core) = cores();
     let net =
         Net::up("s:host:responder=false d:host:responder=false r:plain", &["s d", "s r", "r d"]);
-    let responder = net.daemon("d", "responder --allow fd00:fa1c::/32 --rate 1000000000");
     let node = net.daemon("r", "node --id 1 --interface eth0,eth1");
-    let socket = net
-        .namespace("s")
-        .run(|| PacketSocket::listen(Kind::Return, Namespace::DEFAULT))
-        .unwrap()
-        .unwrap();
-    let (mut probes, mut answers) = (Batch::default(), Batch::default());
+    pin_to(responder_core);
+    let responder = net.daemon("d", "responder --allow fd00:fa1c::/32 --rate 1000000000");
+    pin_to(own_core);
+    // Over veth the source's own stack would run on the responder's core.
+    net.sh("s", "echo 1 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6");
+
+    let socket = net.namespace("s").run(PacketSocket::sender).unwrap().unwrap();
     let (to, probe) = (
         Neighbour { ifindex: net.ifindex("s", "eth0"), mac: link_mac(0, 1) },
         recorded_probe(&net),
     );
+    let mut probes = Batch::default();
     (0..Batch::CAPACITY).for_each(|_| probes.push(to, &probe));
+    let (mut netlink, link) =
+        (net.namespace("d").run(Netlink::open).unwrap().unwrap(), net.ifindex("d", "eth0"));
+    let mut answers = || netlink.link_at(link).unwrap().unwrap().sent / ANSWER_FRAME_LEN;
 
-    let rate = median((0..9).map(|_| {
-        let (start, mut answered) = (Instant::now(), 0);
-        while start.elapsed() < Duration::from_millis(500) {
-            let sent: usize =
-                (0..BATCHES_IN_FLIGHT).map(|_| Batch::CAPACITY - socket.send(&mut probes)).sum();
-            let expected = answered + sent;
-            while answered < expected {
-                assert_eq!(
-                    wait_readable([socket.as_fd()], Some(Duration::from_secs(5))).unwrap(),
-                    [true],
-                    "an answer is missing"
-                );
-                socket.receive(&mut answers).unwrap();
-                answered += answers.iter().len();
+    let mut sent = answers();
+    let mut rate = || {
+        median((0..9).map(|_| {
+            let (start, before) = (Instant::now(), answers());
+            while start.elapsed() < Duration::from_millis(500) {
+                let answered = answers();
+                while sent < answered + IN_FLIGHT {
+                    sent += (Batch::CAPACITY - socket.send(&mut probes)) as u64;
+                }
             }
-        }
-        answered as f64 / start.elapsed().as_secs_f64()
-    }));
-    report(
-        "probes answered a second, on one core with their sender",
-        rate,
-        "",
-        Target::AtLeast(200_000.0),
-    );
+            (answers() - before) as f64 / start.elapsed().as_secs_f64()
+        }))
+    };
+    report("probes answered a second on one core", rate(), "", Target::AtLeast(200_000.0));
+    let steer =
+        format!("printf %x $((1 << {responder_core})) > /sys/class/net/eth0/queues/rx-0/rps_cpus");
+    net.sh("d", &format!("unshare --mount sh -ec 'mount -t sysfs sysfs /sys; {steer}'"));
+    report("the same, with the kernel's receive path on that core too", rate(), "", Target::None);
     report(
         "falcon responder: peak resident memory",
         peak_megabytes(&responder),
@@ -65,6 +64,9 @@ pub(crate) fn run() {
         Target::AtMost(20.0),
     );
     report("falcon node: peak resident memory", peak_megabytes(&node), "MB", Target::AtMost(20.0));
+    let log = responder.end(nix::sys::signal::Signal::SIGTERM).1;
+    let counted: u64 = log.rsplit("answered=").next().unwrap().trim().parse().expect(&log);
+    assert!(counted.abs_diff(answers()) < IN_FLIGHT, "the link and the responder disagree: {log}");
 }
 
 /// A full-size P that has crossed five nodes.

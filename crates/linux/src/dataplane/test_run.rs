@@ -2,12 +2,12 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use libbpf_rs::libbpf_sys;
 
 use super::skeleton::types::__sk_buff as Context;
-use super::{DataPlane, owned};
+use super::{DataPlane, attach_both, owned};
 
 /// Where a frame meets the data plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,26 +42,42 @@ impl DataPlane {
     }
 }
 
-/// As [`DataPlane::test_run`], for a tc program that does nothing: what costs are compared with.
-pub fn test_run_empty(ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {
-    let instruction =
-        |code: u32, imm| libbpf_sys::bpf_insn { code: code as u8, imm, ..Default::default() };
-    let instructions = [
-        instruction(libbpf_sys::BPF_ALU64 | libbpf_sys::BPF_MOV, -1),
-        instruction(libbpf_sys::BPF_JMP | libbpf_sys::BPF_EXIT, 0),
-    ];
-    // SAFETY: the strings and the instructions outlive the call, and the count is theirs.
-    let program = owned(unsafe {
-        libbpf_sys::bpf_prog_load(
-            libbpf_sys::BPF_PROG_TYPE_SCHED_CLS,
-            c"empty".as_ptr(),
-            c"Dual MIT/GPL".as_ptr(),
-            instructions.as_ptr(),
-            instructions.len() as _,
-            std::ptr::null_mut(),
-        )
-    })?;
-    run(program.as_fd(), ifindex, frame, repeat)
+/// A tc program that does nothing: what the data plane's costs are compared with.
+#[derive(Debug)]
+pub struct EmptyProgram(OwnedFd);
+
+impl EmptyProgram {
+    /// Loads it.
+    pub fn load() -> io::Result<Self> {
+        let instruction =
+            |code: u32, imm| libbpf_sys::bpf_insn { code: code as u8, imm, ..Default::default() };
+        let instructions = [
+            instruction(libbpf_sys::BPF_ALU64 | libbpf_sys::BPF_MOV, -1),
+            instruction(libbpf_sys::BPF_JMP | libbpf_sys::BPF_EXIT, 0),
+        ];
+        // SAFETY: the strings and the instructions outlive the call, and the count is theirs.
+        let loaded = unsafe {
+            libbpf_sys::bpf_prog_load(
+                libbpf_sys::BPF_PROG_TYPE_SCHED_CLS,
+                c"empty".as_ptr(),
+                c"Dual MIT/GPL".as_ptr(),
+                instructions.as_ptr(),
+                instructions.len() as _,
+                std::ptr::null_mut(),
+            )
+        };
+        owned(loaded).map(Self)
+    }
+
+    /// As [`DataPlane::test_run`].
+    pub fn test_run(&self, ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {
+        run(self.0.as_fd(), ifindex, frame, repeat)
+    }
+
+    /// Attaches it to both hooks of an interface, until the links are dropped.
+    pub fn attach(&self, ifindex: u32) -> io::Result<[OwnedFd; 2]> {
+        attach_both(self.0.as_fd(), self.0.as_fd(), ifindex)
+    }
 }
 
 fn run(program: BorrowedFd<'_>, ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {

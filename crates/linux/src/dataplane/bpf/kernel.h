@@ -21,7 +21,8 @@ struct gnet_stats_queue {
 };
 
 // Its first member is the byte count, in a wrapper that varies with the kernel's configuration.
-struct gnet_stats_basic_sync {};
+struct gnet_stats_basic_sync {
+};
 
 struct Qdisc {
 	int (*enqueue)(void);

@@ -56,7 +56,8 @@ __noinline int slot_of(__u64 key, __u32 now)
 		if (!neighbour)
 			continue;
 		__u64 holder = neighbour->key;
-		if (holder && (__s32)(now - neighbour->last_seen) < (__s32)settings.neighbour_lifetime)
+		if (holder &&
+		    (__s32)(now - neighbour->last_seen) < (__s32)settings.neighbour_lifetime)
 			continue;
 		// Fresh before it is claimed, or another CPU could take it straight back.
 		neighbour->last_seen = now;

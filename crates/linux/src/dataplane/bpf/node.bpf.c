@@ -70,7 +70,8 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	__u64 key = neighbour ? neighbour->key : 0;
 	if (!key)
 		return OUTCOME_UNKNOWN_ADJACENCY;
-	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left), &srh.segments_left))
+	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left),
+		  &srh.segments_left))
 		return OUTCOME_NO_MEMORY;
 
 	packet->ip.hop_limit--;

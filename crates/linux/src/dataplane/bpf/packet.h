@@ -89,14 +89,15 @@ struct packet {
 
 #define LOAD(skb, at, into) bpf_skb_load_bytes(skb, at, into, sizeof(*(into)))
 // The NIC may have summed the whole packet, and the stack still relies on that sum.
-#define STORE_BYTES(skb, at, from, len) bpf_skb_store_bytes(skb, at, from, len, BPF_F_RECOMPUTE_CSUM)
+#define STORE_BYTES(skb, at, from, len) \
+	bpf_skb_store_bytes(skb, at, from, len, BPF_F_RECOMPUTE_CSUM)
 #define STORE(skb, at, from) STORE_BYTES(skb, at, from, sizeof(*(from)))
 
 // All that an ordinary packet pays for.
 static __always_inline bool may_be_ours(const struct __sk_buff *skb)
 {
 	const __u8 *next_header =
-		(const __u8 *)(long)skb->data + IPV6_AT + offsetof(struct ipv6, next_header);
+	    (const __u8 *)(long)skb->data + IPV6_AT + offsetof(struct ipv6, next_header);
 
 	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6))
 		return false;
@@ -116,7 +117,7 @@ static __always_inline __u32 free_words(const struct packet *packet)
 
 static __always_inline __u32 word_at(const struct packet *packet, __u32 word)
 {
-	return packet->trace_at + sizeof(struct trace) + 4 * word;
+	return packet->trace_at + sizeof(struct trace) + sizeof(__be32) * word;
 }
 
 static __always_inline __u32 mark_at(__u32 word)
@@ -141,7 +142,8 @@ static __always_inline enum outcome parse_trace(struct __sk_buff *skb, struct pa
 	    bpf_ntohs(trace->lengths) >> IOAM_NODE_LEN_SHIFT != HOP_WORDS ||
 	    free_words(packet) > words)
 		return OUTCOME_BAD_TRACE;
-	if (is_probe && (words != HOP_WORDS * packet->option.marks || free_words(packet) % HOP_WORDS))
+	if (is_probe &&
+	    (words != HOP_WORDS * packet->option.marks || free_words(packet) % HOP_WORDS))
 		return OUTCOME_BAD_TRACE;
 	return WELL_FORMED;
 }

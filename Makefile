@@ -1,0 +1,35 @@
+# Each target installs the system packages that it needs, and says which.
+
+CARGO ?= cargo
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+# Empty for root, and where there is no sudo: the program then says what it lacks.
+SUDO := $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
+# Builds as the user, and runs only the result as root.
+RUN_AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO) -E"')
+
+.PHONY: build setup demo test test-root bench lint
+
+build: setup
+	$(CARGO) build --locked --release --package falcon-cli
+
+setup:
+	@scripts/install-packages build
+
+demo: build
+	$(SUDO) $(TARGET_DIR)/release/falcon demo
+
+test:
+	@scripts/install-packages build test
+	$(CARGO) test --locked --workspace --no-fail-fast
+
+test-root:
+	@scripts/install-packages build test
+	$(CARGO) test --locked --workspace --no-fail-fast $(RUN_AS_ROOT)
+
+bench:
+	@scripts/install-packages build test
+	$(CARGO) bench --locked --workspace --bench '*' $(RUN_AS_ROOT) -- $(ONLY)
+
+lint:
+	@scripts/install-packages build lint
+	scripts/lint
