@@ -12,9 +12,10 @@ use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, HopByHopSocket, PacketSocket};
 use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::source::Rejection;
 use falcon_proto::{HopReport, PathReport, Source, Time, source};
 use falcon_wire::header::Kind;
-use falcon_wire::{Dscp, Reading};
+use falcon_wire::{Dscp, Packet, Reading};
 
 use crate::Error;
 use crate::uplinks::Uplinks;
@@ -106,6 +107,7 @@ pub struct Prober {
     next_probe: Time,
     sent: u64,
     last_error: Option<io::Error>,
+    has_late_answers: bool,
 }
 
 impl Prober {
@@ -136,6 +138,7 @@ impl Prober {
             next_probe: clock::now(),
             sent: 0,
             last_error: None,
+            has_late_answers: false,
             config,
         })
     }
@@ -175,9 +178,13 @@ impl Prober {
     /// One sentence on why nothing has been answered, and what to do about it.
     pub fn explain_silence(&self) -> String {
         let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
-        let own = self.sender.source().unwrap_or(Ipv6Addr::UNSPECIFIED);
+        let own = self.sender.source().map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
         let responder = format!("`falcon responder --allow {own}/128`");
         match &self.last_error {
+            _ if self.has_late_answers => format!(
+                "the answers from {destination} take longer than {:?}; raise --timeout, or give the probes a priority class",
+                self.config.source.timeout
+            ),
             Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 format!(
                     "no responder listens on UDP port {port} of {destination}; start {responder} there"
@@ -199,9 +206,15 @@ impl Prober {
         if has_packets {
             self.listener.receive(&mut self.batch)?;
             let now = clock::now();
-            self.answers.extend(
-                self.batch.iter().filter_map(|(packet, _)| self.source.receive(now, packet).ok()),
-            );
+            for (packet, _) in self.batch.iter() {
+                match self.source.receive(now, packet) {
+                    Ok(report) => self.answers.push_back(report),
+                    Err(Rejection::NotAwaited) => {
+                        self.has_late_answers |= is_for(packet, self.sender.source())
+                    }
+                    Err(_) => {}
+                }
+            }
         }
         if has_error {
             self.last_error = self.sender.take_error().or(self.last_error.take());
@@ -214,8 +227,8 @@ impl Prober {
     }
 
     fn send_probe(&mut self) {
-        let (own, monitored) = (self.config.probe_class, self.config.source.monitored);
-        let wait = self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, own, monitored));
+        let wait =
+            self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, self.config.probe_class));
         let now = clock::now();
         let header = self.source.probe(now, wait.unwrap_or_default());
         // A send also fails for an ICMP error about an earlier probe, and thereby clears it.
@@ -250,6 +263,13 @@ impl Prober {
         }
         self.route.0
     }
+}
+
+/// Every source on a host sees the answers to all the others too.
+fn is_for(packet: &[u8], source: Option<SocketAddrV6>) -> bool {
+    let port =
+        Packet::parse(packet).and_then(|packet| packet.udp()).map(|udp| udp.destination_port);
+    source.is_some_and(|source| port == Ok(source.port()))
 }
 
 fn is_unreachable(error: &io::Error) -> bool {

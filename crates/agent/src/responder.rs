@@ -92,8 +92,8 @@ impl receiver::Host for Host {
         self.addresses.contains(&address)
     }
 
-    fn wait(&mut self, own: Dscp, monitored: Dscp) -> Option<Duration> {
-        self.uplinks.wait(self.arrival, own, monitored)
+    fn wait(&mut self, class: Dscp) -> Option<Duration> {
+        self.uplinks.wait(self.arrival, class)
     }
 }
 

@@ -41,10 +41,10 @@ impl Uplinks {
         Some(&uplink.queues)
     }
 
-    /// How long a packet of class `own` would wait now, if that is certain.
-    pub(crate) fn wait(&mut self, ifindex: u32, own: Dscp, monitored: Dscp) -> Option<Duration> {
-        self.survey_if_due(ifindex, clock::now())?.queues.holds_up(own, monitored).then_some(())?;
-        self.read(ifindex)?.wait(own, monitored)
+    /// How long a P or P' of this class would wait now, if that is known.
+    pub(crate) fn wait(&mut self, ifindex: u32, class: Dscp) -> Option<Duration> {
+        self.survey_if_due(ifindex, clock::now())?.queues.layout().class(class).waits_in?;
+        self.read(ifindex)?.wait(class)
     }
 
     /// To be called when the kernel announces a change.

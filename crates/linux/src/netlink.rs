@@ -2,9 +2,11 @@
 //!
 //! Only the attributes in use are decoded, so that one which a newer kernel adds cannot fail a dump.
 
+mod filter;
 mod link;
 mod tc;
 
+pub use filter::{Filter, Key};
 pub use link::Link;
 pub use tc::{Handle, HtbClass, Qdisc};
 

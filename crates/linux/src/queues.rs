@@ -46,12 +46,18 @@ impl InterfaceQueues {
         settings: &Settings,
         earlier: Option<Self>,
     ) -> Result<Self, Error> {
-        let tree = Tree {
-            qdiscs: qdiscs.iter().filter(|qdisc| qdisc.ifindex == link.index).cloned().collect(),
-            classes: netlink.htb_classes(link.index)?,
-            speed: settings.capacity.or_else(|| netlink.link_speed(&link)),
-        };
-        let layout = Layout::of(&tree, &settings.queues);
+        let qdiscs: Vec<_> =
+            qdiscs.iter().filter(|qdisc| qdisc.ifindex == link.index).cloned().collect();
+        let mut filters = Vec::new();
+        for htb in qdiscs.iter().filter(|qdisc| qdisc.kind == "htb") {
+            filters.extend(netlink.filters(link.index, htb.handle)?);
+        }
+        let speed = settings.capacity.or_else(|| netlink.link_speed(&link));
+        let tree = Tree { qdiscs, classes: netlink.htb_classes(link.index)?, filters, speed };
+        let mut layout = Layout::of(&tree, &settings.queues);
+        if link.is_stacked && tree.qdiscs.iter().all(|qdisc| qdisc.kind == "noqueue") {
+            layout.problems.push("it has no queue, and those of the interfaces under it are not read; put the shaper here".to_owned());
+        }
         if let Some(same) =
             earlier.filter(|earlier| earlier.link.index == link.index && earlier.layout == layout)
         {
@@ -128,14 +134,9 @@ impl InterfaceQueues {
             .unwrap_or_default()
     }
 
-    /// Whether a packet of class `own` is known to wait behind what [`Self::read`] shows for it.
-    pub fn holds_up(&self, own: Dscp, monitored: Dscp) -> bool {
-        let class = self.layout.class(own);
-        class.is_fifo && (class.is_certain || own == monitored)
-    }
-
-    /// How long a packet of class `own` would have waited when last observed, if that is certain.
-    pub fn wait(&self, own: Dscp, monitored: Dscp) -> Option<Duration> {
-        self.holds_up(own, monitored).then(|| self.read(own).delay)?
+    /// How long a P or P' of this class would have waited when last observed, if that is known.
+    pub fn wait(&self, class: Dscp) -> Option<Duration> {
+        let index = self.layout.class(class).waits_in?;
+        self.meters[index].gauge().delay(self.depths[index]?)
     }
 }

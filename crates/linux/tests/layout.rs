@@ -1,6 +1,6 @@
 //! Which queue each class is taken to use, for trees of qdiscs that this kernel need not have.
 
-use falcon_linux::netlink::{Handle, HtbClass, Qdisc};
+use falcon_linux::netlink::{Filter, Handle, HtbClass, Key, Qdisc};
 use falcon_linux::queues::{Layout, Place, Tree};
 use falcon_proto::meter::Limits;
 use falcon_wire::Dscp;
@@ -29,7 +29,7 @@ fn class(id: &str, parent: &str, rate: u64, ceiling: u64) -> HtbClass {
 }
 
 fn tree(qdiscs: Vec<Qdisc>, classes: Vec<HtbClass>) -> Tree {
-    Tree { qdiscs, classes, speed: Some(1000 * MEGABIT) }
+    Tree { qdiscs, classes, filters: Vec::new(), speed: Some(1000 * MEGABIT) }
 }
 
 /// An HTB of 50 Mb/s with the leaves `10:` and `20:`.
@@ -104,27 +104,43 @@ fn the_kernels_own_multi_queue_root_has_a_queue_for_each_ring() {
         queues(&layout, 0),
         [1, 0].map(|ring| (Place::Ring(ring), "0:".into(), limits(1000, 1000, 0)))
     );
-    assert!(!layout.class(Dscp::PRIORITY).is_fifo);
+    assert_eq!(layout.class(Dscp::PRIORITY).waits_in, None);
 }
 
 #[test]
-fn a_probe_is_taken_to_wait_only_where_it_has_no_other_place_to_go() {
-    let waits = |tree: &Tree, named| {
+fn a_probe_is_taken_to_wait_only_in_a_fifo_that_it_is_known_to_join() {
+    let waits_in = |tree: &Tree, named| {
         let layout = layout(tree, named);
-        layout.class(Dscp::PRIORITY).is_fifo && layout.class(Dscp::PRIORITY).is_certain
+        layout.class(Dscp::PRIORITY).waits_in.map(|index| layout.queues[index].handle.to_string())
     };
-    let htb = htb("root", "1:20");
-    assert!(!waits(&htb, &[]), "the unnamed leaf may be the priority class");
-    assert!(waits(&htb, &[(10, "10:")]));
-    assert!(waits(&htb, &[(48, "20:")]));
-    assert!(waits(
-        &tree(vec![qdisc("tbf", "1:", "root"), qdisc("bfifo", "0:", "1:1")], vec![]),
-        &[]
-    ));
-    assert!(!waits(
-        &tree(vec![qdisc("tbf", "1:", "root"), qdisc("fq_codel", "2:", "1:1")], vec![]),
-        &[]
-    ));
+    let filtered = |offset, mask, value| {
+        let filter = Filter {
+            qdisc: handle("1:"),
+            class: Some(handle("1:10")),
+            keys: vec![Key { offset, mask, value }],
+        };
+        Tree { filters: vec![filter], ..htb("root", "1:20") }
+    };
+    let by_dscp = |dscp: u32| filtered(0, 0x0fc0_0000, dscp << 22);
+    assert_eq!(waits_in(&by_dscp(48), &[(46, "10:")]).as_deref(), Some("10:"));
+    assert_eq!(waits_in(&by_dscp(10), &[]).as_deref(), Some("20:"));
+    assert_eq!(waits_in(&filtered(40, 0xffff, 443), &[]).as_deref(), Some("20:"), "a port");
+    assert_eq!(waits_in(&filtered(24, u32::MAX, 0x2001_0db8), &[]), None, "an address");
+    assert_eq!(
+        waits_in(&htb("root", "1:20"), &[(10, "10:")]),
+        None,
+        "something else sorts the packets"
+    );
+    assert_eq!(waits_in(&htb("root", "1:20"), &[(48, "20:")]).as_deref(), Some("20:"));
+    let under_tbf = |kind| tree(vec![qdisc("tbf", "1:", "root"), qdisc(kind, "0:", "1:1")], vec![]);
+    assert_eq!(
+        [waits_in(&under_tbf("bfifo"), &[]), waits_in(&under_tbf("fq_codel"), &[])],
+        [Some("1:".into()), None]
+    );
+    assert_eq!(
+        layout(&by_dscp(10), &[]).problems,
+        ["a filter sends DSCP 10 to 1:10, which is not read without --queue 10=1:10"]
+    );
 }
 
 #[test]

@@ -27,12 +27,13 @@ impl Baseline {
     /// Takes in a round trip of which `waited` is said to be queuing, and gives the baseline.
     pub(crate) fn update(&mut self, now: Time, rtt: Duration, waited: Duration) -> Duration {
         // A wait well past the whole round trip belongs to a queue that the packet was never in.
-        let waited = if waited > rtt + rtt / 4 { Duration::ZERO } else { waited.min(rtt) };
+        let waited = if waited > rtt + rtt / 4 { Duration::ZERO } else { waited };
         let shortest = self.keep_shortest(now, Sample { rtt, waited });
         if self.corrected.len() == MEDIAN_OF {
             self.corrected.pop_front();
         }
-        self.corrected.push_back(rtt - waited);
+        // A correction that overshoots says only that the baseline is within its error.
+        self.corrected.push_back(rtt.abs_diff(waited));
 
         if shortest.waited <= shortest.rtt / NEGLIGIBLE {
             return shortest.rtt - shortest.waited;

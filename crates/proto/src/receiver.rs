@@ -60,8 +60,8 @@ pub trait Host {
     /// Whether this is one of the host's own addresses.
     fn owns(&self, address: Ipv6Addr) -> bool;
 
-    /// How long a P' of class `own` will wait to leave the host, if that is certain.
-    fn wait(&mut self, own: Dscp, monitored: Dscp) -> Option<Duration>;
+    /// How long a P' of this class will wait to leave the host, if that is known.
+    fn wait(&mut self, class: Dscp) -> Option<Duration>;
 }
 
 reasons! {
@@ -130,7 +130,7 @@ impl Receiver {
         if !config.other_return_classes.contains(&request.return_class) {
             request.return_class = config.return_class;
         }
-        request.waited += host.wait(request.return_class, request.monitored).unwrap_or_default();
+        request.waited += host.wait(request.return_class).unwrap_or_default();
         let words;
         (request.fields, words) = fit(request.fields, &way.path);
         let mut record = [0; path_record::MAX_LEN];

@@ -21,9 +21,8 @@ pub trait Router {
     /// The state, now, of the queue that `class` uses to leave by `interface`.
     fn read_queue(&self, interface: InterfaceId, class: Dscp) -> Reading;
 
-    /// How long a packet of class `own` will wait to leave by `interface`, if that is certain. The
-    /// source vouches for where the `monitored` class goes.
-    fn wait(&self, interface: InterfaceId, own: Dscp, monitored: Dscp) -> Option<Duration>;
+    /// How long a P or P' of this class will wait to leave by `interface`, if that is known.
+    fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration>;
 }
 
 /// What the router does with a packet next.
@@ -112,8 +111,7 @@ impl Transit {
             return;
         };
         header.record_departure(ip.hop_limit, self.id, departure);
-        let own = Dscp::of_traffic_class(ip.traffic_class);
-        if let Some(wait) = router.wait(departure, own, header.request().monitored) {
+        if let Some(wait) = router.wait(departure, Dscp::of_traffic_class(ip.traffic_class)) {
             header.add_wait(wait);
         }
     }

@@ -3,11 +3,16 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
+
 #[derive(Debug)]
 pub(super) struct Screen {
     is_terminal: bool,
     lines_drawn: usize,
     next_frame: Instant,
+    /// The terminal's settings from before its echo was switched off.
+    echoing: Option<Termios>,
 }
 
 impl Screen {
@@ -15,7 +20,7 @@ impl Screen {
         let is_terminal = io::stdout().is_terminal()
             && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
         let first_wait = if is_terminal { Duration::ZERO } else { PIPE_PERIOD };
-        Self { is_terminal, lines_drawn: 0, next_frame: Instant::now() + first_wait }
+        Self { is_terminal, lines_drawn: 0, next_frame: Instant::now() + first_wait, echoing: None }
     }
 
     pub(super) fn is_terminal(&self) -> bool {
@@ -28,8 +33,19 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, text: &str) -> io::Result<()> {
+        // Lines that have scrolled off the top could not be redrawn.
+        let height = terminal_size::terminal_size()
+            .filter(|_| self.is_terminal)
+            .map(|(_, height)| usize::from(height.0));
+        let text: String = text
+            .split_inclusive('\n')
+            .take(height.map_or(usize::MAX, |height| height.max(2) - 1))
+            .collect();
+        if self.is_terminal && self.lines_drawn == 0 {
+            self.echoing = silence_keys();
+        }
         let frame = match (self.is_terminal, self.lines_drawn) {
-            (false, 0) => text.to_owned(),
+            (false, 0) => text.clone(),
             (false, _) => format!("\n{text}"),
             (true, lines) => {
                 let rewind = if lines > 0 { format!("\r\x1b[{lines}A") } else { String::new() };
@@ -44,6 +60,24 @@ impl Screen {
         out.write_all(frame.as_bytes())?;
         out.flush()
     }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        if let Some(settings) = &self.echoing {
+            // The terminal may have gone.
+            let _ = tcsetattr(io::stdout(), SetArg::TCSANOW, settings);
+        }
+    }
+}
+
+/// An echoed Enter would move the cursor from under the frame. A background job may not do this.
+fn silence_keys() -> Option<Termios> {
+    let before =
+        tcgetattr(io::stdout()).ok().filter(|_| tcgetpgrp(io::stdout()) == Ok(getpgrp()))?;
+    let mut silent = before.clone();
+    silent.local_flags.remove(LocalFlags::ECHO);
+    tcsetattr(io::stdout(), SetArg::TCSANOW, &silent).ok().map(|()| before)
 }
 
 const TERMINAL_PERIOD: Duration = Duration::from_millis(100);

@@ -93,7 +93,10 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         } else if table.has_answer() && screen.is_due() {
             screen.draw(&table.to_string())?;
         }
-        if !table.has_answer() && arguments.count.is_none() && started.elapsed() >= SILENCE_LIMIT {
+        if !table.has_answer()
+            && arguments.count.is_none()
+            && started.elapsed() + arguments.interval.0 >= SILENCE_LIMIT
+        {
             break;
         }
     }
@@ -155,5 +158,6 @@ const INTERVALS: RangeInclusive<Span> =
     Span(Duration::from_micros(100))..=Span(Duration::from_secs(3600));
 const TIMEOUTS: RangeInclusive<Span> =
     Span(Duration::from_millis(1))..=Span(Duration::from_secs(60));
-/// Without `--count`, a destination that has never answered is given up after this long.
+/// Without `--count`, a destination that has never answered is given up at the last timeout
+/// within this time.
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);

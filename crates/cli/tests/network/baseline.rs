@@ -73,3 +73,36 @@ fn so_are_its_waits_in_either_host() {
         550..650,
     );
 }
+
+#[test]
+fn the_filters_say_which_queue_the_probe_waits_in() {
+    require_root!();
+    let classes = "rate = '4Mbit', buffer = '500ms', priority = false, classes = [{ dscp = 10 }]";
+    let long = format!("a b; {DELAY}");
+    assert_first_baseline(
+        [&format!("s a; {classes}"), &long, "b d"],
+        ["s", "d"],
+        ["s", "eth0", "20:"],
+        550..650,
+    );
+    assert_first_baseline(
+        ["s a", &long, &format!("b d; {classes}")],
+        ["d", "s"],
+        ["d", "eth0", "20:"],
+        550..650,
+    );
+}
+
+#[test]
+fn a_priority_class_that_the_node_was_not_told_of_is_not_taken_for_a_wait() {
+    require_root!();
+    let net = Net::up(
+        "s:host a:plain d:host",
+        &["s a", &format!("a d; {DELAY}, rate = '4Mbit', buffer = '80ms'")],
+    );
+    let _node = net.daemon("a", "node --id 1 --interface eth0,eth1 --queue 46=10:");
+    let _load = net.sender("s", "d", 0).start(6_000_000, Duration::from_secs(120)).unwrap();
+    let line =
+        net.answer_where("--dscp 48", |line| number(&line["hops"][0]["queue_bytes"]) > 30_000);
+    assert!(number(&line["baseline_rtt_us"]) >= 99_000, "{line}");
+}

@@ -43,7 +43,7 @@ fn a_path_without_falcon_nodes_still_answers() {
     let own = falcon_testkit::output_of(
         &mut net.falcon("d", &format!("trace {} --count 1 --timeout 60s", net.address("d"))),
     );
-    assert!(own.contains("1 answered") && own.contains("no FALCON node"), "{own}");
+    assert!(own.contains("1 answered") && own.contains("No router reports"), "{own}");
 }
 
 #[test]

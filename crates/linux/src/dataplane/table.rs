@@ -22,8 +22,7 @@ impl Interface {
             *entry = types::traffic_class {
                 first: class.queues.start as u16,
                 count: class.queues.len() as u16,
-                is_fifo: class.is_fifo.into(),
-                is_certain: class.is_certain.into(),
+                waits_in: class.waits_in.map_or(u32::MAX, |index| index as u32),
             };
         }
         for (entry, (queue, gauge)) in

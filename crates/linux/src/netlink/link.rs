@@ -22,6 +22,8 @@ pub struct Link {
     pub name: String,
     /// Whether its frames have Ethernet headers.
     pub is_ethernet: bool,
+    /// Whether it sends through other interfaces, as a bridge or a VLAN does.
+    pub is_stacked: bool,
     /// The bytes that it has transmitted.
     pub sent: u64,
 }
@@ -110,6 +112,9 @@ fn parse_link(payload: &[u8]) -> Option<Link> {
         index: header.index,
         name: text(attribute(attributes, libc::IFLA_IFNAME)?),
         is_ethernet: header.link_layer_type == LinkLayerType::Ether,
+        is_stacked: attribute(attributes, libc::IFLA_LINKINFO)
+            .and_then(|info| attribute(info, libc::IFLA_INFO_KIND))
+            .is_some_and(|kind| STACKED_KINDS.contains(&text(kind).as_str())),
         sent: attribute(attributes, libc::IFLA_STATS64)
             .and_then(|stats| u64_at(stats, TX_BYTES_AT))
             .unwrap_or(0),
@@ -128,6 +133,7 @@ struct EthtoolSettings {
     rest: [u16; 7],
 }
 
+const STACKED_KINDS: [&str; 7] = ["bond", "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
 const ETHTOOL_GSET: u32 = 1;
 const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_HEADER_LEN: usize = 8;

@@ -138,7 +138,7 @@ fn parse_class(payload: &[u8]) -> Option<HtbClass> {
     })
 }
 
-fn split(payload: &[u8]) -> Option<(TcHeader, String, &[u8])> {
+pub(super) fn split(payload: &[u8]) -> Option<(TcHeader, String, &[u8])> {
     let attributes = payload.get(TC_HEADER_LEN..)?;
     Some((TcHeader::parse(payload).ok()?, text(attribute(attributes, libc::TCA_KIND)?), attributes))
 }

@@ -54,10 +54,8 @@ pub enum Place {
 pub struct Class {
     /// Its part of [`Layout::queues`]: several under a multi-queue root, none if unavailable.
     pub queues: Range<usize>,
-    /// Whether it is one queue, in which a new packet waits behind all the others.
-    pub is_fifo: bool,
-    /// Whether no filter could be sending it elsewhere.
-    pub is_certain: bool,
+    /// The place there of the FIFO that a P or P' of this class is known to wait in.
+    pub waits_in: Option<usize>,
 }
 
 impl Layout {
@@ -79,27 +77,19 @@ impl Layout {
                 classes: vec![class; Dscp::COUNT],
             };
         };
-        let unclassified = builder.class(tree.unclassified(root));
-        if unclassified.queues.is_empty() && builder.problems.is_empty() {
+        let unclassified = builder.add(&tree.unclassified(root));
+        if unclassified.is_empty() && builder.problems.is_empty() {
             builder
                 .problems
                 .push("HTB has no default class, so only a DSCP with a --queue is read".to_owned());
         }
-        let mut classes: Vec<_> = Dscp::all()
-            .map(|dscp| {
-                let handle = named.iter().rfind(|&&(named, _)| named == dscp)?.1;
-                Some(Class { is_certain: true, ..builder.named_class(dscp, handle, &unclassified) })
-            })
-            .collect();
-        // A leaf that nobody named is fed by filters that we know nothing of, such as one for P'.
-        let is_certain = !builder.has_unread_leaf();
-        classes[0].get_or_insert(Class { is_certain: true, ..unclassified.clone() });
+        let named =
+            |dscp| named.iter().rfind(|&&(named, _)| named == dscp).map(|&(_, handle)| handle);
+        let classes =
+            Dscp::all().map(|dscp| builder.class(dscp, named(dscp), &unclassified)).collect();
         Self {
             queues: builder.read.iter().map(|qdisc| builder.queue(qdisc)).collect(),
-            classes: classes
-                .into_iter()
-                .map(|class| class.unwrap_or(Class { is_certain, ..unclassified.clone() }))
-                .collect(),
+            classes,
             problems: builder.problems,
         }
     }
@@ -117,40 +107,47 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn named_class(&mut self, dscp: Dscp, handle: Handle, unclassified: &Class) -> Class {
-        match self.tree.named(handle) {
-            Some(root) if has_rings(root) => unclassified.clone(),
-            Some(qdisc) => self.class(vec![qdisc]),
+    fn class(&mut self, dscp: Dscp, name: Option<Handle>, unclassified: &Range<usize>) -> Class {
+        let named = name.and_then(|name| self.tree.named(name)).filter(|qdisc| !has_rings(qdisc));
+        let joined = named.or_else(|| self.tree.joined_by(dscp));
+        let queues = match (name, named) {
+            (_, Some(qdisc)) => self.add(&[qdisc]),
             // Without classes there is only one place to go, whatever it is called.
-            None if !self.tree.has_classes() => unclassified.clone(),
-            None => {
-                self.problems.push(format!("there is no qdisc {handle} for DSCP {dscp}; compare --queue with `tc qdisc show`"));
-                Class::default()
+            (Some(name), None) if self.tree.has_classes() && self.tree.named(name).is_none() => {
+                self.problems.push(format!(
+                    "there is no qdisc {name} for DSCP {dscp}; compare --queue with `tc qdisc show`"
+                ));
+                0..0
             }
+            _ => unclassified.clone(),
+        };
+        let waits_in = joined
+            .filter(|qdisc| self.tree.is_fifo(qdisc))
+            .and_then(|qdisc| self.add(&[qdisc]).next());
+        if let Some(joined) = joined.filter(|_| {
+            name.is_none()
+                && dscp != Dscp::PRIORITY
+                && waits_in.is_some_and(|index| !queues.contains(&index))
+        }) {
+            let class = joined.parent;
+            self.problems.push(format!("a filter sends DSCP {dscp} to {class}, which is not read without --queue {dscp}={class}"));
         }
+        Class { queues, waits_in }
     }
 
-    fn class(&mut self, qdiscs: Vec<&'a Qdisc>) -> Class {
-        let is_fifo = matches!(qdiscs[..], [only] if self.tree.is_fifo(only));
+    /// Makes sure that these qdiscs are read, and gives their places.
+    fn add(&mut self, qdiscs: &[&'a Qdisc]) -> Range<usize> {
         let known =
-            self.read.iter().position(|&read| matches!(qdiscs[..], [only] if ptr::eq(only, read)));
+            self.read.iter().position(|&read| matches!(qdiscs, [only] if ptr::eq(*only, read)));
         let first = known.unwrap_or(self.read.len());
         if first + qdiscs.len() > MAX_QUEUES {
             self.problems.push(format!("it has more than the {MAX_QUEUES} queues that can be read; use fewer transmit rings"));
-            return Class::default();
+            return 0..0;
         }
         if known.is_none() {
-            self.read.extend(&qdiscs);
+            self.read.extend(qdiscs);
         }
-        Class { queues: first..first + qdiscs.len(), is_fifo, is_certain: false }
-    }
-
-    fn has_unread_leaf(&self) -> bool {
-        let leads_to_read = |leaf: &Qdisc| {
-            self.read.iter().any(|read| self.tree.lineage(read).any(|above| ptr::eq(above, leaf)))
-        };
-        let htbs = self.tree.qdiscs.iter().filter(|qdisc| qdisc.kind == "htb");
-        !htbs.flat_map(|htb| self.tree.children(htb)).all(leads_to_read)
+        first..first + qdiscs.len()
     }
 
     fn queue(&self, qdisc: &Qdisc) -> Queue {

@@ -4,7 +4,9 @@ use std::iter::successors;
 
 use falcon_proto::meter::Limits;
 
-use crate::netlink::{Handle, HtbClass, Qdisc};
+use falcon_wire::Dscp;
+
+use crate::netlink::{Filter, Handle, HtbClass, Qdisc};
 
 /// The egress configuration of one interface.
 #[derive(Debug, Clone, Default)]
@@ -13,6 +15,8 @@ pub struct Tree {
     pub qdiscs: Vec<Qdisc>,
     /// The classes of those that are HTB.
     pub classes: Vec<HtbClass>,
+    /// The rules of those that are HTB.
+    pub filters: Vec<Filter>,
     /// The rate of the link itself in bits a second, if known.
     pub speed: Option<u64>,
 }
@@ -69,6 +73,33 @@ impl Tree {
             },
             _ => vec![qdisc],
         }
+    }
+
+    /// The queue that a P or P' of this class joins, or `None` if that cannot be known from here.
+    pub(super) fn joined_by(&self, dscp: Dscp) -> Option<&Qdisc> {
+        let mut qdisc = self.root()?;
+        for _ in 0..MAX_DEPTH {
+            qdisc = match qdisc.kind.as_str() {
+                "htb" => self.leaf_for(qdisc, dscp)?,
+                "tbf" if !self.is_fifo(qdisc) => self.children(qdisc).next()?,
+                _ => return Some(qdisc),
+            };
+        }
+        None
+    }
+
+    fn leaf_for(&self, htb: &Qdisc, dscp: Dscp) -> Option<&Qdisc> {
+        let mut filters =
+            self.filters.iter().filter(|filter| filter.qdisc == htb.handle).peekable();
+        // Several leaves without a filter are fed by packet priorities, which are set elsewhere.
+        if filters.peek().is_none() && self.children(htb).count() > 1 {
+            return None;
+        }
+        let class = match filters.find(|filter| filter.matches(dscp) != Some(false)) {
+            Some(filter) => filter.matches(dscp).and(filter.class)?,
+            None => htb.default_class?,
+        };
+        self.named(class).filter(|_| class.minor() != 0)
     }
 
     /// Whether packets leave `qdisc` in the order in which they came.

@@ -52,8 +52,8 @@ impl HopByHopSocket {
     }
 
     /// The address from which it sends.
-    pub fn source(&self) -> Option<Ipv6Addr> {
-        Some(*self.0.local_addr().ok()?.as_socket_ipv6()?.ip())
+    pub fn source(&self) -> Option<SocketAddrV6> {
+        self.0.local_addr().ok()?.as_socket_ipv6()
     }
 
     /// The error that an ICMP message has reported since the last call, if any.

@@ -68,6 +68,18 @@ fn an_interface_without_a_queue_reads_zero() {
 }
 
 #[test]
+fn a_bridge_is_warned_of_the_queues_under_it() {
+    require_root!();
+    let mut rig = Rig::new();
+    sh("ip link add br0 up type bridge");
+    let ifindex = rig.netlink.link_named("br0").unwrap().unwrap().index;
+    assert!(
+        rig.describe(ifindex, &Settings::default()).layout().problems[0]
+            .contains("interfaces under it are not read")
+    );
+}
+
+#[test]
 fn a_tbf_is_read_at_that_instant_and_not_from_a_copy() {
     require_root!();
     let mut rig = Rig::new();

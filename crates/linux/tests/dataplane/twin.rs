@@ -76,8 +76,8 @@ impl Router for Model {
         reading
     }
 
-    fn wait(&self, interface: InterfaceId, own: Dscp, monitored: Dscp) -> Option<Duration> {
-        self.port(interface).queues.wait(own, monitored)
+    fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration> {
+        self.port(interface).queues.wait(class)
     }
 }
 

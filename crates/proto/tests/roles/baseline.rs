@@ -57,3 +57,10 @@ fn a_new_path_starts_a_new_baseline() {
     path.nodes = Path::falcon(3).nodes;
     assert_eq!(path.trace().baseline_rtt, 2 * BASELINE);
 }
+
+#[test]
+fn a_correction_that_overshoots_does_not_give_zero() {
+    let mut path = Path::falcon(1);
+    path.nodes[0].wait = (ms(500), Some(BASELINE + ms(501)));
+    assert_eq!(path.trace().baseline_rtt, ms(1));
+}

@@ -61,7 +61,7 @@ impl Router for Node {
         reading
     }
 
-    fn wait(&self, interface: InterfaceId, _: Dscp, _: Dscp) -> Option<Duration> {
+    fn wait(&self, interface: InterfaceId, _: Dscp) -> Option<Duration> {
         self.wait.1.filter(|_| interface == DOWNSTREAM)
     }
 }
@@ -73,7 +73,7 @@ impl receiver::Host for Host {
         address == RECEIVER
     }
 
-    fn wait(&mut self, _: Dscp, _: Dscp) -> Option<Duration> {
+    fn wait(&mut self, _: Dscp) -> Option<Duration> {
         None
     }
 }

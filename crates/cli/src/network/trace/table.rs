@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use falcon_agent::prober::{Answer, Event};
 use falcon_config::{Rate, Size, Span};
-use falcon_proto::PathReport;
+
 use falcon_wire::{Dscp, NodeId, Reading};
 
 #[derive(Debug)]
@@ -145,7 +145,18 @@ impl Table {
         )
     }
 
-    fn findings(&self, f: &mut fmt::Formatter<'_>, report: &PathReport) -> fmt::Result {
+    fn findings(&self, f: &mut fmt::Formatter<'_>, answer: &Answer) -> fmt::Result {
+        let report = &answer.report;
+        if let Some(local) =
+            answer.local.as_ref().filter(|local| local.reading.congested == Some(true))
+        {
+            let interface = local.interface.escape_debug();
+            writeln!(
+                f,
+                "{} of queuing at this host's own {interface}.",
+                amount(&local.reading, local.reading.delay)
+            )?;
+        }
         match report.bottleneck() {
             _ if self.lost_since > 0 => writeln!(
                 f,
@@ -153,17 +164,17 @@ impl Table {
                 self.lost_since
             )?,
             Some(worst) => {
-                let amount = worst.queue_delay.map_or_else(
-                    || cell(worst.reading.depth.map(|bytes| Size(bytes.into()))),
-                    |delay| Span(delay).to_string(),
-                );
+                let amount = amount(&worst.reading, worst.queue_delay);
                 writeln!(
                     f,
                     "{amount} of queuing at node {}, interface {}.",
                     worst.hop.node, worst.hop.egress
                 )?;
             }
-            None if report.hops.is_empty() => writeln!(f, "There is no FALCON node on this path.")?,
+            None if report.hops.is_empty() => writeln!(
+                f,
+                "No router reports; a FALCON node must serve both of the path's interfaces."
+            )?,
             None if report.queue_delay().is_none() => {
                 writeln!(f, "Some queues cannot be read; the others are empty.")?
             }
@@ -196,7 +207,7 @@ impl Display for Table {
             Span(answer.report.baseline_rtt)
         )?;
         self.rows(f, answer)?;
-        self.findings(f, &answer.report)
+        self.findings(f, answer)
     }
 }
 
@@ -231,6 +242,13 @@ fn row(
     writeln!(
         f,
         "{hop:>3}  {node:<5} {interfaces:<7} {queue:>7} {delay:>8} {mean:>8} {worst:>8} {utilization:>4} {last:>10}{note}"
+    )
+}
+
+fn amount(reading: &Reading, delay: Option<Duration>) -> String {
+    delay.map_or_else(
+        || cell(reading.depth.map(|bytes| Size(bytes.into()))),
+        |delay| Span(delay).to_string(),
     )
 }
 

@@ -55,10 +55,8 @@ struct queue {
 struct traffic_class {
 	__u16 first;
 	__u16 count;
-	// A new packet waits behind the whole depth.
-	__u16 is_fifo;
-	// The class is known to go here, and is not merely assumed to.
-	__u16 is_certain;
+	// The FIFO that a P or P' of this class is known to wait in, or UNAVAILABLE.
+	__u32 waits_in;
 };
 
 struct interface {

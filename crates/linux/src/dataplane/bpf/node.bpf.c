@@ -153,13 +153,15 @@ static __always_inline void add_wait(struct __sk_buff *skb, const struct packet 
 				     const struct interface *departure)
 {
 	__u8 own = (bpf_ntohl(packet->ip.version_class_label) >> 22) % DSCP_COUNT;
-	const struct traffic_class *class = &departure->classes[own];
+	__u32 index = departure->classes[own].waits_in;
+	struct queue_state state = {};
 	__u64 waited = 0;
 
-	if (!class->is_fifo || !(class->is_certain || own == packet->option.monitored))
+	if (index >= MAX_QUEUES)
 		return;
-	struct queue_state state = read_class(device_of(skb), departure, own);
-	if (!state.queue || !queue_delay(&state, &waited) || !waited)
+	state.queue = &departure->queues[index];
+	if (!read_queue(device_of(skb), state.queue, &state.counts) ||
+	    !queue_delay(&state, &waited) || !waited)
 		return;
 	waited += bpf_ntohl(packet->option.waited);
 	__be32 sum = bpf_htonl(waited < UNAVAILABLE ? waited : UNAVAILABLE);
