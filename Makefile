@@ -1,13 +1,14 @@
 # Each target installs the system packages that it needs, and says which.
 
 CARGO ?= cargo
+PREFIX ?= /usr/local
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 # Empty for root, and where there is no sudo: the program then says what it lacks.
 SUDO := $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
 # Builds as the user, and runs only the result as root.
 RUN_AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO) -E"')
 
-.PHONY: build setup demo test test-root bench lint
+.PHONY: build setup demo test test-root bench lint install-c-library
 
 build: setup
 	$(CARGO) build --locked --release --package falcon-cli
@@ -33,3 +34,7 @@ bench:
 lint:
 	@scripts/install-packages build lint
 	scripts/lint
+
+install-c-library:
+	$(CARGO) build --locked --release --package falcon-cm-ffi
+	scripts/install-c-library $(TARGET_DIR)/release/libfalcon_cm_ffi.so $(PREFIX)

@@ -10,7 +10,7 @@ pub mod prober;
 pub mod responder;
 
 mod error;
-mod service;
+mod fault_log;
 mod uplinks;
 
 pub use error::Error;

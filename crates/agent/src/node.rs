@@ -17,18 +17,19 @@ use falcon_proto::transit::Outcome;
 use tracing::{info, warn};
 
 use crate::Error;
-use crate::service::{FaultLog, announce_ready};
+use crate::fault_log::FaultLog;
 
 /// Serves the named interfaces until `stop`. They must exist now, and may come and go later.
 pub fn run(
     transit: Transit,
     interfaces: Vec<(String, Settings)>,
     stop: &Stop,
+    on_ready: fn(),
 ) -> Result<(), Error> {
     // Subscribed first, so that no change falls between the first look and the first wait.
     let changes = Changes::open()?;
     let mut node = Node::start(transit, interfaces)?;
-    announce_ready();
+    on_ready();
 
     let mut faults = FaultLog::new(&[Outcome::Recorded, Outcome::Returned]);
     let (mut measured, mut surveyed) = (clock::now(), clock::now());

@@ -18,11 +18,11 @@ use falcon_wire::header::Kind;
 use tracing::info;
 
 use crate::Error;
-use crate::service::{FaultLog, announce_ready};
+use crate::fault_log::FaultLog;
 use crate::uplinks::Uplinks;
 
 /// Answers probes until `stop`.
-pub fn run(config: Config, stop: &Stop) -> Result<(), Error> {
+pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
     prerequisites::require("falcon responder", &[Capability::NetRaw])?;
     let _port = match PortGuard::bind(config.port) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
@@ -39,7 +39,7 @@ pub fn run(config: Config, stop: &Stop) -> Result<(), Error> {
     };
     host.survey()?;
     info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
-    announce_ready();
+    on_ready();
 
     let mut receiver = Receiver::new(config);
     let (mut probes, mut answers, mut answer) =

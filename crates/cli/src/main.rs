@@ -1,19 +1,23 @@
 //! The `falcon` command: arguments and terminal output only.
 
+mod daemon;
+mod manager;
 #[cfg(feature = "linux")]
 mod network;
+mod perf;
+mod values;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// See the live forward queue of every router on a path.
+/// See the live forward queue of every router on a path, and share congestion control across a host.
 #[derive(Debug, Parser)]
 #[command(name = "falcon", version, max_term_width = 100)]
 #[cfg_attr(
     not(feature = "linux"),
-    command(after_help = "This build leaves out the commands that need Linux.")
+    command(after_help = "This build leaves out the commands that need clang and root.")
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -25,6 +29,10 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Run the host's Congestion Manager, so that processes share macroflows
+    Manager(manager::Arguments),
+    /// Measure throughput over congestion-controlled UDP
+    Perf(perf::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -51,5 +59,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Manager(arguments) => manager::run(arguments),
+        Command::Perf(arguments) => perf::run(&arguments),
     }
 }

@@ -1,6 +1,5 @@
 //! The commands that touch a real network, and so need Linux.
 
-mod daemon;
 mod demo;
 mod lab;
 mod node;

@@ -7,7 +7,7 @@ use falcon_wire::path_record::{Hop, PathRecord};
 use falcon_wire::{Error, NodeId, Reading};
 
 /// The state of a path, from one answered probe.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathReport {
     /// The probe's sequence number.

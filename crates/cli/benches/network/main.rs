@@ -1,14 +1,16 @@
-//! Measures the data plane, the responder and the freshness of `falcon trace`. Needs root.
+//! Measures the data plane, the responder, `falcon trace` and the Congestion Manager. Needs root.
 //!
 //! Each cost is measured beside its baseline in alternating rounds, so that both meet the same
 //! noise. An argument picks the benchmarks whose names contain it.
 
 mod forwarding;
 mod freshness;
+mod manager;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/network/net.rs"]
 mod net;
 mod responder;
+mod sharing;
 
 use std::process::ExitCode;
 
@@ -22,10 +24,13 @@ fn main() -> ExitCode {
     }
     let wanted =
         std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let benchmarks: [(&str, fn()); 3] = [
+    let benchmarks: [(&str, fn()); 6] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
+        ("manager", manager::run),
+        ("loopback", sharing::loopback),
+        ("sharing", sharing::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         println!("{name}");
@@ -40,6 +45,7 @@ fn main() -> ExitCode {
 enum Target {
     AtMost(f64),
     AtLeast(f64),
+    Within(f64, f64),
     None,
 }
 
@@ -48,6 +54,9 @@ fn report(what: &str, value: f64, unit: &str, target: Target) {
     let target = match target {
         Target::AtMost(bound) => format!("at most {bound}: {}", verdict(value <= bound)),
         Target::AtLeast(bound) => format!("at least {bound}: {}", verdict(value >= bound)),
+        Target::Within(low, high) => {
+            format!("{low} to {high}: {}", verdict((low..=high).contains(&value)))
+        }
         Target::None => String::new(),
     };
     println!("{}", format!("  {what:<58} {value:>10.2} {unit:<4} {target}").trim_end());

@@ -11,8 +11,8 @@ use falcon_proto::Transit;
 use falcon_proto::meter::Threshold;
 use falcon_wire::{Block, Dscp, Namespace, NodeId};
 
-use super::daemon::{self, list_or};
 use super::values::{Capacity, QueueName, Typed};
+use crate::daemon::{self, list_or};
 
 #[derive(Debug, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -76,7 +76,7 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
             .unwrap_or_default(),
     )?;
     daemon::start_log();
-    Ok(falcon_agent::node::run(transit, interfaces, &Stop::on_signals()?)?)
+    Ok(falcon_agent::node::run(transit, interfaces, &Stop::on_signals()?, daemon::announce_ready)?)
 }
 
 /// The queues that the flags name for `interface`. One named for it overrides one named for all.

@@ -9,8 +9,8 @@ use falcon_proto::receiver::Config;
 use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
 
-use super::daemon::{self, list_or};
 use super::values::{ProbeRate, Typed};
+use crate::daemon::{self, list_or};
 
 /// Each probe is checked against the prefixes one by one.
 const MAX_PREFIXES: usize = 1024;
@@ -76,5 +76,5 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     config.other_return_classes = classes.collect();
 
     daemon::start_log();
-    Ok(falcon_agent::responder::run(config, &Stop::on_signals()?)?)
+    Ok(falcon_agent::responder::run(config, &Stop::on_signals()?, daemon::announce_ready)?)
 }

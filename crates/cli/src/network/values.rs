@@ -1,27 +1,15 @@
-//! The values that flags take. A configuration file spells them the same way.
+//! The values that only the network's commands take.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::str::FromStr;
 
 use falcon_config::{Rate, Size, Span};
 use falcon_linux::netlink::Handle;
 use falcon_proto::meter::Threshold;
 use falcon_wire::{Block, Dscp, Namespace, NodeId};
 use ipnet::Ipv6Net;
-use serde::{Deserialize, Deserializer};
 
-/// A value of another crate's type, with this command's spelling.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Typed<T>(pub(super) T);
-
-impl<'de, T> Deserialize<'de> for Typed<T>
-where
-    Self: FromStr<Err = String>,
-{
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        falcon_config::from_text(deserializer)
-    }
-}
+pub(super) use crate::values::Typed;
+use crate::values::{number, spelling, wrong};
 
 /// `[IF:]DSCP=QDISC_HANDLE`
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,33 +30,12 @@ pub(super) struct Capacity {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct ProbeRate(pub(super) std::num::NonZeroU32);
 
-macro_rules! spelling {
-    ($type:ty, $parse:expr) => {
-        impl FromStr for Typed<$type> {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                let parse: fn(&str) -> Result<$type, String> = $parse;
-                parse(text.trim()).map(Self)
-            }
-        }
-    };
-}
-
 spelling!(NodeId, |text| {
     text.parse()
         .ok()
         .filter(|&id| id > 0)
         .map(NodeId)
         .ok_or_else(|| wrong(text, "a node id", "a number from 1 to 65535"))
-});
-
-spelling!(Dscp, |text| {
-    (number(text).or_else(|| named_dscp(&text.to_ascii_uppercase())))
-        .and_then(|value| Dscp::new(value.try_into().ok()?))
-        .ok_or_else(|| {
-            wrong(text, "a DSCP", "a number from 0 to 63, or a name such as AF11, EF or CS6")
-        })
 });
 
 spelling!(Namespace, |text| {
@@ -132,49 +99,10 @@ spelling!(Capacity, |text| {
     })
 });
 
-fn wrong(text: &str, what: &str, fix: &str) -> String {
-    format!("`{}` is not {what}: write {fix}", text.escape_debug())
-}
-
-fn number(text: &str) -> Option<u32> {
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
-}
-
-/// The names of RFC 2474, RFC 2597 and RFC 3246.
-fn named_dscp(name: &str) -> Option<u32> {
-    let digit = |byte: u8| u32::from(byte - b'0');
-    match *name.as_bytes() {
-        [b'E', b'F'] => Some(46),
-        [b'C', b'S', class @ b'0'..=b'7'] => Some(8 * digit(class)),
-        [b'A', b'F', class @ b'1'..=b'4', drop @ b'1'..=b'3'] => {
-            Some(8 * digit(class) + 2 * digit(drop))
-        }
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn parse<T>(text: &str) -> Result<T, String>
-    where
-        Typed<T>: FromStr<Err = String>,
-    {
-        text.parse().map(|Typed(value)| value)
-    }
-
-    #[test]
-    fn a_dscp_is_a_number_or_a_name() {
-        for (text, value) in
-            [("10", 10), ("0x2e", 46), ("af11", 10), ("AF43", 38), ("EF", 46), ("cs6", 48)]
-        {
-            assert_eq!(parse::<Dscp>(text).map(Dscp::value), Ok(value), "{text}");
-        }
-        for text in ["64", "256", "-1", "AF51", "CS8", ""] {
-            assert!(parse::<Dscp>(text).unwrap_err().contains("0 to 63"), "{text}");
-        }
-    }
+    use crate::values::tests::parse;
 
     #[test]
     fn a_queue_may_name_its_interface_and_a_class() {

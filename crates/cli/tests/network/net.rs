@@ -117,6 +117,22 @@ impl Net {
         self.answer_where(arguments, |_| true)
     }
 
+    /// `falcon perf --server` on `d`.
+    pub(crate) fn perf_server(&self) -> Process {
+        let mut server = Process::spawn(&mut self.falcon("d", "perf --server --interval 1h"));
+        server.await_log("Listening");
+        server
+    }
+
+    /// `falcon perf --json` from `s` to `d`.
+    pub(crate) fn perf(&self, arguments: &str) -> Command {
+        self.falcon("s", &format!("perf {} --json {arguments}", self.address("d")))
+    }
+
+    pub(crate) fn perf_summary(&self, arguments: &str) -> Value {
+        serde_json::from_str(output_of(&mut self.perf(arguments)).lines().last().unwrap()).unwrap()
+    }
+
     pub(crate) fn sender(&self, from: &str, to: &str, class: u8) -> Sender {
         Sender::new(&self.0, from, to, Dscp::new(class).unwrap()).unwrap()
     }

@@ -1,30 +1,9 @@
-//! What both daemons do beside their work: say that they are ready, and log what goes wrong.
+//! The log of what goes wrong with packets.
 
-use std::env;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use falcon_proto::{Counters, Reason, Time};
-use tracing::{info, warn};
-
-/// Logs readiness, and tells the supervisor that `NOTIFY_SOCKET` names, as systemd defines it.
-pub(crate) fn announce_ready() {
-    info!("ready");
-    let Some(path) = env::var_os("NOTIFY_SOCKET") else {
-        return;
-    };
-    let address = match path.as_bytes() {
-        [b'@', name @ ..] => SocketAddr::from_abstract_name(name),
-        _ => SocketAddr::from_pathname(&path),
-    };
-    if let Err(error) =
-        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
-    {
-        warn!("cannot notify the supervisor: {error}");
-    }
-}
+use tracing::warn;
 
 /// Logs the counters when a fault has occurred, at a pace that no sender can raise.
 #[derive(Debug)]

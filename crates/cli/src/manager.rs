@@ -1,0 +1,147 @@
+//! `falcon manager`
+
+mod status;
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use falcon_cm::scheduler::{RoundRobin, StrictPriority};
+use falcon_config::Span;
+use falcon_host::Address;
+use falcon_host::daemon::{Daemon, Settings, Sharing};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::daemon;
+use crate::values::{Typed, spelling, wrong};
+
+#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[command(args_conflicts_with_subcommands = true)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    #[serde(skip)]
+    command: Option<Command>,
+
+    /// Where to listen: a path, or @ and an abstract name (by default `@falcon/manager`)
+    #[arg(long, value_name = "SOCKET")]
+    socket: Option<String>,
+
+    /// The controller of streams that name none: aimd or cubic [default: cubic]
+    #[arg(long, value_name = "NAME")]
+    cc: Option<String>,
+
+    /// How a macroflow is divided among its streams [default: weighted]
+    #[arg(long)]
+    scheduler: Option<Scheduler>,
+
+    /// The window of a new macroflow [default: 10]
+    #[arg(long, value_name = "PACKETS")]
+    initial_window: Option<u32>,
+
+    /// How long a grant lasts, unless the round trip is longer [default: 50ms]
+    #[arg(long, value_name = "TIME")]
+    grant_lifetime: Option<Span>,
+
+    /// How long a macroflow outlives its last stream [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    macroflow_lifetime: Option<Span>,
+
+    /// The most streams that one client may have open [default: 4096]
+    #[arg(long, value_name = "N")]
+    max_streams: Option<u32>,
+
+    /// The users whose streams may share macroflows with each other's [default: none]
+    #[arg(long, value_name = "all|UID,UID")]
+    share_users: Option<Typed<Sharing>>,
+
+    /// Read these settings from a TOML file; flags override it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+
+    #[arg(skip)]
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the running manager's macroflows and streams, and what limits each
+    Status(status::Arguments),
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Scheduler {
+    RoundRobin,
+    Weighted,
+    Priority,
+}
+
+spelling!(Sharing, |text| match text {
+    "all" => Ok(Sharing::Everybody),
+    "none" => Ok(Sharing::Nobody),
+    _ => (text
+        .split(',')
+        .map(|user| user.trim().parse())
+        .collect::<Result<_, _>>()
+        .map(Sharing::Among))
+    .map_err(|_| wrong(text, "a set of users", "`all`, `none`, or user ids such as 1000,1001")),
+});
+
+pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
+    if let Some(Command::Status(arguments)) = &flags.command {
+        return status::run(arguments);
+    }
+    let settings = settings(daemon::read_config(flags.config.as_deref())?, flags)?;
+    let (stop, signalled) = UnixStream::pair().context("cannot make a socket pair")?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)
+            .context("cannot handle signals")?;
+    }
+    let address = settings.address.clone();
+    let manager = Daemon::bind(settings)?;
+    daemon::start_log();
+    tracing::info!("listening on {address}");
+    daemon::announce_ready();
+    Ok(manager.run(stop.as_fd())?)
+}
+
+/// What a flag names, else the environment, else the default.
+pub(crate) fn address(named: Option<&str>) -> Address {
+    named.map(Address::from).or_else(Address::from_env).unwrap_or_default()
+}
+
+fn settings(file: Arguments, flags: Arguments) -> anyhow::Result<Settings> {
+    let mut settings = Settings::default();
+    settings.address = address(flags.socket.or(file.socket).as_deref());
+    settings.max_streams = flags.max_streams.or(file.max_streams).unwrap_or(settings.max_streams);
+    ensure!(
+        (1..=MOST_STREAMS).contains(&settings.max_streams),
+        "--max-streams must be 1 to {MOST_STREAMS}"
+    );
+    settings.sharing =
+        flags.share_users.or(file.share_users).map(|sharing| sharing.0).unwrap_or_default();
+
+    let mut manager = match flags.scheduler.or(file.scheduler) {
+        Some(Scheduler::RoundRobin) => settings.manager.with_scheduler(RoundRobin::default),
+        Some(Scheduler::Priority) => settings.manager.with_scheduler(StrictPriority::default),
+        Some(Scheduler::Weighted) | None => settings.manager,
+    };
+    manager.controller = flags.cc.or(file.cc).unwrap_or(manager.controller);
+    manager.initial_window =
+        flags.initial_window.or(file.initial_window).unwrap_or(manager.initial_window);
+    manager.grant_lifetime =
+        flags.grant_lifetime.or(file.grant_lifetime).map_or(manager.grant_lifetime, |span| span.0);
+    manager.macroflow_lifetime = flags
+        .macroflow_lifetime
+        .or(file.macroflow_lifetime)
+        .map_or(manager.macroflow_lifetime, |span| span.0);
+    settings.manager = manager;
+    Ok(settings)
+}
+
+/// All that one manager holds.
+const MOST_STREAMS: u32 = 1 << 20;

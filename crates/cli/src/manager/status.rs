@@ -1,0 +1,87 @@
+//! `falcon manager status`
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use falcon_config::{Rate, Size, Span};
+use falcon_host::{MacroflowStatus, Manager};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Arguments {
+    /// The manager's socket (by default `@falcon/manager`)
+    #[arg(long, value_name = "SOCKET")]
+    socket: Option<String>,
+
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let macroflows = Manager::status(&super::address(arguments.socket.as_deref()))?;
+    let mut out = io::stdout().lock();
+    if arguments.json {
+        return Ok(writeln!(
+            out,
+            "{}",
+            serde_json::json!({ "version": 1, "macroflows": macroflows })
+        )?);
+    }
+    if macroflows.is_empty() {
+        writeln!(out, "The manager has no macroflows.")?;
+    }
+    for (index, macroflow) in macroflows.iter().enumerate() {
+        write!(out, "{}", if index > 0 { "\n" } else { "" })?;
+        describe(&mut out, macroflow)?;
+    }
+    Ok(())
+}
+
+fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()> {
+    let MacroflowStatus { id, destination, dscp, user, controller, limit, .. } = macroflow;
+    writeln!(
+        out,
+        "Macroflow {id} to {destination}, DSCP {dscp}, user {user}, {}",
+        controller.escape_debug()
+    )?;
+    let path = macroflow
+        .rate_bps
+        .zip(macroflow.srtt_us)
+        .map_or("No round trip yet".to_owned(), |(rate, srtt)| {
+            format!("{} over {}", Rate(rate), Span(Duration::from_micros(srtt)))
+        });
+    let (outstanding, window) = (Size(macroflow.outstanding_bytes), Size(macroflow.window_bytes));
+    writeln!(
+        out,
+        "  {path}; {outstanding} of {window} outstanding; limit: {}",
+        limit.escape_debug()
+    )?;
+    if !macroflow.streams.is_empty() {
+        writeln!(
+            out,
+            "      STREAM     PID WEIGHT PRIO SHARE OUTSTANDING     SENT  CLAMPED  LIMIT"
+        )?;
+    }
+    for stream in &macroflow.streams {
+        let [outstanding, sent, clamped] =
+            [stream.outstanding_bytes, stream.sent_bytes, stream.clamped_bytes].map(Size);
+        write!(
+            out,
+            "  {:>10} {:>7} {:>6} {:>4} {:>4.0}%",
+            stream.id,
+            stream.pid,
+            stream.weight,
+            stream.priority,
+            100.0 * stream.share
+        )?;
+        writeln!(
+            out,
+            " {outstanding:>11} {sent:>8} {clamped:>8}  {}",
+            stream.limit.escape_debug()
+        )?;
+    }
+    match (macroflow.stream_count as usize).saturating_sub(macroflow.streams.len()) {
+        0 => Ok(()),
+        more => writeln!(out, "  and {more} more streams"),
+    }
+}

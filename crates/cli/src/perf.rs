@@ -1,0 +1,97 @@
+//! `falcon perf`
+
+mod client;
+mod report;
+mod server;
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use anyhow::Context;
+use falcon_config::{Size, Span};
+use falcon_wire::Dscp;
+
+use crate::values::Typed;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// An IPv4 or IPv6 address or a host name, where `falcon perf --server` runs
+    #[arg(value_name = "DEST", required_unless_present = "server", conflicts_with = "server")]
+    destination: Option<String>,
+
+    /// Receive instead, until Ctrl-C
+    #[arg(long, short)]
+    server: bool,
+
+    /// The server's address [default: all]
+    #[arg(long, value_name = "ADDRESS", requires = "server")]
+    bind: Option<IpAddr>,
+
+    /// The server's UDP port
+    #[arg(long, short, default_value = "31261")]
+    port: NonZeroU16,
+
+    /// How many streams to send, 1 to 256
+    #[arg(long, short = 'P', default_value = "1", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    streams: u16,
+
+    /// How long to send
+    #[arg(long, short, default_value = "10s", value_name = "TIME")]
+    time: Span,
+
+    /// Send until this much has arrived on each stream, instead
+    #[arg(long, value_name = "SIZE", conflicts_with = "time")]
+    bytes: Option<Size>,
+
+    /// The controller: aimd or cubic [default: the manager's]
+    #[arg(long, value_name = "NAME")]
+    cc: Option<String>,
+
+    /// The streams' weights, 1 to 255, repeated as needed
+    #[arg(long, default_value = "1", value_name = "W[,W]", value_delimiter = ',')]
+    weights: Vec<u32>,
+
+    /// The streams' priority under the priority scheduler, 0 (first) to 7
+    #[arg(long, default_value = "4", value_name = "P")]
+    priority: u32,
+
+    /// The bytes in each UDP datagram, with this tool's header of 16 [default: all that the path carries]
+    #[arg(long, short, value_name = "BYTES", value_parser = clap::value_parser!(u16).range(40..=65_507))]
+    length: Option<u16>,
+
+    /// The class to send in
+    #[arg(long, default_value = "0", value_name = "D")]
+    dscp: Typed<Dscp>,
+
+    /// Use the `falcon manager` on this socket, and fail without it [default: the host's, if it runs]
+    #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "default")]
+    manager: Option<String>,
+
+    /// Use a manager of this process's own, even if the host's runs
+    #[arg(long, conflicts_with = "manager")]
+    embedded: bool,
+
+    /// The time between reports, at least 10ms
+    #[arg(long, short, default_value = "1s", value_name = "TIME")]
+    interval: Span,
+
+    /// Print one line of JSON for each interval, and one for the whole
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        arguments.interval.0.as_millis() >= 10,
+        "--interval is {}, but must be at least 10 ms",
+        arguments.interval
+    );
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    match &arguments.destination {
+        Some(destination) => runtime.block_on(client::run(destination, arguments)),
+        None => runtime.block_on(server::run(arguments)),
+    }
+}

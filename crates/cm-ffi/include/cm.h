@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+/*
+ * The Congestion Manager of RFC 3124. Build with `pkg-config --cflags --libs falcon-cm`.
+ *
+ * The manager is embedded in the process, unless cm_connect() or the FALCON_MANAGER environment
+ * variable names the host's daemon. Every call is thread-safe, and none may be used after fork().
+ *
+ * A call that fails returns -1, changes nothing, and leaves its reason in cm_error().
+ * Byte counts leave out the IP header and include all others.
+ */
+#ifndef FALCON_CM_H
+#define FALCON_CM_H
+
+#include <stdint.h>
+#include <sys/socket.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The bits of cm_update's lossmode. */
+#define CM_NO_FEEDBACK 1
+#define CM_LOSS_FEEDBACK 2
+#define CM_EXPLICIT_CONGESTION 4
+#define CM_NO_CONGESTION 8
+
+/* Zero it first: every field but `destination` has a default. */
+struct cm_stream_info {
+	const struct sockaddr *source;	    /* may be NULL; it does not affect grouping */
+	const struct sockaddr *destination; /* a sockaddr_in or sockaddr_in6 */
+	int32_t protocol;		    /* such as IPPROTO_UDP; it does not affect grouping */
+	uint32_t dscp;			    /* 0 to 63 */
+	uint32_t mtu;			    /* a static PMTU, or 0 for the kernel's discovery */
+	const char *controller;		    /* "aimd", "cubic", or NULL for the default */
+};
+
+/* A grant to send up to `nbytes` within `expires_us` microseconds. Follow it with cm_notify. */
+typedef void cmapp_send_fn(void *arg, int32_t cm_streamid, uint32_t nbytes, uint32_t expires_us);
+/* The stream's share in bits a second, and the round trip and its deviation in microseconds. */
+typedef void cmapp_update_fn(void *arg, int32_t cm_streamid, uint64_t newrate, uint32_t srtt,
+			     uint32_t rttdev);
+/* The stream's new path MTU. */
+typedef void cmapp_mtu_fn(void *arg, int32_t cm_streamid, uint32_t mtu);
+
+/* Streams opened from now on use the daemon at `socket`, or with NULL at its default socket. */
+int32_t cm_connect(const char *socket);
+
+/* Returns the stream's id. */
+int32_t cm_open(const struct cm_stream_info *stream_info);
+int32_t cm_close(int32_t cm_streamid);
+/* Returns the path MTU. */
+int32_t cm_mtu(int32_t cm_streamid);
+
+/* Sets the stream's callbacks, each of which may be NULL. They run only within cm_dispatch. */
+int32_t cm_register(int32_t cm_streamid, cmapp_send_fn *cmapp_send, cmapp_update_fn *cmapp_update,
+		    cmapp_mtu_fn *cmapp_mtu, void *arg);
+/*
+ * Runs the callbacks that are due on the calling thread, waiting for the first up to `timeout_ms`
+ * (-1: no limit) or until a signal. Returns how many ran. They may call any function here.
+ */
+int32_t cm_dispatch(int32_t timeout_ms);
+/* Returns a descriptor that is readable when cm_dispatch has work. Do not read or close it. */
+int32_t cm_fd(void);
+
+/* Asks for one cmapp_send of one packet; or of up to k packets, 1 to 1024. */
+int32_t cm_request(int32_t cm_streamid);
+int32_t cm_request_k(int32_t cm_streamid, int32_t k);
+/* Reports bytes just sent. 0 declines what is left of the oldest grant. */
+int32_t cm_notify(int32_t cm_streamid, uint32_t nsent);
+/* Reports the bytes received and lost since the last call. `rtt` is in microseconds, or -1. */
+int32_t cm_update(int32_t cm_streamid, uint32_t nrecd, uint32_t nlost, uint8_t lossmode,
+		  int32_t rtt);
+
+/* Bits a second and microseconds. All three are -1 while there is no estimate. */
+int32_t cm_query(int32_t cm_streamid, int64_t *rate, int32_t *srtt, int32_t *rttdev);
+/* Multiples of the last cmapp_update's values: each down is 0 to 1, and each up at least 1. */
+int32_t cm_thresh(int32_t cm_streamid, float rate_downthresh, float rate_upthresh,
+		  float rtt_downthresh, float rtt_upthresh);
+
+/* Both return the stream's macroflow id. A `cm_macroflowid` of -1 makes a new macroflow. */
+int32_t cm_getmacroflow(int32_t cm_streamid);
+int32_t cm_setmacroflow(int32_t cm_macroflowid, int32_t cm_streamid);
+/* The weight is 1 to 255. The priority is 0 (first) to 7. The defaults are 1 and 4. */
+int32_t cm_setpolicy(int32_t cm_streamid, uint32_t weight, uint32_t priority);
+
+/* Why this thread's last failed call failed. The text lasts until its next failure. */
+const char *cm_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,125 @@
+//! Runs callbacks on the application's thread, with no lock held.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use falcon_host::Event;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::boundary::{Result, microseconds};
+use crate::registry::{Callbacks, lock, with_stream};
+
+/// The streams that may have an event. The bell is readable while there is one.
+static WOKEN: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+static BELL: OnceLock<nix::Result<EventFd>> = OnceLock::new();
+
+/// Then the other streams, and the application's own loop, get their turn.
+const EVENTS_A_TURN: usize = 64;
+
+struct StreamWaker(i32, &'static EventFd);
+
+impl Wake for StreamWaker {
+    fn wake(self: Arc<Self>) {
+        let mut woken = lock(&WOKEN);
+        if woken.insert(self.0) && woken.len() == 1 {
+            // A counter that is full is readable too.
+            let _ = self.1.write(1);
+        }
+    }
+}
+
+pub(crate) fn waker(id: i32) -> Result<Waker> {
+    Ok(Arc::new(StreamWaker(id, bell()?)).into())
+}
+
+pub(crate) fn forget(id: i32) {
+    lock(&WOKEN).remove(&id);
+}
+
+pub(crate) fn descriptor() -> Result<i32> {
+    Ok(bell()?.as_fd().as_raw_fd())
+}
+
+pub(crate) fn run(timeout: Option<Duration>) -> Result<i32> {
+    let (bell, deadline) = (bell()?, timeout.map(|timeout| Instant::now() + timeout));
+    loop {
+        let woken = {
+            let mut woken = lock(&WOKEN);
+            let _ = bell.read();
+            std::mem::take(&mut *woken)
+        };
+        let called: usize = woken.into_iter().map(serve).sum();
+        let left =
+            deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        if called > 0
+            || ppoll(&mut [PollFd::new(bell.as_fd(), PollFlags::POLLIN)], left, None).unwrap_or(0)
+                == 0
+        {
+            return Ok(called.try_into().unwrap_or(i32::MAX));
+        }
+    }
+}
+
+/// Gives the number of callbacks that ran. Any of them may close the stream.
+fn serve(id: i32) -> usize {
+    let mut called = 0;
+    for turn in 1..=EVENTS_A_TURN {
+        let next = with_stream(id, |entry| {
+            if turn == EVENTS_A_TURN {
+                entry.waker.wake_by_ref();
+            }
+            let event = entry.stream.poll_event(&mut Context::from_waker(&entry.waker));
+            // A grant that has run out, or that nobody would hear of, is of no use to the application.
+            if let Poll::Ready(Event::Grant(grant)) = event {
+                match entry.callbacks.send {
+                    None => entry.stream.notify(0),
+                    Some(_) if grant.time_left().is_zero() => {
+                        entry.stream.request((grant.bytes / entry.stream.mtu()).max(1))?
+                    }
+                    Some(_) => {
+                        return Ok(Poll::Ready(Some((Event::Grant(grant), entry.callbacks))));
+                    }
+                }
+                return Ok(Poll::Ready(None));
+            }
+            Ok(event.map(|event| Some((event, entry.callbacks))))
+        });
+        let Ok(Poll::Ready(next)) = next else {
+            break;
+        };
+        called +=
+            usize::from(next.and_then(|(event, callbacks)| call(id, event, callbacks)).is_some());
+    }
+    called
+}
+
+fn call(id: i32, event: Event, Callbacks { send, update, mtu, argument }: Callbacks) -> Option<()> {
+    // SAFETY: cm_register's caller has promised that these may be called so, with this argument.
+    unsafe {
+        match event {
+            Event::Grant(grant) => {
+                send?(argument, id, grant.bytes, microseconds(grant.time_left()))
+            }
+            Event::Rate(estimate) => update?(
+                argument,
+                id,
+                estimate.rate,
+                microseconds(estimate.srtt),
+                microseconds(estimate.rttdev),
+            ),
+            Event::Mtu(new) => mtu?(argument, id, new),
+            _ => return None,
+        }
+    }
+    Some(())
+}
+
+fn bell() -> Result<&'static EventFd> {
+    let bell =
+        BELL.get_or_init(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK));
+    Ok(bell.as_ref().map_err(|errno| format!("cannot make an eventfd: {errno}"))?)
+}

@@ -1,0 +1,137 @@
+// Uses every call of cm.h. With an argument, it does so through the daemon on that socket.
+
+#include <arpa/inet.h>
+#include <cm.h>
+#include <math.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MTU 1000
+#define PATIENCE_MS 60000
+
+#define CHECK(condition) check(condition, #condition, __LINE__)
+#define REFUSED(call, reason) CHECK((call) == -1 && strstr(cm_error(), reason) != NULL)
+
+struct seen {
+	uint32_t granted;
+	uint64_t rate;
+	uint32_t srtt;
+};
+
+static void check(int holds, const char *what, int line)
+{
+	if (!holds) {
+		(void)fprintf(stderr, "line %d: %s (last error: %s)\n", line, what, cm_error());
+		exit(1);
+	}
+}
+
+static void on_send(void *arg, int32_t stream, uint32_t nbytes, uint32_t expires_us)
+{
+	CHECK(expires_us <= 10000000 && cm_notify(stream, nbytes) == 0);
+	((struct seen *)arg)->granted += nbytes;
+}
+
+static void on_update(void *arg, int32_t stream, uint64_t newrate, uint32_t srtt, uint32_t rttdev)
+{
+	CHECK(cm_mtu(stream) == MTU && rttdev == srtt / 2);
+	((struct seen *)arg)->rate = newrate;
+	((struct seen *)arg)->srtt = srtt;
+}
+
+static int32_t open_to(const char *address)
+{
+	struct sockaddr_in v4 = {.sin_family = AF_INET};
+	struct sockaddr_in6 v6 = {.sin6_family = AF_INET6};
+	struct cm_stream_info info = {.protocol = IPPROTO_UDP, .mtu = MTU, .controller = "aimd"};
+
+	if (inet_pton(AF_INET, address, &v4.sin_addr) == 1)
+		info.destination = (const struct sockaddr *)&v4;
+	else if (inet_pton(AF_INET6, address, &v6.sin6_addr) == 1)
+		info.destination = (const struct sockaddr *)&v6;
+	return cm_open(&info);
+}
+
+static void sends_and_learns_its_rate(int32_t stream)
+{
+	static struct seen seen;
+	struct pollfd bell = {.fd = cm_fd(), .events = POLLIN};
+	int64_t rate = 0;
+	int32_t srtt = 0, rttdev = 0;
+
+	CHECK(cm_query(stream, &rate, &srtt, &rttdev) == 0 && rate < 0 && srtt < 0 && rttdev < 0);
+	REFUSED(cm_request(stream), "cm_register");
+	CHECK(cm_register(stream, on_send, on_update, NULL, &seen) == 0);
+	CHECK(cm_thresh(stream, 0.5F, 2, 0, INFINITY) == 0 && cm_request(stream) == 0);
+	while (seen.granted == 0)
+		CHECK(poll(&bell, 1, PATIENCE_MS) == 1 && cm_dispatch(0) >= 0);
+	CHECK(seen.granted == MTU && cm_request_k(stream, 3) == 0);
+	CHECK(cm_dispatch(PATIENCE_MS) == 1 && seen.granted > MTU && seen.granted <= 4 * MTU);
+
+	// Ten packets each 100 ms are 800 kb/s.
+	CHECK(cm_update(stream, MTU, 0, CM_NO_CONGESTION, 100000) == 0);
+	CHECK(cm_dispatch(PATIENCE_MS) == 1 && seen.rate == 800000 && seen.srtt == 100000);
+	CHECK(cm_update(stream, 0, MTU, CM_LOSS_FEEDBACK, -1) == 0);
+	CHECK(cm_query(stream, &rate, &srtt, &rttdev) == 0 && rate == 400000 && srtt == 100000);
+	CHECK(cm_dispatch(0) == 0);
+}
+
+static void groups(int32_t stream)
+{
+	int32_t sibling = open_to("::ffff:127.0.0.1"), stranger = open_to("::1");
+	int32_t shared = cm_getmacroflow(stream);
+
+	CHECK(shared >= 0 && cm_getmacroflow(sibling) == shared);
+	CHECK(cm_getmacroflow(stranger) != shared && cm_setmacroflow(shared, stranger) == shared);
+	int32_t own = cm_setmacroflow(-1, sibling);
+	CHECK(own >= 0 && own != shared && cm_getmacroflow(sibling) == own);
+	CHECK(cm_setpolicy(sibling, 3, 0) == 0 && cm_close(sibling) == 0 &&
+	      cm_close(stranger) == 0);
+	REFUSED(cm_close(sibling), "no open stream");
+	REFUSED(cm_notify(sibling, 1), "no open stream");
+}
+
+static void refuses_bad_input(int32_t stream)
+{
+	struct sockaddr local = {.sa_family = AF_UNIX};
+	struct sockaddr_in v4 = {.sin_family = AF_INET};
+	const struct sockaddr *to = (const struct sockaddr *)&v4;
+	int64_t before = 0, after = 0;
+	int32_t srtt = 0, rttdev = 0;
+
+	CHECK(cm_query(stream, &before, &srtt, &rttdev) == 0);
+	REFUSED(cm_open(NULL), "NULL");
+	REFUSED(open_to("nowhere"), "NULL");
+	REFUSED(cm_open(&(struct cm_stream_info){.destination = &local}), "AF_INET");
+	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .dscp = 64}), "0 to 63");
+	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .mtu = 7}), "48 to 65535");
+	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .controller = "x"}), "aimd");
+	REFUSED(cm_mtu(-1), "no open stream");
+	REFUSED(cm_request_k(stream, -1), "1 to 1024");
+	REFUSED(cm_update(stream, UINT32_MAX, 1, CM_LOSS_FEEDBACK, -1), "overflow");
+	REFUSED(cm_update(stream, 0, 1, 0, -1), "loss mode");
+	REFUSED(cm_update(stream, 0, 1, CM_NO_FEEDBACK, -2), "microseconds");
+	REFUSED(cm_query(stream, &after, NULL, &rttdev), "NULL");
+	REFUSED(cm_thresh(stream, NAN, 2, 0.5F, 2), "threshold");
+	REFUSED(cm_thresh(stream, 2, 0.5F, 0.5F, 2), "threshold");
+	REFUSED(cm_setmacroflow(-7, stream), "no macroflow");
+	REFUSED(cm_setpolicy(stream, 0, 0), "1 to 255");
+	REFUSED(cm_connect("/nonexistent"), "start `falcon manager`");
+	CHECK(cm_query(stream, &after, &srtt, &rttdev) == 0 && after == before);
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc < 2 || cm_connect(argv[1]) == 0);
+	int32_t stream = open_to("127.0.0.1");
+
+	CHECK(stream >= 0);
+	sends_and_learns_its_rate(stream);
+	groups(stream);
+	refuses_bad_input(stream);
+	CHECK(cm_close(stream) == 0);
+	puts("done");
+	return 0;
+}

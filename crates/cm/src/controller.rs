@@ -1,0 +1,147 @@
+//! What decides how much a macroflow may send (RFC 3124 §4.1).
+//!
+//! The manager does what all controllers would repeat: it estimates the round trip, counts the
+//! outstanding bytes, turns many streams' reports of one loss event into one, and calls the
+//! scheduler whenever [`Controller::query`] leaves room for a packet.
+
+mod aimd;
+mod cubic;
+mod window;
+
+pub use aimd::Aimd;
+pub use cubic::Cubic;
+
+use std::time::Duration;
+
+use falcon_proto::{PathReport, Time};
+
+/// A congestion-control algorithm for one macroflow. It must be TCP-friendly.
+pub trait Controller: Send + 'static {
+    /// What the macroflow may send now. It is asked again after every other call but `notify`.
+    fn query(&self, path: &Path) -> Allowance;
+
+    /// A stream has just sent `bytes`.
+    fn notify(&mut self, _now: Time, _bytes: u32) {}
+
+    /// A stream has learned the fate of some bytes.
+    fn update(&mut self, now: Time, update: &Update, path: &Path);
+
+    /// The macroflow has sent nothing for `periods` timeouts of at least a second each, so what is
+    /// known of the path has aged.
+    fn on_idle(&mut self, periods: u32, path: &Path);
+
+    /// Data from one acknowledgment, for a controller that acts on each. It follows that
+    /// acknowledgment's [`Self::update`].
+    fn on_acknowledgment(
+        &mut self,
+        _now: Time,
+        _acknowledgment: &Acknowledgment<'_>,
+        _path: &Path,
+    ) {
+    }
+
+    /// Readings from the routers on the macroflow's path.
+    fn on_path_report(&mut self, _now: Time, _report: &PathReport, _path: &Path) {}
+}
+
+/// What a controller is made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Start {
+    /// The window to begin with, in bytes.
+    pub initial_window: u64,
+    /// The first stream's MTU.
+    pub mtu: u32,
+}
+
+/// What the manager knows of a macroflow's path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The largest MTU of its streams.
+    pub mtu: u32,
+    /// The bytes sent and not yet reported.
+    pub outstanding: u64,
+    pub(crate) srtt_ns: u64,
+    pub(crate) rttdev_ns: u64,
+}
+
+impl Path {
+    /// The smoothed round trip, once there has been a sample.
+    pub fn srtt(&self) -> Option<Duration> {
+        (self.srtt_ns > 0).then(|| Duration::from_nanos(self.srtt_ns))
+    }
+
+    /// Its smoothed deviation.
+    pub fn rttdev(&self) -> Duration {
+        Duration::from_nanos(self.rttdev_ns)
+    }
+
+    /// The bits a second of `window` bytes each round trip.
+    pub fn rate_of(&self, window: u64) -> Option<u64> {
+        (self.srtt_ns > 0)
+            .then(|| (window as i64 as f64 * 8e9 / self.srtt_ns as i64 as f64) as i64 as u64)
+    }
+}
+
+/// What a macroflow may send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allowance {
+    /// The most bytes outstanding or granted. The manager raises it to one MTU.
+    pub window: u64,
+    /// The bits a second that streams are told they share, once known.
+    pub rate: Option<u64>,
+    /// The bits a second at which grants are spaced; `None` for no pacing.
+    pub pacing_rate: Option<u64>,
+}
+
+impl Allowance {
+    /// A window whose grants are paced at `rate`.
+    pub fn new(window: u64, rate: Option<u64>) -> Self {
+        Self { window, rate, pacing_rate: rate }
+    }
+}
+
+/// One stream's report, checked and set against those of its siblings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Update {
+    /// The bytes received plus those lost: the RFC's `nsent`.
+    pub sent: u32,
+    /// The bytes received.
+    pub received: u32,
+    /// The sample of the round trip, if any.
+    pub rtt: Option<Duration>,
+    /// The loss mode as the stream gave it.
+    pub mode: crate::LossMode,
+    /// Congestion that the controller has not been told of yet.
+    pub congestion: Option<Congestion>,
+    /// Whether these bytes say that the window could be larger: they were sent after the last cut,
+    /// met no congestion, and at least half the window was in use.
+    pub may_grow: bool,
+}
+
+/// A new congestion event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Congestion {
+    /// Data was lost or marked.
+    Signalled,
+    /// No stream has heard anything for a timeout.
+    Timeout,
+}
+
+/// What a transport can tell of one acknowledgment beyond the RFC's counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Acknowledgment<'a> {
+    /// The bytes that it acknowledges.
+    pub bytes: u32,
+    /// Those of them that were marked by ECN.
+    pub marked: u32,
+    /// When the newest of them was sent.
+    pub sent_at: Time,
+    /// The routers' readings that it echoes, in forward order.
+    pub readings: &'a [falcon_wire::Reading],
+}

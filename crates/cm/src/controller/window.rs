@@ -1,0 +1,70 @@
+//! What AIMD and CUBIC share: slow start, the restart after a timeout, decay and pacing.
+
+use super::{Allowance, Path, Start, Update};
+
+/// No path holds more: 400 Gb/s for 160 ms.
+const LARGEST: f64 = 8e9;
+
+/// A congestion window in bytes.
+#[derive(Debug, Clone)]
+pub(super) struct Window {
+    pub(super) size: f64,
+    pub(super) threshold: f64,
+    initial: f64,
+}
+
+impl Window {
+    pub(super) fn new(start: Start) -> Self {
+        Self {
+            size: start.initial_window as f64,
+            threshold: f64::INFINITY,
+            initial: start.initial_window as f64,
+        }
+    }
+
+    /// Grants run ahead of the window's own rate, as in Linux, so that pacing does not hold it back.
+    pub(super) fn allowance(&self, path: &Path) -> Allowance {
+        let window = self.size as i64 as u64;
+        let rate = path.rate_of(window);
+        let is_doubling = self.size < self.threshold / 2.0;
+        Allowance {
+            window,
+            rate,
+            pacing_rate: rate
+                .map(|rate| rate.saturating_add(if is_doubling { rate } else { rate / 4 })),
+        }
+    }
+
+    /// Does slow start, and gives the received bytes that are left for congestion avoidance.
+    pub(super) fn slow_start(&mut self, update: &Update) -> f64 {
+        let received = f64::from(update.received);
+        let growth = received.min(self.threshold - self.size).max(0.0);
+        self.grow(growth);
+        received - growth
+    }
+
+    pub(super) fn grow(&mut self, bytes: f64) {
+        self.size = (self.size + bytes).min(LARGEST);
+    }
+
+    /// RFC 5681 §3.1: the threshold comes from the window before the cut.
+    pub(super) fn cut(&mut self, factor: f64, path: &Path) {
+        self.threshold = (self.size * factor).max(2.0 * f64::from(path.mtu));
+        self.size = self.size.min(self.threshold);
+    }
+
+    /// A timeout that follows another leaves the threshold alone.
+    pub(super) fn restart(&mut self, factor: f64, path: &Path) {
+        if self.size > f64::from(path.mtu) {
+            self.cut(factor, path);
+        }
+        self.size = f64::from(path.mtu);
+    }
+
+    /// RFC 2861: halve for each idle period, and remember most of the old window as the threshold.
+    pub(super) fn decay(&mut self, periods: u32) {
+        self.threshold = self.threshold.max(0.75 * self.size);
+        self.size =
+            (self.size * 0.5f64.powi(periods.min(64) as i32)).max(self.initial.min(self.size));
+    }
+}

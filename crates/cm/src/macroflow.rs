@@ -1,0 +1,259 @@
+//! One macroflow: its controller, scheduler and pacer, and the sums over its streams.
+
+mod reports;
+
+use std::net::IpAddr;
+
+use falcon_proto::Time;
+use falcon_wire::Dscp;
+
+use crate::Config;
+use crate::controller::{Controller, Path};
+use crate::pacer::Pacer;
+use crate::rates::Band;
+use crate::rtt::{MILLISECOND, Rtt, SECOND};
+use crate::scheduler::{Demand, Member, Scheduler};
+use crate::stream::Stream;
+
+/// What streams must have in common to share a macroflow by default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(crate) destination: IpAddr,
+    pub(crate) dscp: Dscp,
+    pub(crate) user: u32,
+    pub(crate) controller: u32,
+}
+
+/// Times are in nanoseconds, and rates in bits a second.
+pub(crate) struct Macroflow {
+    pub(crate) key: Key,
+    pub(crate) controller: Box<dyn Controller>,
+    pub(crate) scheduler: Box<dyn Scheduler>,
+    /// The stream in each place, or [`VACANT`].
+    seats: Vec<u32>,
+    vacant: Vec<Member>,
+    pub(crate) mtu: u32,
+    pub(crate) waiting: u32,
+    pub(crate) watchers: u32,
+    pub(crate) window: u64,
+    pub(crate) rate: Option<u64>,
+    /// The most that an isolated stream may have.
+    pub(crate) cap: Option<Cap>,
+    pub(crate) outstanding: u64,
+    pub(crate) granted: u64,
+    pub(crate) rtt: Rtt,
+    pub(crate) pacer: Pacer,
+    pub(crate) last_send: u64,
+    history: reports::History,
+    /// While rate and round trip stay in it, no stream wants to hear of them.
+    pub(crate) band: Band,
+    pub(crate) next_telling: u64,
+    pub(crate) is_ready: bool,
+    /// When its entry in the manager's timers is due, or `u64::MAX`.
+    pub(crate) timer: u64,
+    /// When its last stream left.
+    pub(crate) emptied: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cap {
+    pub(crate) window: u64,
+    pub(crate) rate: u64,
+}
+
+const VACANT: u32 = u32::MAX;
+
+impl Macroflow {
+    pub(crate) fn new(now: u64, key: Key, mtu: u32, config: &Config) -> Self {
+        let mut macroflow = Self {
+            key,
+            controller: config.make_controller(key.controller as usize, mtu),
+            scheduler: config.make_scheduler(),
+            seats: Vec::new(),
+            vacant: Vec::new(),
+            mtu,
+            waiting: 0,
+            watchers: 0,
+            window: 0,
+            rate: None,
+            cap: None,
+            outstanding: 0,
+            granted: 0,
+            rtt: Rtt::default(),
+            pacer: Pacer::default(),
+            last_send: now,
+            history: reports::History::new(now),
+            band: Band::NONE,
+            next_telling: 0,
+            is_ready: false,
+            timer: u64::MAX,
+            emptied: now,
+        };
+        macroflow.ask_controller();
+        macroflow
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        Path {
+            mtu: self.mtu,
+            outstanding: self.outstanding,
+            srtt_ns: self.rtt.smoothed,
+            rttdev_ns: self.rtt.deviation,
+        }
+    }
+
+    pub(crate) fn ask_controller(&mut self) {
+        let mut allowance = self.controller.query(&self.path());
+        if let Some(cap) = self.cap {
+            allowance.window = allowance.window.min(cap.window);
+            allowance.rate = allowance.rate.map(|rate| rate.min(cap.rate));
+            allowance.pacing_rate =
+                Some(allowance.pacing_rate.map_or(cap.rate, |rate| rate.min(cap.rate)));
+        }
+        (self.window, self.rate) = (allowance.window.max(self.mtu.into()), allowance.rate);
+        self.pacer.set_rate(allowance.pacing_rate);
+    }
+
+    /// Ages the controller's knowledge if nothing has been sent for a while.
+    pub(crate) fn age(&mut self, now: u64) {
+        let idle = now.saturating_sub(self.last_send);
+        if idle < SECOND {
+            return;
+        }
+        let period = self.rtt.timeout(SECOND);
+        if idle >= period {
+            self.controller.on_idle((idle / period).try_into().unwrap_or(u32::MAX), &self.path());
+            self.last_send += idle - idle % period;
+            self.ask_controller();
+        }
+    }
+
+    /// The bytes of the window that are neither outstanding nor granted.
+    pub(crate) fn room(&self) -> u64 {
+        self.window.saturating_sub(self.outstanding + self.granted)
+    }
+
+    pub(crate) fn can_grant(&self) -> bool {
+        self.waiting > 0 && self.room() >= self.mtu.into()
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.watchers > 0
+            && self
+                .rate
+                .is_some_and(|rate| !self.band.contains(rate as f32, self.rtt.smoothed as f32))
+    }
+
+    /// How long a stream may be silent: about its data, or before it counts as idle.
+    pub(crate) fn patience(&self) -> u64 {
+        self.rtt.timeout(LEAST_PATIENCE)
+    }
+
+    pub(crate) fn stream_count(&self) -> usize {
+        self.seats.len() - self.vacant.len()
+    }
+
+    pub(crate) fn streams(&self) -> impl Iterator<Item = u32> {
+        self.seats.iter().copied().filter(|&id| id != VACANT)
+    }
+
+    pub(crate) fn stream_at(&self, member: Member) -> Option<u32> {
+        self.seats.get(member.index()).copied().filter(|&id| id != VACANT)
+    }
+
+    /// The stream brings its outstanding bytes along, since they are still in the network.
+    pub(crate) fn seat(&mut self, id: u32, stream: &mut Stream) {
+        stream.member = self.vacant.pop().unwrap_or_else(|| {
+            self.seats.push(VACANT);
+            Member(self.seats.len() as u32 - 1)
+        });
+        self.seats[stream.member.index()] = id;
+        self.scheduler.join(stream.member, stream.policy);
+        self.outstanding += stream.outstanding();
+        self.granted += stream.grants.bytes();
+        self.watchers += u32::from(stream.watch.is_some());
+        self.mtu = if self.stream_count() == 1 { stream.mtu } else { self.mtu.max(stream.mtu) };
+        self.band = Band::NONE;
+        stream.begin_recovery(self.history.cuts);
+        stream.record = crate::audit::Record::starting_at(stream.reported);
+        self.ask_controller();
+    }
+
+    pub(crate) fn unseat(&mut self, stream: &mut Stream) {
+        self.set_demand(stream, Demand::Idle);
+        self.seats[stream.member.index()] = VACANT;
+        self.vacant.push(stream.member);
+        self.outstanding -= stream.outstanding();
+        self.granted -= stream.grants.bytes();
+        self.watchers -= u32::from(stream.watch.is_some());
+    }
+
+    /// Tells the scheduler whether a stream that has just done something can take a grant.
+    pub(crate) fn activate(&mut self, now: u64, stream: &mut Stream) {
+        self.set_demand(
+            stream,
+            if stream.can_take_grant(now) { Demand::Waiting } else { Demand::Active },
+        );
+    }
+
+    pub(crate) fn set_demand(&mut self, stream: &mut Stream, demand: Demand) {
+        let before = std::mem::replace(&mut stream.demand, demand);
+        if before != demand {
+            self.scheduler.set_demand(stream.member, demand);
+            self.waiting = self.waiting + u32::from(demand == Demand::Waiting)
+                - u32::from(before == Demand::Waiting);
+            if before == Demand::Idle || demand == Demand::Idle {
+                self.band = Band::NONE;
+            }
+        }
+    }
+
+    /// Grants as many whole packets as the request, the window and the pacer allow. Gives the bytes
+    /// and their expiry.
+    pub(crate) fn grant(
+        &mut self,
+        now: u64,
+        stream: &mut Stream,
+        least_lifetime: u64,
+    ) -> (u32, u64) {
+        let mut bytes = stream.mtu;
+        if stream.segments > 1 && stream.lapses == 0 {
+            let fitting = self.room().min(self.pacer.burst.into()) / u64::from(stream.mtu);
+            bytes *= fitting.clamp(1, stream.segments.into()) as u32;
+        }
+        let expires = stream.grants.push(bytes, now + least_lifetime.max(self.rtt.smoothed));
+        (stream.requests, stream.last_active) = (stream.requests - 1, now);
+        self.granted += u64::from(bytes);
+        self.pacer.spend(now, bytes);
+        self.scheduler.charge(stream.member, bytes.into());
+        self.activate(now, stream);
+        (bytes, expires)
+    }
+
+    /// Takes back granted bytes that were not sent.
+    pub(crate) fn take_back(&mut self, stream: &Stream, bytes: u32) {
+        self.granted -= u64::from(bytes);
+        self.pacer.refund(bytes);
+        self.scheduler.charge(stream.member, -i64::from(bytes));
+    }
+
+    pub(crate) fn share_of(&self, stream: &Stream) -> f32 {
+        self.scheduler.query_share(stream.member).clamp(f32::MIN_POSITIVE, 1.0)
+    }
+}
+
+impl std::fmt::Debug for Macroflow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Macroflow")
+            .field("key", &self.key)
+            .field("window", &self.window)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn time(nanos: u64) -> Time {
+    Time::from_nanos(nanos)
+}
+
+/// Longer than a delayed acknowledgment, and than the gap between two frames of video.
+const LEAST_PATIENCE: u64 = 250 * MILLISECOND;

@@ -1,0 +1,37 @@
+//! Spreads a macroflow's grants over the round trip.
+
+use crate::rtt::MILLISECOND;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Pacer {
+    /// When the next grant may be made.
+    pub(crate) release: u64,
+    /// Zero while the rate is unknown, which leaves the initial window unpaced, as in TCP.
+    nanos_per_byte: f32,
+    /// The most that one grant holds, unless that is less than a packet.
+    pub(crate) burst: u32,
+}
+
+impl Pacer {
+    pub(crate) fn set_rate(&mut self, bits_a_second: Option<u64>) {
+        let rate = bits_a_second.map(|rate| rate.max(SLOWEST));
+        self.nanos_per_byte = rate.map_or(0.0, |rate| 8e9 / rate as f32);
+        self.burst = rate.map_or(u32::MAX, |rate| (rate / 8_000).try_into().unwrap_or(u32::MAX));
+    }
+
+    /// A late timer may be made up for, but idle time earns no more than that.
+    pub(crate) fn spend(&mut self, now: u64, bytes: u32) {
+        self.release = self.release.max(now.saturating_sub(MILLISECOND)) + self.time_of(bytes);
+    }
+
+    pub(crate) fn refund(&mut self, bytes: u32) {
+        self.release = self.release.saturating_sub(self.time_of(bytes));
+    }
+
+    fn time_of(&self, bytes: u32) -> u64 {
+        (bytes as f32 * self.nanos_per_byte) as i64 as u64
+    }
+}
+
+/// Whatever a controller says, a 1500-byte packet may leave every 12 s.
+const SLOWEST: u64 = 1000;

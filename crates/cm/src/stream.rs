@@ -1,0 +1,182 @@
+//! One stream's books: what it has asked for, holds, has sent and has reported.
+
+use std::collections::VecDeque;
+
+use crate::audit::Record;
+use crate::rates::{Band, Thresholds};
+use crate::scheduler::{Demand, Member, Policy};
+
+/// Times are in nanoseconds. The fields of every call come first, so that they share cache lines.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Stream {
+    pub(crate) macroflow: u32,
+    pub(crate) member: Member,
+    pub(crate) mtu: u32,
+    /// The grants that it is owed.
+    pub(crate) requests: u32,
+    /// The most segments in each of them.
+    pub(crate) segments: u32,
+    /// The macroflow's count of cuts when `recovery_ends` was set.
+    cuts_seen: u32,
+    /// As the scheduler was last told.
+    pub(crate) demand: Demand,
+    /// How often in a row it has let a grant expire or left sent data unreported.
+    pub(crate) lapses: u8,
+    pub(crate) is_isolated: bool,
+    pub(crate) policy: Policy,
+    pub(crate) grants: Grants,
+    /// Running totals of bytes. Those before `counted_from` do not count against the window.
+    pub(crate) sent: u64,
+    pub(crate) reported: u64,
+    counted_from: u64,
+    /// The total sent when the window was last cut.
+    recovery_ends: u64,
+    pub(crate) last_active: u64,
+    /// When its entry in the manager's timers is due, or `u64::MAX`.
+    pub(crate) timer: u64,
+    /// What had been sent when the timer was set, and when that becomes overdue.
+    pub(crate) checkpoint: (u64, u64),
+    /// After repeated lapses it gets no grant before this.
+    pub(crate) barred_until: u64,
+    pub(crate) record: Record,
+    /// The bytes that it has claimed beyond what it could have sent.
+    pub(crate) clamped: u64,
+    pub(crate) watch: Option<Box<Watch>>,
+}
+
+/// A stream's wish to hear of its rate.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Watch {
+    pub(crate) thresholds: Thresholds,
+    /// The rate and round trip that it was last told.
+    pub(crate) told: Option<(f32, f32)>,
+}
+
+impl Watch {
+    pub(crate) fn band(&self) -> Band {
+        self.told.map_or(Band::NONE, |(rate, srtt)| self.thresholds.band_around(rate, srtt))
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(mtu: u32, policy: Policy) -> Self {
+        Self {
+            macroflow: 0,
+            member: Member(0),
+            mtu,
+            requests: 0,
+            segments: 0,
+            cuts_seen: 0,
+            demand: Demand::Idle,
+            lapses: 0,
+            is_isolated: false,
+            policy,
+            grants: Grants::default(),
+            sent: 0,
+            reported: 0,
+            counted_from: 0,
+            recovery_ends: 0,
+            last_active: 0,
+            timer: u64::MAX,
+            checkpoint: (0, 0),
+            barred_until: 0,
+            record: Record::default(),
+            clamped: 0,
+            watch: None,
+        }
+    }
+
+    /// The bytes that count against its macroflow's window.
+    pub(crate) fn outstanding(&self) -> u64 {
+        self.sent - self.counted_from
+    }
+
+    /// Stops counting the bytes up to `total`, and gives how many that frees.
+    pub(crate) fn write_off(&mut self, total: u64) -> u64 {
+        let freed = total.saturating_sub(self.counted_from);
+        self.counted_from += freed;
+        freed
+    }
+
+    /// The total sent before the macroflow's latest cut. It is noted on the stream's first call after
+    /// the cut, so that a cut need not visit every stream.
+    pub(crate) fn recovery_ends(&mut self, cuts: u32) -> u64 {
+        if self.cuts_seen != cuts {
+            self.begin_recovery(cuts);
+        }
+        self.recovery_ends
+    }
+
+    pub(crate) fn begin_recovery(&mut self, cuts: u32) {
+        (self.cuts_seen, self.recovery_ends) = (cuts, self.sent);
+    }
+
+    /// After a lapse it gets one packet at a time, until it has shown that it is alive.
+    pub(crate) fn can_take_grant(&self, now: u64) -> bool {
+        self.requests > 0
+            && (self.lapses == 0
+                || (self.grants.is_empty() && self.outstanding() == 0 && now >= self.barred_until))
+    }
+}
+
+/// The grants that a stream holds, oldest first. Most hold one, which needs no allocation.
+#[derive(Debug, Default)]
+pub(crate) struct Grants {
+    oldest: Held,
+    later: VecDeque<Held>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Held {
+    expires: u64,
+    /// What is left of it. Zero in `oldest` means that there is no grant.
+    bytes: u32,
+}
+
+impl Grants {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.oldest.bytes == 0
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.later.iter().chain([&self.oldest]).map(|held| u64::from(held.bytes)).sum()
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<u64> {
+        (!self.is_empty()).then_some(self.oldest.expires)
+    }
+
+    /// Gives the grant's expiry, which is never before that of an older one.
+    pub(crate) fn push(&mut self, bytes: u32, expires: u64) -> u64 {
+        if self.is_empty() {
+            self.oldest = Held { expires, bytes };
+            return expires;
+        }
+        let expires = expires.max(self.later.back().unwrap_or(&self.oldest).expires);
+        self.later.push_back(Held { expires, bytes });
+        expires
+    }
+
+    /// Gives up what is left of the oldest grant.
+    pub(crate) fn pop(&mut self) -> u32 {
+        std::mem::replace(&mut self.oldest, self.later.pop_front().unwrap_or_default()).bytes
+    }
+
+    /// Takes `sent` bytes from the oldest grants, and gives the granted bytes that this ends. A
+    /// grant ends once less than a packet is left of it.
+    pub(crate) fn spend(&mut self, sent: u32, mtu: u32) -> u64 {
+        let (mut left, mut ended) = (sent, 0);
+        while left > 0 && !self.is_empty() {
+            let taken = left.min(self.oldest.bytes);
+            left -= taken;
+            if self.oldest.bytes - taken < mtu {
+                ended += u64::from(self.pop());
+            } else {
+                self.oldest.bytes -= taken;
+                ended += u64::from(taken);
+            }
+        }
+        ended
+    }
+}

@@ -1,0 +1,8 @@
+//! The manager on a virtual clock.
+
+mod api;
+mod controllers;
+mod link;
+mod misbehaviour;
+mod properties;
+mod sharing;

@@ -1,0 +1,146 @@
+//! A process's streams, and the manager behind them, which may change under them.
+
+mod driver;
+mod link;
+mod mailbox;
+
+pub(crate) use driver::Shared;
+pub(crate) use link::connect;
+pub(crate) use mailbox::Mailbox;
+
+use falcon_cm::{Config, Time};
+use slab::Slab;
+
+use crate::protocol::{Command, Handle, Notice, Wire};
+use crate::session::{Hub, Session};
+use crate::{Address, clock};
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    pub(crate) mailboxes: Slab<Mailbox>,
+    backend: Backend,
+    /// Where the daemon is, if this process should use one.
+    daemon: Option<Address>,
+    /// When the driver thread will next look by itself. Zero while it is awake.
+    driver_wakes: Time,
+    is_ended: bool,
+}
+
+#[derive(Debug)]
+enum Backend {
+    Embedded(Box<Hub>, Session),
+    Daemon { wire: Wire, last_heard: Time },
+}
+
+impl Backend {
+    fn embedded(config: Config) -> Result<Self, falcon_cm::Error> {
+        let session = Session {
+            pid: std::process::id(),
+            user: nix::unistd::geteuid().as_raw(),
+            max_streams: u32::MAX,
+            ..Session::default()
+        };
+        Ok(Self::Embedded(Box::new(Hub::new(config)?), session))
+    }
+
+    /// Every process that has lost the daemon now takes a share of its own, so each takes the least
+    /// that a TCP would: Reno's law from RFC 2581's two packets, whatever its streams asked for.
+    fn fallback() -> Self {
+        let mut config = Config::default();
+        (config.initial_window, config.controller) = (2, "aimd".to_owned());
+        Self::embedded(config).expect("these settings are in range")
+    }
+}
+
+impl Client {
+    pub(crate) fn embedded(config: Config) -> Result<Self, falcon_cm::Error> {
+        Ok(Self::new(Backend::embedded(config)?, None))
+    }
+
+    /// Without a connection it starts on the fallback, and joins when it can.
+    pub(crate) fn of_daemon(address: Address, wire: Option<Wire>) -> Self {
+        let backend = wire.map_or_else(Backend::fallback, |wire| Backend::Daemon {
+            wire,
+            last_heard: clock::now(),
+        });
+        Self::new(backend, Some(address))
+    }
+
+    fn new(backend: Backend, daemon: Option<Address>) -> Self {
+        Self { mailboxes: Slab::new(), backend, daemon, driver_wakes: Time::ZERO, is_ended: false }
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.backend, Backend::Daemon { .. })
+    }
+
+    /// Carries out a command, or queues it for the daemon. Says whether the driver must wake.
+    #[inline]
+    pub(crate) fn submit(&mut self, mut command: Command) -> bool {
+        let due = match &mut self.backend {
+            Backend::Embedded(hub, session) => {
+                if let (Command::Open(_, spec), Some(_)) = (&mut command, &self.daemon) {
+                    spec.controller = None;
+                }
+                let now = clock::now();
+                if let Some(notice) = hub.execute(now, session, command) {
+                    deliver(&mut self.mailboxes, notice);
+                }
+                while let Some((_, notice)) = hub.poll(now) {
+                    deliver(&mut self.mailboxes, notice);
+                }
+                hub.next_deadline()
+            }
+            // Commands gather until the driver gets to them or a stream waits, which batches them.
+            Backend::Daemon { wire, .. } => {
+                wire.push(&command);
+                Some(Time::ZERO)
+            }
+        };
+        let must_wake = due.is_some_and(|due| due < self.driver_wakes);
+        if must_wake {
+            self.driver_wakes = Time::ZERO;
+        }
+        must_wake
+    }
+
+    /// Sends the queued commands now. The driver sees any error for itself.
+    pub(crate) fn flush(&mut self) {
+        if let Backend::Daemon { wire, .. } = &mut self.backend {
+            let _ = wire.flush();
+        }
+    }
+
+    /// Moves every stream to another manager, with the requests and the question that it has open.
+    fn switch_to(&mut self, backend: Backend) {
+        self.backend = backend;
+        self.mailboxes.retain(|_, mailbox| !mailbox.is_closed);
+        let replays = self
+            .mailboxes
+            .iter_mut()
+            .flat_map(|(handle, mailbox)| mailbox.replay(handle as Handle));
+        for command in replays.collect::<Vec<_>>() {
+            self.submit(command);
+        }
+    }
+}
+
+/// Hands a notice to its stream. Says whether the stream is still served.
+#[inline]
+fn deliver(mailboxes: &mut Slab<Mailbox>, notice: Notice) -> bool {
+    match notice {
+        Notice::Closed(handle)
+            if mailboxes.get(handle as usize).is_some_and(|mailbox| mailbox.is_closed) =>
+        {
+            mailboxes.remove(handle as usize);
+        }
+        Notice::Grant(handle, ..) | Notice::Rate(handle, _) | Notice::Answer(handle, _) => {
+            return mailboxes
+                .get_mut(handle as usize)
+                .is_none_or(|mailbox| mailbox.deliver(notice));
+        }
+        Notice::Fault(fault) => tracing::warn!("the manager refused a command: {fault}"),
+        _ => {}
+    }
+    true
+}

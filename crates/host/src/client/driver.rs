@@ -1,0 +1,236 @@
+//! The thread behind a manager: timers, the daemon's socket, and the path MTU.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use falcon_cm::Time;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::SigSet;
+use tracing::{info, warn};
+
+use super::link::{self, PATIENCE};
+use super::{Backend, Client, deliver};
+use crate::error::{Error, cannot};
+use crate::protocol::{Command, Handle, Notice};
+use crate::{clock, pmtu};
+
+/// What the streams and the driver share.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    client: Mutex<Client>,
+    alarm: EventFd,
+}
+
+impl Shared {
+    pub(crate) fn start(client: Client) -> Result<Arc<Self>, Error> {
+        let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(cannot("make an eventfd"))?;
+        let shared = Arc::new(Self { client: Mutex::new(client), alarm });
+        let driver = Driver {
+            shared: shared.clone(),
+            socket: None,
+            notices: Vec::new(),
+            next_chores: Time::ZERO,
+            next_join: Time::ZERO,
+        };
+        std::thread::Builder::new()
+            .name("falcon-cm".to_owned())
+            .spawn(|| driver.run())
+            .map_err(cannot("start the manager's thread"))?;
+        Ok(shared)
+    }
+
+    /// A custom controller's panic must not take every stream of the process along.
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Client> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(crate) fn submit(&self, mut client: MutexGuard<'_, Client>, command: Command) {
+        if client.submit(command) {
+            drop(client);
+            self.wake_driver();
+        }
+    }
+
+    pub(crate) fn end(&self) {
+        self.lock().is_ended = true;
+        self.wake_driver();
+    }
+
+    fn wake_driver(&self) {
+        // A counter that is full wakes it too.
+        let _ = self.alarm.write(1);
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    /// A second descriptor of the daemon's socket, to wait on without the lock.
+    socket: Option<OwnedFd>,
+    notices: Vec<Notice>,
+    next_chores: Time,
+    next_join: Time,
+}
+
+impl Driver {
+    fn run(mut self) {
+        // Signals belong to the application's threads.
+        let _ = SigSet::all().thread_block();
+        clock::sharpen_timers();
+        let shared = self.shared.clone();
+        loop {
+            if clock::now() >= self.next_chores {
+                self.do_chores();
+            }
+            let mut client = shared.lock();
+            if client.is_ended {
+                return client.flush();
+            }
+            if let Err(error) = self.serve(&mut client) {
+                warn!("the manager is lost ({error}); going on alone until it is back");
+                (self.socket, self.next_join) = (None, clock::now() + CHORES_PERIOD);
+                client.switch_to(Backend::fallback());
+            }
+            let (deadline, events) = match &client.backend {
+                Backend::Embedded(hub, _) => (hub.next_deadline(), PollFlags::empty()),
+                Backend::Daemon { wire, .. } if wire.backlog() > 0 => {
+                    (None, PollFlags::POLLIN | PollFlags::POLLOUT)
+                }
+                Backend::Daemon { .. } => (None, PollFlags::POLLIN),
+            };
+            let deadline =
+                deadline.map_or(self.next_chores, |deadline| deadline.min(self.next_chores));
+            client.driver_wakes = deadline;
+            drop(client);
+            self.wait(deadline, events);
+        }
+    }
+
+    fn wait(&self, deadline: Time, events: PollFlags) {
+        let alarm = self.shared.alarm.as_fd();
+        let mut fds = [
+            PollFd::new(alarm, PollFlags::POLLIN),
+            PollFd::new(self.socket.as_ref().map_or(alarm, AsFd::as_fd), events),
+        ];
+        if ppoll(&mut fds, Some(clock::until(deadline)), None).is_ok() && fds[0].any() == Some(true)
+        {
+            let _ = self.shared.alarm.read();
+        }
+    }
+
+    /// An error means that the daemon can no longer be relied on.
+    fn serve(&mut self, client: &mut Client) -> io::Result<()> {
+        let now = clock::now();
+        match &mut client.backend {
+            Backend::Embedded(hub, _) => {
+                self.notices.extend(std::iter::from_fn(|| Some(hub.poll(now)?.1)))
+            }
+            Backend::Daemon { wire, last_heard } => {
+                if self.socket.is_none() {
+                    self.socket = Some(wire.socket.as_fd().try_clone_to_owned()?);
+                }
+                let mut faults = Vec::new();
+                let received =
+                    wire.flush().and_then(|()| wire.receive(&mut self.notices, &mut faults));
+                if !self.notices.is_empty() {
+                    *last_heard = now;
+                }
+                faults.extend(
+                    (now - *last_heard > PATIENCE || wire.backlog() > MOST_UNSENT)
+                        .then(|| "it does not answer".to_owned()),
+                );
+                received
+                    .and(faults.pop().map_or(Ok(()), |fault| Err(io::Error::other(fault))))
+                    .inspect_err(|_| self.notices.clear())?;
+            }
+        }
+        let unserved = self
+            .notices
+            .drain(..)
+            .map(|notice| deliver(&mut client.mailboxes, notice))
+            .filter(|is_served| !is_served);
+        if unserved.count() > 0 {
+            Err(io::Error::other("it refuses one of the streams"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn do_chores(&mut self) {
+        let now = clock::now();
+        let mut client = self.shared.lock();
+        let daemon = client.daemon.clone().filter(|_| !client.is_shared() && now >= self.next_join);
+        if let Backend::Daemon { wire, last_heard } = &mut client.backend {
+            wire.push(&Command::Ping);
+            // If this process was stopped, the daemon's silence meanwhile says nothing.
+            if now - self.next_chores > CHORES_PERIOD {
+                *last_heard = now;
+            }
+        }
+        drop(client);
+        self.next_chores = now + CHORES_PERIOD;
+        self.refresh_mtus();
+        if let Some(address) = daemon {
+            self.try_to_join(address);
+        }
+    }
+
+    /// On a thread of its own, since a daemon that hangs would hold up this one's timers.
+    fn try_to_join(&mut self, address: crate::Address) {
+        self.next_join = clock::now() + CHORES_PERIOD;
+        let shared = self.shared.clone();
+        let join = move || {
+            let Ok(wire) = link::connect(&address) else {
+                return;
+            };
+            let mut client = shared.lock();
+            if !client.is_shared() && !client.is_ended {
+                info!("joining the manager at {address}");
+                client.switch_to(Backend::Daemon { wire, last_heard: clock::now() });
+                shared.wake_driver();
+            }
+        };
+        // Without a thread now, the next attempt will do.
+        let _ = std::thread::Builder::new().name("falcon-cm-join".to_owned()).spawn(join);
+    }
+
+    /// The kernel does not announce what it learns, so it is asked about the destinations in use.
+    fn refresh_mtus(&self) {
+        let mut mtus = HashMap::new();
+        for (_, mailbox) in
+            self.shared.lock().mailboxes.iter_mut().filter(|(_, mailbox)| mailbox.discovers_mtu)
+        {
+            if (mtus.len() < MOST_MTUS_ASKED || mtus.contains_key(&mailbox.spec.destination))
+                && std::mem::take(&mut mailbox.has_sent_lately)
+            {
+                mtus.insert(mailbox.spec.destination, None);
+            }
+        }
+        if mtus.is_empty() {
+            return;
+        }
+        mtus.iter_mut().for_each(|(&destination, mtu)| *mtu = pmtu::of(destination).ok());
+        let mut client = self.shared.lock();
+        let changes =
+            client.mailboxes.iter_mut().filter(|(_, mailbox)| mailbox.discovers_mtu).filter_map(
+                |(handle, mailbox)| {
+                    mailbox.change_mtu(handle as Handle, (*mtus.get(&mailbox.spec.destination)?)?)
+                },
+            );
+        for change in changes.collect::<Vec<_>>() {
+            client.submit(change);
+        }
+    }
+}
+
+/// The pace of pings, of attempts to rejoin, and of questions about the path MTU.
+const CHORES_PERIOD: Duration = Duration::from_millis(500);
+/// The others wait for a later round, so that one round holds up no grant for long.
+const MOST_MTUS_ASKED: usize = 64;
+const MOST_UNSENT: usize = 16 << 20;

@@ -1,0 +1,63 @@
+//! Reaching the daemon.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::socket::{getsockopt, sockopt};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::protocol::{Notice, Wire};
+use crate::{Address, clock};
+
+/// A daemon that takes longer than this over a greeting or a ping counts as dead.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Connects and exchanges greetings.
+pub(crate) fn connect(address: &Address) -> io::Result<Wire> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.connect(&SockAddr::unix(address.name())?)?;
+    // Anybody can take an abstract name, and a false manager could stall this process's traffic.
+    let owner = getsockopt(&socket, sockopt::PeerCredentials)?.uid();
+    if address.path().is_none() && owner != 0 && owner != nix::unistd::geteuid().as_raw() {
+        return Err(io::Error::other(format!(
+            "it is run by user {owner}, who is neither root nor this user"
+        )));
+    }
+    let mut wire = Wire::new(socket.into())?;
+    wire.await_notices(|wire, _| wire.is_greeted())?;
+    Ok(wire)
+}
+
+impl Wire {
+    /// Writes and reads until `is_done`, and gives the notices that have come.
+    pub(crate) fn await_notices(
+        &mut self,
+        is_done: impl Fn(&Self, &[Notice]) -> bool,
+    ) -> io::Result<Vec<Notice>> {
+        let (deadline, mut notices, mut faults) = (clock::now() + PATIENCE, Vec::new(), Vec::new());
+        while !is_done(self, &notices) {
+            if clock::now() >= deadline {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer"));
+            }
+            // A daemon that refuses us has closed its end, and has left its reason to be read.
+            let flushed = self.flush();
+            let _ = ppoll(
+                &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)],
+                Some(clock::until(deadline)),
+                None,
+            );
+            self.receive(&mut notices, &mut faults)?;
+            faults.extend(notices.iter().filter_map(|notice| {
+                if let Notice::Fault(fault) = notice { Some(fault.clone()) } else { None }
+            }));
+            if let Some(fault) = faults.pop() {
+                return Err(io::Error::other(fault));
+            }
+            flushed?;
+        }
+        Ok(notices)
+    }
+}

@@ -1,0 +1,148 @@
+//! What has come for one stream, and all that is needed to open it again on another manager.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use falcon_cm::{Estimate, Feedback, Thresholds, Time};
+
+use crate::Grant;
+use crate::protocol::{Answer, Command, Handle, Notice, Spec};
+
+#[derive(Debug)]
+pub(crate) struct Mailbox {
+    pub(crate) spec: Spec,
+    pub(crate) discovers_mtu: bool,
+    pub(crate) thresholds: Option<Thresholds>,
+    /// The requests that await their grant, and the smallest of them.
+    pub(crate) requests: u32,
+    pub(crate) segments: u32,
+    pub(crate) grants: VecDeque<Grant>,
+    pub(crate) rate: Option<Estimate>,
+    pub(crate) has_new_mtu: bool,
+    pub(crate) has_sent_lately: bool,
+    pub(crate) waker: Option<Waker>,
+    /// It has been dropped, and its handle waits for the manager's last word.
+    pub(crate) is_closed: bool,
+    /// The latest question, until it is answered.
+    question: Option<Command>,
+    pub(crate) answer: Option<Answer>,
+    /// Answers come in order, so only the last one awaited is to `question`.
+    answers_awaited: u32,
+    is_reopening: bool,
+    unreported: u64,
+    /// The part of `unreported` that an earlier manager was told of.
+    inherited: u64,
+}
+
+impl Mailbox {
+    pub(crate) fn new(spec: Spec, discovers_mtu: bool) -> Self {
+        Self {
+            spec,
+            discovers_mtu,
+            thresholds: None,
+            requests: 0,
+            segments: 0,
+            grants: VecDeque::new(),
+            rate: None,
+            has_new_mtu: false,
+            has_sent_lately: false,
+            waker: None,
+            is_closed: false,
+            question: None,
+            answer: None,
+            answers_awaited: 0,
+            is_reopening: false,
+            unreported: 0,
+            inherited: 0,
+        }
+    }
+
+    pub(crate) fn ask(&mut self, question: &Command) {
+        (self.question, self.answer) = (Some(question.clone()), None);
+        self.answers_awaited += 1;
+    }
+
+    #[inline]
+    pub(crate) fn note_sent(&mut self, bytes: u32) {
+        (self.unreported, self.has_sent_lately) = (self.unreported + u64::from(bytes), true);
+    }
+
+    /// The part of a report that concerns the present manager.
+    #[inline]
+    pub(crate) fn note_report(&mut self, feedback: &Feedback) -> Option<Feedback> {
+        self.unreported =
+            self.unreported.saturating_sub(u64::from(feedback.received) + u64::from(feedback.lost));
+        let mut feedback = *feedback;
+        if self.inherited == 0 {
+            return Some(feedback);
+        }
+        for bytes in [&mut feedback.lost, &mut feedback.received] {
+            let earlier = self.inherited.min((*bytes).into());
+            (self.inherited, *bytes) = (self.inherited - earlier, *bytes - earlier as u32);
+        }
+        (feedback.received > 0 || feedback.lost > 0).then_some(feedback)
+    }
+
+    /// Takes in a new path MTU, and gives the command that passes it on.
+    pub(crate) fn change_mtu(&mut self, handle: Handle, mtu: u32) -> Option<Command> {
+        (self.spec.mtu != mtu && !self.is_closed).then(|| {
+            (self.spec.mtu, self.has_new_mtu) = (mtu, true);
+            self.wake();
+            Command::SetMtu(handle, mtu)
+        })
+    }
+
+    /// Says whether the stream is still served, which it is not if a new manager refuses it.
+    #[inline]
+    pub(super) fn deliver(&mut self, notice: Notice) -> bool {
+        match notice {
+            Notice::Grant(_, bytes, expires) if self.requests > 0 => {
+                self.requests -= 1;
+                self.grants.push_back(Grant { bytes, expires: Time::from_nanos(expires) });
+            }
+            Notice::Rate(_, rate) => self.rate = Some(rate.into()),
+            Notice::Answer(_, answer) => {
+                self.answers_awaited = self.answers_awaited.saturating_sub(1);
+                if std::mem::take(&mut self.is_reopening) {
+                    return !matches!(answer, Answer::Refused(_));
+                }
+                if self.answers_awaited == 0 {
+                    (self.question, self.answer) = (None, Some(answer));
+                }
+            }
+            _ => {}
+        }
+        self.wake();
+        true
+    }
+
+    /// The commands that bring a new manager up to date. Grants not yet taken are asked for again.
+    pub(super) fn replay(&mut self, handle: Handle) -> Vec<Command> {
+        self.requests += self.grants.drain(..).count() as u32;
+        self.inherited = self.unreported;
+        self.is_reopening = !matches!(self.question, Some(Command::Open(..)));
+        let question =
+            self.question.clone().filter(|_| self.is_reopening).map(|question| match question {
+                // The old manager's ids mean something else to the new one, which has none this high.
+                Command::SetMacroflow(handle, Some(_)) => {
+                    Command::SetMacroflow(handle, Some(u32::MAX))
+                }
+                other => other,
+            });
+        self.answers_awaited = 1 + u32::from(question.is_some());
+        let mut commands = vec![Command::Open(handle, Box::new(self.spec.clone()))];
+        commands.extend(
+            self.thresholds.map(|thresholds| Command::Thresh(handle, thresholds.to_array())),
+        );
+        commands.extend(question);
+        commands.extend((0..self.requests).map(|_| Command::Request(handle, self.segments)));
+        commands
+    }
+
+    #[inline]
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}

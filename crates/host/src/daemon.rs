@@ -1,0 +1,246 @@
+//! The host's one manager, which `falcon manager` runs.
+
+mod listener;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use falcon_cm::Time;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::socket::{getsockopt, sockopt};
+use slab::Slab;
+use tracing::warn;
+
+use self::listener::Listener;
+use crate::error::cannot;
+use crate::protocol::{Command, Notice, Wire};
+use crate::session::{Hub, Session};
+use crate::{Address, Config, Error, clock};
+
+/// The most clients at once. It leaves room within the usual limit of 1024 descriptors.
+pub const MAX_CLIENTS: usize = 1000;
+/// The most of them that one user other than root may have, so that others find a place.
+pub const MAX_CLIENTS_A_USER: usize = 500;
+
+/// How a daemon is set up.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where it listens.
+    pub address: Address,
+    /// Its controllers, scheduler and lifetimes.
+    pub manager: Config,
+    /// The most streams that one client may have open: 4096 by default.
+    pub max_streams: u32,
+    /// Which users' streams may share a macroflow.
+    pub sharing: Sharing,
+}
+
+/// Which users trust each other's reports.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Sharing {
+    /// Each user has macroflows of their own.
+    #[default]
+    Nobody,
+    /// These user ids count as one.
+    Among(Vec<u32>),
+    /// All users count as one.
+    Everybody,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            address: Address::default(),
+            manager: Config::default(),
+            max_streams: 4096,
+            sharing: Sharing::Nobody,
+        }
+    }
+}
+
+/// A daemon that listens.
+#[derive(Debug)]
+pub struct Daemon {
+    settings: Settings,
+    listener: Listener,
+    hub: Hub,
+    clients: Slab<Connection>,
+    /// Set when there was no descriptor for a client, which would otherwise make the loop spin.
+    deaf_until: Time,
+    quiet_until: Time,
+}
+
+#[derive(Debug)]
+struct Connection {
+    wire: Wire,
+    session: Session,
+    uid: u32,
+}
+
+impl Daemon {
+    /// Takes the socket.
+    pub fn bind(settings: Settings) -> Result<Self, Error> {
+        let hub = Hub::new(settings.manager.clone())?;
+        let listener = Listener::bind(&settings.address)?;
+        Ok(Self {
+            settings,
+            listener,
+            hub,
+            clients: Slab::new(),
+            deaf_until: Time::ZERO,
+            quiet_until: Time::ZERO,
+        })
+    }
+
+    /// Serves clients until `stop` becomes readable.
+    pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<(), Error> {
+        clock::sharpen_timers();
+        let (mut commands, mut readable) = (Vec::new(), Vec::new());
+        loop {
+            let [is_stopped, has_caller] = self.wait(stop, &mut readable)?;
+            if is_stopped {
+                return Ok(());
+            }
+            for number in readable.drain(..) {
+                if let Err(error) = self.serve(number, &mut commands) {
+                    self.dismiss(number, &error);
+                }
+            }
+            if has_caller {
+                self.accept();
+            }
+            self.send_callbacks();
+        }
+    }
+
+    fn wait(&self, stop: BorrowedFd<'_>, readable: &mut Vec<usize>) -> Result<[bool; 2], Error> {
+        let is_deaf = clock::now() < self.deaf_until;
+        let callers = if is_deaf { PollFlags::empty() } else { PollFlags::POLLIN };
+        let mut fds = vec![
+            PollFd::new(stop, PollFlags::POLLIN),
+            PollFd::new(self.listener.socket.as_fd(), callers),
+        ];
+        fds.extend(self.clients.iter().map(|(_, client)| {
+            let output =
+                if client.wire.backlog() > 0 { PollFlags::POLLOUT } else { PollFlags::empty() };
+            PollFd::new(client.wire.socket.as_fd(), PollFlags::POLLIN | output)
+        }));
+        let deadline =
+            self.hub.next_deadline().into_iter().chain(is_deaf.then_some(self.deaf_until)).min();
+        match ppoll(&mut fds, deadline.map(clock::until), None) {
+            Ok(_) | Err(nix::errno::Errno::EINTR) => {}
+            Err(errno) => return Err(cannot("wait for clients")(errno)),
+        }
+        let has_input = |fd: &PollFd<'_>| {
+            fd.revents().is_none_or(|events| !(events - PollFlags::POLLOUT).is_empty())
+        };
+        readable.extend(
+            self.clients
+                .iter()
+                .zip(&fds[2..])
+                .filter(|(_, fd)| has_input(fd))
+                .map(|((number, _), _)| number),
+        );
+        Ok([has_input(&fds[0]), has_input(&fds[1])])
+    }
+
+    fn accept(&mut self) {
+        match self.listener.socket.accept() {
+            Ok((socket, _)) => {
+                // A client that has hung up already needs nothing more.
+                let _ = self.admit(socket);
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            Err(error) => {
+                self.deaf_until = clock::now() + Duration::from_millis(100);
+                self.complain(format_args!("cannot accept a client: {error}"));
+            }
+        }
+    }
+
+    fn admit(&mut self, socket: UnixStream) -> std::io::Result<()> {
+        let peer = getsockopt(&socket, sockopt::PeerCredentials)?;
+        let (uid, mut wire) = (peer.uid(), Wire::new(socket)?);
+        let of_user = self.clients.iter().filter(|(_, client)| client.uid == uid).count();
+        if self.clients.len() >= MAX_CLIENTS || (uid != 0 && of_user >= MAX_CLIENTS_A_USER) {
+            wire.push(&Notice::Fault(format!(
+                "it serves at most {MAX_CLIENTS} clients, and {MAX_CLIENTS_A_USER} of one user"
+            )));
+            return wire.flush();
+        }
+        let user = match &self.settings.sharing {
+            Sharing::Everybody => 0,
+            Sharing::Among(users) if users.contains(&uid) => users[0],
+            _ => uid,
+        };
+        let session = Session {
+            number: self.clients.vacant_key() as u32,
+            pid: peer.pid() as u32,
+            user,
+            sees_all: uid == 0 || uid == nix::unistd::geteuid().as_raw(),
+            max_streams: self.settings.max_streams,
+            ..Session::default()
+        };
+        self.clients.insert(Connection { wire, session, uid });
+        Ok(())
+    }
+
+    fn serve(&mut self, number: usize, commands: &mut Vec<Command>) -> std::io::Result<()> {
+        let Connection { wire, session, .. } = &mut self.clients[number];
+        let mut faults = Vec::new();
+        commands.clear();
+        wire.receive(commands, &mut faults)?;
+        faults.into_iter().for_each(|fault| wire.push(&Notice::Fault(fault)));
+        let (now, mut has_listed) = (clock::now(), false);
+        for command in commands.drain(..) {
+            // A listing is costly, and a second one in the same breath would be the same.
+            if command == Command::Status && std::mem::replace(&mut has_listed, true) {
+                continue;
+            }
+            if let Some(notice) = self.hub.execute(now, session, command) {
+                wire.push(&notice);
+            }
+        }
+        Ok(())
+    }
+
+    fn send_callbacks(&mut self) {
+        let now = clock::now();
+        while let Some((number, notice)) = self.hub.poll(now) {
+            self.clients[number as usize].wire.push(&notice);
+        }
+        let failures = self.clients.iter_mut().filter_map(|(number, client)| {
+            let is_clogged = |wire: &Wire| {
+                (wire.backlog() > MOST_UNSENT).then(|| std::io::Error::other("it does not read"))
+            };
+            Some((number, client.wire.flush().err().or_else(|| is_clogged(&client.wire))?))
+        });
+        for (number, error) in failures.collect::<Vec<_>>() {
+            self.dismiss(number, &error);
+        }
+    }
+
+    /// Its streams close at once, so that their part of the window goes to the others.
+    fn dismiss(&mut self, number: usize, reason: &std::io::Error) {
+        let mut client = self.clients.remove(number);
+        self.hub.end(clock::now(), &mut client.session);
+        if reason.kind() == std::io::ErrorKind::Other {
+            client.wire.push(&Notice::Fault(reason.to_string()));
+            let _ = client.wire.flush();
+            self.complain(format_args!("process {} is dismissed: {reason}", client.session.pid));
+        }
+    }
+
+    /// At a pace that no client can raise.
+    fn complain(&mut self, complaint: std::fmt::Arguments<'_>) {
+        if clock::now() >= self.quiet_until {
+            warn!("{complaint}");
+            self.quiet_until = clock::now() + Duration::from_secs(1);
+        }
+    }
+}
+
+/// What may wait for one client to read it.
+const MOST_UNSENT: usize = 4 << 20;

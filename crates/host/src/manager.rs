@@ -1,0 +1,90 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
+use falcon_cm::Config;
+
+use crate::client::{self, Client, Shared};
+use crate::protocol::{Command, Notice};
+use crate::{Address, Error, MacroflowStatus, Stream, StreamOptions};
+
+/// A process's way to a Congestion Manager. Clones are the same manager, which has one thread and
+/// lasts as long as any clone or stream. It does not survive `fork`.
+#[derive(Debug, Clone)]
+pub struct Manager(Arc<Running>);
+
+#[derive(Debug)]
+struct Running(Arc<Shared>);
+
+impl Manager {
+    /// The one manager of this process, so that all its libraries share macroflows.
+    ///
+    /// It is embedded, unless the `FALCON_MANAGER` environment variable names a daemon's socket or is
+    /// `default`. Then it uses that daemon whenever that runs, also if it starts later.
+    pub fn global() -> Result<Self, Error> {
+        static GLOBAL: Mutex<Option<Manager>> = Mutex::new(None);
+        let mut global = GLOBAL.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(manager) = &*global {
+            return Ok(manager.clone());
+        }
+        let manager = match Address::from_env() {
+            Some(address) => {
+                Self::start(Client::of_daemon(address.clone(), client::connect(&address).ok()))?
+            }
+            None => Self::embedded(Config::default())?,
+        };
+        Ok(global.insert(manager).clone())
+    }
+
+    /// A manager of its own within this process.
+    pub fn embedded(config: Config) -> Result<Self, Error> {
+        Self::start(Client::embedded(config)?)
+    }
+
+    /// A client of `falcon manager`, which must be running now.
+    ///
+    /// If the daemon dies or hangs later, the streams go on with a conservative embedded manager, and
+    /// rejoin when it is back. Each change puts them in their default macroflows.
+    pub fn connect(address: &Address) -> Result<Self, Error> {
+        let wire = client::connect(address)
+            .map_err(|cause| Error::Unreachable { address: address.clone(), cause })?;
+        Self::start(Client::of_daemon(address.clone(), Some(wire)))
+    }
+
+    /// The macroflows and streams of the daemon at `address`. Other users' are listed only to root
+    /// and to the daemon's own user.
+    pub fn status(address: &Address) -> Result<Vec<MacroflowStatus>, Error> {
+        let ask = || {
+            let mut wire = client::connect(address)?;
+            wire.push(&Command::Status);
+            match wire.await_notices(|_, notices| !notices.is_empty())?.pop() {
+                Some(Notice::Status(macroflows)) => Ok(macroflows),
+                _ => Err(std::io::Error::other("it answered with something else than its status")),
+            }
+        };
+        ask().map_err(|cause| Error::Unreachable { address: address.clone(), cause })
+    }
+
+    /// Whether the daemon is in use at this moment.
+    pub fn is_shared(&self) -> bool {
+        self.shared().lock().is_shared()
+    }
+
+    /// `cm_open`. Dropping the stream is `cm_close`.
+    pub async fn open(&self, options: &StreamOptions) -> Result<Stream, Error> {
+        Stream::open(self.clone(), options).await
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    fn start(client: Client) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Running(Shared::start(client)?))))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}

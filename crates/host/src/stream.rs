@@ -1,0 +1,299 @@
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use falcon_cm::scheduler::Policy;
+use falcon_cm::{
+    Dscp, Estimate, Feedback, MAX_PENDING_REQUESTS, MAX_SEGMENTS, MacroflowId, Thresholds, Time,
+};
+
+use crate::client::Mailbox;
+use crate::protocol::{Answer, Command, Handle, Spec};
+use crate::{Error, Manager, clock, pmtu};
+
+/// What a stream is opened with. Streams of one user share a macroflow if they agree in destination,
+/// DSCP and controller.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamOptions {
+    /// Where it sends to.
+    pub destination: IpAddr,
+    /// The class that it sends in.
+    pub dscp: Dscp,
+    /// A static path MTU without the IP header, or `None` to follow the kernel's discovery.
+    pub mtu: Option<u32>,
+    /// `aimd`, `cubic` or one of the manager's own; `None` for its default.
+    pub controller: Option<String>,
+    /// Its weight and priority among its siblings.
+    pub policy: Policy,
+}
+
+impl StreamOptions {
+    /// A best-effort stream with every default.
+    pub fn to(destination: IpAddr) -> Self {
+        Self {
+            destination,
+            dscp: Dscp::BEST_EFFORT,
+            mtu: None,
+            controller: None,
+            policy: Policy::default(),
+        }
+    }
+}
+
+/// Leave to send. Follow it with [`Stream::notify`]: for what was sent, and with 0 to decline the rest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Grant {
+    /// How much, in whole packets of the stream's MTU.
+    pub bytes: u32,
+    pub(crate) expires: Time,
+}
+
+impl Grant {
+    /// How long it may still be used. Once this is zero, request another.
+    pub fn time_left(&self) -> Duration {
+        self.expires - clock::now()
+    }
+}
+
+/// What the RFC delivers by callback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// `cmapp_send`.
+    Grant(Grant),
+    /// `cmapp_update`, after [`Stream::thresh`].
+    Rate(Estimate),
+    /// The path MTU has changed to this.
+    Mtu(u32),
+}
+
+/// One flow of packets to one destination. Its futures work on any runtime, and are cancel-safe.
+#[derive(Debug)]
+pub struct Stream {
+    manager: Manager,
+    handle: Handle,
+}
+
+impl Stream {
+    pub(crate) async fn open(manager: Manager, options: &StreamOptions) -> Result<Self, Error> {
+        let destination = options.destination;
+        let spec = Spec {
+            destination,
+            dscp: options.dscp.value(),
+            // Without a route now, the kernel is asked again once the stream sends.
+            mtu: options
+                .mtu
+                .unwrap_or_else(|| pmtu::of(destination).unwrap_or(pmtu::least(destination))),
+            weight: options.policy.weight(),
+            priority: options.policy.priority(),
+            controller: options.controller.clone(),
+        };
+        if spec.controller.as_ref().is_some_and(|name| name.len() > 64) {
+            return Err(
+                falcon_cm::Error::Invalid("a controller's name has at most 64 bytes").into()
+            );
+        }
+        let handle = {
+            let mut client = manager.shared().lock();
+            let handle = client.mailboxes.insert(Mailbox::new(spec.clone(), options.mtu.is_none()))
+                as Handle;
+            let question = Command::Open(handle, Box::new(spec));
+            client.mailboxes[handle as usize].ask(&question);
+            manager.shared().submit(client, question);
+            handle
+        };
+        let mut stream = Self { manager, handle };
+        stream.answer().await?;
+        Ok(stream)
+    }
+
+    /// `cm_mtu`: the largest packet, without its IP header.
+    pub fn mtu(&self) -> u32 {
+        self.manager.shared().lock().mailboxes[self.handle as usize].spec.mtu
+    }
+
+    /// Asks the kernel for the path MTU now, as is worth doing after `EMSGSIZE`. Otherwise it is
+    /// asked twice a second while the stream sends. A static MTU stays.
+    pub fn refresh_mtu(&self) -> u32 {
+        let destination =
+            self.manager.shared().lock().mailboxes[self.handle as usize].spec.destination;
+        if let Ok(mtu) = pmtu::of(destination) {
+            self.command(|mailbox| {
+                mailbox.discovers_mtu.then(|| mailbox.change_mtu(self.handle, mtu))?
+            });
+        }
+        self.mtu()
+    }
+
+    /// `cm_request`: asks for one [`Grant`] of up to `segments` packets, 1 to 1024.
+    #[inline]
+    pub fn request(&self, segments: u32) -> Result<(), Error> {
+        if !(1..=MAX_SEGMENTS).contains(&segments) {
+            return Err(falcon_cm::Error::Invalid("a request must be for 1 to 1024 packets").into());
+        }
+        let is_accepted = self.command(|mailbox| {
+            let pending = mailbox.requests + mailbox.grants.len() as u32;
+            (pending < MAX_PENDING_REQUESTS).then(|| {
+                mailbox.segments =
+                    if pending == 0 { segments } else { mailbox.segments.min(segments) };
+                mailbox.requests += 1;
+                Command::Request(self.handle, segments)
+            })
+        });
+        if is_accepted {
+            Ok(())
+        } else {
+            Err(falcon_cm::Error::Full {
+                what: "waiting requests",
+                limit: MAX_PENDING_REQUESTS as usize,
+            }
+            .into())
+        }
+    }
+
+    /// `cm_notify`: `bytes` have just been sent, counted without their IP header. Zero declines what
+    /// is left of the oldest grant.
+    #[inline]
+    pub fn notify(&self, bytes: u32) {
+        self.command(|mailbox| {
+            mailbox.note_sent(bytes);
+            Some(Command::Notify(self.handle, bytes))
+        });
+    }
+
+    /// `cm_update`: passes on what the receiver has said.
+    #[inline]
+    pub fn update(&self, feedback: &Feedback) -> Result<(), Error> {
+        feedback.check()?;
+        self.command(|mailbox| {
+            mailbox
+                .note_report(feedback)
+                .map(|feedback| Command::Update(self.handle, (&feedback).into()))
+        });
+        Ok(())
+    }
+
+    /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.
+    pub fn thresh(&self, thresholds: Thresholds) {
+        self.command(|mailbox| {
+            mailbox.thresholds = Some(thresholds);
+            Some(Command::Thresh(self.handle, thresholds.to_array()))
+        });
+    }
+
+    /// Changes its weight and priority.
+    pub fn set_policy(&self, policy: Policy) {
+        self.command(|mailbox| {
+            (mailbox.spec.weight, mailbox.spec.priority) = (policy.weight(), policy.priority());
+            Some(Command::SetPolicy(self.handle, policy.weight(), policy.priority()))
+        });
+    }
+
+    /// `cm_query`: `None` until the macroflow has had a sample of the round trip.
+    pub async fn query(&mut self) -> Option<Estimate> {
+        match self.ask(Command::Query(self.handle)).await {
+            Ok(Answer::Estimate(rate)) => rate.map(Into::into),
+            _ => None,
+        }
+    }
+
+    /// `cm_getmacroflow`.
+    pub async fn macroflow(&mut self) -> Result<MacroflowId, Error> {
+        macroflow_in(self.ask(Command::GetMacroflow(self.handle)).await?)
+    }
+
+    /// `cm_setmacroflow`: joins a macroflow of the same user, or with `None` a new one.
+    pub async fn set_macroflow(
+        &mut self,
+        target: Option<MacroflowId>,
+    ) -> Result<MacroflowId, Error> {
+        macroflow_in(self.ask(Command::SetMacroflow(self.handle, target.map(|id| id.0))).await?)
+    }
+
+    /// Waits for the grant of the oldest request. Other events stay for [`Self::event`].
+    pub async fn grant(&mut self) -> Grant {
+        poll_fn(|cx| self.poll(cx, |mailbox| mailbox.grants.pop_front())).await
+    }
+
+    /// Waits for the next event.
+    pub async fn event(&mut self) -> Event {
+        poll_fn(|cx| self.poll_event(cx)).await
+    }
+
+    /// The next event, if one has come.
+    #[inline]
+    pub fn try_event(&mut self) -> Option<Event> {
+        next_event(&mut self.manager.shared().lock().mailboxes[self.handle as usize])
+    }
+
+    /// [`Self::event`] for a hand-written future. The waker is called with the manager locked, so it
+    /// must only schedule its task.
+    pub fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        self.poll(cx, next_event)
+    }
+
+    /// Says whether there was a command.
+    #[inline]
+    fn command(&self, make: impl FnOnce(&mut Mailbox) -> Option<Command>) -> bool {
+        let mut client = self.manager.shared().lock();
+        make(&mut client.mailboxes[self.handle as usize])
+            .map(|command| self.manager.shared().submit(client, command))
+            .is_some()
+    }
+
+    async fn ask(&mut self, question: Command) -> Result<Answer, Error> {
+        self.command(|mailbox| {
+            mailbox.ask(&question);
+            Some(question)
+        });
+        self.answer().await
+    }
+
+    async fn answer(&mut self) -> Result<Answer, Error> {
+        match poll_fn(|cx| self.poll(cx, |mailbox| mailbox.answer.take())).await {
+            Answer::Refused(reason) => Err(Error::Refused(reason)),
+            answer => Ok(answer),
+        }
+    }
+
+    #[inline]
+    fn poll<T>(&self, cx: &Context<'_>, take: impl FnOnce(&mut Mailbox) -> Option<T>) -> Poll<T> {
+        let mut client = self.manager.shared().lock();
+        let mailbox = &mut client.mailboxes[self.handle as usize];
+        if let Some(taken) = take(mailbox) {
+            return Poll::Ready(taken);
+        }
+        mailbox.waker = Some(cx.waker().clone());
+        client.flush();
+        Poll::Pending
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.command(|mailbox| {
+            (mailbox.is_closed, mailbox.waker) = (true, None);
+            Some(Command::Close(self.handle))
+        });
+    }
+}
+
+/// News comes before grants, so that the next packet is shaped by it.
+#[inline]
+fn next_event(mailbox: &mut Mailbox) -> Option<Event> {
+    if std::mem::take(&mut mailbox.has_new_mtu) {
+        return Some(Event::Mtu(mailbox.spec.mtu));
+    }
+    mailbox.rate.take().map(Event::Rate).or_else(|| mailbox.grants.pop_front().map(Event::Grant))
+}
+
+fn macroflow_in(answer: Answer) -> Result<MacroflowId, Error> {
+    match answer {
+        Answer::Macroflow(id) => Ok(MacroflowId(id)),
+        _ => Err(Error::Refused(
+            "the manager answered with something else than a macroflow".to_owned(),
+        )),
+    }
+}

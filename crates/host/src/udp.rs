@@ -1,0 +1,20 @@
+//! Congestion-controlled UDP (RFC 3124 §5.1.2), on tokio.
+//!
+//! A [`Sender`] queues datagrams and sends them as the manager grants. A [`Receiver`] tells it what
+//! arrived and what was marked by ECN. Datagrams may be lost, repeated or reordered as any UDP's may,
+//! and nothing is sent again. `docs/manager-protocol.md` specifies the packets.
+
+mod flight;
+mod packet;
+mod receiver;
+mod sender;
+mod socket;
+mod transmitter;
+
+pub use receiver::Receiver;
+pub use sender::{Monitor, Sender, Stats};
+
+/// The bytes before the payload in each UDP datagram.
+pub const HEADER_LEN: usize = 16;
+/// What a packet takes of the MTU beside its payload: that header and UDP's own.
+pub const OVERHEAD: usize = HEADER_LEN + 8;

@@ -1,0 +1,209 @@
+//! The packets in flight, and what feedback or its absence says of them. Loss is detected as in QUIC
+//! (RFC 9002 §6.1).
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use falcon_cm::{Feedback, LossMode, Time};
+
+use super::Stats;
+
+#[derive(Debug, Default)]
+pub(super) struct Flight {
+    /// The number of the front of `packets`, which is never an acknowledged one.
+    first: u64,
+    packets: VecDeque<Packet>,
+    /// One past the highest number that has been acknowledged.
+    acknowledged_end: u64,
+    srtt: Option<Duration>,
+    latest_rtt: Duration,
+    last_news: Time,
+    timeouts: u32,
+    pub(super) stats: Stats,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Packet {
+    sent: Time,
+    /// As the manager counts it. Zero once acknowledged.
+    bytes: u32,
+}
+
+impl Flight {
+    pub(super) fn next_number(&self) -> u64 {
+        self.first + self.packets.len() as u64
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    pub(super) fn sent(&mut self, now: Time, bytes: u32) {
+        self.packets.push_back(Packet { sent: now, bytes });
+        self.stats.sent_packets += 1;
+    }
+
+    /// Takes in one feedback packet. One that names a packet never sent is ignored.
+    pub(super) fn acknowledge(
+        &mut self,
+        now: Time,
+        marked: u64,
+        ranges: impl Iterator<Item = Range<u64>> + Clone,
+    ) -> Option<Feedback> {
+        if marked > self.next_number() || ranges.clone().any(|range| range.end > self.next_number())
+        {
+            return None;
+        }
+        let (mut received, mut newest) = (0u32, None);
+        for number in ranges.flat_map(|range| range.start.max(self.first)..range.end) {
+            let packet = &mut self.packets[(number - self.first) as usize];
+            if let Some(sum) = received
+                .checked_add(packet.bytes)
+                .filter(|&sum| packet.bytes > 0 && sum < MOST_REPORTED)
+            {
+                self.stats.delivered_packets += 1;
+                self.stats.delivered_bytes += u64::from(packet.bytes) - super::OVERHEAD as u64;
+                (received, packet.bytes, newest) =
+                    (sum, 0, newest.max(Some((number, packet.sent))));
+            }
+        }
+        let (number, sent) = newest?;
+        (self.last_news, self.timeouts) = (now, 0);
+        let rtt = (number >= self.acknowledged_end).then(|| (now - sent).min(Feedback::MAX_RTT));
+        if let Some(rtt) = rtt {
+            (self.acknowledged_end, self.latest_rtt) = (number + 1, rtt);
+            self.srtt = Some(self.srtt.map_or(rtt, |srtt| (7 * srtt + rtt) / 8));
+            self.stats.srtt = self.srtt;
+        }
+        let mut feedback = self.detect_loss(now).unwrap_or(Feedback::received(0, None));
+        (feedback.received, feedback.rtt) = (received, rtt);
+        if marked > self.stats.marked_packets {
+            self.stats.marked_packets = marked;
+            (feedback.mode, feedback.congestion_age) =
+                (feedback.mode | LossMode::EXPLICIT_CONGESTION, Some(now - sent));
+        }
+        Some(feedback)
+    }
+
+    /// When [`Self::expire`] will have something to say.
+    pub(super) fn deadline(&self) -> Option<Time> {
+        let oldest = self.packets.front()?.sent;
+        if self.first < self.acknowledged_end {
+            return Some(oldest + self.reordering_window());
+        }
+        let timeout = self
+            .srtt
+            .map_or(FIRST_TIMEOUT, |srtt| (3 * srtt.max(self.latest_rtt)).max(LEAST_TIMEOUT));
+        Some(oldest.max(self.last_news) + timeout * (1 << self.timeouts))
+    }
+
+    pub(super) fn expire(&mut self, now: Time) -> Option<Feedback> {
+        self.deadline().filter(|&deadline| deadline <= now)?;
+        if self.first < self.acknowledged_end {
+            return self.detect_loss(now);
+        }
+        (self.last_news, self.timeouts) = (now, (self.timeouts + 1).min(MOST_DOUBLINGS));
+        self.lose_while(now, LossMode::NO_FEEDBACK, |_, _| true)
+    }
+
+    fn detect_loss(&mut self, now: Time) -> Option<Feedback> {
+        let (end, window) = (self.acknowledged_end, self.reordering_window());
+        self.lose_while(now, LossMode::LOSS_FEEDBACK, |number, sent| {
+            number < end && (end - number > REORDERING || now - sent >= window)
+        })
+    }
+
+    /// Drops acknowledged packets from the front, and those that `is_lost`.
+    fn lose_while(
+        &mut self,
+        now: Time,
+        mode: LossMode,
+        is_lost: impl Fn(u64, Time) -> bool,
+    ) -> Option<Feedback> {
+        let mut feedback = Feedback::new(0, 0, mode, None);
+        while let Some(&packet) = self.packets.front() {
+            if packet.bytes > 0 {
+                if feedback.lost >= MOST_REPORTED || !is_lost(self.first, packet.sent) {
+                    break;
+                }
+                (feedback.lost, feedback.congestion_age) =
+                    (feedback.lost + packet.bytes, Some(now - packet.sent));
+                self.stats.lost_packets += 1;
+            }
+            self.packets.pop_front();
+            self.first += 1;
+        }
+        (feedback.lost > 0).then_some(feedback)
+    }
+
+    fn reordering_window(&self) -> Duration {
+        (self.latest_rtt.max(self.srtt.unwrap_or_default()) * 9 / 8).max(Duration::from_millis(1))
+    }
+}
+
+/// A packet is lost once this many later ones have arrived.
+const REORDERING: u64 = 3;
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
+/// As in Linux's TCP.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(200);
+const MOST_DOUBLINGS: u32 = 4;
+/// Keeps the two counts of one report within 32 bits together.
+const MOST_REPORTED: u32 = 1 << 30;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: u64) -> Time {
+        Time::ZERO + Duration::from_millis(millis)
+    }
+
+    fn flight(packets: u32) -> Flight {
+        let mut flight = Flight::default();
+        (0..packets).for_each(|_| flight.sent(at(0), 1000));
+        flight
+    }
+
+    fn told(
+        flight: &mut Flight,
+        millis: u64,
+        marked: u64,
+        ranges: &[(u64, u64)],
+    ) -> Option<(u32, u32, bool)> {
+        let feedback = flight.acknowledge(
+            at(millis),
+            marked,
+            ranges.iter().map(|&(start, end)| start..end),
+        )?;
+        Some((feedback.received, feedback.lost, feedback.mode.is_congestion()))
+    }
+
+    #[test]
+    fn a_packet_is_lost_after_three_later_ones_or_a_round_trip_and_an_eighth() {
+        let mut flight = flight(8);
+        assert_eq!(told(&mut flight, 80, 0, &[(1, 3)]), Some((2000, 0, false)));
+        assert_eq!(told(&mut flight, 80, 0, &[(1, 4), (5, 6)]), Some((2000, 1000, true)));
+        assert_eq!((flight.deadline(), flight.expire(at(89))), (Some(at(90)), None));
+        assert_eq!(
+            flight.expire(at(90)).map(|feedback| (feedback.lost, feedback.mode)),
+            Some((1000, LossMode::LOSS_FEEDBACK))
+        );
+        assert_eq!(
+            flight.expire(at(320)).map(|feedback| (feedback.lost, feedback.mode)),
+            Some((2000, LossMode::NO_FEEDBACK))
+        );
+        assert!(flight.is_empty());
+    }
+
+    #[test]
+    fn a_new_mark_is_congestion_and_repeated_or_impossible_feedback_is_nothing() {
+        let mut flight = flight(4);
+        assert_eq!(told(&mut flight, 10, 1, &[(0, 1)]), Some((1000, 0, true)));
+        assert_eq!(told(&mut flight, 10, 1, &[(0, 2)]), Some((1000, 0, false)));
+        for (marked, ranges) in [(1, [(0, 2)]), (1, [(0, u64::MAX)]), (9, [(0, 3)]), (1, [(3, 2)])]
+        {
+            assert_eq!(told(&mut flight, 10, marked, &ranges), None);
+        }
+    }
+}

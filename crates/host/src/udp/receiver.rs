@@ -1,0 +1,186 @@
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+
+use quinn_udp::{EcnCodepoint, RecvMeta, Transmit};
+
+use super::HEADER_LEN;
+use super::packet::{self, Kind, MAX_RANGES};
+use super::socket::{self, BUFFER_LEN, BUFFERS, Socket};
+
+/// Receives from any number of [`super::Sender`]s, and tells each what arrived.
+///
+/// Feedback leaves as the application reads, so one that reads slowly slows its senders down.
+#[derive(Debug)]
+pub struct Receiver {
+    socket: Socket,
+    buffers: Vec<u8>,
+    /// The payloads in `buffers` that have not been handed out.
+    unread: VecDeque<(Range<usize>, SocketAddr)>,
+    /// The senders heard lately, and those heard before that. One that is forgotten starts afresh.
+    senders: [HashMap<(SocketAddr, u32), Arrivals>; 2],
+    feedback: Vec<u8>,
+}
+
+/// What has come from one sender.
+#[derive(Debug, Default)]
+struct Arrivals {
+    /// The newest runs of packet numbers, oldest first.
+    ranges: VecDeque<Range<u64>>,
+    marked: u64,
+}
+
+impl Receiver {
+    /// The senders that are sure to be remembered at once.
+    pub const MAX_SENDERS: usize = 16_384;
+
+    /// Binds `address`. It must be called within a tokio runtime.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(
+            socket2::Domain::for_address(address),
+            socket2::Type::DGRAM,
+            None,
+        )?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        let (socket, buffers) = (Socket::new(socket.into())?, vec![0; BUFFERS * BUFFER_LEN]);
+        Ok(Self {
+            socket,
+            buffers,
+            unread: VecDeque::new(),
+            senders: Default::default(),
+            feedback: Vec::new(),
+        })
+    }
+
+    /// The address that it is bound to.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.inner.local_addr()
+    }
+
+    /// The next datagram's payload, and its sender. Packets of other protocols are ignored.
+    pub async fn recv(&mut self) -> io::Result<(&[u8], SocketAddr)> {
+        loop {
+            if let Some((payload, sender)) = self.unread.pop_front() {
+                return Ok((&self.buffers[payload], sender));
+            }
+            let mut metas = [RecvMeta::default(); BUFFERS];
+            let count =
+                poll_fn(|cx| self.socket.poll_receive(cx, &mut self.buffers, &mut metas)).await?;
+            self.take_in(&metas[..count]);
+        }
+    }
+
+    /// One feedback packet covers each run of packets from one sender.
+    fn take_in(&mut self, metas: &[RecvMeta]) {
+        let mut owed = None;
+        for (index, meta) in metas.iter().enumerate() {
+            for start in (0..meta.len).step_by(meta.stride.max(1)) {
+                let datagram = index * BUFFER_LEN + start
+                    ..index * BUFFER_LEN + meta.len.min(start + meta.stride);
+                let Some((token, number, _)) =
+                    packet::parse(Kind::Data, &self.buffers[datagram.clone()])
+                else {
+                    continue;
+                };
+                if let Some((sender, local)) = owed
+                    .replace(((meta.addr, token), meta.dst_ip))
+                    .filter(|&(sender, _)| sender != (meta.addr, token))
+                {
+                    self.send_feedback(sender, local);
+                }
+                self.arrivals((meta.addr, token)).add(number, meta.ecn == Some(EcnCodepoint::Ce));
+                self.unread.push_back((
+                    datagram.start + HEADER_LEN..datagram.end,
+                    socket::canonical(meta.addr),
+                ));
+            }
+        }
+        if let Some((sender, local)) = owed {
+            self.send_feedback(sender, local);
+        }
+    }
+
+    fn arrivals(&mut self, sender: (SocketAddr, u32)) -> &mut Arrivals {
+        let [recent, earlier] = &mut self.senders;
+        if recent.len() == Self::MAX_SENDERS && !recent.contains_key(&sender) {
+            *earlier = std::mem::take(recent);
+        }
+        recent.entry(sender).or_insert_with(|| earlier.remove(&sender).unwrap_or_default())
+    }
+
+    fn send_feedback(&mut self, sender: (SocketAddr, u32), local: Option<IpAddr>) {
+        let mut feedback = std::mem::take(&mut self.feedback);
+        let arrivals = self.arrivals(sender);
+        feedback.clear();
+        feedback.extend(packet::header(Kind::Feedback, sender.1, arrivals.marked));
+        feedback.extend(arrivals.ranges.iter().flat_map(packet::range_bytes));
+        // The next feedback repeats what a lost one said.
+        let _ = self.socket.send(&Transmit {
+            destination: sender.0,
+            ecn: None,
+            contents: &feedback,
+            segment_size: None,
+            src_ip: local,
+        });
+        self.feedback = feedback;
+    }
+}
+
+impl Arrivals {
+    fn add(&mut self, number: u64, is_marked: bool) {
+        let Some(end) = number.checked_add(1) else {
+            return;
+        };
+        let after = self
+            .ranges
+            .iter()
+            .rposition(|range| range.start <= number)
+            .map_or(0, |before| before + 1);
+        let at = match after.checked_sub(1).map(|before| &mut self.ranges[before]) {
+            Some(range) if number < range.end => return,
+            Some(range) if number == range.end => {
+                range.end = end;
+                after - 1
+            }
+            _ => {
+                self.ranges.insert(after, number..end);
+                after
+            }
+        };
+        self.marked += u64::from(is_marked);
+        // A late packet may close a gap.
+        if let Some(next) = self.ranges.get(at + 1).filter(|next| next.start == end).cloned() {
+            self.ranges[at].end = next.end;
+            self.ranges.remove(at + 1);
+        }
+        if self.ranges.len() > MAX_RANGES {
+            self.ranges.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn ranges_hold_exactly_what_arrived_in_any_order(numbers in prop::collection::vec(0..30u64, 0..60)) {
+            let mut arrivals = Arrivals::default();
+            numbers.iter().for_each(|&number| arrivals.add(number, true));
+            let distinct: std::collections::BTreeSet<_> = numbers.into_iter().collect();
+            prop_assert!(arrivals.ranges.iter().cloned().flatten().eq(distinct.iter().copied()));
+            prop_assert!(arrivals.ranges.iter().zip(arrivals.ranges.iter().skip(1)).all(|(one, next)| one.end < next.start));
+            prop_assert_eq!(arrivals.marked, distinct.len() as u64);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The task behind a sender: it requests, sends on grants, and passes feedback to the manager.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use falcon_cm::{Dscp, Feedback, Time};
+use quinn_udp::{EcnCodepoint, RecvMeta};
+use tokio::time::{Instant, Sleep};
+
+use super::flight::Flight;
+use super::packet::{self, Kind};
+use super::sender::{LONGEST_DATAGRAM, Queue, lock};
+use super::socket::{self, BUFFERS, Socket};
+use super::{HEADER_LEN, OVERHEAD};
+use crate::{Event, Grant, Stream, clock, pmtu};
+
+pub(super) struct Transmitter {
+    stream: Stream,
+    socket: Socket,
+    /// The datagrams that leave in one call: 1 without segmentation offload.
+    max_segments: usize,
+    /// Random, so that feedback from off the path is not believed.
+    token: u32,
+    queue: Arc<Mutex<Queue>>,
+    flight: Flight,
+    requests: usize,
+    timer: Pin<Box<Sleep>>,
+    timer_due: Option<Time>,
+    buffers: Vec<u8>,
+}
+
+impl Transmitter {
+    pub(super) fn new(
+        stream: Stream,
+        receiver: SocketAddr,
+        dscp: Dscp,
+        queue: Arc<Mutex<Queue>>,
+    ) -> io::Result<Self> {
+        let socket = socket2::Socket::new(
+            socket2::Domain::for_address(receiver),
+            socket2::Type::DGRAM,
+            None,
+        )?;
+        socket.connect(&receiver.into())?;
+        let traffic_class = u32::from(dscp.traffic_class() | EcnCodepoint::Ect0 as u8);
+        if receiver.is_ipv4() {
+            socket.set_tos_v4(traffic_class)
+        } else {
+            socket.set_tclass_v6(traffic_class)
+        }?;
+        let socket = Socket::new(UdpSocket::from(socket))?;
+        pmtu::discover_on(&socket.inner, receiver.is_ipv4())?;
+        Ok(Self {
+            stream,
+            max_segments: socket.state.max_gso_segments(),
+            socket,
+            token: getrandom::u32().map_err(io::Error::other)?,
+            queue,
+            flight: Flight::default(),
+            requests: 0,
+            timer: Box::pin(tokio::time::sleep_until(Instant::now())),
+            timer_due: None,
+            buffers: vec![0; BUFFERS * FEEDBACK_BUFFER_LEN],
+        })
+    }
+
+    /// Never ready: the task ends with its sender.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let queue = self.queue.clone();
+        let mut queue = lock(&queue);
+        self.hear(cx, &mut queue);
+        self.request(&queue);
+        for turn in 1.. {
+            match self.stream.poll_event(cx) {
+                Poll::Ready(Event::Grant(grant)) => self.spend(grant, &mut queue),
+                Poll::Ready(Event::Rate(estimate)) => self.flight.stats.estimate = Some(estimate),
+                Poll::Ready(Event::Mtu(mtu)) => queue.mtu = mtu,
+                Poll::Pending => break,
+            }
+            if turn == EVENTS_A_TURN {
+                cx.waker().wake_by_ref();
+                break;
+            }
+        }
+        self.watch_for_silence(cx);
+
+        (queue.stats, queue.is_settled) =
+            (self.flight.stats, queue.lengths.is_empty() && self.flight.is_empty());
+        if queue.error.is_some()
+            || queue.bytes.len() - queue.start <= super::Sender::QUEUE_BYTES / 2
+        {
+            queue.application.take().into_iter().for_each(Waker::wake);
+        }
+        queue.transmitter = (self.requests < REQUESTS_AHEAD).then(|| cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn hear(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
+        let mut metas = [RecvMeta::default(); BUFFERS];
+        while let Poll::Ready(received) =
+            self.socket.poll_receive(cx, &mut self.buffers, &mut metas)
+        {
+            let count = received.unwrap_or_else(|error| {
+                self.note(error, queue);
+                0
+            });
+            let now = clock::now();
+            let datagrams = self
+                .buffers
+                .chunks(FEEDBACK_BUFFER_LEN)
+                .zip(&metas[..count])
+                .flat_map(|(buffer, meta)| socket::datagrams(buffer, meta));
+            for (token, marked, ranges) in
+                datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram))
+            {
+                if token == self.token {
+                    report(
+                        &self.stream,
+                        self.flight.acknowledge(now, marked, packet::ranges(ranges)),
+                    );
+                }
+            }
+        }
+    }
+
+    /// A second request waits behind the first, so that the stream keeps its turn meanwhile.
+    fn request(&mut self, queue: &Queue) {
+        let packets = (queue.bytes.len() - queue.start + 8 * queue.lengths.len())
+            .div_ceil(queue.mtu as usize);
+        while self.requests < packets.min(REQUESTS_AHEAD)
+            && self.stream.request(packets.min(SEGMENTS) as u32).is_ok()
+        {
+            self.requests += 1;
+        }
+    }
+
+    fn spend(&mut self, grant: Grant, queue: &mut Queue) {
+        self.requests -= 1;
+        if !grant.time_left().is_zero() {
+            let mut sent = 0;
+            while let Some(bytes) = self.send_run(queue, grant.bytes - sent) {
+                sent += bytes;
+            }
+            if sent > 0 {
+                self.stream.notify(sent);
+            }
+            // The manager itself ends a grant of which less than a packet is left.
+            if sent == 0 || grant.bytes - sent >= queue.mtu {
+                self.stream.notify(0);
+            }
+        }
+        self.request(queue);
+    }
+
+    /// Sends the next datagrams of one length in one call, and gives the bytes that they count for.
+    fn send_run(&mut self, queue: &mut Queue, allowed: u32) -> Option<u32> {
+        let len = *queue.lengths.front()? as usize;
+        if len - HEADER_LEN > queue.max_payload() {
+            queue.start += len;
+            queue.lengths.pop_front();
+            self.flight.stats.oversized_packets += 1;
+            return Some(0);
+        }
+        let counted = len - HEADER_LEN + OVERHEAD;
+        let most =
+            (allowed as usize / counted).min(self.max_segments).min(LONGEST_DATAGRAM / counted);
+        let count =
+            queue.lengths.iter().take(most).take_while(|&&next| next as usize == len).count();
+        let contents = &mut queue.bytes[queue.start..][..count * len];
+        for (datagram, number) in contents.chunks_exact_mut(len).zip(self.flight.next_number()..) {
+            datagram[..HEADER_LEN].copy_from_slice(&packet::header(Kind::Data, self.token, number));
+        }
+        let now = clock::now();
+        // Whatever this host refuses is lost, which slows the stream as a full queue should.
+        if let Err(error) = (count > 0).then(|| self.socket.send_run(contents, len))? {
+            self.note(error, queue);
+        }
+        (0..count).for_each(|_| self.flight.sent(now, counted as u32));
+        queue.lengths.drain(..count);
+        queue.start += count * len;
+        Some((count * counted) as u32)
+    }
+
+    fn note(&mut self, error: io::Error, queue: &mut Queue) {
+        match error.raw_os_error() {
+            Some(libc::EMSGSIZE | libc::EINVAL) => queue.mtu = self.stream.refresh_mtu(),
+            // The interface cannot segment.
+            Some(libc::EIO) => self.max_segments = 1,
+            Some(libc::EAGAIN | libc::ENOBUFS) => {}
+            _ => queue.error = Some(error),
+        }
+    }
+
+    /// The timer is only ever moved earlier, since the deadline moves later with every feedback.
+    fn watch_for_silence(&mut self, cx: &mut Context<'_>) {
+        let now = clock::now();
+        if let Some(feedback) = self.flight.expire(now) {
+            report(&self.stream, Some(feedback));
+        }
+        let Some(deadline) = self.flight.deadline() else {
+            return;
+        };
+        if self.timer_due.is_none_or(|due| deadline < due || due <= now) {
+            self.timer_due = Some(deadline);
+            self.timer.as_mut().reset(Instant::now() + (deadline - now));
+        }
+        if self.timer.as_mut().poll(cx).is_ready() {
+            self.timer_due = None;
+            cx.waker().wake_by_ref();
+        }
+    }
+}
+
+fn report(stream: &Stream, feedback: Option<Feedback>) {
+    if let Some(feedback) = feedback {
+        // A flight keeps its reports within range.
+        let _ = stream.update(&feedback);
+    }
+}
+
+const REQUESTS_AHEAD: usize = 2;
+/// What segmentation offload takes in one call.
+const SEGMENTS: usize = 64;
+/// Then the feedback and the runtime's other tasks get their turn.
+const EVENTS_A_TURN: usize = 16;
+/// The kernel may join up to 64 feedback packets in one buffer. Those beyond its end are lost.
+const FEEDBACK_BUFFER_LEN: usize = 2048;

@@ -1,0 +1,167 @@
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use falcon_host::blocking::Stream;
+use falcon_host::daemon::{Daemon, Settings};
+use falcon_host::{Address, Event, Feedback, MacroflowStatus, Manager, StreamOptions};
+use falcon_testkit::{eventually, holds};
+
+pub(crate) const MTU: u32 = 1000;
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) fn options() -> StreamOptions {
+    let mut options = StreamOptions::to([127, 0, 0, 1].into());
+    options.mtu = Some(MTU);
+    options
+}
+
+/// A daemon on a thread, whose grants outlast any pause of a busy machine.
+pub(crate) struct Host {
+    pub(crate) directory: tempfile::TempDir,
+    pub(crate) settings: Settings,
+    running: Option<(UnixStream, JoinHandle<()>)>,
+}
+
+impl Host {
+    pub(crate) fn new() -> Self {
+        let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        settings.address = directory.path().join("socket").to_str().unwrap().into();
+        (settings.max_streams, settings.manager.grant_lifetime) = (4, Duration::from_secs(10));
+        let mut host = Self { directory, settings, running: None };
+        host.start();
+        host
+    }
+
+    fn start(&mut self) {
+        let (daemon, (stop, running)) =
+            (Daemon::bind(self.settings.clone()).unwrap(), UnixStream::pair().unwrap());
+        self.running =
+            Some((running, std::thread::spawn(move || daemon.run(stop.as_fd()).unwrap())));
+    }
+
+    fn stop(&mut self) {
+        let (running, thread) = self.running.take().unwrap();
+        drop(running);
+        thread.join().unwrap();
+    }
+
+    pub(crate) fn connect(&self) -> Manager {
+        Manager::connect(&self.settings.address).unwrap()
+    }
+
+    pub(crate) fn status(&self) -> Vec<MacroflowStatus> {
+        Manager::status(&self.settings.address).unwrap()
+    }
+}
+
+#[test]
+fn separate_clients_share_one_macroflow_and_its_knowledge() {
+    let host = Host::new();
+    let [mut first, mut second] =
+        [(); 2].map(|()| Stream::open(&host.connect(), &options()).unwrap());
+    assert_eq!(first.macroflow().unwrap(), second.macroflow().unwrap());
+    first.request(1).unwrap();
+    let grant = first.grant();
+    first.notify(grant.bytes);
+    first.update(&Feedback::received(grant.bytes, Some(Duration::from_millis(30)))).unwrap();
+    assert_eq!(
+        eventually(|| second.query().ok_or_else(String::new)).srtt,
+        Duration::from_millis(30)
+    );
+    assert_eq!(
+        host.status()[0].streams.iter().map(|stream| stream.pid).collect::<Vec<_>>(),
+        [std::process::id(); 2]
+    );
+
+    drop(first);
+    eventually(|| holds(host.status()[0].stream_count == 1, host.status()));
+}
+
+#[test]
+fn streams_go_on_alone_when_the_daemon_dies_and_rejoin_when_it_is_back() {
+    let mut host = Host::new();
+    let manager = host.connect();
+    let (mut holder, mut stream) = (
+        Stream::open(&host.connect(), &options()).unwrap(),
+        Stream::open(&manager, &options()).unwrap(),
+    );
+    holder.request(10).unwrap();
+    assert_eq!(holder.grant().bytes, 10 * MTU);
+    stream.request(10).unwrap();
+
+    host.stop();
+    let grant = stream.grant();
+    assert_eq!(
+        (grant.bytes, manager.is_shared()),
+        (2 * MTU, false),
+        "the waiting request is served, from a small window"
+    );
+    stream.notify(grant.bytes);
+
+    host.start();
+    eventually(|| {
+        holds(
+            manager.is_shared()
+                && host.status().first().is_some_and(|macroflow| macroflow.stream_count == 2),
+            host.status(),
+        )
+    });
+    stream.request(1).unwrap();
+    assert!(matches!(stream.event(PATIENCE), Some(Event::Grant(_))));
+    stream.notify(MTU);
+    stream.update(&Feedback::received(3 * MTU, Some(Duration::from_millis(30)))).unwrap();
+    assert!(stream.query().is_some());
+    assert!(
+        host.status()[0].streams.iter().all(|stream| stream.clamped_bytes == 0),
+        "bytes from before are not held against it"
+    );
+}
+
+#[test]
+fn a_daemon_that_hangs_is_left_too() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("socket");
+    let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    let greeter = std::thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        std::io::Write::write_all(&mut socket, crate::protocol::GREETING).unwrap();
+        socket
+    });
+    let manager = Manager::connect(&path.to_str().unwrap().into()).unwrap();
+    let _still_open = greeter.join().unwrap();
+    assert_eq!(Stream::open(&manager, &options()).map(|stream| stream.mtu()).ok(), Some(MTU));
+    assert!(!manager.is_shared());
+}
+
+#[test]
+fn streams_of_one_client_are_capped() {
+    let host = Host::new();
+    let manager = host.connect();
+    let mut streams: Vec<_> = (0..4).map(|_| Stream::open(&manager, &options()).unwrap()).collect();
+    let refusal = Stream::open(&manager, &options()).unwrap_err().to_string();
+    assert_eq!(refusal, "the limit of 4 streams for one client has been reached");
+    assert!(Stream::open(&host.connect(), &options()).is_ok());
+    streams.pop();
+    assert!(Stream::open(&manager, &options()).is_ok(), "a stream that was just closed makes room");
+}
+
+#[test]
+fn a_socket_is_taken_over_only_if_it_is_abandoned() {
+    let mut host = Host::new();
+    assert!(Daemon::bind(host.settings.clone()).unwrap_err().to_string().contains("is in use"));
+    host.stop();
+    let path = host.directory.path().join("socket");
+    drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+    eventually(|| Daemon::bind(host.settings.clone()).map_err(|error| error.to_string()));
+    std::fs::write(&path, "precious").unwrap();
+    assert!(Daemon::bind(host.settings.clone()).is_err());
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "precious");
+    assert!(
+        Manager::connect(&Address::from("/nonexistent"))
+            .unwrap_err()
+            .to_string()
+            .contains("start `falcon manager`")
+    );
+}
