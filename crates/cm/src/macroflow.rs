@@ -218,7 +218,8 @@ impl Macroflow {
     ) -> (u32, u64) {
         let mut bytes = stream.mtu;
         if stream.segments > 1 && stream.lapses == 0 {
-            let fitting = self.room().min(self.pacer.burst.into()) / u64::from(stream.mtu);
+            let fitting = self.room().min(self.pacer.burst.max(2 * stream.mtu).into())
+                / u64::from(stream.mtu);
             bytes *= fitting.clamp(1, stream.segments.into()) as u32;
         }
         let expires = stream.grants.push(bytes, now + least_lifetime.max(self.rtt.smoothed));

@@ -8,7 +8,7 @@ pub(crate) struct Pacer {
     pub(crate) release: u64,
     /// Zero while the rate is unknown, which leaves the initial window unpaced, as in TCP.
     nanos_per_byte: f32,
-    /// The most that one grant holds, unless that is less than a packet.
+    /// The most that one grant holds, unless that is less than two packets, as in Linux's TCP.
     pub(crate) burst: u32,
 }
 

@@ -13,7 +13,10 @@ fn each_row_names_tests_that_exist_or_says_not_yet() {
     let rows: Vec<_> = rows.iter().filter(|cells| cells.len() == 5 && is_id(cells[1])).collect();
     assert_eq!(
         rows.iter().map(|cells| cells[1]).collect::<Vec<_>>(),
-        (1..=36).map(|id| format!("F{id}")).collect::<Vec<_>>()
+        (1..=36)
+            .map(|id| format!("F{id}"))
+            .chain((1..=26).map(|id| format!("C{id}")))
+            .collect::<Vec<_>>()
     );
 
     for cells in rows {

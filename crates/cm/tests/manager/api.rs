@@ -109,8 +109,8 @@ fn grants_are_paced_over_the_round_trip() {
     let stream = bench.open(1);
     bench.round(stream, ms(100));
     (0..20).for_each(|_| bench.cm.request(bench.now, stream, 8).unwrap());
-    // In slow start, 20 packets leave at twice their rate: one each 2.5 ms.
-    assert_eq!(granted(&bench.pass(ms(25))), [(stream, MTU); 11]);
+    // In slow start, 20 packets leave at twice their rate: two each 5 ms.
+    assert_eq!(granted(&bench.pass(ms(25))), [(stream, 2 * MTU); 6]);
     assert_eq!(bench.status(stream).limit, Limit::Pacing);
 }
 

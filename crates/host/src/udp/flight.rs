@@ -20,6 +20,8 @@ pub(super) struct Flight {
     latest_rtt: Duration,
     last_news: Time,
     timeouts: u32,
+    /// Acknowledged bytes that wait for those of the packet that left with them.
+    withheld: u32,
     pub(super) stats: Stats,
 }
 
@@ -55,7 +57,7 @@ impl Flight {
         {
             return None;
         }
-        let (mut received, mut newest) = (0u32, None);
+        let (mut received, mut newest, delivered) = (0u32, None, self.stats.delivered_packets);
         for number in ranges.flat_map(|range| range.start.max(self.first)..range.end) {
             let packet = &mut self.packets[(number - self.first) as usize];
             if let Some(sum) = received
@@ -83,7 +85,20 @@ impl Flight {
             (feedback.mode, feedback.congestion_age) =
                 (feedback.mode | LossMode::EXPLICIT_CONGESTION, Some(now - sent));
         }
-        Some(feedback)
+        // Reporting the two packets of a pair together frees room for the next pair, as TCP's delayed
+        // acknowledgments do. Single packets would slip into a full queue that drops TCP's pairs.
+        let is_lone = self.stats.delivered_packets == delivered + 1;
+        let has_partner = self.packets.front().is_some_and(|next| next.sent == sent);
+        if has_partner && self.withheld == 0 && !feedback.mode.is_congestion() && is_lone {
+            self.withheld = received;
+            return None;
+        }
+        Some(self.with_withheld(feedback))
+    }
+
+    fn with_withheld(&mut self, mut feedback: Feedback) -> Feedback {
+        feedback.received += std::mem::take(&mut self.withheld);
+        feedback
     }
 
     /// When [`Self::expire`] will have something to say.
@@ -100,11 +115,13 @@ impl Flight {
 
     pub(super) fn expire(&mut self, now: Time) -> Option<Feedback> {
         self.deadline().filter(|&deadline| deadline <= now)?;
-        if self.first < self.acknowledged_end {
-            return self.detect_loss(now);
-        }
-        (self.last_news, self.timeouts) = (now, (self.timeouts + 1).min(MOST_DOUBLINGS));
-        self.lose_while(now, LossMode::NO_FEEDBACK, |_, _| true)
+        let feedback = if self.first < self.acknowledged_end {
+            self.detect_loss(now)
+        } else {
+            (self.last_news, self.timeouts) = (now, (self.timeouts + 1).min(MOST_DOUBLINGS));
+            self.lose_while(now, LossMode::NO_FEEDBACK, |_, _| true)
+        };
+        feedback.map(|feedback| self.with_withheld(feedback))
     }
 
     fn detect_loss(&mut self, now: Time) -> Option<Feedback> {
