@@ -78,6 +78,7 @@ impl Path {
     }
 
     /// The bits a second of `window` bytes each round trip.
+    #[inline]
     pub fn rate_of(&self, window: u64) -> Option<u64> {
         (self.srtt_ns > 0)
             .then(|| (window as i64 as f64 * 8e9 / self.srtt_ns as i64 as f64) as i64 as u64)

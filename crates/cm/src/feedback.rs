@@ -76,16 +76,19 @@ impl Feedback {
     pub const MAX_RTT: Duration = Duration::from_secs(60);
 
     /// The arguments of the RFC's `cm_update`.
+    #[inline]
     pub fn new(received: u32, lost: u32, mode: LossMode, rtt: Option<Duration>) -> Self {
         Self { received, lost, mode, rtt, congestion_age: None }
     }
 
     /// An ordinary acknowledgment.
+    #[inline]
     pub fn received(bytes: u32, rtt: Option<Duration>) -> Self {
         Self::new(bytes, 0, LossMode::NO_CONGESTION, rtt)
     }
 
     /// Refuses counts whose sum overflows, and an impossible round trip.
+    #[inline]
     pub fn check(&self) -> Result<(), Error> {
         if self.received.checked_add(self.lost).is_none() {
             return Err(Error::Invalid("the bytes received and lost overflow 32 bits together"));

@@ -93,6 +93,7 @@ impl Macroflow {
         macroflow
     }
 
+    #[inline]
     pub(crate) fn path(&self) -> Path {
         Path {
             mtu: self.mtu,
@@ -102,6 +103,7 @@ impl Macroflow {
         }
     }
 
+    #[inline]
     pub(crate) fn ask_controller(&mut self) {
         let mut allowance = self.controller.query(&self.path());
         if let Some(cap) = self.cap {
@@ -115,6 +117,7 @@ impl Macroflow {
     }
 
     /// Ages the controller's knowledge if nothing has been sent for a while.
+    #[inline]
     pub(crate) fn age(&mut self, now: u64) {
         let idle = now.saturating_sub(self.last_send);
         if idle < SECOND {
@@ -129,14 +132,17 @@ impl Macroflow {
     }
 
     /// The bytes of the window that are neither outstanding nor granted.
+    #[inline]
     pub(crate) fn room(&self) -> u64 {
         self.window.saturating_sub(self.outstanding + self.granted)
     }
 
+    #[inline]
     pub(crate) fn can_grant(&self) -> bool {
         self.waiting > 0 && self.room() >= self.mtu.into()
     }
 
+    #[inline]
     pub(crate) fn has_news(&self) -> bool {
         self.watchers > 0
             && self
@@ -189,6 +195,7 @@ impl Macroflow {
     }
 
     /// Tells the scheduler whether a stream that has just done something can take a grant.
+    #[inline]
     pub(crate) fn activate(&mut self, now: u64, stream: &mut Stream) {
         self.set_demand(
             stream,
@@ -196,6 +203,7 @@ impl Macroflow {
         );
     }
 
+    #[inline]
     pub(crate) fn set_demand(&mut self, stream: &mut Stream, demand: Demand) {
         let before = std::mem::replace(&mut stream.demand, demand);
         if before != demand {
@@ -210,6 +218,7 @@ impl Macroflow {
 
     /// Grants as many whole packets as the request, the window and the pacer allow. Gives the bytes
     /// and their expiry.
+    #[inline]
     pub(crate) fn grant(
         &mut self,
         now: u64,

@@ -97,6 +97,7 @@ impl Manager {
 
     /// `cm_request`: asks for one [`Event::Grant`] of up to `segments` packets. While several requests
     /// wait, the smallest sets the size of all.
+    #[inline]
     pub fn request(&mut self, now: Time, id: StreamId, segments: u32) -> Result<(), Error> {
         let (stream, macroflow) = self.parts(id)?;
         if !(1..=MAX_SEGMENTS).contains(&segments) {
@@ -120,6 +121,7 @@ impl Manager {
 
     /// `cm_notify`: the stream has just sent `bytes`, which come out of its oldest grants. Zero
     /// declines what is left of the oldest.
+    #[inline]
     pub fn notify(&mut self, now: Time, id: StreamId, bytes: u32) -> Result<(), Error> {
         let (stream, macroflow) = self.parts(id)?;
         let now = now.as_nanos();
@@ -143,6 +145,7 @@ impl Manager {
 
     /// `cm_update`: the stream has heard from its receiver. Counts beyond what it has sent and not
     /// yet reported are clamped.
+    #[inline]
     pub fn update(&mut self, now: Time, id: StreamId, feedback: &Feedback) -> Result<(), Error> {
         let (stream, macroflow) = self.parts(id)?;
         feedback.check()?;

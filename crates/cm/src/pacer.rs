@@ -13,13 +13,16 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
+    #[inline]
     pub(crate) fn set_rate(&mut self, bits_a_second: Option<u64>) {
-        let rate = bits_a_second.map(|rate| rate.max(SLOWEST));
+        // Signed, since a processor converts those to floats in one step.
+        let rate = bits_a_second.map(|rate| rate.clamp(SLOWEST, FASTEST) as i64);
         self.nanos_per_byte = rate.map_or(0.0, |rate| 8e9 / rate as f32);
-        self.burst = rate.map_or(u32::MAX, |rate| (rate / 8_000).try_into().unwrap_or(u32::MAX));
+        self.burst = rate.map_or(u32::MAX, |rate| (rate / 8_000) as u32);
     }
 
     /// A late timer may be made up for, but idle time earns no more than that.
+    #[inline]
     pub(crate) fn spend(&mut self, now: u64, bytes: u32) {
         self.release = self.release.max(now.saturating_sub(MILLISECOND)) + self.time_of(bytes);
     }
@@ -28,6 +31,7 @@ impl Pacer {
         self.release = self.release.saturating_sub(self.time_of(bytes));
     }
 
+    #[inline]
     fn time_of(&self, bytes: u32) -> u64 {
         (bytes as f32 * self.nanos_per_byte) as i64 as u64
     }
@@ -35,3 +39,5 @@ impl Pacer {
 
 /// Whatever a controller says, a 1500-byte packet may leave every 12 s.
 const SLOWEST: u64 = 1000;
+/// Keeps a millisecond's bytes within 32 bits.
+const FASTEST: u64 = 8_000 * u32::MAX as u64;

@@ -8,6 +8,7 @@ pub(crate) struct Rtt {
 }
 
 impl Rtt {
+    #[inline]
     pub(crate) fn add(&mut self, sample: u64) {
         if self.smoothed == 0 {
             *self = Self { smoothed: sample, deviation: sample / 2 };

@@ -88,11 +88,13 @@ impl Stream {
     }
 
     /// The bytes that count against its macroflow's window.
+    #[inline]
     pub(crate) fn outstanding(&self) -> u64 {
         self.sent - self.counted_from
     }
 
     /// Stops counting the bytes up to `total`, and gives how many that frees.
+    #[inline]
     pub(crate) fn write_off(&mut self, total: u64) -> u64 {
         let freed = total.saturating_sub(self.counted_from);
         self.counted_from += freed;
@@ -101,6 +103,7 @@ impl Stream {
 
     /// The total sent before the macroflow's latest cut. It is noted on the stream's first call after
     /// the cut, so that a cut need not visit every stream.
+    #[inline]
     pub(crate) fn recovery_ends(&mut self, cuts: u32) -> u64 {
         if self.cuts_seen != cuts {
             self.begin_recovery(cuts);
@@ -113,6 +116,7 @@ impl Stream {
     }
 
     /// After a lapse it gets one packet at a time, until it has shown that it is alive.
+    #[inline]
     pub(crate) fn can_take_grant(&self, now: u64) -> bool {
         self.requests > 0
             && (self.lapses == 0
@@ -135,6 +139,7 @@ struct Held {
 }
 
 impl Grants {
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.oldest.bytes == 0
     }
@@ -143,11 +148,13 @@ impl Grants {
         self.later.iter().chain([&self.oldest]).map(|held| u64::from(held.bytes)).sum()
     }
 
+    #[inline]
     pub(crate) fn next_expiry(&self) -> Option<u64> {
         (!self.is_empty()).then_some(self.oldest.expires)
     }
 
     /// Gives the grant's expiry, which is never before that of an older one.
+    #[inline]
     pub(crate) fn push(&mut self, bytes: u32, expires: u64) -> u64 {
         if self.is_empty() {
             self.oldest = Held { expires, bytes };
@@ -159,12 +166,14 @@ impl Grants {
     }
 
     /// Gives up what is left of the oldest grant.
+    #[inline]
     pub(crate) fn pop(&mut self) -> u32 {
         std::mem::replace(&mut self.oldest, self.later.pop_front().unwrap_or_default()).bytes
     }
 
     /// Takes `sent` bytes from the oldest grants, and gives the granted bytes that this ends. A
     /// grant ends once less than a packet is left of it.
+    #[inline]
     pub(crate) fn spend(&mut self, sent: u32, mtu: u32) -> u64 {
         let (mut left, mut ended) = (sent, 0);
         while left > 0 && !self.is_empty() {

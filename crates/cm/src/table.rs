@@ -65,10 +65,12 @@ impl<T> Table<T> {
         Some(value)
     }
 
+    #[inline]
     pub(crate) fn get(&self, id: u32) -> Option<&T> {
         self.slots.get(index(id)).filter(|slot| slot.0 == id)?.1.as_ref()
     }
 
+    #[inline]
     pub(crate) fn get_mut(&mut self, id: u32) -> Option<&mut T> {
         self.slots.get_mut(index(id)).filter(|slot| slot.0 == id)?.1.as_mut()
     }
@@ -81,17 +83,20 @@ impl<T> Table<T> {
 impl<T> Index<u32> for Table<T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, id: u32) -> &T {
         self.get(id).expect("an id that the manager holds is live")
     }
 }
 
 impl<T> IndexMut<u32> for Table<T> {
+    #[inline]
     fn index_mut(&mut self, id: u32) -> &mut T {
         self.get_mut(id).expect("an id that the manager holds is live")
     }
 }
 
+#[inline]
 fn index(id: u32) -> usize {
     (id & ((1 << INDEX_BITS) - 1)) as usize
 }

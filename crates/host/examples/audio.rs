@@ -26,7 +26,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["listen", address] => listen(&UdpSocket::bind(address)?),
-        ["send", address, seconds] => send(address.parse()?, Duration::from_secs(seconds.parse()?)),
+        ["send", address, seconds] => {
+            send(address.parse()?, Duration::from_secs(seconds.parse()?)).map(drop)
+        }
         _ => Err("usage: audio listen ADDRESS:PORT | audio send ADDRESS:PORT SECONDS".into()),
     }
 }
@@ -40,7 +42,8 @@ fn listen(socket: &UdpSocket) -> Result<(), Box<dyn Error>> {
     }
 }
 
-fn send(listener: SocketAddr, length: Duration) -> Result<(), Box<dyn Error>> {
+/// Gives the encoding that it ends with.
+fn send(listener: SocketAddr, length: Duration) -> Result<u64, Box<dyn Error>> {
     let any = if listener.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {
@@ -81,7 +84,7 @@ fn send(listener: SocketAddr, length: Duration) -> Result<(), Box<dyn Error>> {
         });
         hear_until(start + FRAME * (number + 1), &socket, &stream, &mut unanswered)?;
     }
-    Ok(())
+    Ok(encoding)
 }
 
 struct Sent {
@@ -129,4 +132,16 @@ fn best_within(rate: u64) -> u64 {
 
 fn frame_len(encoding: u64) -> usize {
     (encoding as f64 * FRAME.as_secs_f64() / 8.0) as usize
+}
+
+#[test]
+fn on_a_free_path_it_moves_up_to_the_best_encoding() {
+    let listener = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || listen(&listener).is_ok());
+    let best = ENCODINGS[ENCODINGS.len() - 1];
+    falcon_testkit::eventually(|| {
+        falcon_testkit::holds(send(address, 10 * FRAME).unwrap() == best, "it has not")
+    });
+    assert_eq!([0, 63_999, 64_000].map(best_within), [16_000, 32_000, 64_000]);
 }

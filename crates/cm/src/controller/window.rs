@@ -23,6 +23,7 @@ impl Window {
     }
 
     /// Grants run ahead of the window's own rate, as in Linux, so that pacing does not hold it back.
+    #[inline]
     pub(super) fn allowance(&self, path: &Path) -> Allowance {
         let window = self.size as i64 as u64;
         let rate = path.rate_of(window);

@@ -39,6 +39,7 @@ impl History {
 
 impl Macroflow {
     /// `cm_notify` with a count above zero.
+    #[inline]
     pub(crate) fn sent(&mut self, now: u64, stream: &mut Stream, claimed: u32) {
         stream.recovery_ends(self.history.cuts);
         let ended = stream.grants.spend(claimed, stream.mtu);
@@ -59,6 +60,7 @@ impl Macroflow {
 
     /// A stream that goes by its rate sends without grants. It is believed up to twice its share, and
     /// little more than its share is held against its siblings. Gives the bytes believed.
+    #[inline(never)]
     fn sent_without_grant(&mut self, stream: &mut Stream, claimed: u32) -> u32 {
         let part =
             |whole: u64| (whole as f32 * self.share_of(stream)) as u64 + u64::from(stream.mtu);
@@ -76,12 +78,14 @@ impl Macroflow {
         bytes
     }
 
+    #[inline]
     fn count_sent(&mut self, stream: &mut Stream, bytes: u32) {
         stream.sent += u64::from(bytes);
         self.outstanding += u64::from(bytes);
     }
 
     /// `cm_update`. Says whether an audit of the streams is due.
+    #[inline]
     pub(crate) fn reported(&mut self, now: u64, stream: &mut Stream, feedback: &Feedback) -> bool {
         // Of too large a claim the losses are believed first, since that errs on the safe side.
         let unreported = u32::try_from(stream.sent - stream.reported).unwrap_or(u32::MAX);
@@ -127,6 +131,7 @@ impl Macroflow {
 
     /// One loss event is one cut, however many streams report it: only data sent after the last cut
     /// can bring the next.
+    #[inline(never)]
     fn new_congestion(
         &mut self,
         now: u64,
@@ -162,6 +167,7 @@ impl Macroflow {
         Some(if is_timeout { Congestion::Timeout } else { Congestion::Signalled })
     }
 
+    #[inline]
     fn end_round_if_due(&mut self, now: u64) {
         let length = now.saturating_sub(self.history.round_start);
         if length >= self.rtt.smoothed.max(SHORTEST_ROUND) {
@@ -174,6 +180,7 @@ impl Macroflow {
         }
     }
 
+    #[inline(never)]
     fn note_for_audit(&mut self, now: u64, stream: &mut Stream) -> bool {
         self.history.events += u32::from(stream.record.note_congestion(now, self.rtt.smoothed));
         let is_due = audit::is_due(self.history.events, self.stream_count());

@@ -22,6 +22,7 @@ pub(super) enum Timer {
 impl Manager {
     /// The next callback, if one is due. Call it until it gives `None`, after any other call and at
     /// [`Self::next_deadline`].
+    #[inline]
     pub fn poll(&mut self, now: Time) -> Option<Event> {
         let now = now.as_nanos();
         if self.earliest_timer() <= now {
@@ -106,6 +107,10 @@ impl Manager {
         let id = macroflow.stream_at(member)?;
         let stream = self.streams.get_mut(id).filter(|stream| stream.demand == Demand::Waiting)?;
         let (bytes, expires) = macroflow.grant(now, stream, self.grant_lifetime);
+        if macroflow.waiting == 0 && macroflow.watchers == 0 {
+            macroflow.is_ready = false;
+            self.ready.pop_front();
+        }
         if expires < stream.timer {
             self.set_stream_timer(now, id);
         }
@@ -113,6 +118,7 @@ impl Manager {
     }
 
     /// Visits every stream, so a large macroflow does it less often.
+    #[inline(never)]
     fn tell_rates(&mut self, now: u64, id: u32) {
         let macroflow = &mut self.macroflows[id];
         let mut band = Band::ALL;
@@ -136,10 +142,12 @@ impl Manager {
         macroflow.next_telling = now + macroflow.stream_count() as u64 * TELLING_GAP_A_STREAM;
     }
 
+    #[inline]
     fn earliest_timer(&self) -> u64 {
         self.timers.peek().map_or(u64::MAX, |timer| timer.0.0)
     }
 
+    #[cold]
     fn fire_timers(&mut self, now: u64) {
         while self.earliest_timer() <= now {
             match self.timers.pop() {
@@ -170,14 +178,18 @@ impl Manager {
         }
     }
 
+    #[cold]
     fn set_stream_timer(&mut self, now: u64, id: u32) {
         let stream = &mut self.streams[id];
-        let patience = self.macroflows[stream.macroflow].patience();
+        let macroflow = &self.macroflows[stream.macroflow];
         if stream.checkpoint.1 <= now {
-            stream.checkpoint = (stream.sent, now + patience);
+            stream.checkpoint = (stream.sent, now + macroflow.patience());
         }
+        // Waking within a grant's lifetime means that no later grant has to move the timer.
+        let is_at_work = stream.demand != Demand::Idle && stream.lapses == 0;
         let deadlines = [
             stream.grants.next_expiry(),
+            is_at_work.then_some(now + self.grant_lifetime.max(macroflow.rtt.smoothed)),
             (stream.demand != Demand::Idle || stream.outstanding() > 0)
                 .then_some(stream.checkpoint.1),
             (stream.lapses > 0 && stream.requests > 0 && stream.barred_until > now)
