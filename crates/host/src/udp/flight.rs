@@ -217,8 +217,9 @@ mod tests {
     fn a_new_mark_is_congestion_and_repeated_or_impossible_feedback_is_nothing() {
         let mut flight = flight(4);
         assert_eq!(told(&mut flight, 10, 1, &[(0, 1)]), Some((1000, 0, true)));
-        assert_eq!(told(&mut flight, 10, 1, &[(0, 2)]), Some((1000, 0, false)));
-        for (marked, ranges) in [(1, [(0, 2)]), (1, [(0, u64::MAX)]), (9, [(0, 3)]), (1, [(3, 2)])]
+        assert_eq!(told(&mut flight, 10, 1, &[(0, 2)]), None, "it waits for its partner");
+        assert_eq!(told(&mut flight, 10, 1, &[(0, 3)]), Some((2000, 0, false)));
+        for (marked, ranges) in [(1, [(0, 3)]), (1, [(0, u64::MAX)]), (9, [(0, 4)]), (1, [(3, 2)])]
         {
             assert_eq!(told(&mut flight, 10, marked, &ranges), None);
         }
