@@ -51,7 +51,11 @@ int32_t cm_close(int32_t cm_streamid);
 /* Returns the path MTU. */
 int32_t cm_mtu(int32_t cm_streamid);
 
-/* Sets the stream's callbacks, each of which may be NULL. They run only within cm_dispatch. */
+/*
+ * Sets the stream's callbacks, each of which may be NULL. They run only within cm_dispatch. One
+ * that another thread is dispatching may still run after cm_close or cm_register has returned, so
+ * free `arg` on the thread that dispatches.
+ */
 int32_t cm_register(int32_t cm_streamid, cmapp_send_fn *cmapp_send, cmapp_update_fn *cmapp_update,
 		    cmapp_mtu_fn *cmapp_mtu, void *arg);
 /*

@@ -78,7 +78,7 @@ fn serve(id: i32) -> usize {
                 match entry.callbacks.send {
                     None => entry.stream.notify(0),
                     Some(_) if grant.time_left().is_zero() => {
-                        entry.stream.request((grant.bytes / entry.stream.mtu()).max(1))?
+                        entry.stream.request(entry.segments)?
                     }
                     Some(_) => {
                         return Ok(Poll::Ready(Some((Event::Grant(grant), entry.callbacks))));

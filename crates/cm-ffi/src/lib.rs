@@ -102,6 +102,7 @@ pub extern "C" fn cm_request_k(id: i32, k: i32) -> i32 {
         with_stream(id, |entry| {
             entry.callbacks.send.ok_or("the stream has no cmapp_send; call cm_register first")?;
             entry.stream.request(k.try_into().unwrap_or(0))?;
+            entry.segments = k as u32;
             Ok(0)
         })
     })

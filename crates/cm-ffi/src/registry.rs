@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     pub(crate) stream: Stream,
     pub(crate) callbacks: Callbacks,
     pub(crate) has_thresholds: bool,
+    /// The size of its latest request.
+    pub(crate) segments: u32,
     pub(crate) waker: Waker,
 }
 
@@ -67,6 +69,7 @@ pub(crate) fn open(options: &StreamOptions) -> Result<i32> {
             stream,
             callbacks: Callbacks::default(),
             has_thresholds: false,
+            segments: 1,
             waker,
         })),
     );

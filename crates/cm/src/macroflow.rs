@@ -14,6 +14,7 @@ use crate::rates::Band;
 use crate::rtt::{MILLISECOND, Rtt, SECOND};
 use crate::scheduler::{Demand, Member, Scheduler};
 use crate::stream::Stream;
+use crate::table::Table;
 
 /// What streams must have in common to share a macroflow by default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,7 +33,9 @@ pub(crate) struct Macroflow {
     /// The stream in each place, or [`VACANT`].
     seats: Vec<u32>,
     vacant: Vec<Member>,
+    /// The largest of its streams, and how many have it.
     pub(crate) mtu: u32,
+    pub(crate) streams_at_mtu: u32,
     pub(crate) waiting: u32,
     pub(crate) watchers: u32,
     pub(crate) window: u64,
@@ -72,6 +75,7 @@ impl Macroflow {
             seats: Vec::new(),
             vacant: Vec::new(),
             mtu,
+            streams_at_mtu: 0,
             waiting: 0,
             watchers: 0,
             window: 0,
@@ -178,7 +182,10 @@ impl Macroflow {
         self.outstanding += stream.outstanding();
         self.granted += stream.grants.bytes();
         self.watchers += u32::from(stream.watch.is_some());
-        self.mtu = if self.stream_count() == 1 { stream.mtu } else { self.mtu.max(stream.mtu) };
+        if self.streams_at_mtu == 0 || stream.mtu > self.mtu {
+            (self.mtu, self.streams_at_mtu) = (stream.mtu, 0);
+        }
+        self.streams_at_mtu += u32::from(stream.mtu == self.mtu);
         self.band = Band::NONE;
         stream.begin_recovery(self.history.cuts);
         stream.record = crate::audit::Record::starting_at(stream.reported);
@@ -189,6 +196,7 @@ impl Macroflow {
         self.set_demand(stream, Demand::Idle);
         self.seats[stream.member.index()] = VACANT;
         self.vacant.push(stream.member);
+        self.streams_at_mtu -= u32::from(stream.mtu == self.mtu);
         self.outstanding -= stream.outstanding();
         self.granted -= stream.grants.bytes();
         self.watchers -= u32::from(stream.watch.is_some());
@@ -240,11 +248,19 @@ impl Macroflow {
         (bytes, expires)
     }
 
-    /// Takes back granted bytes that were not sent.
-    pub(crate) fn take_back(&mut self, stream: &Stream, bytes: u32) {
+    /// Takes back granted bytes that were not sent. They have used up the stream's turn all the same,
+    /// or one that keeps declining would never pass it on.
+    pub(crate) fn take_back(&mut self, bytes: u32) {
         self.granted -= u64::from(bytes);
         self.pacer.refund(bytes);
-        self.scheduler.charge(stream.member, -i64::from(bytes));
+    }
+
+    /// Finds the largest MTU anew, which visits every stream.
+    pub(crate) fn find_mtu(&mut self, streams: &Table<Stream>) {
+        self.mtu = self.streams().map(|id| streams[id].mtu).max().unwrap_or(self.mtu);
+        self.streams_at_mtu =
+            self.streams().filter(|&id| streams[id].mtu == self.mtu).count() as u32;
+        self.ask_controller();
     }
 
     pub(crate) fn share_of(&self, stream: &Stream) -> f32 {

@@ -88,9 +88,7 @@ impl Manager {
         StreamInfo::check_mtu(mtu)?;
         let (stream, _) = self.parts(id)?;
         stream.mtu = mtu;
-        let macroflow = &mut self.macroflows[self.streams[id.0].macroflow];
-        macroflow.mtu = macroflow.streams().map(|id| self.streams[id].mtu).max().unwrap_or(mtu);
-        macroflow.ask_controller();
+        self.macroflows[self.streams[id.0].macroflow].find_mtu(&self.streams);
         self.settle(now.as_nanos(), id.0);
         Ok(())
     }
@@ -128,12 +126,12 @@ impl Manager {
         if bytes == 0 && stream.grants.is_empty() {
             return Ok(());
         }
-        if stream.lapses > 0 && stream.sent == stream.reported && !stream.grants.is_empty() {
+        if stream.lapses > 0 && !stream.owes_report && !stream.grants.is_empty() {
             stream.lapses = 0;
         }
         if bytes == 0 {
             let declined = stream.grants.pop();
-            macroflow.take_back(stream, declined);
+            macroflow.take_back(declined);
         } else {
             macroflow.age(now);
             macroflow.sent(now, stream, bytes);
@@ -150,12 +148,7 @@ impl Manager {
         let (stream, macroflow) = self.parts(id)?;
         feedback.check()?;
         let now = now.as_nanos();
-        let reported = stream.reported;
         let is_audit_due = macroflow.reported(now, stream, feedback);
-        if stream.lapses > 0 && stream.reported > reported {
-            stream.lapses = 0;
-            macroflow.activate(now, stream);
-        }
         let macroflow = stream.macroflow;
         self.settle(now, id.0);
         if is_audit_due {

@@ -27,6 +27,14 @@ impl Pacer {
         self.release = self.release.max(now.saturating_sub(MILLISECOND)) + self.time_of(bytes);
     }
 
+    /// A wait that was set at a far lower rate must not outlast that rate.
+    #[inline]
+    pub(crate) fn limit_wait(&mut self, now: u64, mtu: u32) {
+        if self.release > now + LONG_WAIT {
+            self.release = self.release.min(now + self.time_of(self.burst.max(2 * mtu)));
+        }
+    }
+
     pub(crate) fn refund(&mut self, bytes: u32) {
         self.release = self.release.saturating_sub(self.time_of(bytes));
     }
@@ -41,3 +49,4 @@ impl Pacer {
 const SLOWEST: u64 = 1000;
 /// Keeps a millisecond's bytes within 32 bits.
 const FASTEST: u64 = 8_000 * u32::MAX as u64;
+const LONG_WAIT: u64 = 100 * MILLISECOND;

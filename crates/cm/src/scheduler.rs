@@ -19,8 +19,8 @@ pub trait Scheduler: Send + 'static {
     /// `bytes` may be sent now: gives the [`Demand::Waiting`] stream that gets the next grant.
     fn schedule(&mut self, bytes: u32) -> Option<Member>;
 
-    /// A stream has been granted `bytes`, or has sent them without a grant. If negative, it has left
-    /// that many unused.
+    /// A stream has been granted `bytes`, or has sent them without a grant. If negative, the packet that
+    /// it sent was that much short of its grant.
     fn charge(&mut self, member: Member, bytes: i64);
 
     /// A stream's fraction of the macroflow's rate. For an idle one, what it would get.

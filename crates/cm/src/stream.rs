@@ -23,6 +23,8 @@ pub(crate) struct Stream {
     pub(crate) demand: Demand,
     /// How often in a row it has let a grant expire or left sent data unreported.
     pub(crate) lapses: u8,
+    /// Its last lapse was to leave data unreported, which only a report ends.
+    pub(crate) owes_report: bool,
     pub(crate) is_isolated: bool,
     pub(crate) policy: Policy,
     pub(crate) grants: Grants,
@@ -30,6 +32,8 @@ pub(crate) struct Stream {
     pub(crate) sent: u64,
     pub(crate) reported: u64,
     counted_from: u64,
+    /// The part of `reported` that the manager gave up on, and that a late report may still claim.
+    pub(crate) forgiven: u64,
     /// The total sent when the window was last cut.
     recovery_ends: u64,
     pub(crate) last_active: u64,
@@ -70,12 +74,14 @@ impl Stream {
             cuts_seen: 0,
             demand: Demand::Idle,
             lapses: 0,
+            owes_report: false,
             is_isolated: false,
             policy,
             grants: Grants::default(),
             sent: 0,
             reported: 0,
             counted_from: 0,
+            forgiven: 0,
             recovery_ends: 0,
             last_active: 0,
             timer: u64::MAX,
@@ -99,6 +105,14 @@ impl Stream {
         let freed = total.saturating_sub(self.counted_from);
         self.counted_from += freed;
         freed
+    }
+
+    /// Stops waiting for reports of the bytes up to `total`, so that later reports go to later bytes.
+    /// Gives how many that frees.
+    pub(crate) fn forgive(&mut self, total: u64) -> u64 {
+        self.forgiven += total.saturating_sub(self.reported);
+        self.reported = self.reported.max(total);
+        self.write_off(total)
     }
 
     /// The total sent before the macroflow's latest cut. It is noted on the stream's first call after

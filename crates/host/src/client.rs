@@ -48,7 +48,8 @@ impl Backend {
     fn fallback() -> Self {
         let mut config = Config::default();
         (config.initial_window, config.controller) = (2, "aimd".to_owned());
-        Self::embedded(config).expect("these settings are in range")
+        Self::embedded(config.with_controller("cubic", falcon_cm::controller::Aimd::new))
+            .expect("these settings are in range")
     }
 }
 
@@ -76,12 +77,9 @@ impl Client {
 
     /// Carries out a command, or queues it for the daemon. Says whether the driver must wake.
     #[inline]
-    pub(crate) fn submit(&mut self, mut command: Command) -> bool {
+    pub(crate) fn submit(&mut self, command: Command) -> bool {
         let due = match &mut self.backend {
             Backend::Embedded(hub, session) => {
-                if let (Command::Open(_, spec), Some(_)) = (&mut command, &self.daemon) {
-                    spec.controller = None;
-                }
                 let now = clock::now();
                 if let Some(notice) = hub.execute(now, session, command) {
                     deliver(&mut self.mailboxes, notice);
@@ -119,7 +117,11 @@ impl Client {
             .mailboxes
             .iter_mut()
             .flat_map(|(handle, mailbox)| mailbox.replay(handle as Handle));
-        for command in replays.collect::<Vec<_>>() {
+        for mut command in replays.collect::<Vec<_>>() {
+            // The daemon may have controllers that the fallback lacks.
+            if let (Command::Open(_, spec), false) = (&mut command, self.is_shared()) {
+                spec.controller = None;
+            }
             self.submit(command);
         }
     }

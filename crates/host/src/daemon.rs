@@ -23,6 +23,9 @@ pub const MAX_CLIENTS: usize = 1000;
 /// The most of them that one user other than root may have, so that others find a place.
 pub const MAX_CLIENTS_A_USER: usize = 500;
 
+/// The most streams that one user other than root may have: a quarter of all that there can be.
+pub const MAX_STREAMS_A_USER: u32 = 1 << 18;
+
 /// How a daemon is set up.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -188,7 +191,17 @@ impl Daemon {
     }
 
     fn serve(&mut self, number: usize, commands: &mut Vec<Command>) -> std::io::Result<()> {
+        let uid = self.clients[number].uid;
+        let others = self
+            .clients
+            .iter()
+            .filter(|&(other, client)| other != number && uid != 0 && client.uid == uid);
+        let held_elsewhere: u32 = others.map(|(_, client)| client.session.open_streams).sum();
         let Connection { wire, session, .. } = &mut self.clients[number];
+        if uid != 0 {
+            session.max_streams =
+                self.settings.max_streams.min(MAX_STREAMS_A_USER.saturating_sub(held_elsewhere));
+        }
         let mut faults = Vec::new();
         commands.clear();
         wire.receive(commands, &mut faults)?;

@@ -181,7 +181,7 @@ impl Hub {
         spec: Spec,
     ) -> Result<MacroflowId, Error> {
         // A closed handle is reused only once that is confirmed, so handles may run ahead of streams.
-        if session.open_streams == session.max_streams
+        if session.open_streams >= session.max_streams
             || u64::from(handle) > 2 * u64::from(session.max_streams)
         {
             return Err(Error::Full {

@@ -58,8 +58,10 @@ pub struct StreamStatus {
     pub limit: String,
 }
 
-/// The most macroflows and streams in one listing, which keeps it within one frame.
-const MOST_LISTED: usize = 8192;
+impl MacroflowStatus {
+    /// The most macroflows and streams in one listing, which keeps it within one frame.
+    pub const MOST_LISTED: usize = 8192;
+}
 
 /// The macroflows of `user`, or of everybody.
 pub(crate) fn list(
@@ -67,7 +69,7 @@ pub(crate) fn list(
     user: Option<u32>,
     pid_of: impl Fn(falcon_cm::StreamId) -> u32,
 ) -> Vec<MacroflowStatus> {
-    let mut room = MOST_LISTED;
+    let mut room = MacroflowStatus::MOST_LISTED;
     let visible = core
         .status(crate::clock::now())
         .filter(|macroflow| user.is_none_or(|user| user == macroflow.user));

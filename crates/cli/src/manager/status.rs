@@ -19,12 +19,14 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let macroflows = Manager::status(&super::address(arguments.socket.as_deref()))?;
+    let is_cut = macroflows.iter().map(|macroflow| 1 + macroflow.streams.len()).sum::<usize>()
+        == MacroflowStatus::MOST_LISTED;
     let mut out = io::stdout().lock();
     if arguments.json {
         return Ok(writeln!(
             out,
             "{}",
-            serde_json::json!({ "version": 1, "macroflows": macroflows })
+            serde_json::json!({ "version": 1, "cut": is_cut, "macroflows": macroflows })
         )?);
     }
     if macroflows.is_empty() {
@@ -33,6 +35,9 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     for (index, macroflow) in macroflows.iter().enumerate() {
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
         describe(&mut out, macroflow)?;
+    }
+    if is_cut {
+        writeln!(out, "\nThe listing ends at its limit; there may be more macroflows.")?;
     }
     Ok(())
 }

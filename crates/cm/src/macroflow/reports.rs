@@ -5,6 +5,7 @@ use super::{Macroflow, time};
 use crate::controller::{Congestion, Update};
 use crate::rates::Band;
 use crate::rtt::MILLISECOND;
+use crate::scheduler::Member;
 use crate::stream::Stream;
 use crate::{Feedback, LossMode, audit};
 
@@ -18,6 +19,7 @@ pub(super) struct History {
     /// The first moment at which data sent after the last cut can be reported.
     cut_felt: u64,
     last_delivery: u64,
+    last_sample: (u64, Member),
     round_start: u64,
     /// The most that was outstanding in this round and in the one before.
     peaks: [u64; 2],
@@ -31,6 +33,7 @@ impl History {
             last_cut: 0,
             cut_felt: 0,
             last_delivery: 0,
+            last_sample: (0, Member(0)),
             round_start: now,
             peaks: [0; 2],
         }
@@ -46,7 +49,9 @@ impl Macroflow {
         let covered = ended.min(claimed.into()) as u32;
         self.granted -= u64::from(covered);
         if ended > covered.into() {
-            self.take_back(stream, (ended - u64::from(covered)) as u32);
+            let tail = (ended - u64::from(covered)) as u32;
+            self.take_back(tail);
+            self.scheduler.charge(stream.member, -i64::from(tail));
         }
         self.count_sent(stream, covered);
         let beyond_grants =
@@ -88,7 +93,8 @@ impl Macroflow {
     #[inline]
     pub(crate) fn reported(&mut self, now: u64, stream: &mut Stream, feedback: &Feedback) -> bool {
         // Of too large a claim the losses are believed first, since that errs on the safe side.
-        let unreported = u32::try_from(stream.sent - stream.reported).unwrap_or(u32::MAX);
+        let unreported =
+            u32::try_from(stream.sent - stream.reported + stream.forgiven).unwrap_or(u32::MAX);
         let lost = feedback.lost.min(unreported);
         let received = feedback.received.min(unreported - lost);
         stream.clamped += u64::from(feedback.received - received) + u64::from(feedback.lost - lost);
@@ -103,15 +109,13 @@ impl Macroflow {
             None
         };
         let is_recovered = stream.reported >= stream.recovery_ends(self.history.cuts);
-        stream.reported += u64::from(received + lost);
-        self.outstanding -= stream.write_off(stream.reported);
+        self.settle_bytes(now, stream, received + lost, feedback.mode);
         if received > 0 {
             self.history.last_delivery = now;
         }
-        let rtt = feedback.rtt.filter(|rtt| !rtt.is_zero());
-        if let Some(rtt) = rtt {
-            self.rtt.add(rtt.as_nanos() as u64);
-        }
+        let rtt = feedback
+            .rtt
+            .filter(|rtt| received > 0 && self.take_sample(now, stream, rtt.as_nanos() as u64));
 
         let is_used = 2 * self.history.peaks[0].max(self.history.peaks[1]) >= self.window;
         let may_grow = !is_congestion && is_recovered && is_used;
@@ -125,8 +129,47 @@ impl Macroflow {
         };
         self.controller.update(time(now), &update, &self.path());
         self.ask_controller();
+        self.pacer.limit_wait(now, self.mtu);
         self.end_round_if_due(now);
         is_congestion && self.note_for_audit(now, stream)
+    }
+
+    /// A timeout is silence about all outstanding data, so it settles all of it.
+    #[inline]
+    fn settle_bytes(&mut self, now: u64, stream: &mut Stream, bytes: u32, mode: LossMode) {
+        let on_time = (stream.sent - stream.reported).min(bytes.into());
+        stream.forgiven -= u64::from(bytes) - on_time;
+        stream.reported += on_time;
+        let is_timeout = mode.contains(LossMode::NO_FEEDBACK);
+        self.outstanding -= if is_timeout {
+            stream.forgive(stream.sent)
+        } else {
+            stream.write_off(stream.reported)
+        };
+        if stream.lapses > 0 && (bytes > 0 || is_timeout) {
+            (stream.lapses, stream.owes_report) = (0, false);
+            self.activate(now, stream);
+        }
+    }
+
+    /// A round trip far from what a sibling has just measured is more likely in the wrong unit than
+    /// true. If the path has changed, the siblings' samples soon stop contradicting it.
+    #[inline]
+    fn take_sample(&mut self, now: u64, stream: &Stream, sample: u64) -> bool {
+        let (srtt, (sampled, sampler)) = (self.rtt.smoothed, self.history.last_sample);
+        let is_far =
+            sample.max(srtt) > 8 * sample.min(srtt) && sample.abs_diff(srtt) > SHORTEST_ROUND;
+        if sample == 0
+            || (is_far
+                && srtt > 0
+                && sampler != stream.member
+                && now.saturating_sub(sampled) < self.patience())
+        {
+            return false;
+        }
+        self.rtt.add(sample);
+        self.history.last_sample = (now, stream.member);
+        true
     }
 
     /// One loss event is one cut, however many streams report it: only data sent after the last cut

@@ -212,11 +212,12 @@ fn check_on(now: u64, stream: &mut Stream, macroflow: &mut Macroflow, grant_life
     let mut has_lapsed = false;
     while stream.grants.next_expiry().is_some_and(|expiry| expiry <= now) {
         let expired = stream.grants.pop();
-        macroflow.take_back(stream, expired);
+        macroflow.take_back(expired);
         has_lapsed = true;
     }
     if now >= stream.checkpoint.1 {
-        let overdue = stream.write_off(stream.checkpoint.0);
+        let overdue = stream.forgive(stream.checkpoint.0);
+        stream.owes_report |= overdue > 0;
         macroflow.outstanding -= overdue;
         has_lapsed |= overdue > 0;
     }

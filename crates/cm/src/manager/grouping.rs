@@ -147,6 +147,9 @@ impl Manager {
     fn after_departure(&mut self, now: u64, id: u32) {
         let macroflow = &mut self.macroflows[id];
         if macroflow.stream_count() > 0 {
+            if macroflow.streams_at_mtu == 0 {
+                macroflow.find_mtu(&self.streams);
+            }
             return self.wake(id);
         }
         // One that has learned nothing, or that nobody may join, is not worth keeping.

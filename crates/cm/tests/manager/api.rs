@@ -220,3 +220,13 @@ fn bad_input_is_refused_and_changes_nothing() {
             && Policy::new(256, 0).is_err()
     );
 }
+
+#[test]
+fn a_large_mtu_leaves_with_its_stream() {
+    let mut bench = Bench::new(config("aimd"));
+    let (stream, jumbo) = (bench.open(1), bench.open(1));
+    bench.cm.set_mtu(bench.now, jumbo, 65_535).unwrap();
+    bench.cm.close(bench.now, jumbo).unwrap();
+    (0..20).for_each(|_| bench.cm.request(bench.now, stream, 1).unwrap());
+    assert_eq!(granted(&bench.pass(ms(1))).len(), 10);
+}

@@ -109,3 +109,66 @@ fn honest_streams_are_never_set_apart() {
         assert!(!isolated(&link).contains(&true));
     }
 }
+
+#[test]
+fn a_stream_that_keeps_declining_passes_its_turn_on() {
+    let mut bench = Bench::new(config("aimd"));
+    let (decliner, sibling) = (bench.open(1), bench.open(1));
+    (0..100).for_each(|_| bench.cm.request(bench.now, decliner, 1).unwrap());
+    bench.pass(ms(1));
+    bench.cm.request(bench.now, sibling, 1).unwrap();
+    let turns = [(); 3].map(|()| {
+        bench.cm.notify(bench.now, decliner, 0).unwrap();
+        matches!(bench.cm.poll(bench.now), Some(Event::Grant { stream, .. }) if stream == sibling)
+    });
+    assert!(turns.contains(&true));
+}
+
+#[test]
+fn bytes_that_are_never_reported_do_not_burden_later_ones() {
+    for reports_timeout in [false, true] {
+        let mut bench = Bench::new(config("aimd"));
+        let stream = bench.open(1);
+        bench.send(stream, 10);
+        if reports_timeout {
+            bench.update(stream, Feedback::new(0, 0, falcon_cm::LossMode::NO_FEEDBACK, None));
+        } else {
+            bench.pass(ms(2500));
+        }
+        bench.send(stream, 1);
+        bench.update(stream, Feedback::received(MTU, Some(RTT)));
+        let start = bench.now;
+        (0..5).for_each(|_| bench.round(stream, RTT));
+        assert_eq!((bench.status(stream).outstanding, bench.now - start <= 6 * RTT), (0, true));
+    }
+}
+
+#[test]
+fn a_report_that_comes_very_late_still_counts() {
+    let mut bench = Bench::new(config("aimd"));
+    let stream = bench.open(1);
+    bench.send(stream, 2);
+    bench.pass(ms(3000));
+    bench.update(stream, Feedback::received(MTU, Some(ms(3000))));
+    bench.update(stream, crate::link::loss(0, MTU));
+    let status = bench.status(stream);
+    assert_eq!(
+        (status.estimate.unwrap().srtt, status.window, status.streams[0].clamped),
+        (ms(3000), 5000, 0)
+    );
+}
+
+#[test]
+fn a_round_trip_that_contradicts_a_siblings_is_ignored_while_that_is_fresh() {
+    let mut bench = Bench::new(config("aimd"));
+    let (honest, confused) = (bench.open(1), bench.open(1));
+    bench.round(honest, RTT);
+    let mut srtt_after = |wait, bytes| {
+        bench.pass(wait);
+        bench.send(confused, 1);
+        bench.update(confused, Feedback::received(bytes, Some(1000 * RTT)));
+        bench.status(honest).estimate.unwrap().srtt
+    };
+    assert_eq!([srtt_after(ms(1), MTU), srtt_after(ms(300), 0)], [RTT; 2]);
+    assert!(srtt_after(ms(1), MTU) > 100 * RTT, "the path may have changed");
+}

@@ -94,7 +94,13 @@ impl Driver {
             }
             if let Err(error) = self.serve(&mut client) {
                 warn!("the manager is lost ({error}); going on alone until it is back");
-                (self.socket, self.next_join) = (None, clock::now() + CHORES_PERIOD);
+                // Each change of manager costs the streams their window, so a refusal is not retried soon.
+                let wait = if error.kind() == io::ErrorKind::QuotaExceeded {
+                    REFUSAL_WAIT
+                } else {
+                    CHORES_PERIOD
+                };
+                (self.socket, self.next_join) = (None, clock::now() + wait);
                 client.switch_to(Backend::fallback());
             }
             let (deadline, events) = match &client.backend {
@@ -156,7 +162,7 @@ impl Driver {
             .map(|notice| deliver(&mut client.mailboxes, notice))
             .filter(|is_served| !is_served);
         if unserved.count() > 0 {
-            Err(io::Error::other("it refuses one of the streams"))
+            Err(io::Error::new(io::ErrorKind::QuotaExceeded, "it refuses one of the streams"))
         } else {
             Ok(())
         }
@@ -233,4 +239,5 @@ impl Driver {
 const CHORES_PERIOD: Duration = Duration::from_millis(500);
 /// The others wait for a later round, so that one round holds up no grant for long.
 const MOST_MTUS_ASKED: usize = 64;
+const REFUSAL_WAIT: Duration = Duration::from_secs(60);
 const MOST_UNSENT: usize = 16 << 20;

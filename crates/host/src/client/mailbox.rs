@@ -32,6 +32,8 @@ pub(crate) struct Mailbox {
     unreported: u64,
     /// The part of `unreported` that an earlier manager was told of.
     inherited: u64,
+    /// What has not been reported of those by then never will be.
+    inherited_until: Time,
 }
 
 impl Mailbox {
@@ -54,6 +56,7 @@ impl Mailbox {
             is_reopening: false,
             unreported: 0,
             inherited: 0,
+            inherited_until: Time::ZERO,
         }
     }
 
@@ -73,6 +76,9 @@ impl Mailbox {
         self.unreported =
             self.unreported.saturating_sub(u64::from(feedback.received) + u64::from(feedback.lost));
         let mut feedback = *feedback;
+        if self.inherited > 0 && crate::clock::now() >= self.inherited_until {
+            self.inherited = 0;
+        }
         if self.inherited == 0 {
             return Some(feedback);
         }
@@ -119,7 +125,8 @@ impl Mailbox {
     /// The commands that bring a new manager up to date. Grants not yet taken are asked for again.
     pub(super) fn replay(&mut self, handle: Handle) -> Vec<Command> {
         self.requests += self.grants.drain(..).count() as u32;
-        self.inherited = self.unreported;
+        (self.inherited, self.inherited_until) =
+            (self.unreported, crate::clock::now() + std::time::Duration::from_secs(1));
         self.is_reopening = !matches!(self.question, Some(Command::Open(..)));
         let question =
             self.question.clone().filter(|_| self.is_reopening).map(|question| match question {

@@ -99,6 +99,9 @@ fn streams_go_on_alone_when_the_daemon_dies_and_rejoin_when_it_is_back() {
         "the waiting request is served, from a small window"
     );
     stream.notify(grant.bytes);
+    let mut unknown = options();
+    unknown.controller = Some("reno".to_owned());
+    assert!(Stream::open(&manager, &unknown).is_err(), "the daemon would refuse it later");
 
     host.start();
     eventually(|| {
