@@ -41,22 +41,32 @@ pub(crate) fn run() {
 
     let mut sent = answers();
     let mut rate = || {
-        median((0..9).map(|_| {
-            let (start, before) = (Instant::now(), answers());
+        let rounds = [(); 9].map(|()| {
+            let (start, before, busy_before) =
+                (Instant::now(), answers(), busy_seconds(&responder));
             while start.elapsed() < Duration::from_millis(500) {
                 let answered = answers();
                 while sent < answered + IN_FLIGHT {
                     sent += (Batch::CAPACITY - socket.send(&mut probes)) as u64;
                 }
             }
-            (answers() - before) as f64 / start.elapsed().as_secs_f64()
-        }))
+            let (answered, seconds) = ((answers() - before) as f64, start.elapsed().as_secs_f64());
+            [answered / seconds, 100.0 * (busy_seconds(&responder) - busy_before) / seconds]
+        });
+        [0, 1].map(|figure| median(rounds.map(|round| round[figure])))
     };
-    report("probes answered a second on one core", rate(), "", Target::AtLeast(200_000.0));
+    let [answered, busy] = rate();
+    report("probes answered a second on one core", answered, "", Target::AtLeast(200_000.0));
+    report("the part of that core that it needed", busy, "%", Target::None);
     let steer =
         format!("printf %x $((1 << {responder_core})) > /sys/class/net/eth0/queues/rx-0/rps_cpus");
     net.sh("d", &format!("unshare --mount sh -ec 'mount -t sysfs sysfs /sys; {steer}'"));
-    report("the same, with the kernel's receive path on that core too", rate(), "", Target::None);
+    report(
+        "the same, with the kernel's receive path on that core too",
+        rate()[0],
+        "",
+        Target::None,
+    );
     report(
         "falcon responder: peak resident memory",
         peak_megabytes(&responder),
@@ -82,6 +92,11 @@ fn recorded_probe(net: &Net) -> Vec<u8> {
     let mut probe = datagram(net.0.node("s").unwrap().1, &[net.0.node("d").unwrap().1], &bytes, 0);
     probe[ipv6::HOP_LIMIT_AT] -= HOPS;
     probe
+}
+
+fn busy_seconds(daemon: &Process) -> f64 {
+    let counts = std::fs::read_to_string(format!("/proc/{}/schedstat", daemon.child.id())).unwrap();
+    counts.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
 }
 
 fn peak_megabytes(daemon: &Process) -> f64 {
