@@ -97,6 +97,7 @@ pub struct Prober {
     config: Config,
     source: Source,
     sender: HopByHopSocket,
+    own_address: Option<SocketAddrV6>,
     listener: PacketSocket,
     changes: Changes,
     uplinks: Uplinks,
@@ -128,6 +129,7 @@ impl Prober {
         clock::sharpen_timers();
         Ok(Self {
             source: Source::new(config.source, seed),
+            own_address: sender.source(),
             sender,
             listener: PacketSocket::listen(Kind::Return, config.source.namespace)?,
             changes: Changes::open()?,
@@ -178,7 +180,7 @@ impl Prober {
     /// One sentence on why nothing has been answered, and what to do about it.
     pub fn explain_silence(&self) -> String {
         let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
-        let own = self.sender.source().map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
+        let own = self.own_address.map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
         let responder = format!("`falcon responder --allow {own}/128`");
         match &self.last_error {
             _ if self.has_late_answers => format!(
@@ -210,7 +212,7 @@ impl Prober {
                 match self.source.receive(now, packet) {
                     Ok(report) => self.answers.push_back(report),
                     Err(Rejection::NotAwaited) => {
-                        self.has_late_answers |= is_for(packet, self.sender.source())
+                        self.has_late_answers |= is_for(packet, self.own_address)
                     }
                     Err(_) => {}
                 }
