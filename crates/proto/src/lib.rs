@@ -12,6 +12,7 @@ pub mod receiver;
 pub mod source;
 pub mod transit;
 
+mod backpressure;
 mod baseline;
 mod rate_limit;
 mod reasons;
@@ -19,6 +20,7 @@ mod report;
 mod service_rate;
 mod time;
 
+pub use backpressure::Root;
 pub use reasons::{Counters, Reason};
 pub use receiver::Receiver;
 pub use report::{HopReport, PathReport};

@@ -34,6 +34,9 @@ pub struct HopReport {
     pub reading: Reading,
     /// The node's delay if it gave one, else the source's estimate (F21).
     pub queue_delay: Option<Duration>,
+    /// When the node will throttle its upstream neighbour if its headroom keeps shrinking as it has
+    /// (F23). Zero if it does already, and `None` if the headroom is unknown or not shrinking.
+    pub until_throttling: Option<Duration>,
 }
 
 impl PathReport {
@@ -73,7 +76,12 @@ impl PathReport {
 }
 
 impl HopReport {
-    fn has_queue(&self) -> bool {
+    /// A hop as a single reading shows it, without the estimates that take several.
+    pub fn new(hop: Hop, reading: Reading) -> Self {
+        Self { hop, reading, queue_delay: reading.delay, until_throttling: None }
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
         self.reading.depth.is_some_and(|depth| depth > 0)
             || self.queue_delay.is_some_and(|delay| !delay.is_zero())
     }

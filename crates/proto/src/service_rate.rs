@@ -5,6 +5,7 @@ use std::time::Duration;
 use falcon_wire::Reading;
 
 use crate::Time;
+use crate::backpressure::is_throttled;
 
 /// Follows the readings of one queue.
 #[derive(Debug, Clone, Copy, Default)]
@@ -17,7 +18,8 @@ pub(crate) struct ServiceRate {
 
 impl ServiceRate {
     /// The node's own delay if it gave one, else depth over the queue's dequeue rate. Until that is
-    /// measured, the capacity stands in, which is too high for a class that shares its link.
+    /// measured, what throttling leaves of the capacity stands in, which is too high for a class that
+    /// shares its link.
     pub(crate) fn delay(&mut self, now: Time, reading: &Reading) -> Option<Duration> {
         self.measure(now, reading);
         if reading.delay.is_some() {
@@ -27,16 +29,16 @@ impl ServiceRate {
         if depth == 0 {
             return Some(Duration::ZERO);
         }
-        let rate = self.measured.or(reading.capacity_kbps.map(|kbps| f64::from(kbps) * 125.0))?;
+        let rate = self.measured.or_else(|| unthrottled_capacity(reading))?;
         Duration::try_from_secs_f64(f64::from(depth) / rate).ok()
     }
 
     fn measure(&mut self, now: Time, reading: &Reading) {
+        let busy = reading.depth.is_some_and(|depth| depth > 0);
         let Some((started, start)) =
-            self.start.filter(|_| reading.depth.is_some_and(|depth| depth > 0))
+            self.start.filter(|(_, start)| busy && is_throttled(start) == is_throttled(reading))
         else {
-            // An empty queue is served below its rate, so the span starts over.
-            let busy = reading.depth.is_some_and(|depth| depth > 0);
+            // An empty queue is served below its rate, and a throttled one at another.
             *self = Self { start: busy.then_some((now, *reading)), measured: None };
             return;
         };
@@ -47,11 +49,11 @@ impl ServiceRate {
         ) else {
             return;
         };
+        // A paused queue sends in bursts, and only the time that it takes to drain evens them out.
+        let enough = start.depth.filter(|_| is_throttled(reading)).unwrap_or(0).max(ENOUGH_BYTES);
         if now - started > LONGEST_SPAN {
             *self = Self { start: Some((now, *reading)), measured: None };
-        } else if nanos > 0
-            && nanos < 1 << 31
-            && (bytes >= ENOUGH_BYTES || now - started >= ENOUGH_TIME)
+        } else if nanos > 0 && nanos < 1 << 31 && (bytes >= enough || now - started >= ENOUGH_TIME)
         {
             *self = Self {
                 start: Some((now, *reading)),
@@ -59,6 +61,12 @@ impl ServiceRate {
             };
         }
     }
+}
+
+/// In bytes a second. Unknown for a queue that is throttled by an unknown amount, or wholly.
+fn unthrottled_capacity(reading: &Reading) -> Option<f64> {
+    let lost = reading.throttled_permille.or((reading.throttled != Some(true)).then_some(0))?;
+    Some(f64::from(reading.capacity_kbps?) * 125.0 * (1.0 - f64::from(lost) / 1000.0))
 }
 
 /// Twenty full packets, so that one more or less errs by 5%.

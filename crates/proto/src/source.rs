@@ -10,6 +10,7 @@ use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::Time;
+use crate::backpressure::HeadroomTrend;
 use crate::baseline::Baseline;
 use crate::reasons::reasons;
 use crate::report::{HopReport, PathReport, readings_by_hop};
@@ -83,7 +84,7 @@ struct Outstanding {
 struct PathState {
     record: PathRecord,
     baseline: Baseline,
-    service_rates: [ServiceRate; MAX_HOPS],
+    hops: Vec<(ServiceRate, HeadroomTrend)>,
 }
 
 impl Source {
@@ -143,15 +144,20 @@ impl Source {
             path => path.insert(PathState {
                 record,
                 baseline: Baseline::default(),
-                service_rates: Default::default(),
+                hops: vec![Default::default(); record.hops().len()],
             }),
         };
         let rtt = now - probe.sent;
         let cut = record.is_cut() || (header.trace().overflowed() && readings.contains(&None));
-        let hops = (record.hops().iter().zip(readings).zip(&mut path.service_rates))
-            .map(|((&hop, reading), service_rate)| {
+        let hops = (record.hops().iter().zip(readings).zip(&mut path.hops))
+            .map(|((&hop, reading), (service_rate, trend))| {
                 let reading = reading.unwrap_or_default();
-                HopReport { hop, reading, queue_delay: service_rate.delay(now, &reading) }
+                HopReport {
+                    hop,
+                    reading,
+                    queue_delay: service_rate.delay(now, &reading),
+                    until_throttling: trend.until_throttling(now, &reading),
+                }
             })
             .collect();
         Ok(PathReport {

@@ -18,8 +18,9 @@ pub trait Router {
     /// The interface that an adjacency lies on, or `None` if there is no such adjacency.
     fn interface_of(&self, adjacency: Adjacency) -> Option<InterfaceId>;
 
-    /// The state, now, of the queue that `class` uses to leave by `interface`.
-    fn read_queue(&self, interface: InterfaceId, class: Dscp) -> Reading;
+    /// The state, now, of the queue that `class` uses to leave by `forward`, and of the Flow-Control
+    /// Buffer of its arrivals on `upstream`.
+    fn read_queue(&self, forward: InterfaceId, upstream: InterfaceId, class: Dscp) -> Reading;
 
     /// How long a P or P' of this class will wait to leave by `interface`, if that is known.
     fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration>;
@@ -146,7 +147,7 @@ impl Transit {
         Ok((Action::Continue, outcome))
     }
 
-    /// F13, then End.X as in RFC 8986 §4.2. The ECN bits stay as they came (F14).
+    /// F13 and F15, then End.X as in RFC 8986 §4.2. The ECN bits stay as they came (F14).
     fn end_x(
         &self,
         packet: &mut [u8],
@@ -169,7 +170,7 @@ impl Transit {
         let departure = router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?;
 
         let next = ipv6::Header { hop_limit: ip.hop_limit - 1, destination: next_segment, ..*ip };
-        let reading = router.read_queue(arrival, header.request().monitored);
+        let reading = router.read_queue(arrival, departure, header.request().monitored);
         let recorded = header.record_reading(next.hop_limit, self.id, arrival, departure, &reading);
         rest[srh::SEGMENTS_LEFT_AT] -= 1;
         packet[..ipv6::HEADER_LEN].copy_from_slice(&next.to_bytes());

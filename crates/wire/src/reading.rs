@@ -1,4 +1,5 @@
-//! What a node reports of its Forward Queue (F13), as an IOAM opaque state snapshot.
+//! What a node reports of its Forward Queue (F13) and Flow-Control Buffer (F15), as an IOAM opaque
+//! state snapshot.
 //!
 //! ```text
 //! | words of data: 8 | 0xFA | fields: 16 | one word for each field, lowest bit first |
@@ -21,7 +22,7 @@ impl Fields {
     pub const DEPTH: Self = Self(1 << 0);
     /// [`Reading::delay`].
     pub const DELAY: Self = Self(1 << 1);
-    /// [`Reading::congested`] and [`Reading::utilization`].
+    /// [`Reading::congested`], [`Reading::utilization`] and the state of throttling.
     pub const STATUS: Self = Self(1 << 2);
     /// [`Reading::capacity_kbps`].
     pub const CAPACITY: Self = Self(1 << 3);
@@ -31,8 +32,14 @@ impl Fields {
     pub const LINK_SENT: Self = Self(1 << 5);
     /// [`Reading::queue_sent`].
     pub const QUEUE_SENT: Self = Self(1 << 6);
+    /// [`Reading::headroom`].
+    pub const HEADROOM: Self = Self(1 << 7);
+    /// [`Reading::buffered`].
+    pub const BUFFERED: Self = Self(1 << 8);
     /// Everything that describes the Forward Queue.
     pub const FORWARD_QUEUE: Self = Self(0x7f);
+    /// What describes the Flow-Control Buffer, and is asked for only where there is one (F25).
+    pub const FLOW_CONTROL: Self = Self(Self::HEADROOM.0 | Self::BUFFERED.0);
 
     /// The schema ids of FALCON are this value plus the field bits.
     pub const SCHEMA_BASE: u32 = 0xfa_0000;
@@ -86,7 +93,8 @@ impl Utilization {
     }
 }
 
-/// The state of one Forward Queue at one instant. `None` is unavailable or not asked for.
+/// The state of one Forward Queue, and of the Flow-Control Buffer that feeds it, at one instant. `None`
+/// is unavailable or not asked for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reading {
@@ -106,6 +114,16 @@ pub struct Reading {
     pub link_sent: Option<u32>,
     /// The low 32 bits of the bytes that this queue has sent.
     pub queue_sent: Option<u32>,
+    /// The bytes that the Flow-Control Buffer can take before it throttles its upstream neighbour.
+    pub headroom: Option<u32>,
+    /// The bytes in the Flow-Control Buffer.
+    pub buffered: Option<u32>,
+    /// Whether this node is stopping or slowing its upstream neighbour.
+    pub throttling: Option<bool>,
+    /// Whether the next node is stopping or slowing the Forward Queue.
+    pub throttled: Option<bool>,
+    /// How much of its recent time the Forward Queue has lost to that, from 0 to 1000.
+    pub throttled_permille: Option<u16>,
 }
 
 impl Reading {
@@ -142,6 +160,8 @@ impl Reading {
             Fields::TIMESTAMP => self.timestamp_ns,
             Fields::LINK_SENT => self.link_sent,
             Fields::QUEUE_SENT => self.queue_sent,
+            Fields::HEADROOM => self.headroom,
+            Fields::BUFFERED => self.buffered,
             _ => None,
         };
         value.map_or(UNAVAILABLE, |value| value.min(UNAVAILABLE - 1))
@@ -149,8 +169,14 @@ impl Reading {
 
     fn status(&self) -> u32 {
         let utilization = self.utilization.map_or(u16::MAX, Utilization::units);
-        let congested = self.congested.map_or(FLAG_MASK, u32::from);
-        u32::from(utilization) << 16 | (0xffff & !FLAG_MASK) | congested
+        let permille =
+            self.throttled_permille.map_or(PERMILLE_MASK, |share| share.min(1000).into());
+        let flag = |flag: Option<bool>| flag.map_or(FLAG_MASK, u32::from);
+        u32::from(utilization) << 16
+            | permille << 6
+            | flag(self.throttling) << 4
+            | flag(self.throttled) << 2
+            | flag(self.congested)
     }
 
     fn set(&mut self, field: Fields, word: u32) {
@@ -161,12 +187,18 @@ impl Reading {
             Fields::STATUS => {
                 let units = (word >> 16) as u16;
                 self.utilization = (units <= Utilization::FULL).then_some(Utilization(units));
-                self.congested = (word & FLAG_MASK <= 1).then_some(word & FLAG_MASK == 1);
+                let permille = (word >> 6 & PERMILLE_MASK) as u16;
+                self.throttled_permille = (permille <= 1000).then_some(permille);
+                let flag = |bits: u32| (bits & FLAG_MASK <= 1).then_some(bits & FLAG_MASK == 1);
+                (self.throttling, self.throttled, self.congested) =
+                    (flag(word >> 4), flag(word >> 2), flag(word));
             }
             Fields::CAPACITY => self.capacity_kbps = value,
             Fields::TIMESTAMP => self.timestamp_ns = value,
             Fields::LINK_SENT => self.link_sent = value,
             Fields::QUEUE_SENT => self.queue_sent = value,
+            Fields::HEADROOM => self.headroom = value,
+            Fields::BUFFERED => self.buffered = value,
             _ => {}
         }
     }
@@ -194,3 +226,4 @@ const UNAVAILABLE: u32 = u32::MAX;
 const MICROSECONDS: u32 = 1 << 31;
 /// A flag takes two bits, so that it can be unavailable too.
 const FLAG_MASK: u32 = 0b11;
+const PERMILLE_MASK: u32 = 0x3ff;

@@ -60,7 +60,7 @@ impl Router for Model {
             .map(|neighbour| self.id(neighbour.1))
     }
 
-    fn read_queue(&self, interface: InterfaceId, class: Dscp) -> Reading {
+    fn read_queue(&self, interface: InterfaceId, _: InterfaceId, class: Dscp) -> Reading {
         let port = self.port(interface);
         let mut reading = port.queues.read(class);
         let sent = port

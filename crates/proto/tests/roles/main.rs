@@ -1,5 +1,6 @@
 //! The three roles together, on a virtual clock.
 
+mod backpressure;
 mod baseline;
 mod meter;
 mod path;

@@ -54,7 +54,7 @@ impl Router for Node {
         (adjacency.0 == UPSTREAM.0).then_some(UPSTREAM)
     }
 
-    fn read_queue(&self, interface: InterfaceId, class: Dscp) -> Reading {
+    fn read_queue(&self, interface: InterfaceId, _: InterfaceId, class: Dscp) -> Reading {
         let is_forward = (interface, class) == (DOWNSTREAM, Dscp::BEST_EFFORT);
         let mut reading = if is_forward { self.forward } else { queue(0, Some(Duration::ZERO)) };
         reading.timestamp_ns = Some(self.now.as_nanos() as u32);

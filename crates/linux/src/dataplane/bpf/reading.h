@@ -8,7 +8,8 @@
 #define FIELD_BITS 16
 #define DELAY_IN_MICROSECONDS 0x80000000U
 #define FLAG_UNAVAILABLE 3
-#define RESERVED_FLAGS 0xfffc
+// The kernel does not tell a program of flow control.
+#define THROTTLING_UNAVAILABLE 0xfffc
 
 // One word for each field bit, in host order.
 struct reading {
@@ -45,7 +46,7 @@ static __always_inline __u32 encode_status(const struct queue_state *state)
 	__u32 limit = state->queue->congested_above;
 	__u32 congested = depth && limit == UNAVAILABLE ? FLAG_UNAVAILABLE : depth > limit;
 
-	return state->queue->utilization << 16 | RESERVED_FLAGS | congested;
+	return state->queue->utilization << 16 | THROTTLING_UNAVAILABLE | congested;
 }
 
 static __always_inline void read_forward_queue(struct __sk_buff *skb,
