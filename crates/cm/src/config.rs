@@ -47,12 +47,21 @@ impl Default for Config {
 impl Config {
     /// Adds a controller that streams can name, or replaces the one with this name.
     pub fn with_controller<C: Controller>(
-        mut self,
+        self,
         name: &str,
         make: impl Fn(Start) -> C + Send + Sync + 'static,
     ) -> Self {
+        self.with_boxed_controller(name, move |start| Box::new(make(start)))
+    }
+
+    /// The same, for a controller whose type is chosen at run time.
+    pub fn with_boxed_controller(
+        mut self,
+        name: &str,
+        make: impl Fn(Start) -> Box<dyn Controller> + Send + Sync + 'static,
+    ) -> Self {
         self.controllers.retain(|(known, _)| known != name);
-        self.controllers.push((name.to_owned(), Arc::new(move |start| Box::new(make(start)))));
+        self.controllers.push((name.to_owned(), Arc::new(make)));
         self
     }
 

@@ -15,6 +15,9 @@ use std::time::Duration;
 
 use falcon_proto::{PathReport, Time};
 
+use crate::Feedback;
+use crate::rtt::Rtt;
+
 /// A congestion-control algorithm for one macroflow. It must be TCP-friendly.
 pub trait Controller: Send + 'static {
     /// What the macroflow may send now. It is asked again after every other call but `notify`.
@@ -32,15 +35,10 @@ pub trait Controller: Send + 'static {
 
     /// Data from one acknowledgment, for a controller that acts on each. It follows that
     /// acknowledgment's [`Self::update`].
-    fn on_acknowledgment(
-        &mut self,
-        _now: Time,
-        _acknowledgment: &Acknowledgment<'_>,
-        _path: &Path,
-    ) {
-    }
+    fn on_acknowledgment(&mut self, _now: Time, _acknowledgment: &Acknowledgment, _path: &Path) {}
 
-    /// Readings from the routers on the macroflow's path.
+    /// Readings from the routers on the macroflow's path, however they came. Those that an
+    /// acknowledgment echoes follow its [`Self::on_acknowledgment`].
     fn on_path_report(&mut self, _now: Time, _report: &PathReport, _path: &Path) {}
 }
 
@@ -54,6 +52,13 @@ pub struct Start {
     pub mtu: u32,
 }
 
+impl Start {
+    /// For whoever runs a controller without a manager, as a simulated NIC does.
+    pub fn new(initial_window: u64, mtu: u32) -> Self {
+        Self { initial_window, mtu }
+    }
+}
+
 /// What the manager knows of a macroflow's path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,26 +67,36 @@ pub struct Path {
     pub mtu: u32,
     /// The bytes sent and not yet reported.
     pub outstanding: u64,
-    pub(crate) srtt_ns: u64,
-    pub(crate) rttdev_ns: u64,
+    pub(crate) rtt: Rtt,
 }
 
 impl Path {
+    /// A path with nothing outstanding and no sample of its round trip.
+    pub fn new(mtu: u32) -> Self {
+        Self { mtu, outstanding: 0, rtt: Rtt::default() }
+    }
+
+    /// Smooths a sample of the round trip in, as the manager does.
+    #[inline]
+    pub fn add_rtt(&mut self, sample: Duration) {
+        self.rtt.add(sample.min(Feedback::MAX_RTT).as_nanos() as u64);
+    }
+
     /// The smoothed round trip, once there has been a sample.
     pub fn srtt(&self) -> Option<Duration> {
-        (self.srtt_ns > 0).then(|| Duration::from_nanos(self.srtt_ns))
+        (self.rtt.smoothed > 0).then(|| Duration::from_nanos(self.rtt.smoothed))
     }
 
     /// Its smoothed deviation.
     pub fn rttdev(&self) -> Duration {
-        Duration::from_nanos(self.rttdev_ns)
+        Duration::from_nanos(self.rtt.deviation)
     }
 
     /// The bits a second of `window` bytes each round trip.
     #[inline]
     pub fn rate_of(&self, window: u64) -> Option<u64> {
-        (self.srtt_ns > 0)
-            .then(|| (window as i64 as f64 * 8e9 / self.srtt_ns as i64 as f64) as i64 as u64)
+        (self.rtt.smoothed > 0)
+            .then(|| (window as i64 as f64 * 8e9 / self.rtt.smoothed as i64 as f64) as i64 as u64)
     }
 }
 
@@ -123,6 +138,21 @@ pub struct Update {
     pub may_grow: bool,
 }
 
+impl Update {
+    /// Feedback as it stands, which neither cuts the window nor lets it grow.
+    #[inline]
+    pub fn new(feedback: &Feedback) -> Self {
+        Self {
+            sent: feedback.received.saturating_add(feedback.lost),
+            received: feedback.received,
+            rtt: feedback.rtt,
+            mode: feedback.mode,
+            congestion: None,
+            may_grow: false,
+        }
+    }
+}
+
 /// A new congestion event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -136,13 +166,11 @@ pub enum Congestion {
 /// What a transport can tell of one acknowledgment beyond the RFC's counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Acknowledgment<'a> {
+pub struct Acknowledgment {
     /// The bytes that it acknowledges.
     pub bytes: u32,
     /// Those of them that were marked by ECN.
     pub marked: u32,
     /// When the newest of them was sent.
     pub sent_at: Time,
-    /// The routers' readings that it echoes, in forward order.
-    pub readings: &'a [falcon_wire::Reading],
 }

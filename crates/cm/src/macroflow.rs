@@ -99,12 +99,7 @@ impl Macroflow {
 
     #[inline]
     pub(crate) fn path(&self) -> Path {
-        Path {
-            mtu: self.mtu,
-            outstanding: self.outstanding,
-            srtt_ns: self.rtt.smoothed,
-            rttdev_ns: self.rtt.deviation,
-        }
+        Path { mtu: self.mtu, outstanding: self.outstanding, rtt: self.rtt }
     }
 
     #[inline]

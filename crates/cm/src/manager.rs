@@ -197,7 +197,7 @@ impl Manager {
         &mut self,
         now: Time,
         id: StreamId,
-        acknowledgment: &Acknowledgment<'_>,
+        acknowledgment: &Acknowledgment,
     ) -> Result<(), Error> {
         let (_, macroflow) = self.parts(id)?;
         macroflow.controller.on_acknowledgment(now, acknowledgment, &macroflow.path());

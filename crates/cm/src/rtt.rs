@@ -1,6 +1,6 @@
 //! TCP's round-trip estimator (RFC 6298 §2), in nanoseconds.
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Rtt {
     /// Zero until the first sample.
     pub(crate) smoothed: u64,

@@ -6,49 +6,72 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserializer;
 use serde::de::{self, DeserializeOwned, Visitor};
 
-/// What is wrong with a file, as `name:line: message`.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{name}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct Error {
-    name: String,
-    line: Option<usize>,
-    message: String,
-}
+use crate::overrides::Override;
+use crate::{Error, Place};
 
 /// The text of a settings file, kept so that errors found later can name their line.
 #[derive(Debug, Clone)]
 pub struct File {
-    name: String,
+    name: Arc<str>,
     text: String,
+    /// Each with the offset at which its spans start, past the end of the text.
+    overrides: Vec<(usize, Override)>,
+    /// The offset of each line feed, found when the first line number is wanted.
+    line_ends: OnceLock<Vec<usize>>,
 }
 
 impl File {
-    /// The largest file that is read.
+    /// The largest file that [`Self::read`] takes.
     pub const MAX_BYTES: u64 = 1 << 20;
 
     /// Reads UTF-8, or UTF-16 with a byte order mark, as Windows tools write it.
     pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_up_to(path, Self::MAX_BYTES >> 20)
+    }
+
+    /// The same, for a file of data that may have `mebibytes`.
+    pub fn read_up_to(path: &Path, mebibytes: u64) -> Result<Self, Error> {
         let unread = Self::new(path.display().to_string(), "");
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(Self::MAX_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take((mebibytes << 20) + 1).read_to_end(&mut bytes))
             .map_err(|error| unread.error(format!("cannot be read: {error}")))?;
-        if bytes.len() as u64 > Self::MAX_BYTES {
-            return Err(unread.error("is larger than the limit of 1 MiB"));
+        if bytes.len() as u64 > mebibytes << 20 {
+            return Err(unread.error(format!("is larger than the limit of {mebibytes} MiB")));
         }
         match decode(&bytes) {
-            Ok(text) => Ok(Self::new(unread.name, &text)),
-            Err(line) => Err(Error { line, ..unread.error("is not UTF-8 text; save it as UTF-8") }),
+            Ok(text) => Ok(Self::new(&*unread.name, &text)),
+            Err(line) => {
+                Err(Place::new(unread.name, line).error("is not UTF-8 text; save it as UTF-8"))
+            }
         }
     }
 
     /// Text from elsewhere, under the `name` that errors give it.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        Self { name: name.into(), text: text.trim_start_matches('\u{feff}').to_owned() }
+        Self {
+            name: name.into().into(),
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+            overrides: Vec::new(),
+            line_ends: OnceLock::new(),
+        }
+    }
+
+    /// The file as if it held this setting, in place of any with the same key.
+    pub fn with(mut self, setting: Override) -> Self {
+        let end = self.overrides.last().map_or(self.text.len(), |(at, last)| at + last.len());
+        self.overrides.push((end + 1, setting));
+        self
+    }
+
+    /// The name that errors give it.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The text, without a byte order mark.
@@ -77,19 +100,40 @@ impl File {
 
     /// An error about the file as a whole.
     pub fn error(&self, message: impl Display) -> Error {
-        Error { name: self.name.clone(), line: None, message: message.to_string() }
+        Place::new(self.name.clone(), None).error(message)
     }
 
     /// An error about the bytes at `span`.
     pub fn error_at(&self, span: Range<usize>, message: impl Display) -> Error {
-        Error { line: Some(line_of(self.text.as_bytes(), span.start)), ..self.error(message) }
+        self.place(span).error(message)
+    }
+
+    /// Where the bytes at `span` stand: on a line, or in an override.
+    pub fn place(&self, span: Range<usize>) -> Place {
+        if let Some((_, setting)) = self.overrides.iter().rfind(|(at, _)| span.start >= *at) {
+            return Place::new(setting.origin().into(), None);
+        }
+        let ends = self
+            .line_ends
+            .get_or_init(|| self.text.match_indices('\n').map(|(at, _)| at).collect());
+        self.line(1 + ends.partition_point(|&end| end < span.start))
+    }
+
+    /// A line of this file, counted from 1.
+    pub fn line(&self, number: usize) -> Place {
+        Place::new(self.name.clone(), Some(number))
     }
 
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(&self.text).map_err(|error| {
+        let placed = |error: toml::de::Error| {
             let message = with_likely_fix(error.message());
             error.span().map_or_else(|| self.error(&message), |span| self.error_at(span, &message))
-        })
+        };
+        let mut table = toml::de::DeTable::parse(&self.text).map_err(placed)?;
+        for (at, setting) in &self.overrides {
+            setting.apply(*at, table.get_mut()).map_err(|why| self.error_at(*at..*at, why))?;
+        }
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(placed)
     }
 }
 

@@ -3,7 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod file;
+mod overrides;
+mod place;
 mod units;
 
-pub use file::{Error, File, closest, from_text};
+pub use file::{File, closest, from_text};
+pub use overrides::Override;
+pub use place::{Error, Place};
 pub use units::{Rate, Size, Span, UnitError};

@@ -90,3 +90,33 @@ fn an_error_names_the_line_and_the_likely_fix() {
         assert!(error.starts_with(start), "{error}");
     }
 }
+
+#[test]
+fn an_override_replaces_a_setting_and_is_named_in_errors() {
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Link {
+        rate: Rate,
+    }
+    #[derive(Debug, serde::Deserialize)]
+    struct Links {
+        link: Vec<Link>,
+    }
+    let rates = |key: &str, value: &str| {
+        File::new("f", "link = [{ rate = '1bit' }, { rate = '2bit' }]")
+            .with(falcon_config::Override::new(key, value, "--set"))
+            .parse::<Links>(1)
+            .map(|file| file.link.iter().map(|link| link.rate.0).collect::<Vec<_>>())
+            .map_err(|error| error.to_string())
+    };
+    assert_eq!(rates("link.1.rate", "5bit"), Ok(vec![1, 5]));
+    assert_eq!(rates("link.rate", "'5bit'"), Ok(vec![5, 5]));
+    assert_eq!(rates("link", "[{ rate = '7bit' }]"), Ok(vec![7]));
+    assert_eq!(
+        rates("link.rat", "5bit").unwrap_err(),
+        "--set: `rat` is unknown; did you mean `rate`?"
+    );
+    assert!(rates("link", "[{ rate = 'x' }]").unwrap_err().starts_with("--set: `x` is not a rate"));
+    assert!(rates("link.2.rate", "5bit").unwrap_err().contains("the file has 2"));
+    assert!(rates("link.rate.unit", "5").unwrap_err().contains("`rate` has no keys"));
+}

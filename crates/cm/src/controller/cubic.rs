@@ -44,7 +44,7 @@ impl Cubic {
                 reno: size,
             }
         });
-        let rtt = path.srtt_ns as f64 * 1e-9;
+        let rtt = path.rtt.smoothed as f64 * 1e-9;
         let gap = now.as_nanos().saturating_sub(epoch.last_update.as_nanos()) as f64 * 1e-9;
         // A longer gap between reports was spent idle, and must not move the curve.
         (epoch.elapsed, epoch.last_update) = (epoch.elapsed + gap.min(2.0 * rtt), now);

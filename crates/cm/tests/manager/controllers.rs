@@ -142,7 +142,7 @@ impl Controller for Recorder {
 
     fn on_idle(&mut self, _: u32, _: &Path) {}
 
-    fn on_acknowledgment(&mut self, _: Time, acknowledgment: &Acknowledgment<'_>, _: &Path) {
+    fn on_acknowledgment(&mut self, _: Time, acknowledgment: &Acknowledgment, _: &Path) {
         self.1 = acknowledgment.marked.into();
     }
 
