@@ -5,6 +5,7 @@ mod manager;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
+mod sim;
 mod values;
 
 use std::io;
@@ -33,6 +34,9 @@ enum Command {
     Manager(manager::Arguments),
     /// Measure throughput over congestion-controlled UDP
     Perf(perf::Arguments),
+    /// Simulate fabrics and long paths, packet by packet
+    #[command(subcommand)]
+    Sim(sim::Command),
 }
 
 fn main() -> ExitCode {
@@ -61,5 +65,6 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Network(command) => command.run(),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
+        Command::Sim(command) => command.run(),
     }
 }

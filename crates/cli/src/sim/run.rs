@@ -1,0 +1,203 @@
+//! `falcon sim run`.
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail, ensure};
+use falcon_config::{File, Override, Span};
+use falcon_proto::Time;
+use falcon_report::simulation::{self, Run};
+use falcon_sim::observer::{Completion, Throttle};
+use falcon_sim::output::{self, Files, write_whole};
+use falcon_sim::{BUILT_IN, Observer, Port, Scenario, Schemes};
+
+use super::progress::Progress;
+use super::{Pictures, key_and_value};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// A TOML file, or a name that `falcon sim list` shows [default: leaf-spine]
+    scenario: Option<PathBuf>,
+    /// A topology file of the HPCC simulator. Without a scenario, that simulator's defaults apply
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// A flow file of the HPCC simulator, or a connection matrix of htsim
+    #[arg(long, visible_alias = "matrix", value_name = "FILE")]
+    flows: Option<PathBuf>,
+    /// The congestion control: hpcc, dcqcn, timely, dctcp, aimd, cubic or none
+    #[arg(long, value_name = "NAME")]
+    cc: Option<String>,
+    /// How news of the queues reaches it: echo, falcon or switch
+    #[arg(long, value_name = "NAME")]
+    signal: Option<String>,
+    /// The buffer of each switch, such as 32MiB
+    #[arg(long, value_name = "SIZE")]
+    buffer: Option<String>,
+    /// When the run ends at the latest, such as 10ms
+    #[arg(long, value_name = "TIME")]
+    duration: Option<String>,
+    /// Decides all that is random
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
+    /// Change any key of the scenario, such as poisson.load=0.7
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+
+    /// Print the results as JSON in place of the tables
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    /// Write each flow's completion, as the HPCC simulator does
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    fct: Option<PathBuf>,
+    /// Write each PFC pause and resume, as the HPCC simulator does
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pfc: Option<PathBuf>,
+    /// Write each flow's completion as CSV
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    csv: Option<PathBuf>,
+    /// Write queues and rates over time as CSV
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    series: Option<PathBuf>,
+    /// Write every P and P' that crosses the link of --link
+    #[arg(long, value_name = "FILE", requires = "link", help_heading = "Output")]
+    pcap: Option<PathBuf>,
+    /// The link to capture, such as h0:leaf0
+    #[arg(long, value_name = "FROM:TO", requires = "pcap", help_heading = "Output")]
+    link: Option<String>,
+    #[command(flatten, next_help_heading = "Output")]
+    pictures: Pictures,
+}
+
+pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let scenario = arguments.scenario()?;
+    let mut watcher =
+        Watcher { files: arguments.open_files(&scenario)?, progress: Progress::new(1) };
+    let started = Instant::now();
+    let outcome = scenario.run(&mut watcher);
+    let elapsed = started.elapsed();
+    drop(watcher.progress);
+    watcher.files.finish()?;
+
+    let runs = Run::labelled(vec![(String::new(), outcome?)]);
+    let results = &runs[0].results;
+    if let Some(path) = &arguments.series {
+        write_whole(path, &output::series_csv(results))?;
+    }
+    arguments.pictures.write(&simulation::page(&runs))?;
+    let mut out = io::stdout();
+    if arguments.json {
+        write!(out, "{}", results.to_json())?;
+    } else {
+        if !scenario.description().is_empty() {
+            writeln!(out, "{}: {}", results.scenario, scenario.description())?;
+        }
+        writeln!(out, "{}\n", simulation::findings(results).join("\n"))?;
+        super::print_tables(&runs)?;
+        let (hops, took) = (results.data_packet_hops, Span(elapsed));
+        eprintln!(
+            "\n{hops} data packet-hops in {took}.{}",
+            if arguments.pictures.html.is_none() { HINT } else { "" }
+        );
+    }
+    if let Some(cycle) = &results.deadlock {
+        bail!("flow control has deadlocked: each of {} waits for the next", cycle.join(", "));
+    }
+    Ok(())
+}
+
+impl Arguments {
+    fn scenario(&self) -> anyhow::Result<Scenario> {
+        let name = self
+            .flows
+            .as_deref()
+            .or(self.topology.as_deref())
+            .map(|path| path.display().to_string());
+        let (mut file, directory) = match (&self.scenario, name) {
+            (Some(path), _) => super::open(path)?,
+            (None, Some(name)) => {
+                let text = if self.topology.is_some() { "model = 'hpcc'" } else { "" };
+                (File::new(name, text), PathBuf::new())
+            }
+            (None, None) => (File::new(BUILT_IN[0].0, BUILT_IN[0].1), PathBuf::new()),
+        };
+        for (flag, key, path) in
+            [("topology", "topology.file", &self.topology), ("flows", "flows", &self.flows)]
+        {
+            let Some(path) = path else { continue };
+            let path =
+                if directory == Path::new("") { path.clone() } else { std::path::absolute(path)? };
+            file = file.with(Override::text(key, &path.to_string_lossy(), format!("--{flag}")));
+        }
+        let flags = [
+            ("cc", "transport.cc", &self.cc),
+            ("signal", "transport.signal", &self.signal),
+            ("buffer", "switch.buffer", &self.buffer),
+            ("duration", "duration", &self.duration),
+            ("seed", "seed", &self.seed.map(|seed| seed.to_string())),
+        ];
+        for (flag, key, value) in flags {
+            if let Some(value) = value {
+                file = file.with(Override::new(key, value, format!("--{flag} {value}")));
+            }
+        }
+        for (key, value) in &self.set {
+            file = file.with(Override::new(key, value, format!("--set {key}={value}")));
+        }
+        Ok(Scenario::parse(&file, &directory, &Schemes::default())?)
+    }
+
+    /// Whatever can be wrong with an output is found before the run, and before any file is emptied.
+    fn open_files<'a>(&self, scenario: &'a Scenario) -> anyhow::Result<Files<'a>> {
+        let link = self
+            .link
+            .as_ref()
+            .map(|link| scenario.find_port(link).map_err(|why| anyhow!("--link: {why}")))
+            .transpose()?;
+        ensure!(
+            link.is_none() || scenario.has_probes(),
+            "this run sends no P to capture; add --signal falcon"
+        );
+        let outputs =
+            [&self.fct, &self.pfc, &self.csv, &self.pcap, &self.series, &self.pictures.html];
+        let inputs = self.scenario.iter().chain(scenario.files());
+        output::check_paths(
+            outputs.into_iter().flatten().map(PathBuf::as_path),
+            inputs.map(PathBuf::as_path),
+        )?;
+
+        let mut files = Files::new(scenario);
+        self.fct.as_ref().map_or(Ok(()), |path| files.add_fct(path))?;
+        self.pfc.as_ref().map_or(Ok(()), |path| files.add_pfc(path))?;
+        self.csv.as_ref().map_or(Ok(()), |path| files.add_csv(path))?;
+        self.pcap.as_ref().zip(link).map_or(Ok(()), |(path, port)| files.add_pcap(port, path))?;
+        Ok(files)
+    }
+}
+
+struct Watcher<'a> {
+    files: Files<'a>,
+    progress: Progress,
+}
+
+impl Observer for Watcher<'_> {
+    fn on_progress(&mut self, now: Time, done: f64) -> ControlFlow<()> {
+        self.progress.set(done, format!("at {:<8}", Span(Duration::from_nanos(now.as_nanos()))));
+        self.files.on_progress(now, done)
+    }
+
+    fn on_flow(&mut self, flow: &Completion) {
+        self.files.on_flow(flow);
+    }
+
+    fn on_probe(&mut self, now: Time, port: Port, packet: &[u8]) {
+        self.files.on_probe(now, port, packet);
+    }
+
+    fn on_throttle(&mut self, now: Time, port: Port, signal: Throttle) {
+        self.files.on_throttle(now, port, signal);
+    }
+}
+
+const HINT: &str = " For charts, add --html FILE.";

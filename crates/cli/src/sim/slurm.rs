@@ -1,0 +1,86 @@
+//! A sweep as a Slurm job array. The nodes need this binary and the sweep's files at the same paths.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use falcon_sim::output::{self, write_whole};
+
+/// Task *i* of `tasks` does `falcon sim work --part`. Only the tasks with `missing` runs are submitted.
+pub(super) fn submit(
+    directory: &Path,
+    missing: &[usize],
+    tasks: usize,
+    extra: &[String],
+) -> anyhow::Result<()> {
+    let (directory, falcon) = (std::path::absolute(directory)?, quoted(&std::env::current_exe()?));
+    let (own, sweep) = (directory.join("slurm"), quoted(&directory));
+    std::fs::create_dir_all(&own).map_err(|cause| output::Error::new(&own, cause))?;
+    let part = format!(
+        "--part \"$((SLURM_ARRAY_TASK_ID + 1))/{tasks}\" --jobs \"${{SLURM_CPUS_PER_TASK:-1}}\""
+    );
+    write_whole(
+        &own.join("work.sh"),
+        &format!("#!/bin/sh\nexec {falcon} sim work {sweep} {part}\n"),
+    )?;
+    write_whole(&own.join("merge.sh"), &format!("#!/bin/sh\nexec {falcon} sim merge {sweep}\n"))?;
+
+    let wanted: BTreeSet<_> = missing.iter().map(|run| run % tasks).collect();
+    let array = sbatch(
+        &own,
+        "work",
+        &[&format!("--array={}", ranges(&wanted)), "--output=work-%A-%a.log"],
+        extra,
+    )?;
+    let merge = sbatch(
+        &own,
+        "merge",
+        &[&format!("--dependency=afterany:{array}"), "--output=merge-%j.log"],
+        extra,
+    )?;
+    let (count, directory) = (wanted.len(), directory.display());
+    Ok(writeln!(
+        io::stdout(),
+        "Submitted job {array} of {count} tasks, and job {merge} to merge them into {directory}."
+    )?)
+}
+
+/// Gives the job's id.
+fn sbatch(
+    directory: &Path,
+    script: &str,
+    own: &[&str],
+    extra: &[String],
+) -> anyhow::Result<String> {
+    let mut command = Command::new("sbatch");
+    command.current_dir(directory).args(["--parsable", &format!("--job-name=falcon-{script}")]);
+    command.args(own).args(extra).arg(format!("{script}.sh")).stderr(Stdio::inherit());
+    let output = command.output().context("cannot run sbatch, which submits jobs to Slurm")?;
+    let reply = String::from_utf8_lossy(&output.stdout);
+    // A cluster's name may follow the id.
+    let id = reply.trim().split(';').next().unwrap_or_default();
+    ensure!(
+        output.status.success(),
+        "sbatch failed ({}); any logs are in {}",
+        output.status,
+        directory.display()
+    );
+    ensure!(id.parse::<u64>().is_ok(), "sbatch gave no job id, but `{}`", reply.trim());
+    Ok(id.to_owned())
+}
+
+/// As in `0-3,7`.
+fn ranges(numbers: &BTreeSet<usize>) -> String {
+    let numbers: Vec<_> = numbers.iter().collect();
+    let runs = numbers.chunk_by(|&&a, &&b| a + 1 == b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
+
+fn quoted(path: &Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}

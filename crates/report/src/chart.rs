@@ -1,0 +1,234 @@
+//! A chart of lines, drawn as SVG.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use falcon_config::{Rate, Size, Span};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+/// A chart with at least one point.
+#[derive(Debug, Clone)]
+pub struct Chart {
+    pub(crate) title: String,
+    pub(crate) caption: &'static str,
+    pub(crate) x: Axis,
+    pub(crate) y: Axis,
+    pub(crate) lines: Vec<Line>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Axis {
+    pub(crate) name: &'static str,
+    pub(crate) unit: Unit,
+    pub(crate) is_log: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Number,
+    /// Whole numbers only.
+    Count,
+    Bytes,
+    Nanoseconds,
+    BitsASecond,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Line {
+    pub(crate) name: String,
+    pub(crate) points: Vec<(f64, f64)>,
+    /// A bound is grey and dashed.
+    pub(crate) is_bound: bool,
+}
+
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+impl Chart {
+    /// A name for its file, without an extension.
+    pub fn file_stem(&self) -> String {
+        let words =
+            self.title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").to_lowercase()
+    }
+
+    /// A whole SVG document.
+    pub fn svg(&self) -> String {
+        let (mut svg, legend) = (String::new(), self.legend());
+        let legend_height = legend.last().map_or(0, |&(_, y)| y as u32 + 14);
+        let page =
+            SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT + legend_height)).into_drawing_area();
+        let (plot, below) = page.split_vertically(HEIGHT);
+        (page.fill(&WHITE))
+            .and_then(|()| self.draw(&plot))
+            .and_then(|()| self.draw_legend(&below, &legend))
+            .and_then(|()| page.present())
+            .expect("drawing into memory does not fail");
+        drop((page, plot, below));
+        svg
+    }
+
+    /// Points are placed by their logarithms on such an axis, which lets one kind of plot serve all.
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
+        let points = || self.lines.iter().flat_map(|line| &line.points);
+        let (x, y) = (
+            self.x.scale(points().map(|point| point.0)),
+            self.y.scale(points().map(|point| point.1)),
+        );
+        let mut plot = ChartBuilder::on(area)
+            .caption(&self.title, (FONT, 20))
+            .margin(8)
+            .margin_right(28)
+            .x_label_area_size(42)
+            .y_label_area_size(84)
+            .build_cartesian_2d(x, y)?;
+        plot.configure_mesh()
+            .x_desc(self.x.name)
+            .y_desc(self.y.name)
+            .label_style((FONT, 15))
+            .bold_line_style(BLACK.mix(0.1))
+            .max_light_lines(0)
+            .draw()?;
+        for (index, line) in self.lines.iter().enumerate() {
+            let placed = line.points.iter().map(|&(x, y)| (self.x.place(x), self.y.place(y)));
+            let is_sparse = line.points.len() <= 32;
+            let style = color(index, line).stroke_width(if is_sparse { 2 } else { 1 });
+            if line.is_bound {
+                plot.draw_series(DashedLineSeries::new(placed.clone(), 6, 4, style))?;
+            } else {
+                plot.draw_series(LineSeries::new(placed.clone(), style))?;
+            }
+            if is_sparse {
+                plot.draw_series(placed.map(|point| Circle::new(point, 3, style.filled())))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where each line's name goes, in rows below the plot, so that it hides no data.
+    fn legend(&self) -> Vec<(i32, i32)> {
+        let (mut x, mut y) = (LEGEND_LEFT, 8);
+        let place = |line: &Line| {
+            let width = 40 + 7 * line.name.chars().count() as i32;
+            if x > LEGEND_LEFT && x + width > WIDTH as i32 {
+                (x, y) = (LEGEND_LEFT, y + 18);
+            }
+            x += width;
+            (x - width, y)
+        };
+        self.lines.iter().map(place).collect()
+    }
+
+    fn draw_legend(
+        &self,
+        area: &DrawingArea<SVGBackend<'_>, Shift>,
+        places: &[(i32, i32)],
+    ) -> Drawn {
+        for ((index, line), &(x, y)) in self.lines.iter().enumerate().zip(places) {
+            area.draw(&PathElement::new(
+                [(x, y), (x + 18, y)],
+                color(index, line).stroke_width(3),
+            ))?;
+            area.draw(&Text::new(line.name.as_str(), (x + 24, y - 5), (FONT, 15)))?;
+        }
+        Ok(())
+    }
+}
+
+/// An axis with its range and ticks, as places.
+struct Scale {
+    axis: Axis,
+    range: Range<f64>,
+    ticks: Vec<f64>,
+}
+
+impl Axis {
+    fn place(&self, value: f64) -> f64 {
+        if self.is_log { value.max(1.0).log10() } else { value }
+    }
+
+    fn scale(self, values: impl Iterator<Item = f64> + Clone) -> Scale {
+        let places = values.map(|value| self.place(value));
+        let (least, most) = (places.clone().fold(f64::MAX, f64::min), places.fold(0.0, f64::max));
+        let (range, ticks): (_, Vec<f64>) = if self.is_log {
+            let within: &[f64] = match most - least {
+                ..0.7 => &[1.0, 1.2, 1.5, 2.0, 3.0, 4.0, 5.0, 7.0],
+                ..2.0 => &[1.0, 2.0, 5.0],
+                _ => &[1.0],
+            };
+            let ticks = (0..19)
+                .flat_map(|decade| within.iter().map(move |step| f64::from(decade) + step.log10()));
+            let margin = ((most - least) * 0.04).max(0.02);
+            let start = ticks.clone().take_while(|&tick| tick <= least).last().unwrap_or(0.0);
+            (start.min(least)..most.max(start + 0.1) + margin, ticks.collect())
+        } else if self.unit == Unit::Count {
+            let step = ((most - least) / 12.0).ceil().max(1.0);
+            (least - 0.3..most + 0.3, (0..=12).map(|tick| least + f64::from(tick) * step).collect())
+        } else {
+            let end = if most > 0.0 { most * 1.03 } else { 1.0 };
+            let finest = if self.unit == Unit::Number { 0.001 } else { 1.0 };
+            let steps = (0..24)
+                .flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * finest * 10f64.powi(power)));
+            let step = { steps }.find(|step| end / step <= 7.0).unwrap_or(end);
+            (0.0..end, (0..=7).map(|tick| f64::from(tick) * step).collect())
+        };
+        Scale {
+            axis: self,
+            ticks: ticks.into_iter().filter(|tick| range.contains(tick)).collect(),
+            range,
+        }
+    }
+}
+
+impl Ranged for Scale {
+    type FormatOption = plotters::coord::ranged1d::NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, place: &f64, (first, last): (i32, i32)) -> i32 {
+        let share = (place - self.range.start) / (self.range.end - self.range.start);
+        first + (f64::from(last - first) * share).round() as i32
+    }
+
+    fn key_points<Hint: plotters::coord::ranged1d::KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        if hint.weight().allow_light_points() { Vec::new() } else { self.ticks.clone() }
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.range.clone()
+    }
+}
+
+impl plotters::coord::ranged1d::ValueFormatter<f64> for Scale {
+    fn format_ext(&self, place: &f64) -> String {
+        self.axis.unit.show(if self.axis.is_log { 10f64.powf(*place) } else { *place })
+    }
+}
+
+impl Unit {
+    pub(crate) fn show(self, value: f64) -> String {
+        let whole = value.round() as u64;
+        match self {
+            _ if value == 0.0 => "0".to_owned(),
+            Self::Number | Self::Count => ((value * 1000.0).round() / 1000.0).to_string(),
+            Self::Bytes => Size(whole).to_string(),
+            Self::Nanoseconds => Span(Duration::from_nanos(whole)).to_string(),
+            Self::BitsASecond => Rate(whole).to_string(),
+        }
+    }
+}
+
+/// Okabe and Ito's colours, which stay apart under colour blindness, and three more.
+fn color(index: usize, line: &Line) -> RGBColor {
+    const COLORS: [u32; 10] = [
+        0x0072b2, 0xd55e00, 0x009e73, 0xcc79a7, 0xe69f00, 0x56b4e9, 0x000000, 0x882255, 0x999933,
+        0x332288,
+    ];
+    let [_, red, green, blue] =
+        if line.is_bound { 0x888888 } else { COLORS[index % COLORS.len()] }.to_be_bytes();
+    RGBColor(red, green, blue)
+}
+
+const WIDTH: u32 = 640;
+const HEIGHT: u32 = 340;
+const LEGEND_LEFT: i32 = 92;
+const FONT: &str = "sans-serif";

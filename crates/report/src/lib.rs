@@ -1,0 +1,13 @@
+//! Tables, SVG charts, and HTML pages that need no other file, no script and no network.
+
+#![forbid(unsafe_code)]
+
+pub mod simulation;
+
+mod chart;
+mod page;
+mod table;
+
+pub use chart::Chart;
+pub use page::Page;
+pub use table::Table;

@@ -1,0 +1,65 @@
+//! One HTML file with everything in it.
+
+use crate::{Chart, Table};
+
+/// A report.
+#[derive(Debug, Clone)]
+pub struct Page {
+    pub(crate) title: String,
+    pub(crate) notes: Vec<String>,
+    pub(crate) tables: Vec<Table>,
+    pub(crate) charts: Vec<Chart>,
+}
+
+impl Page {
+    /// Its charts, in order.
+    pub fn charts(&self) -> &[Chart] {
+        &self.charts
+    }
+
+    /// The whole document.
+    pub fn html(&self) -> String {
+        let title = escaped(&self.title);
+        let mut html = format!("{HEAD}<title>{title}</title>\n<h1>{title}</h1>\n");
+        html.extend(self.notes.iter().map(|note| format!("<p>{}</p>\n", escaped(note))));
+        for table in self.tables.iter().filter(|table| !table.is_empty()) {
+            html += &format!("<h2>{}</h2>\n<div class=wide><table>\n", escaped(&table.title));
+            for (index, row) in table.rows.iter().enumerate() {
+                let tag = if index == 0 { "th" } else { "td" };
+                let cells: String =
+                    row.iter().map(|cell| format!("<{tag}>{}</{tag}>", escaped(cell))).collect();
+                html += &format!("<tr>{cells}</tr>\n");
+            }
+            html += "</table></div>\n";
+        }
+        html += "<div class=charts>\n";
+        for chart in &self.charts {
+            html += &format!(
+                "<figure>{}<figcaption>{}</figcaption></figure>\n",
+                chart.svg(),
+                escaped(chart.caption)
+            );
+        }
+        html + "</div>\n</html>\n"
+    }
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+const HEAD: &str = r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1320px; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.6em } h2 { font-size: 1.1em; margin: 1.6em 0 .4em }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #ddd }
+th:first-child, td:first-child { text-align: left; padding-left: 0 }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 540px), 1fr)); gap: 2em; margin-top: 2em }
+figure { margin: 0 } svg { width: 100%; height: auto } figcaption { color: #555; font-size: .9em }
+</style>
+"#;

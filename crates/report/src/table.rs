@@ -1,0 +1,43 @@
+//! Rows of text, for a terminal or a page.
+
+use std::fmt;
+
+/// A table whose first column names its rows. It displays with its columns aligned.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    pub(crate) title: String,
+    /// The first is the header.
+    pub(crate) rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub(crate) fn new(title: &str, header: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { title: title.to_owned(), rows: vec![header.into_iter().map(Into::into).collect()] }
+    }
+
+    pub(crate) fn with_rows(mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        self.rows.extend(rows);
+        self
+    }
+
+    /// Whether it has nothing but its header.
+    pub fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: Vec<_> = (0..self.rows[0].len()).filter_map(width).collect();
+        for row in &self.rows {
+            write!(f, "{:<1$}", row[0], widths[0])?;
+            row.iter()
+                .zip(&widths)
+                .skip(1)
+                .try_for_each(|(cell, &width)| write!(f, "  {cell:>width$}"))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! A host's port: packets that wait go first, by class, and then the flows take turns.
+//!
+//! A data packet is made only when it is sent, as in an RDMA NIC.
+
+use std::collections::VecDeque;
+
+use falcon_proto::Time;
+use falcon_switch::{Gate, Signal};
+
+use super::Engine;
+use super::packet::{Kind, PRIORITY, Packet};
+use super::recorder::Cause;
+use crate::scenario::Model;
+use crate::{Port, Scenario};
+
+#[derive(Debug)]
+pub(super) struct Nic {
+    pub(super) flows: Vec<u32>,
+    /// The place in `flows` of the one that is asked first.
+    turn: usize,
+    /// Acknowledgments and probes, by class.
+    pub(super) queues: Vec<VecDeque<Packet>>,
+    /// A bit for each class that has any.
+    queued: u64,
+    pub(super) gates: Vec<Gate>,
+    /// A bit for each class whose gate must be asked.
+    gated: u64,
+    pub(super) sent: u64,
+}
+
+pub(super) fn make_nics(scenario: &Scenario) -> Vec<Nic> {
+    let (network, classes) = (&scenario.network, scenario.classes.len());
+    let nic = |rate| Nic {
+        flows: Vec::new(),
+        turn: 0,
+        queues: vec![VecDeque::new(); classes],
+        queued: 0,
+        gates: vec![Gate::new(rate, scenario.transport.max_frame()); classes],
+        gated: 0,
+        sent: 0,
+    };
+    let ends = network.nodes[..network.hosts].iter().flat_map(|host| &host.ends);
+    ends.map(|end| nic(network.links[end.link as usize].rate)).collect()
+}
+
+impl Nic {
+    pub(super) fn obey(&mut self, now: Time, class: usize, signal: Signal) {
+        self.gates[class].signal(now, signal);
+        self.gated =
+            self.gated & !(1 << class) | u64::from(self.gates[class].is_counting()) << class;
+    }
+
+    pub(super) fn remove(&mut self, flow: u32) {
+        if let Some(place) = self.flows.iter().position(|&other| other == flow) {
+            self.flows.remove(place);
+            self.turn -= usize::from(place < self.turn);
+        }
+    }
+
+    /// When flow control lets a class send, or `u64::MAX`.
+    #[inline]
+    fn opens(&self, class: usize) -> u64 {
+        if self.gated & 1 << class == 0 {
+            return 0;
+        }
+        self.gates[class].opens().map_or(u64::MAX, Time::as_nanos)
+    }
+}
+
+/// What a NIC could send next.
+enum Next {
+    Queued(usize),
+    /// By its place among the NIC's.
+    Flow(usize),
+    /// Nothing before this time, which may be `u64::MAX`.
+    Later(u64),
+}
+
+impl Engine<'_> {
+    /// Sends a packet that is not data.
+    #[inline]
+    pub(super) fn send_from_host(&mut self, port: Port, packet: Packet) {
+        let wire = self.wire_index(port);
+        self.recorder.bytes.created += u64::from(packet.size);
+        let (nic, class) = (&mut self.nics[wire], usize::from(packet.class));
+        if nic.queued | nic.gated == 0 && self.wires[wire].is_free(self.now) {
+            return self.leave_host(port, wire, packet);
+        }
+        if packet.class == PRIORITY && nic.queues[class].len() >= PRIORITY_PACKETS {
+            return self.drop_packet(packet, Cause::QueueFull);
+        }
+        nic.queues[class].push_back(packet);
+        nic.queued |= 1 << class;
+        self.serve(port, wire);
+    }
+
+    #[inline]
+    pub(super) fn serve_nic(&mut self, port: Port, wire: usize) {
+        let packet = match self.next_from_nic(wire, self.now) {
+            Next::Queued(class) => {
+                let nic = &mut self.nics[wire];
+                nic.queued ^= u64::from(nic.queues[class].len() == 1) << class;
+                nic.queues[class].pop_front()
+            }
+            Next::Flow(place) => {
+                let nic = &mut self.nics[wire];
+                nic.turn = place + 1;
+                let flow = nic.flows[place];
+                self.make_data(flow)
+            }
+            Next::Later(time) => return self.wake(port, wire, time),
+        };
+        if let Some(packet) = packet {
+            self.leave_host(port, wire, packet);
+        }
+        self.wake_nic(port, wire);
+    }
+
+    /// Sets the port's next [`super::Event::Ready`] for when it first has something to send.
+    #[inline]
+    pub(super) fn wake_nic(&mut self, port: Port, wire: usize) {
+        let free = self.wires[wire].free_at();
+        let time = if let Next::Later(time) = self.next_from_nic(wire, free) { time } else { free };
+        self.wake(port, wire, time);
+    }
+
+    #[inline]
+    fn next_from_nic(&self, wire: usize, now: u64) -> Next {
+        let (nic, mut earliest) = (&self.nics[wire], u64::MAX);
+        let mut queued = nic.queued;
+        while queued != 0 {
+            let class = queued.trailing_zeros() as usize;
+            let opens = nic.opens(class);
+            if opens <= now || self.acknowledges_while_paused() {
+                return Next::Queued(class);
+            }
+            (earliest, queued) = (earliest.min(opens), queued & (queued - 1));
+        }
+        let turn = nic.turn.min(nic.flows.len());
+        for place in (turn..nic.flows.len()).chain(0..turn) {
+            let flow = &self.flows[nic.flows[place] as usize];
+            let ready = flow.ready_at().max(nic.opens(flow.spec.class.into()));
+            if ready <= now {
+                return Next::Flow(place);
+            }
+            earliest = earliest.min(ready);
+        }
+        Next::Later(earliest)
+    }
+
+    #[inline]
+    fn leave_host(&mut self, port: Port, wire: usize, packet: Packet) {
+        let (now, nic) = (self.time(), &mut self.nics[wire]);
+        nic.sent += u64::from(packet.size);
+        if nic.gated & 1 << packet.class != 0 {
+            nic.gates[usize::from(packet.class)].spend(now, packet.size.into());
+        }
+        self.transmit(port, wire, None, packet);
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self, port: Port, packet: Packet) {
+        self.recorder.bytes.arrived += u64::from(packet.size);
+        match packet.kind {
+            Kind::Data => return self.receive_data(port, packet),
+            Kind::Probe => return self.answer_probe(port, packet),
+            Kind::Ack | Kind::Nack => self.receive_ack(&packet),
+            Kind::Answer => self.receive_answer(&packet),
+            Kind::Notice => self.receive_notice(&packet),
+            Kind::Datagram => {}
+        }
+        self.retire(&packet);
+    }
+
+    pub(super) fn acknowledges_while_paused(&self) -> bool {
+        self.scenario.model == Model::Hpcc
+            && self.scenario.transport.scheme.acknowledges_while_paused
+    }
+
+    /// After routes have changed, a host with several links may have another for a flow.
+    pub(super) fn move_flows_to_their_nics(&mut self) {
+        let under_way: Vec<_> =
+            self.flows.iter().filter(|(_, flow)| !flow.is_over).map(|(id, _)| id).collect();
+        for id in under_way {
+            let (old, header) = (self.flows[id].port, self.headers[2 * id]);
+            let index =
+                self.routes.next(old.node, header.target, &header.hash).unwrap_or(old.index);
+            let new = Port { index, ..old };
+            if new != old {
+                let [from, to] = [old, new].map(|port| self.wire_index(port));
+                self.nics[from].remove(id as u32);
+                self.nics[to].flows.push(id as u32);
+                self.flows[id].port = new;
+                self.wake_nic(new, to);
+            }
+        }
+    }
+}
+
+/// Nothing but this bounds the probes of a host that sends more of them than its link carries.
+const PRIORITY_PACKETS: usize = 4096;

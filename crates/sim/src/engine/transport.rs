@@ -1,0 +1,186 @@
+//! Data out, acknowledgments back, and timeouts.
+
+use std::time::Duration;
+
+use falcon_cm::controller::Acknowledgment;
+use falcon_cm::{Feedback, LossMode, Time};
+
+use super::packet::{Kind, NO_CARGO, PRIORITY, Packet};
+use super::recovery::Settled;
+use super::{Engine, Event};
+use crate::{Port, Signal};
+
+impl Engine<'_> {
+    pub(super) fn start_transport(&mut self, id: u32) {
+        let class = usize::from(self.flows[id as usize].spec.class);
+        // A lossless network can hold a packet for any time, so there the timer waits for a first loss.
+        if !(self.scenario.transport.is_lossless && self.scenario.classes[class].is_lossless) {
+            self.start_timer(id);
+        }
+        if self.scenario.transport.signal == Signal::Falcon {
+            self.flows[id as usize].references += 1;
+            self.send_probe(id);
+        }
+        self.ask_manager(id);
+    }
+
+    /// The next packet of a flow that is ready, unless its grant has lapsed.
+    #[inline]
+    pub(super) fn make_data(&mut self, id: u32) -> Option<Packet> {
+        if self.flows[id as usize].control.is_managed() && !self.holds_grant(id) {
+            return None;
+        }
+        let (transport, flow) = (&self.scenario.transport, &mut self.flows[id as usize]);
+        let (sequence, payload, is_repeat) = flow.sender.take(self.now);
+        let (kind, overhead) = match flow.spec.rate {
+            None => (Kind::Data, transport.overhead()),
+            Some(_) => (Kind::Datagram, transport.header),
+        };
+        let mut packet = Packet::new(kind, id, flow.spec.class, payload + overhead, self.now);
+        packet.sequence = sequence;
+        flow.references += 1;
+        flow.control.on_send(self.now, payload, payload + overhead, flow.sender.outstanding);
+        self.recorder.bytes.created += u64::from(packet.size);
+        self.recorder.flows.retransmissions += u64::from(is_repeat);
+        if kind == Kind::Datagram {
+            self.recorder.cross_traffic += u64::from(payload);
+            if !flow.sender.has_data() {
+                self.finish_flow(id);
+            }
+            return Some(packet);
+        }
+        if transport.stamps > 0 {
+            packet.cargo = self.stamps.allocate();
+        } else if let Some(listener) = &mut flow.listener {
+            packet.is_sampled = listener.takes_sample(self.now);
+        }
+        if flow.control.is_managed() {
+            self.notify_manager(id, payload);
+        }
+        Some(packet)
+    }
+
+    #[inline]
+    pub(super) fn receive_data(&mut self, port: Port, data: Packet) {
+        let (transport, flow) = (&self.scenario.transport, &mut self.flows[data.flow as usize]);
+        let before = flow.receiver.expected;
+        let Some(kind) = flow.receiver.on_data(self.now, data.sequence, transport.recovery) else {
+            return self.retire(&data);
+        };
+        let cumulative = flow.receiver.expected;
+        self.recorder.note_goodput(flow.line, flow.sender.bytes(before, cumulative));
+        let milestone = flow
+            .spec
+            .when_received
+            .filter(|_| cumulative == flow.sender.packets && before < cumulative);
+        let class = if transport.has_priority_acks { PRIORITY } else { data.class };
+        let ack = Packet {
+            kind,
+            cumulative,
+            class,
+            size: transport.ack_len() as u16,
+            is_sampled: false,
+            ..data
+        };
+        let index = self.route(port.node, &ack).unwrap_or(port.index);
+        self.send_from_host(Port { index, ..port }, ack);
+        if milestone.is_some() {
+            self.reach(data.flow, milestone);
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive_ack(&mut self, ack: &Packet) {
+        let (id, flow) = (ack.flow, &mut self.flows[ack.flow as usize]);
+        if flow.is_over {
+            return;
+        }
+        let settled = flow.sender.on_ack(self.now, ack);
+        let is_marked = match &flow.listener {
+            Some(listener) => {
+                listener.mark_chance > 0.0 && self.random.f64() < listener.mark_chance
+            }
+            None => ack.is_marked,
+        };
+        let mode = match (settled.lost, is_marked) {
+            (0, false) => LossMode::NO_CONGESTION,
+            (0, true) => LossMode::EXPLICIT_CONGESTION,
+            _ => LossMode::LOSS_FEEDBACK,
+        };
+        let age = Duration::from_nanos(self.now - ack.sent_at);
+        let mut feedback = feedback(settled, mode, Some(age.min(Feedback::MAX_RTT)));
+        feedback.congestion_age = Some(age);
+        let mut acknowledgment = Acknowledgment::default();
+        (acknowledgment.bytes, acknowledgment.sent_at) =
+            (feedback.received, Time::from_nanos(ack.sent_at));
+        acknowledgment.marked = if is_marked { feedback.received } else { 0 };
+        self.tell_controller(id, &feedback, Some(&acknowledgment));
+        if self.flows[id as usize].sender.is_complete() {
+            return self.finish_flow(id);
+        }
+        if ack.cargo != NO_CARGO {
+            self.read_stamps(ack);
+        }
+        self.follow_controller(id);
+    }
+
+    /// Lets a flow act on what its controller has just heard.
+    #[inline]
+    pub(super) fn follow_controller(&mut self, id: u32) {
+        let flow = &mut self.flows[id as usize];
+        if flow.control.is_managed() {
+            return self.ask_manager(id);
+        }
+        flow.control.refresh();
+        let (port, ready) = (flow.port, flow.ready_at());
+        let wire = self.wire_index(port);
+        if ready <= self.now { self.serve(port, wire) } else { self.wake(port, wire, ready) }
+    }
+
+    pub(super) fn start_timer(&mut self, id: u32) {
+        let flow = &mut self.flows[id as usize];
+        if !flow.is_over && !std::mem::replace(&mut flow.sender.has_timer, true) {
+            flow.references += 1;
+            self.calendar.add(self.deadline(id), Event::Timeout(id));
+        }
+    }
+
+    pub(super) fn on_timer(&mut self, id: u32) {
+        let is_due = self.deadline(id) <= self.now;
+        let flow = &mut self.flows[id as usize];
+        if !flow.is_over && is_due && flow.sender.timeouts == MOST_TIMEOUTS {
+            self.finish_flow(id);
+        } else if !flow.is_over && is_due {
+            let settled = flow.sender.on_timeout(self.now);
+            self.tell_controller(id, &feedback(settled, LossMode::NO_FEEDBACK, None), None);
+            self.follow_controller(id);
+        }
+        if self.flows[id as usize].is_over {
+            self.release(id);
+        } else {
+            self.calendar.add(self.deadline(id), Event::Timeout(id));
+        }
+    }
+
+    /// When silence becomes a timeout: after three round trips, doubled for each timeout in a row.
+    fn deadline(&self, id: u32) -> u64 {
+        let flow = &self.flows[id as usize];
+        let rtt =
+            flow.control.path.srtt().map_or(0, |srtt| srtt.as_nanos() as u64).max(flow.base_rtt);
+        let timeout = (3 * rtt).max(self.scenario.transport.min_timeout);
+        match flow.sender.outstanding {
+            0 => self.now + timeout,
+            _ => flow.sender.heard + (timeout << flow.sender.timeouts),
+        }
+    }
+}
+
+#[inline]
+fn feedback(settled: Settled, mode: LossMode, rtt: Option<Duration>) -> Feedback {
+    let [received, lost] =
+        [settled.received, settled.lost].map(|bytes| bytes.min(i32::MAX as u64) as u32);
+    Feedback::new(received, lost, mode, rtt)
+}
+
+/// A flow gives up after some 8000 times its first timeout.
+const MOST_TIMEOUTS: u8 = 12;

@@ -1,0 +1,195 @@
+//! The connection matrices of htsim.
+
+use std::collections::BTreeMap;
+
+use falcon_config::{Error, File, Place};
+
+use super::{Line, lines, shown};
+use crate::limits;
+use crate::traffic::{Flow, List, Trigger};
+
+#[derive(Debug)]
+pub(crate) struct Matrix {
+    /// Flows name hosts by their place, from 0.
+    pub(crate) list: List,
+    /// The name of a switch in a fat tree, and which of its links to the next tier is down.
+    pub(crate) failures: Vec<(String, usize, Place)>,
+}
+
+/// The hosts that a matrix is for, and the line that says so; or `None` if the file is no matrix.
+pub(crate) fn nodes(file: &File) -> Result<Option<(u64, Place)>, Error> {
+    let mut header = lines(file)
+        .take_while(|line| HEADERS.iter().any(|name| line.text.starts_with(name)))
+        .peekable();
+    if header.peek().is_none() {
+        return Ok(None);
+    }
+    let line = header.find(|line| line.text.starts_with("Nodes"));
+    let line = line.ok_or_else(|| file.error("has no `Nodes` line before its connections"))?;
+    let count =
+        line.whole(line.fields(["Nodes", "count"])?[1], "a count of hosts", 2..=limits::HOSTS)?;
+    Ok(Some((count, file.line(line.number))))
+}
+
+pub(crate) fn matrix(file: &File, nodes: u64) -> Result<Matrix, Error> {
+    let mut reader = Reader { nodes, ..Reader::default() };
+    let (mut counts, mut failures, mut defined) = ([None; 4], Vec::new(), 0);
+    for line in lines(file) {
+        let first = line.words().next().unwrap_or("");
+        if let Some(index) = HEADERS.iter().position(|&name| name == first) {
+            let count = line.fields([first, "count"])?[1];
+            counts[index] = Some((line, line.whole(count, "a count", 0..=limits::LISTED_FLOWS)?));
+        } else if first == "trigger" {
+            reader.trigger(line)?;
+            defined += 1;
+        } else if first == "failure" {
+            failures.push(failure(&line)?);
+        } else {
+            reader.flow(line)?;
+        }
+    }
+    let listed = [reader.flows, defined, failures.len()];
+    for ((name, stated), listed) in HEADERS[1..].iter().zip(&counts[1..]).zip(listed) {
+        match stated {
+            Some((line, stated)) => line.check_count(&name.to_lowercase(), *stated, listed)?,
+            None if listed > 0 => {
+                return Err(file.error(format!("has no `{name}` line to count its {listed}")));
+            }
+            None => {}
+        }
+    }
+    Ok(Matrix { list: reader.finish()?, failures })
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    nodes: u64,
+    flows: usize,
+    timed: Vec<(u64, Flow)>,
+    triggers: Vec<Trigger>,
+    by_id: BTreeMap<u64, Mention<'a>>,
+}
+
+struct Mention<'a> {
+    index: u32,
+    first: Line<'a>,
+    is_defined: bool,
+    is_fired: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn flow(&mut self, line: Line<'a>) -> Result<(), Error> {
+        let mut words = line.words();
+        let (from, to) = words.next().and_then(|pair| pair.split_once("->")).ok_or_else(|| {
+            line.error(
+                "expected a flow such as `0->1 start 0 size 1000`, a `trigger` or a `failure`",
+            )
+        })?;
+        let [from, to] = [from, to].map(|host| line.whole(host, "a host", 0..=self.nodes - 1));
+        let (mut flow, mut start, mut awaited) =
+            (Flow::new(from? as u16, to? as u16, 0), None, None);
+        while let Some(key) = words.next() {
+            let value =
+                words.next().ok_or_else(|| line.error(format!("`{}` has no value", shown(key))))?;
+            match key {
+                "size" => {
+                    flow.size = line.whole(value, "a size in bytes", 1..=limits::FLOW_BYTES)?
+                }
+                "start" => {
+                    start = Some(line.parse::<f64>(value, "a start in picoseconds")? / 1000.0)
+                }
+                "trigger" => awaited = Some(self.mention(line, value)?.index),
+                "send_done_trigger" | "recv_done_trigger" => {
+                    let mention = self.mention(line, value)?;
+                    mention.is_fired = true;
+                    let tag = if key.starts_with("send") {
+                        &mut flow.when_acknowledged
+                    } else {
+                        &mut flow.when_received
+                    };
+                    *tag = Some(mention.index);
+                }
+                "id" | "prio" | "msg" => drop(line.parse::<i64>(value, "a whole number")?),
+                _ => return Err(line.error(format!("a flow has no `{}`", shown(key)))),
+            }
+        }
+        match (start, awaited) {
+            _ if flow.size == 0 => return Err(line.error("this flow has no `size`")),
+            _ if flow.from == flow.to => {
+                return Err(line.error("this flow goes from a host to itself"));
+            }
+            (Some(start), None) if (0.0..=limits::TIME_NS as f64).contains(&start) => {
+                self.timed.push((start as u64, flow));
+            }
+            (Some(_), None) => {
+                return Err(line.error("a `start` is in picoseconds, from 0 to a day"));
+            }
+            (None, Some(trigger)) => self.triggers[trigger as usize].waiting.push_back(flow),
+            _ => return Err(line.error("a flow needs either `start` or `trigger`")),
+        }
+        self.flows += 1;
+        Ok(())
+    }
+
+    fn trigger(&mut self, line: Line<'a>) -> Result<(), Error> {
+        let (id, firings, is_multishot) = match line.words().collect::<Vec<_>>()[1..] {
+            ["id", id, "oneshot"] => (id, 1, false),
+            ["id", id, "multishot"] => (id, 1, true),
+            ["id", id, "barrier", "count", count] => {
+                (id, line.whole(count, "a barrier's count", 1..=limits::LISTED_FLOWS)?, false)
+            }
+            _ => {
+                return Err(line.error(
+                    "expected `trigger id N` and `oneshot`, `multishot` or `barrier count N`",
+                ));
+            }
+        };
+        let mention = self.mention(line, id)?;
+        if std::mem::replace(&mut mention.is_defined, true) {
+            return Err(line.error(format!("trigger {id} is defined twice")));
+        }
+        let index = mention.index as usize;
+        (self.triggers[index].firings_left, self.triggers[index].is_multishot) =
+            (firings, is_multishot);
+        Ok(())
+    }
+
+    fn mention(&mut self, line: Line<'a>, id: &str) -> Result<&mut Mention<'a>, Error> {
+        Ok(self.by_id.entry(line.whole(id, "a trigger's id", 0..=u64::MAX)?).or_insert_with(|| {
+            self.triggers.push(Trigger::default());
+            Mention {
+                index: self.triggers.len() as u32 - 1,
+                first: line,
+                is_defined: false,
+                is_fired: false,
+            }
+        }))
+    }
+
+    fn finish(self) -> Result<List, Error> {
+        for (id, mention) in &self.by_id {
+            if !mention.is_defined {
+                return Err(mention.first.error(format!("trigger {id} is not defined")));
+            }
+            if !mention.is_fired && !self.triggers[mention.index as usize].waiting.is_empty() {
+                return Err(mention
+                    .first
+                    .error(format!("flows wait for trigger {id}, which nothing fires")));
+            }
+        }
+        Ok(List::new(self.timed, self.triggers))
+    }
+}
+
+fn failure(line: &Line<'_>) -> Result<(String, usize, Place), Error> {
+    let ["switch_type", tier @ ("TOR" | "AGG" | "CORE"), "switch_id", id, "link_id", link] =
+        line.words().collect::<Vec<_>>()[1..]
+    else {
+        return Err(line.error("expected `failure switch_type TOR|AGG|CORE switch_id N link_id N`"));
+    };
+    let tier = if tier == "TOR" { "edge".to_owned() } else { tier.to_lowercase() };
+    let [id, link] = [id, link].map(|word| line.whole(word, "an id", 0..=limits::SWITCHES));
+    Ok((format!("{tier}{}", id?), link? as usize, line.file.line(line.number)))
+}
+
+const HEADERS: [&str; 4] = ["Nodes", "Connections", "Triggers", "Failures"];

@@ -1,0 +1,220 @@
+//! Hosts, switches and the links between them.
+
+mod hash;
+mod routes;
+pub(crate) mod shapes;
+
+use std::collections::HashMap;
+
+use falcon_config::{Error, Place, closest};
+use falcon_switch::config::{FlowControl, MAX_PORTS};
+
+pub(crate) use self::hash::{FlowHash, address};
+pub(crate) use self::routes::{Extent, Routes, Target};
+use crate::limits;
+
+/// One end of a link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Port {
+    /// Hosts count from 0 in the scenario's order, and switches follow. It is a switch's FALCON id.
+    pub node: u16,
+    /// From 0, in the order of the node's links. Its interface id is one more.
+    pub index: u16,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Network {
+    /// Hosts first.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) hosts: usize,
+    pub(crate) links: Vec<Link>,
+    by_name: HashMap<String, u16>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    /// What a topology file calls it, which seeds its hash and makes its address.
+    pub(crate) number: u32,
+    pub(crate) has_falcon: bool,
+    pub(crate) ends: Vec<End>,
+    pub(crate) place: Place,
+}
+
+/// A node's view of one of its links.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct End {
+    pub(crate) link: u32,
+    pub(crate) peer: Port,
+}
+
+/// `None` leaves a setting to the scenario's switches.
+#[derive(Debug, Clone)]
+pub(crate) struct Link {
+    pub(crate) rate: u64,
+    pub(crate) delay: u64,
+    pub(crate) loss: f64,
+    pub(crate) flow_control: Option<FlowControl>,
+    pub(crate) headroom: Option<u64>,
+    pub(crate) limit: Option<u64>,
+    pub(crate) place: Place,
+}
+
+impl Link {
+    pub(crate) fn new(rate: u64, delay: u64, place: Place) -> Self {
+        Self { rate, delay, loss: 0.0, flow_control: None, headroom: None, limit: None, place }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let broken = if self.rate < limits::SLOWEST {
+            "a link's rate must be at least 64 kb/s"
+        } else if self.delay > limits::DELAY_NS {
+            "a link's delay must be at most 10 s"
+        } else if !(0.0..1.0).contains(&self.loss) {
+            "a link's chance of loss must be from 0 to under 1"
+        } else {
+            return Ok(());
+        };
+        Err(self.place.error(broken))
+    }
+}
+
+impl Network {
+    /// Refuses counts past the limits, so that they need not be built to be found out.
+    pub(crate) fn check_size(
+        [hosts, switches, links]: [u64; 3],
+        place: &Place,
+    ) -> Result<(), Error> {
+        let counts = [
+            ("hosts", hosts, limits::HOSTS),
+            ("switches", switches, limits::SWITCHES),
+            ("links", links, limits::LINKS),
+        ];
+        match counts.into_iter().find(|(_, count, limit)| count > limit) {
+            Some((what, count, limit)) => {
+                Err(place.error(format!("this makes {count} {what}, but the limit is {limit}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// All hosts are added before the first switch.
+    pub(crate) fn add_node(
+        &mut self,
+        name: String,
+        is_host: bool,
+        place: &Place,
+    ) -> Result<u16, Error> {
+        let hosts = self.hosts + usize::from(is_host);
+        Self::check_size([hosts as u64, (self.nodes.len() + 1 - hosts) as u64, 0], place)?;
+        let id = self.nodes.len() as u16;
+        if self.by_name.insert(name.clone(), id).is_some() {
+            return Err(place.error(format!("there are two nodes named `{name}`")));
+        }
+        let (ends, place) = (Vec::new(), place.clone());
+        self.nodes.push(Node { name, number: id.into(), has_falcon: !is_host, ends, place });
+        self.hosts = hosts;
+        Ok(id)
+    }
+
+    pub(crate) fn add_link(&mut self, [a, b]: [u16; 2], link: Link) -> Result<(), Error> {
+        link.check()?;
+        Self::check_size([0, 0, self.links.len() as u64 + 1], &link.place)?;
+        if a == b {
+            return Err(link.place.error(format!("this links `{}` to itself", self.node(a).name)));
+        }
+        if let Some(full) = [a, b].into_iter().find(|&end| self.node(end).ends.len() == MAX_PORTS) {
+            let name = &self.node(full).name;
+            return Err(link.place.error(format!("`{name}` has more than {MAX_PORTS} links")));
+        }
+        let [a, b] = [a, b].map(|node| Port { node, index: self.node(node).ends.len() as u16 });
+        for (here, peer) in [(a, b), (b, a)] {
+            self.nodes[usize::from(here.node)]
+                .ends
+                .push(End { link: self.links.len() as u32, peer });
+        }
+        self.links.push(link);
+        Ok(())
+    }
+
+    pub(crate) fn node(&self, id: u16) -> &Node {
+        &self.nodes[usize::from(id)]
+    }
+
+    pub(crate) fn is_host(&self, id: u16) -> bool {
+        usize::from(id) < self.hosts
+    }
+
+    pub(crate) fn end(&self, port: Port) -> End {
+        self.node(port.node).ends[usize::from(port.index)]
+    }
+
+    pub(crate) fn link_at(&self, port: Port) -> &Link {
+        &self.links[self.end(port).link as usize]
+    }
+
+    /// The rate of the first host's first link, by which defaults scale.
+    pub(crate) fn host_rate(&self) -> u64 {
+        self.link_at(Port { node: 0, index: 0 }).rate
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<u16, String> {
+        self.by_name.get(name.trim()).copied().ok_or_else(|| {
+            let names = self.nodes.iter().map(|node| node.name.as_str());
+            let hint = closest(name, names).map_or_else(
+                || {
+                    let [first, last] = [0, self.nodes.len() - 1].map(|id| &self.nodes[id].name);
+                    format!("the names run from `{first}` to `{last}`")
+                },
+                |fix| format!("did you mean `{fix}`?"),
+            );
+            format!("there is no node `{}`; {hint}", name.escape_debug())
+        })
+    }
+
+    /// One node, or all from one to another as in `h0..h15`.
+    pub(crate) fn find_range(&self, text: &str) -> Result<std::ops::RangeInclusive<u16>, String> {
+        let (first, last) = text.split_once("..").unwrap_or((text, text));
+        let range = self.find(first)?..=self.find(last)?;
+        if range.is_empty() { Err(format!("`{text}` runs backwards")) } else { Ok(range) }
+    }
+
+    /// The ports of `from` that lead to `to`.
+    pub(crate) fn ports_between(&self, from: u16, to: u16) -> impl Iterator<Item = Port> {
+        let ends = self.node(from).ends.iter().zip(0..);
+        ends.filter(move |(end, _)| end.peer.node == to)
+            .map(move |(_, index)| Port { node: from, index })
+    }
+
+    /// `a:b` is the port of `a` that leads to `b`, and `a:b:2` the second of several.
+    pub(crate) fn find_port(&self, text: &str) -> Result<Port, String> {
+        let (from, to, nth) = match text.split(':').collect::<Vec<_>>()[..] {
+            [from, to] => (from, to, Some(1)),
+            [from, to, nth] => (from, to, nth.trim().parse::<usize>().ok().filter(|&nth| nth > 0)),
+            _ => ("", "", None),
+        };
+        let nth = nth.ok_or_else(|| {
+            let text = text.escape_debug();
+            format!(
+                "`{text}` is not a link: write `FROM:TO`, or `FROM:TO:2` for the second of several"
+            )
+        })?;
+        let ports: Vec<_> = self.ports_between(self.find(from)?, self.find(to)?).collect();
+        ports.get(nth - 1).copied().ok_or_else(|| match ports.len() {
+            0 => format!("there is no link between `{from}` and `{to}`"),
+            count => {
+                format!("there is no link {nth} between `{from}` and `{to}`, which have {count}")
+            }
+        })
+    }
+
+    pub(crate) fn port_name(&self, port: Port) -> String {
+        let to = self.end(port).peer.node;
+        let name = format!("{}:{}", self.node(port.node).name, self.node(to).name);
+        match self.ports_between(port.node, to).position(|other| other == port) {
+            Some(earlier @ 1..) => format!("{name}:{}", earlier + 1),
+            _ => name,
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Shortest paths by hop count, with ECMP among them.
+//!
+//! Hosts that hang from one switch share a column of the table, so it grows with the switches only.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use falcon_config::{Error, Place};
+
+use super::{FlowHash, Link, Network, Port};
+use crate::limits;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Routes {
+    /// For each node that chooses among ports: its row's start in `table`, and the seed of its hash.
+    rows: Vec<(u32, u32)>,
+    /// The node that each column leads to.
+    columns: Vec<u16>,
+    /// Offsets into `choices`.
+    table: Vec<u32>,
+    /// Sets of ports, each after its size. The first is empty.
+    choices: Vec<u16>,
+    targets: Vec<Target>,
+}
+
+/// How to reach one node.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Target {
+    column: u16,
+    /// Where the column ends, and the port to take there.
+    last: Port,
+}
+
+/// The longest paths between hosts, each over all pairs.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub(crate) rtt: u64,
+    /// The bytes of a round trip at the rate of its slowest link.
+    pub(crate) bdp: u64,
+    pub(crate) switches: u8,
+}
+
+/// What a path adds up to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Way {
+    links: u16,
+    rtt: u64,
+    rate: u64,
+}
+
+impl Routes {
+    /// Also refuses a network in which a host cannot reach another.
+    pub(crate) fn new(
+        network: &Network,
+        payload: u32,
+        place: &Place,
+    ) -> Result<(Self, Extent), Error> {
+        if let Some(host) = network.nodes[..network.hosts].iter().find(|host| host.ends.is_empty())
+        {
+            return Err(host.place.error(format!("host `{}` has no link", host.name)));
+        }
+        let mut routes = Self::lay_out(network, place)?;
+        // Hosts with the same switch and the same link are alike, so one stands for all.
+        let mut kinds = BTreeMap::<(u16, Way), Vec<u16>>::new();
+        for host in 0..network.hosts as u16 {
+            let first = network.link_at(Port { node: host, index: 0 });
+            let kind = uplink(network, host)
+                .map_or((host, Way::NONE), |up| (up.node, Way::NONE.over(first, payload)));
+            kinds.entry(kind).or_default().push(host);
+        }
+        let (mut extent, mut longest) = (Extent::default(), 0);
+        let mut cut_off = None;
+        routes.fill(network, &vec![true; network.links.len()], payload, |column, ways| {
+            for (to, receivers) in
+                kinds.range((column, Way::LEAST)..).take_while(|(kind, _)| kind.0 == column)
+            {
+                for (from, senders) in
+                    kinds.iter().filter(|(from, _)| *from != to || receivers.len() > 1)
+                {
+                    let Some(between) = ways[usize::from(from.0)] else {
+                        let reached =
+                            kinds.iter().filter(|(kind, _)| ways[usize::from(kind.0)].is_some());
+                        let is_most = || {
+                            2 * reached.map(|(_, hosts)| hosts.len()).sum::<usize>()
+                                >= network.hosts
+                        };
+                        let pair = || {
+                            if is_most() {
+                                [senders[0], receivers[0]]
+                            } else {
+                                [receivers[0], senders[0]]
+                            }
+                        };
+                        cut_off.get_or_insert_with(pair);
+                        continue;
+                    };
+                    let rtt = from.1.rtt + between.rtt + to.1.rtt;
+                    let rate = from.1.rate.min(between.rate).min(to.1.rate);
+                    extent.rtt = extent.rtt.max(rtt);
+                    extent.bdp =
+                        extent.bdp.max((u128::from(rtt) * u128::from(rate) / 8_000_000_000) as u64);
+                    longest = longest.max(from.1.links + between.links + to.1.links - 1);
+                }
+            }
+        });
+        if let Some([host, other]) = cut_off {
+            let (from, to) = (&network.node(host).name, &network.node(other).name);
+            let link = network.link_at(Port { node: host, index: 0 });
+            return Err(link
+                .place
+                .error(format!("host `{from}` is disconnected: it has no path to `{to}`")));
+        }
+        extent.switches = (longest.try_into().ok().filter(|&count| count <= limits::PATH_SWITCHES))
+            .ok_or_else(|| {
+                let limit = limits::PATH_SWITCHES;
+                place.error(format!("a path crosses {longest} switches, but the limit is {limit}"))
+            })?;
+        Ok((routes, extent))
+    }
+
+    /// Routes anew, over the links that are up.
+    pub(crate) fn avoid_failures(&mut self, network: &Network, is_up: &[bool]) {
+        self.fill(network, is_up, 0, |_, _| {});
+    }
+
+    /// Gives every node other ECMP choices.
+    pub(crate) fn salt(&mut self, salt: u32) {
+        self.rows.iter_mut().for_each(|(_, seed)| *seed ^= salt);
+    }
+
+    /// Of a host; or of a FALCON switch, if some switch lacks FALCON.
+    pub(crate) fn target(&self, node: u16) -> Target {
+        self.targets[usize::from(node)]
+    }
+
+    /// The port by which a flow leaves `node`, or `None` if no path is left.
+    #[inline]
+    pub(crate) fn next(&self, node: u16, target: Target, hash: &FlowHash) -> Option<u16> {
+        if node == target.last.node {
+            return Some(target.last.index);
+        }
+        let (row, seed) = self.rows[usize::from(node)];
+        if row == NO_ROW {
+            return Some(0);
+        }
+        let set = self.table[row as usize + usize::from(target.column)] as usize;
+        let pick = match u32::from(self.choices[set]) {
+            0 => return None,
+            1 => 0,
+            count => hash.at(seed) % count,
+        };
+        Some(self.choices[set + 1 + pick as usize])
+    }
+
+    fn lay_out(network: &Network, place: &Place) -> Result<Self, Error> {
+        // P' crosses a plain router by an ordinary route to the next FALCON node.
+        let has_plain = network.nodes[network.hosts..].iter().any(|switch| !switch.has_falcon);
+        let (mut columns, mut column_of, mut targets) = (Vec::new(), HashMap::new(), Vec::new());
+        for (id, node) in (0..).zip(&network.nodes) {
+            let last = uplink(network, id);
+            let end = last.map_or(id, |port| port.node);
+            let mut column = 0;
+            if network.is_host(id) || (has_plain && node.has_falcon) {
+                column = *column_of.entry(end).or_insert_with(|| {
+                    columns.push(end);
+                    columns.len() as u16 - 1
+                });
+            }
+            targets
+                .push(Target { column, last: last.unwrap_or(Port { node: u16::MAX, index: 0 }) });
+        }
+        let choosers = (0..network.nodes.len() as u16).filter(|&id| uplink(network, id).is_none());
+        let entries = choosers.clone().count() * columns.len();
+        if entries as u64 > limits::ROUTES {
+            let limit = limits::ROUTES;
+            return Err(
+                place.error(format!("this needs {entries} routes, but the limit is {limit}"))
+            );
+        }
+        let mut rows: Vec<_> = network.nodes.iter().map(|node| (NO_ROW, node.number)).collect();
+        for (row, id) in choosers.enumerate() {
+            rows[usize::from(id)].0 = (row * columns.len()) as u32;
+        }
+        Ok(Self { rows, columns, table: vec![0; entries], choices: Vec::new(), targets })
+    }
+
+    /// Searches outwards from each column's node, and shows `visit` the way from every node to it.
+    fn fill(
+        &mut self,
+        network: &Network,
+        is_up: &[bool],
+        payload: u32,
+        mut visit: impl FnMut(u16, &[Option<Way>]),
+    ) {
+        // The highest-numbered neighbour comes first, as in the HPCC simulator.
+        let neighbours = |node: &super::Node| {
+            let mut ends: Vec<_> = (node.ends.iter().zip(0..))
+                .filter(|(end, _)| {
+                    is_up[end.link as usize] && self.rows[usize::from(end.peer.node)].0 != NO_ROW
+                })
+                .map(|(end, port)| {
+                    (
+                        end.peer.node,
+                        port,
+                        Way::NONE.over(&network.links[end.link as usize], payload),
+                    )
+                })
+                .collect();
+            ends.sort_by_key(|&(peer, ..)| Reverse(network.node(peer).number));
+            ends
+        };
+        let neighbours: Vec<Vec<(u16, u16, Way)>> = network.nodes.iter().map(neighbours).collect();
+        let mut known = HashMap::from([(Vec::new(), 0)]);
+        let (mut ways, mut reached, mut set) =
+            (vec![None; network.nodes.len()], Vec::new(), Vec::new());
+        self.choices = vec![0];
+        self.table.fill(0);
+        for (column, &end) in self.columns.iter().enumerate() {
+            reached.drain(..).for_each(|node: u16| ways[usize::from(node)] = None);
+            ways[usize::from(end)] = Some(Way::NONE);
+            reached.push(end);
+            let forwards = |node: u16| node == end || !network.is_host(node);
+            let (mut done, mut previous) = (0, 0);
+            while let Some(&node) = reached.get(done) {
+                let here = ways[usize::from(node)].unwrap_or(Way::NONE);
+                done += 1;
+                set.clear();
+                for &(peer, port, step) in &neighbours[usize::from(node)] {
+                    match &mut ways[usize::from(peer)] {
+                        Some(way) if way.links < here.links && forwards(peer) => set.push(port),
+                        unreached @ None if forwards(node) => {
+                            *unreached = Some(here.then(step));
+                            reached.push(peer);
+                        }
+                        _ => {}
+                    }
+                }
+                if self.choices[previous + 1..][..self.choices[previous].into()] != set {
+                    previous = *known.entry(set.clone()).or_insert_with(|| {
+                        let at = self.choices.len();
+                        self.choices.push(set.len() as u16);
+                        self.choices.extend(&set);
+                        at
+                    });
+                }
+                self.table[self.rows[usize::from(node)].0 as usize + column] = previous as u32;
+            }
+            visit(end, &ways);
+        }
+    }
+}
+
+/// The switch's port that leads to a host, if that is the host's only link.
+fn uplink(network: &Network, node: u16) -> Option<Port> {
+    match network.node(node).ends[..] {
+        [only] if network.is_host(node) && !network.is_host(only.peer.node) => Some(only.peer),
+        _ => None,
+    }
+}
+
+impl Way {
+    const NONE: Self = Self { links: 0, rtt: 0, rate: u64::MAX };
+    const LEAST: Self = Self { rate: 0, ..Self::NONE };
+
+    fn over(self, link: &Link, payload: u32) -> Self {
+        self.then(Self { links: 1, rtt: link.base_rtt(payload), rate: link.rate })
+    }
+
+    fn then(self, other: Self) -> Self {
+        Self {
+            links: self.links + other.links,
+            rtt: self.rtt + other.rtt,
+            rate: self.rate.min(other.rate),
+        }
+    }
+}
+
+impl Link {
+    /// Its part of a base round trip: its delay both ways, and one payload's serialization.
+    pub(crate) fn base_rtt(&self, payload: u32) -> u64 {
+        2 * self.delay + u64::from(payload) * 8_000_000_000 / self.rate
+    }
+}
+
+const NO_ROW: u32 = u32::MAX;

@@ -1,0 +1,174 @@
+//! The files that a run writes as it goes, so that none of them is held in memory.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use falcon_proto::Time;
+use falcon_switch::Signal;
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
+
+use super::Error;
+use crate::network::address;
+use crate::observer::Completion;
+use crate::{Observer, Port, Scenario};
+
+/// An observer that writes files. A failed write stops the run, and [`Self::finish`] then says why.
+pub struct Files<'a> {
+    scenario: &'a Scenario,
+    fct: Option<Sink<BufWriter<File>>>,
+    pfc: Option<Sink<BufWriter<File>>>,
+    csv: Option<Sink<csv::Writer<File>>>,
+    pcap: Option<(Port, Sink<PcapWriter<BufWriter<File>>>)>,
+    error: Option<Error>,
+}
+
+struct Sink<W> {
+    path: PathBuf,
+    writer: W,
+}
+
+impl<'a> Files<'a> {
+    /// Writes nothing so far.
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self { scenario, fct: None, pfc: None, csv: None, pcap: None, error: None }
+    }
+
+    /// A line for each completed flow, as the HPCC simulator writes it.
+    pub fn add_fct(&mut self, path: &Path) -> Result<(), Error> {
+        self.fct = Some(Sink::create(path, |file| Ok(BufWriter::new(file)))?);
+        Ok(())
+    }
+
+    /// A line for each PFC frame that is received, as the HPCC simulator writes it.
+    pub fn add_pfc(&mut self, path: &Path) -> Result<(), Error> {
+        self.pfc = Some(Sink::create(path, |file| Ok(BufWriter::new(file)))?);
+        Ok(())
+    }
+
+    /// A row for each completed flow.
+    pub fn add_csv(&mut self, path: &Path) -> Result<(), Error> {
+        self.csv = Some(Sink::create(path, |file| {
+            let mut writer = csv::Writer::from_writer(file);
+            writer.write_record([
+                "flow",
+                "from",
+                "to",
+                "size_bytes",
+                "start_ns",
+                "fct_ns",
+                "ideal_ns",
+                "slowdown",
+            ])?;
+            Ok(writer)
+        })?);
+        Ok(())
+    }
+
+    /// Every P and P' that crosses a port's link, either way, in Ethernet frames.
+    pub fn add_pcap(&mut self, port: Port, path: &Path) -> Result<(), Error> {
+        let header =
+            PcapHeader { ts_resolution: PcapTsResolution::NanoSecond, ..PcapHeader::default() };
+        let start =
+            |file| PcapWriter::with_header(BufWriter::new(file), header).map_err(io::Error::other);
+        self.pcap = Some((port, Sink::create(path, start)?));
+        Ok(())
+    }
+
+    /// Flushes all files, or gives the first error that any has had.
+    pub fn finish(mut self) -> Result<(), Error> {
+        for sink in [&mut self.fct, &mut self.pfc].into_iter().flatten() {
+            sink.write(&mut self.error, Write::flush);
+        }
+        if let Some(sink) = &mut self.csv {
+            sink.write(&mut self.error, csv::Writer::flush);
+        }
+        if let Some((_, sink)) = &mut self.pcap {
+            sink.write(&mut self.error, |writer| writer.flush().map_err(io::Error::other));
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+}
+
+impl Observer for Files<'_> {
+    fn on_progress(&mut self, _: Time, _: f64) -> ControlFlow<()> {
+        if self.error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn on_flow(&mut self, flow: &Completion) {
+        let [from, to] = [flow.from, flow.to].map(|node| self.scenario.network.node(node));
+        let (size, start, time, ideal) =
+            (flow.size, flow.start.as_nanos(), flow.time.as_nanos(), flow.ideal.as_nanos());
+        if let Some(sink) = &mut self.fct {
+            let (from, to) = (address(from.number), address(to.number));
+            let (source_port, destination_port) = (flow.source_port, flow.destination_port);
+            sink.write(&mut self.error, |file| {
+                writeln!(file, "{from:08x} {to:08x} {source_port} {destination_port} {size} {start} {time} {ideal}")
+            });
+        }
+        if let Some(sink) = &mut self.csv {
+            let row = (
+                flow.flow,
+                &from.name,
+                &to.name,
+                size,
+                start,
+                time,
+                ideal,
+                format!("{:.4}", flow.slowdown()),
+            );
+            sink.write(&mut self.error, |file| Ok(file.serialize(row)?));
+        }
+    }
+
+    fn on_throttle(&mut self, now: Time, port: Port, signal: Signal) {
+        if let (Some(sink), Signal::Pause | Signal::Resume) = (&mut self.pfc, signal) {
+            let (network, now) = (&self.scenario.network, now.as_nanos());
+            let [is_switch, is_pause] =
+                [!network.is_host(port.node), signal == Signal::Pause].map(u8::from);
+            let (node, port) = (network.node(port.node).number, port.index + 1);
+            sink.write(&mut self.error, |file| {
+                writeln!(file, "{now} {node} {is_switch} {port} {is_pause}")
+            });
+        }
+    }
+
+    fn on_probe(&mut self, now: Time, port: Port, packet: &[u8]) {
+        let peer = self.scenario.peer(port);
+        if let Some((_, sink)) =
+            self.pcap.as_mut().filter(|(tapped, _)| [port, peer].contains(tapped))
+        {
+            let mac = |port: Port| {
+                [[2, 0], port.node.to_be_bytes(), (port.index + 1).to_be_bytes()].concat()
+            };
+            let frame = [&mac(peer), &mac(port), &IPV6[..], packet].concat();
+            sink.write(&mut self.error, |file| {
+                let record = PcapPacket::new(
+                    Duration::from_nanos(now.as_nanos()),
+                    frame.len() as u32,
+                    &frame,
+                );
+                file.write_packet(&record.map_err(io::Error::other)?)
+                    .map(drop)
+                    .map_err(io::Error::other)
+            });
+        }
+    }
+}
+
+impl<W> Sink<W> {
+    fn create(path: &Path, start: impl FnOnce(File) -> io::Result<W>) -> Result<Self, Error> {
+        let writer = File::create(path).and_then(start).map_err(|cause| Error::new(path, cause))?;
+        Ok(Self { path: path.to_owned(), writer })
+    }
+
+    fn write(&mut self, error: &mut Option<Error>, write: impl FnOnce(&mut W) -> io::Result<()>) {
+        if let Err(cause) = write(&mut self.writer) {
+            error.get_or_insert(Error::new(&self.path, cause));
+        }
+    }
+}
+
+const IPV6: [u8; 2] = [0x86, 0xdd];

@@ -1,0 +1,167 @@
+//! What a run found, as it is written to JSON. Its size does not depend on the run's length.
+
+mod series;
+mod slowdown;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use falcon_config::{Error, File};
+use serde::{Deserialize, Serialize};
+
+pub use self::series::{Line, Series};
+pub use self::slowdown::Bucket;
+pub(crate) use self::slowdown::Slowdowns;
+use crate::Signal;
+
+/// The results of one run. Times are in nanoseconds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Results {
+    /// The version of this format.
+    pub version: u32,
+    /// The scenario's name.
+    pub scenario: String,
+    /// The congestion control.
+    pub cc: String,
+    /// How news reached it.
+    pub signal: Signal,
+    /// The seed.
+    pub seed: u64,
+    /// The hosts in the network.
+    pub hosts: usize,
+    /// The switches.
+    pub switches: usize,
+    /// When the first traffic was due.
+    pub start_ns: u64,
+    /// When the run ended.
+    pub end_ns: u64,
+    /// If a deadlock ended it, the ports of one cycle. Each waits for the next.
+    pub deadlock: Option<Vec<String>>,
+    /// The reliable flows.
+    pub flows: Flows,
+    /// Of all completed flows.
+    pub slowdown: Bucket,
+    /// Of those up to 10 kB, 100 kB, 1 MB and beyond, where there are any.
+    pub slowdown_by_size: Vec<Bucket>,
+    /// The same in steps of about three.
+    pub slowdown_by_fine_size: Vec<Bucket>,
+    /// Data packets times the links that they crossed.
+    pub data_packet_hops: u64,
+    /// Where all bytes went.
+    pub bytes: Bytes,
+    /// The packets that were lost, by cause.
+    pub drops: BTreeMap<String, u64>,
+    /// How often any class of any port was stopped or slowed.
+    pub pauses: u64,
+    /// The time that they lost to it, summed.
+    pub paused_ns: u64,
+    /// The most bytes that ever waited for one port, with the packet that had just arrived.
+    pub peak_queue_bytes: u64,
+    /// That port.
+    pub peak_queue_port: Option<String>,
+    /// How old readings were when they reached a sender, by hop.
+    pub staleness: Vec<Staleness>,
+    /// How many reports with backpressure in them named each port or node as its root.
+    pub roots: BTreeMap<String, u64>,
+    /// Queues and rates over time.
+    pub series: Series,
+}
+
+/// Counts of reliable flows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Flows {
+    /// Those that started.
+    pub started: u64,
+    /// Those whose last byte was acknowledged.
+    pub completed: u64,
+    /// Those that gave up after timeouts in a row.
+    pub failed: u64,
+    /// Those that were still waiting for other flows at the end.
+    pub never_started: u64,
+    /// The packets that were sent again.
+    pub retransmissions: u64,
+}
+
+/// The first four count whole frames, and `created` is the sum of the next three.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Bytes {
+    /// Put into the network.
+    pub created: u64,
+    /// Taken out by hosts.
+    pub arrived: u64,
+    /// Lost.
+    pub dropped: u64,
+    /// In queues and on links at the end.
+    pub in_network: u64,
+    /// The payload that reliable flows delivered in order.
+    pub goodput: u64,
+    /// All frames, once for each link that they crossed.
+    pub on_links: u64,
+    /// The part of that in stamps, probes and switches' notices.
+    pub telemetry_on_links: u64,
+    /// The part in flow-control signals.
+    pub signals_on_links: u64,
+}
+
+/// The age of one hop's readings.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Staleness {
+    /// The switch's place on the path, from 1 at the sender.
+    pub hop: u8,
+    /// The readings that were measured: of echoes every 64th, and otherwise all.
+    pub readings: u64,
+    /// Their mean age.
+    pub mean_ns: f64,
+    /// The greatest.
+    pub max_ns: u64,
+    /// The mean delay of the links between that switch and the sender, which no signal can beat.
+    pub bound_ns: f64,
+}
+
+impl Results {
+    /// The version that this release writes.
+    pub const VERSION: u32 = 1;
+
+    /// Reads what [`Self::to_json`] wrote.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        read_json(path, Self::VERSION, "the results of a simulation")
+    }
+
+    /// One line of JSON.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("results have only strings as keys") + "\n"
+    }
+
+    /// The bits a second of goodput, over the whole run.
+    pub fn goodput(&self) -> f64 {
+        self.bytes.goodput as f64 * 8e9 / self.end_ns.saturating_sub(self.start_ns).max(1) as f64
+    }
+
+    /// The share of the bytes on links that is telemetry.
+    pub fn telemetry_share(&self) -> f64 {
+        self.bytes.telemetry_on_links as f64 / self.bytes.on_links.max(1) as f64
+    }
+}
+
+/// Reads a JSON file of ours, and checks its version first.
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(
+    path: &Path,
+    version: u32,
+    what: &str,
+) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let file = File::read_up_to(path, 64)?;
+    let wrong = |error| file.error(format!("is not {what}: {error}"));
+    match serde_json::from_str::<Versioned>(file.text()).map_err(wrong)?.version {
+        found if found == version => serde_json::from_str(file.text()).map_err(wrong),
+        found => Err(file
+            .error(format!("is format version {found}, but this release reads version {version}"))),
+    }
+}

@@ -1,0 +1,161 @@
+//! A scenario that has been read and checked, so that it can run.
+
+pub(crate) mod file;
+
+mod reader;
+mod switches;
+mod topology;
+mod traffic;
+mod transport;
+
+use std::path::{Path, PathBuf};
+
+use falcon_config::{Error, File};
+
+pub(crate) use self::file::{Model, Recovery};
+use self::reader::Reader;
+pub(crate) use self::topology::Failure;
+pub(crate) use self::transport::Transport;
+use crate::network::{Extent, Network, Routes};
+use crate::results::Results;
+use crate::traffic::Pattern;
+use crate::{Observer, Port, RunError, Schemes, engine, limits};
+
+/// A network, its traffic and its congestion control.
+#[derive(Debug)]
+pub struct Scenario {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) seed: u64,
+    /// The instant at which the run ends at the latest.
+    pub(crate) end: u64,
+    pub(crate) model: Model,
+    pub(crate) network: Network,
+    pub(crate) routes: Routes,
+    pub(crate) extent: Extent,
+    /// The first is the priority class of the probes.
+    pub(crate) classes: Vec<falcon_switch::config::Class>,
+    pub(crate) switches: Vec<falcon_switch::Config>,
+    pub(crate) transport: Transport,
+    pub(crate) traffic: Vec<Box<dyn Pattern>>,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) watched: Vec<Port>,
+    pub(crate) sample: Option<u64>,
+    files: Vec<PathBuf>,
+    /// Of all the files that it was read from.
+    pub(crate) digest: [u8; 32],
+}
+
+/// The scenarios that need no file, by name. The first is the one to see first.
+pub const BUILT_IN: &[(&str, &str)] = &[
+    ("leaf-spine", include_str!("../scenarios/leaf-spine.toml")),
+    ("fat-tree", include_str!("../scenarios/fat-tree.toml")),
+    ("incast", include_str!("../scenarios/incast.toml")),
+    ("all-reduce", include_str!("../scenarios/all-reduce.toml")),
+    ("backpressure", include_str!("../scenarios/backpressure.toml")),
+    ("long-path", include_str!("../scenarios/long-path.toml")),
+    ("two-sites", include_str!("../scenarios/two-sites.toml")),
+    ("link-failure", include_str!("../scenarios/link-failure.toml")),
+    ("deadlock", include_str!("../scenarios/deadlock.toml")),
+];
+
+impl Scenario {
+    /// The version of the scenario format.
+    pub const VERSION: u32 = 1;
+
+    /// Checks a scenario, and reads the files that it names from `directory`.
+    pub fn parse(file: &File, directory: &Path, schemes: &Schemes) -> Result<Self, Error> {
+        let spelled: file::Scenario = file.parse(Self::VERSION)?;
+        let mut reader = Reader::new(file, directory);
+        let end = reader.time(&spelled.duration, 1)?;
+        let flows = spelled.flows.as_ref().map(|path| reader.read(path)).transpose()?;
+        let matrix_nodes = flows.as_ref().map(crate::formats::htsim::nodes).transpose()?.flatten();
+        let (network, place) =
+            topology::build(&mut reader, spelled.topology.as_ref(), matrix_nodes.as_ref())?;
+        let mut classes = switches::Classes::new(&reader, &spelled.class)?;
+        let mut failures = topology::failures(&reader, &network, &spelled.failure)?;
+
+        let mut traffic = traffic::Builder::new(&mut reader, &network, &mut classes, end);
+        if let Some(flows) = &flows {
+            failures.extend(traffic.add_file(flows, matrix_nodes.as_ref())?);
+        }
+        let traffic = traffic.finish(&spelled)?;
+
+        let is_lossless = switches::is_lossless(&spelled.switch, &network, &classes);
+        let mut transport = Transport::new(
+            &reader,
+            &spelled.transport,
+            schemes,
+            is_lossless,
+            matrix_nodes.is_some() && spelled.topology.is_none(),
+        )?;
+        let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
+        transport.make_room_for_stamps(extent.switches);
+        let switches = switches::configure(&reader, &spelled, &network, &classes, &transport)?;
+
+        if let Some(excess) = spelled.output.watch.get(limits::WATCHED) {
+            return Err(
+                reader.error(excess, format!("at most {} ports can be watched", limits::WATCHED))
+            );
+        }
+        let watched = spelled
+            .output
+            .watch
+            .iter()
+            .map(|name| reader.resolve(name, |name| network.find_port(name)));
+        Ok(Self {
+            name: file.name().to_owned(),
+            seed: spelled.seed.unwrap_or(1),
+            end: end.unwrap_or(limits::TIME_NS),
+            model: spelled.model,
+            watched: watched.collect::<Result<_, _>>()?,
+            sample: reader.time(&spelled.output.sample, 1)?,
+            description: spelled.description,
+            classes: classes.configs(),
+            files: std::mem::take(&mut reader.paths),
+            digest: reader.digest(),
+            network,
+            routes,
+            extent,
+            switches,
+            transport,
+            traffic,
+            failures,
+        })
+    }
+
+    /// Runs it to its end. The same scenario always gives the same results.
+    pub fn run(&self, observer: &mut dyn Observer) -> Result<Results, RunError> {
+        engine::run(self, observer)
+    }
+
+    /// What the scenario says of itself.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The other files that it was read from.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// Whether its senders send P, and so get P'.
+    pub fn has_probes(&self) -> bool {
+        self.transport.signal == crate::Signal::Falcon
+    }
+
+    /// The port that `FROM:TO` names, or `FROM:TO:2` among parallel links. An error says what is wrong.
+    pub fn find_port(&self, name: &str) -> Result<Port, String> {
+        self.network.find_port(name)
+    }
+
+    /// The other end of a port's link.
+    pub fn peer(&self, port: Port) -> Port {
+        self.network.end(port).peer
+    }
+
+    /// The name of a node, by its id.
+    pub fn node_name(&self, node: u16) -> &str {
+        &self.network.node(node).name
+    }
+}

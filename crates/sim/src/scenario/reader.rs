@@ -1,0 +1,98 @@
+//! What every part of a scenario needs in order to be checked: its place in the file, and other files.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use falcon_config::{Error, File, Place, Size, Span};
+use sha2::{Digest, Sha256};
+use toml::Spanned;
+
+use super::file::Optional;
+use crate::limits;
+use crate::network::shapes::nanos;
+
+pub(super) struct Reader<'a> {
+    pub(super) file: &'a File,
+    directory: &'a Path,
+    digest: Sha256,
+    /// The other files that have been read.
+    pub(super) paths: Vec<PathBuf>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(file: &'a File, directory: &'a Path) -> Self {
+        Self { file, directory, digest: Sha256::new_with_prefix(file.text()), paths: Vec::new() }
+    }
+
+    pub(super) fn place<T>(&self, value: &Spanned<T>) -> Place {
+        self.file.place(value.span())
+    }
+
+    pub(super) fn error<T>(&self, value: &Spanned<T>, message: impl Display) -> Error {
+        self.place(value).error(message)
+    }
+
+    pub(super) fn require<T>(
+        &self,
+        value: &Spanned<T>,
+        is_kept: bool,
+        rule: impl Display,
+    ) -> Result<(), Error> {
+        if is_kept { Ok(()) } else { Err(self.error(value, rule)) }
+    }
+
+    /// Looks a name up, and puts a failure at the name's line.
+    pub(super) fn resolve<T>(
+        &self,
+        name: &Spanned<String>,
+        find: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        find(name.get_ref()).map_err(|why| self.error(name, why))
+    }
+
+    /// In nanoseconds, from `least` to the limit.
+    pub(super) fn span(&self, span: &Spanned<Span>, least: u64) -> Result<u64, Error> {
+        let nanos = nanos(*span.get_ref());
+        let least_text = Span(std::time::Duration::from_nanos(least));
+        self.require(
+            span,
+            (least..=limits::TIME_NS).contains(&nanos),
+            format_args!("this time must be from {least_text} to a day"),
+        )?;
+        Ok(nanos)
+    }
+
+    pub(super) fn time(&self, span: &Optional<Span>, least: u64) -> Result<Option<u64>, Error> {
+        span.as_ref().map(|span| self.span(span, least)).transpose()
+    }
+
+    pub(super) fn size(
+        &self,
+        size: &Spanned<Size>,
+        range: std::ops::RangeInclusive<u64>,
+    ) -> Result<u64, Error> {
+        let (bytes, least, most) = (size.get_ref().0, Size(*range.start()), Size(*range.end()));
+        self.require(
+            size,
+            range.contains(&bytes),
+            format_args!("this size must be from {least} to {most}"),
+        )?;
+        Ok(bytes)
+    }
+
+    /// A file that the scenario names.
+    pub(super) fn read(&mut self, path: &Spanned<String>) -> Result<File, Error> {
+        let full = self.directory.join(path.get_ref());
+        if let Err(error) = full.metadata() {
+            return Err(self.error(path, format!("cannot read {}: {error}", full.display())));
+        }
+        let file = File::read_up_to(&full, limits::FILE_MIB)?;
+        self.digest.update(Sha256::digest(file.text()));
+        self.paths.push(full);
+        Ok(file)
+    }
+
+    pub(super) fn digest(self) -> [u8; 32] {
+        self.digest.finalize().into()
+    }
+}

@@ -1,0 +1,362 @@
+//! The traffic that a scenario describes.
+
+use std::ops::Range;
+
+use falcon_config::{Error, File, Place, Size, Span};
+use toml::Spanned;
+
+use super::file::{self, Optional};
+use super::reader::Reader;
+use super::switches::Classes;
+use super::{Failure, topology};
+use crate::formats::{self, hpcc, htsim};
+use crate::limits;
+use crate::network::Network;
+use crate::traffic::{
+    AllReduce, Burst, ENDLESS, Flow, List, OnOff, Pattern, Poisson, Sizes, Targets,
+};
+
+pub(super) struct Builder<'a, 'f> {
+    reader: &'a mut Reader<'f>,
+    network: &'a Network,
+    classes: &'a mut Classes,
+    duration: Option<u64>,
+    patterns: Vec<Box<dyn Pattern>>,
+}
+
+impl<'a, 'f> Builder<'a, 'f> {
+    pub(super) fn new(
+        reader: &'a mut Reader<'f>,
+        network: &'a Network,
+        classes: &'a mut Classes,
+        duration: Option<u64>,
+    ) -> Self {
+        Self { reader, network, classes, duration, patterns: Vec::new() }
+    }
+
+    /// Takes in either simulator's flows, and gives the failures that come with them.
+    pub(super) fn add_file(
+        &mut self,
+        file: &File,
+        matrix_nodes: Option<&(u64, Place)>,
+    ) -> Result<Vec<Failure>, Error> {
+        let Some((nodes, place)) = matrix_nodes else {
+            let (mut flows, mut classes) = (hpcc::flows(file, self.network)?, [None; 8]);
+            for (_, flow) in &mut flows {
+                let known = &mut classes[usize::from(flow.class)];
+                let found =
+                    known.map_or_else(|| self.classes.find_or_add(&flow.class.to_string()), Ok);
+                flow.class = *known.insert(found.map_err(|why| file.error(why))?);
+            }
+            self.patterns.push(Box::new(List::new(flows, Vec::new())));
+            return Ok(Vec::new());
+        };
+        if *nodes > self.network.hosts as u64 {
+            return Err(place.error(format!(
+                "this counts {nodes} hosts, but the topology has {}",
+                self.network.hosts
+            )));
+        }
+        let matrix = htsim::matrix(file, *nodes)?;
+        self.class(&None)?;
+        self.patterns.push(Box::new(matrix.list));
+        matrix
+            .failures
+            .iter()
+            .map(|failure| topology::tier_failure(self.network, failure))
+            .collect()
+    }
+
+    pub(super) fn finish(
+        mut self,
+        spelled: &file::Scenario,
+    ) -> Result<Vec<Box<dyn Pattern>>, Error> {
+        let mut listed = Vec::new();
+        spelled.flow.iter().try_for_each(|flow| self.flows(flow, &mut listed))?;
+        self.patterns.push(Box::new(List::new(listed, Vec::new())));
+        spelled.poisson.iter().try_for_each(|entry| self.poisson(entry))?;
+        spelled.incast.iter().try_for_each(|entry| self.incast(entry))?;
+        spelled.permutation.iter().try_for_each(|entry| self.permutation(entry))?;
+        spelled.all_reduce.iter().try_for_each(|entry| self.all_reduce(entry))?;
+        spelled.on_off.iter().try_for_each(|entry| self.on_off(entry))?;
+        self.patterns.retain(|pattern| pattern.start().is_some());
+        match (self.patterns.iter().filter_map(|pattern| pattern.start()).min(), &spelled.duration) {
+            (None, _) => Err(self.reader.file.error(
+                "no flow ever starts: give `flows`, `flow`, `poisson`, `incast`, `permutation`, `all_reduce` or `on_off`",
+            )),
+            (Some(first), Some(duration)) if Some(first) >= self.duration => {
+                let first = Span(std::time::Duration::from_nanos(first));
+                Err(self.reader.error(duration, format!("the run ends before its first flow starts, at {first}")))
+            }
+            _ => Ok(self.patterns),
+        }
+    }
+
+    fn flows(
+        &mut self,
+        entry: &Spanned<file::Flow>,
+        listed: &mut Vec<(u64, Flow)>,
+    ) -> Result<(), Error> {
+        let flow = entry.get_ref();
+        let size = flow.size.as_ref().map(|size| self.size(size)).transpose()?;
+        self.reader.require(
+            entry,
+            size.or(self.duration).is_some(),
+            "a flow without a `size` needs a `duration` for the run",
+        )?;
+        let (start, class) =
+            (self.reader.time(&flow.start, 0)?.unwrap_or(0), self.class(&flow.class)?);
+        for (from, to) in self.pairs(&flow.from, &flow.to)? {
+            listed.push((start, Flow { class, ..Flow::new(from, to, size.unwrap_or(ENDLESS)) }));
+        }
+        let limit = limits::LISTED_FLOWS;
+        self.reader.require(
+            entry,
+            listed.len() as u64 <= limit,
+            format_args!("at most {limit} flows can be listed"),
+        )
+    }
+
+    fn poisson(&mut self, entry: &Spanned<file::Poisson>) -> Result<(), Error> {
+        let poisson = entry.get_ref();
+        let load = *poisson.load.get_ref();
+        self.reader.require(
+            &poisson.load,
+            load > 0.0 && load <= 2.0,
+            "a load is a fraction of the hosts' rate, above 0 and up to 2",
+        )?;
+        let (sizes, mut flows_a_nanosecond) = (self.sizes(&poisson.sizes)?, 0.0);
+        let (mut senders, receivers) =
+            (self.hosts(poisson.from.as_ref())?, self.hosts(poisson.to.as_ref())?);
+        senders.retain(|&from| receivers.iter().any(|&to| to != from));
+        self.reader.require(entry, !senders.is_empty(), "no sender has another host to send to")?;
+        let with_sum = |host: u16| {
+            let rate: u64 = self
+                .network
+                .node(host)
+                .ends
+                .iter()
+                .map(|end| self.network.links[end.link as usize].rate)
+                .sum();
+            flows_a_nanosecond += load * rate as f64 / 8e9 / sizes.mean();
+            (host, flows_a_nanosecond)
+        };
+        let senders = senders.into_iter().map(with_sum).collect();
+        let (during, class) =
+            (self.during(entry, &poisson.start, &poisson.until)?, self.class(&poisson.class)?);
+        self.patterns.push(Box::new(Poisson {
+            senders,
+            receivers,
+            sizes,
+            class,
+            during,
+            next: None,
+            random: UNSEEDED,
+        }));
+        Ok(())
+    }
+
+    fn incast(&mut self, entry: &Spanned<file::Incast>) -> Result<(), Error> {
+        let incast = entry.get_ref();
+        let hosts = self.hosts(incast.from.as_ref())?;
+        let mut receiver = None;
+        if let Some(to) = &incast.to {
+            let named = self.hosts(Some(to))?;
+            self.reader.require(to, named.len() == 1, "an incast has one receiver")?;
+            receiver = Some(named[0]);
+        }
+        let available = hosts.len() - usize::from(receiver.is_none_or(|to| hosts.contains(&to)));
+        let senders = incast.senders.as_ref().map_or(available, |count| count.get_ref().0 as usize);
+        let rule = format!(
+            "this needs {} senders beside the receiver, but has {available}",
+            senders.max(1)
+        );
+        self.reader.require(entry, (1..=available).contains(&senders), rule)?;
+        let (during, every) = self.repeats(entry, &incast.start, &incast.every, &incast.until)?;
+        let (targets, size, class) = (
+            Targets::Incast { senders, receiver },
+            self.size(&incast.size)?,
+            self.class(&incast.class)?,
+        );
+        self.patterns.push(Box::new(Burst {
+            hosts,
+            targets,
+            size,
+            class,
+            during,
+            every,
+            random: UNSEEDED,
+        }));
+        Ok(())
+    }
+
+    fn permutation(&mut self, entry: &Spanned<file::Permutation>) -> Result<(), Error> {
+        let spelled = entry.get_ref();
+        let (hosts, size) = (self.group(entry, &spelled.hosts)?, self.size(&spelled.size)?);
+        let (during, every) =
+            self.repeats(entry, &spelled.start, &spelled.every, &spelled.until)?;
+        let class = self.class(&spelled.class)?;
+        self.patterns.push(Box::new(Burst {
+            hosts,
+            targets: Targets::Permutation,
+            size,
+            class,
+            during,
+            every,
+            random: UNSEEDED,
+        }));
+        Ok(())
+    }
+
+    fn all_reduce(&mut self, entry: &Spanned<file::AllReduce>) -> Result<(), Error> {
+        let spelled = entry.get_ref();
+        let (ring, size) = (self.group(entry, &spelled.hosts)?, self.size(&spelled.size)?);
+        let (start, class) =
+            (self.reader.time(&spelled.start, 0)?.unwrap_or(0), self.class(&spelled.class)?);
+        self.patterns.push(Box::new(AllReduce::new(ring, size, spelled.rounds.0, class, start)));
+        Ok(())
+    }
+
+    fn on_off(&mut self, entry: &Spanned<file::OnOff>) -> Result<(), Error> {
+        let spelled = entry.get_ref();
+        let (on, off) = (self.reader.span(&spelled.on, 1000)?, self.reader.span(&spelled.off, 0)?);
+        let (during, class) =
+            (self.during(entry, &spelled.start, &spelled.until)?, self.class(&spelled.class)?);
+        let rate = spelled.rate.get_ref().0;
+        self.reader.require(
+            &spelled.rate,
+            rate >= limits::SLOWEST,
+            "a rate must be at least 64 kb/s",
+        )?;
+        for (from, to) in self.pairs(&spelled.from, &spelled.to)? {
+            let source_port = Some(crate::traffic::FIRST_PORT - 2);
+            let flow = Flow { class, rate: Some(rate), source_port, ..Flow::new(from, to, 0) };
+            self.patterns.push(Box::new(OnOff {
+                flow,
+                on,
+                off,
+                is_random: spelled.random,
+                during: during.clone(),
+                random: UNSEEDED,
+            }));
+        }
+        let is_few = self.patterns.len() <= limits::ACTIVE_FLOWS;
+        self.reader.require(
+            entry,
+            is_few,
+            format_args!("there may be {} sources at most", limits::ACTIVE_FLOWS),
+        )
+    }
+
+    /// A size, the name of a file, or points of a distribution.
+    fn sizes(&mut self, spelled: &Spanned<toml::Value>) -> Result<Sizes, Error> {
+        let points = match spelled.get_ref() {
+            toml::Value::String(text) => match text.parse::<Size>() {
+                Ok(size) => vec![(size, 100.0)],
+                Err(_) => {
+                    return formats::sizes(
+                        &self.reader.read(&Spanned::new(spelled.span(), text.clone()))?,
+                    );
+                }
+            },
+            points => points.clone().try_into::<Vec<(Size, f64)>>().map_err(|error| {
+                let fix =
+                    r#"write a size, a file's name, or points such as [["1KB", 0], ["1MB", 100]]"#;
+                self.reader.error(spelled, format!("{}; {fix}", error.message()))
+            })?,
+        };
+        Sizes::new(points.into_iter().map(|(size, share)| (size.0 as f64, share)).collect())
+            .map_err(|(_, why)| self.reader.error(spelled, why))
+    }
+
+    fn size(&self, size: &Spanned<Size>) -> Result<u64, Error> {
+        self.reader.size(size, 1..=limits::FLOW_BYTES)
+    }
+
+    fn class(&mut self, name: &Optional<String>) -> Result<u8, Error> {
+        match name {
+            Some(name) => self.reader.resolve(name, |name| self.classes.find(name)),
+            None => self.classes.first().map_err(|why| self.reader.file.error(why)),
+        }
+    }
+
+    /// Names and ranges with commas between them, or all hosts.
+    fn hosts(&self, names: Option<&Spanned<String>>) -> Result<Vec<u16>, Error> {
+        let Some(names) = names else { return Ok((0..self.network.hosts as u16).collect()) };
+        let (mut hosts, mut is_named) = (Vec::new(), vec![false; self.network.hosts]);
+        for part in names.get_ref().split(',') {
+            for host in self.reader.resolve(names, |_| self.network.find_range(part))? {
+                let name = &self.network.node(host).name;
+                self.reader.require(
+                    names,
+                    self.network.is_host(host),
+                    format_args!("`{name}` is a switch, not a host"),
+                )?;
+                let is_new = !std::mem::replace(&mut is_named[usize::from(host)], true);
+                self.reader.require(names, is_new, format_args!("`{name}` is named twice"))?;
+                hosts.push(host);
+            }
+        }
+        Ok(hosts)
+    }
+
+    fn group<T>(&self, entry: &Spanned<T>, names: &Optional<String>) -> Result<Vec<u16>, Error> {
+        let hosts = self.hosts(names.as_ref())?;
+        self.reader
+            .require(entry, hosts.len() >= 2, "this needs at least two hosts")
+            .map(|()| hosts)
+    }
+
+    /// One host pairs with each of many, and two lists of a length pair off in order.
+    fn pairs(
+        &self,
+        from: &Spanned<String>,
+        to: &Spanned<String>,
+    ) -> Result<Vec<(u16, u16)>, Error> {
+        let (senders, receivers) = (self.hosts(Some(from))?, self.hosts(Some(to))?);
+        let [few, many] = [usize::min, usize::max].map(|pick| pick(senders.len(), receivers.len()));
+        self.reader.require(
+            to,
+            few == 1 || few == many,
+            "`from` and `to` must name as many hosts, or one of them one",
+        )?;
+        let pairs: Vec<_> =
+            senders.into_iter().cycle().zip(receivers.into_iter().cycle()).take(many).collect();
+        self.reader
+            .require(to, pairs.iter().all(|(from, to)| from != to), "a host cannot send to itself")
+            .map(|()| pairs)
+    }
+
+    fn during<T>(
+        &self,
+        entry: &Spanned<T>,
+        start: &Optional<Span>,
+        until: &Optional<Span>,
+    ) -> Result<Range<u64>, Error> {
+        let start = self.reader.time(start, 0)?.unwrap_or(0);
+        let until = self.reader.time(until, start + 1)?.or(self.duration);
+        let until = until.ok_or_else(|| {
+            self.reader.error(entry, "this never ends: give it `until`, or the run a `duration`")
+        })?;
+        self.reader
+            .require(entry, start < until, "this starts after the run has ended")
+            .map(|()| start..until)
+    }
+
+    fn repeats<T>(
+        &self,
+        entry: &Spanned<T>,
+        start: &Optional<Span>,
+        every: &Optional<Span>,
+        until: &Optional<Span>,
+    ) -> Result<(Range<u64>, Option<u64>), Error> {
+        match self.reader.time(every, 1)? {
+            Some(every) => Ok((self.during(entry, start, until)?, Some(every))),
+            None if until.is_some() => Err(self.reader.error(entry, "`until` needs `every`")),
+            None => Ok((self.reader.time(start, 0)?.unwrap_or(0)..u64::MAX, None)),
+        }
+    }
+}
+
+/// Each run replaces it.
+const UNSEEDED: fastrand::Rng = fastrand::Rng::with_seed(0);

@@ -1,0 +1,148 @@
+//! How a scenario's flows are sent, controlled and repaired.
+
+use std::sync::Arc;
+
+use falcon_config::{Error, closest};
+use falcon_wire::Fields;
+
+use super::reader::Reader;
+use super::{Recovery, file};
+use crate::schemes::Parameter;
+use crate::{Scheme, Schemes, Signal};
+
+/// Sizes are in bytes, and times in nanoseconds.
+#[derive(Debug)]
+pub(crate) struct Transport {
+    pub(crate) scheme: Scheme,
+    pub(crate) parameters: Arc<[Parameter]>,
+    pub(crate) signal: Signal,
+    /// Between a flow's probes or samples, or `None` for a quarter of its base round trip.
+    pub(crate) interval: Option<u64>,
+    pub(crate) fields: Fields,
+    pub(crate) payload: u32,
+    /// Of every data packet, from the link's header on.
+    pub(crate) header: u32,
+    /// The stamps that each data packet and acknowledgment has room for.
+    pub(crate) stamps: u8,
+    /// Whether any link has flow control.
+    pub(crate) is_lossless: bool,
+    pub(crate) recovery: Recovery,
+    pub(crate) min_timeout: u64,
+    pub(crate) has_priority_acks: bool,
+    pub(crate) is_managed: bool,
+    pub(crate) has_own_rtt: bool,
+}
+
+impl Transport {
+    pub(super) fn new(
+        reader: &Reader<'_>,
+        spelled: &file::Transport,
+        schemes: &Schemes,
+        is_lossless: bool,
+        is_htsim: bool,
+    ) -> Result<Self, Error> {
+        let find = |name: &str| {
+            let names: Vec<_> = schemes.0.iter().map(|scheme| scheme.name.as_str()).collect();
+            let found = schemes.0.iter().find(|scheme| scheme.name.eq_ignore_ascii_case(name));
+            found.cloned().ok_or_else(|| unknown("there is no congestion control", name, &names))
+        };
+        let scheme = match &spelled.cc {
+            Some(name) => reader.resolve(name, find)?,
+            None => find("hpcc").map_err(|why| reader.file.error(why))?,
+        };
+        let size = |size: &file::Optional<_>, range, default| {
+            size.as_ref()
+                .map_or(Ok(default), |size| reader.size(size, range).map(|bytes| bytes as u32))
+        };
+        // A node gives its queue's delay, so the queue's counter would only take room from a long path.
+        let mut fields = Fields(Fields::FORWARD_QUEUE.0 & !Fields::QUEUE_SENT.0);
+        if is_lossless {
+            fields = fields | Fields::FLOW_CONTROL;
+        }
+        let named = |names: &Vec<file::Field>| {
+            names.iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8))
+        };
+        let usual_recovery = if is_lossless { Recovery::GoBackN } else { Recovery::Selective };
+        Ok(Self {
+            parameters: parameters(reader, spelled, &scheme, schemes)?.into(),
+            signal: spelled.signal.unwrap_or(scheme.signal),
+            interval: reader.time(&spelled.interval, 10)?,
+            fields: spelled.fields.as_ref().map_or(fields, named),
+            payload: size(&spelled.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?,
+            header: size(&spelled.header, 2..=500, 48)?,
+            stamps: 0,
+            is_lossless,
+            recovery: spelled.recovery.unwrap_or(usual_recovery),
+            min_timeout: reader.time(&spelled.min_timeout, 1)?.unwrap_or(1_000_000),
+            has_priority_acks: spelled.priority_acks,
+            is_managed: spelled.manager.unwrap_or(scheme.is_managed),
+            has_own_rtt: spelled.own_rtt,
+            scheme,
+        })
+    }
+
+    /// HPCC's header always has room for five hops.
+    pub(super) fn make_room_for_stamps(&mut self, longest_path: u8) {
+        if self.signal == Signal::Echo && self.scheme.wants_readings {
+            self.stamps = longest_path.max(5);
+        }
+    }
+
+    /// The bytes of stamps in each data packet and acknowledgment.
+    pub(crate) fn stamp_bytes(&self) -> u32 {
+        if self.stamps > 0 { 2 + 8 * u32::from(self.stamps) } else { 0 }
+    }
+
+    /// All of a data packet but its payload.
+    pub(crate) fn overhead(&self) -> u32 {
+        self.header + self.scheme.header + self.stamp_bytes()
+    }
+
+    /// An acknowledgment has two bytes less of header, and is padded to Ethernet's least.
+    pub(crate) fn ack_len(&self) -> u32 {
+        (self.overhead() - 2).max(60)
+    }
+
+    pub(crate) fn max_frame(&self) -> u32 {
+        let answer = falcon_proto::receiver::MAX_ANSWER_LEN as u32 + crate::ETHERNET_LEN;
+        (self.payload + self.overhead()).max(if self.signal == Signal::Falcon { answer } else { 0 })
+    }
+}
+
+/// A parameter of another scheme is passed over, so that one file can serve a comparison.
+fn parameters(
+    reader: &Reader<'_>,
+    spelled: &file::Transport,
+    chosen: &Scheme,
+    schemes: &Schemes,
+) -> Result<Vec<Parameter>, Error> {
+    let mut parameters = chosen.parameters.clone();
+    for (owner, given) in &spelled.parameters {
+        let names: Vec<_> = schemes.0.iter().map(|scheme| scheme.name.as_str()).collect();
+        let scheme = (schemes.0.iter().find(|scheme| scheme.name == *owner)).ok_or_else(|| {
+            reader.error(given, unknown("there is no congestion control", owner, &names))
+        })?;
+        for (name, value) in given.get_ref() {
+            let names: Vec<_> = scheme.parameters.iter().map(|known| known.name.as_str()).collect();
+            let index = (names.iter().position(|known| known == name)).ok_or_else(|| {
+                reader.error(value, unknown(&format!("`{owner}` has no parameter"), name, &names))
+            })?;
+            let range = &scheme.parameters[index].range;
+            let rule = format!("`{name}` is from {} to {}", range.start(), range.end());
+            reader.require(value, range.contains(value.get_ref()), rule)?;
+            if scheme.name == chosen.name {
+                parameters[index].value = *value.get_ref();
+            }
+        }
+    }
+    Ok(parameters)
+}
+
+fn unknown(complaint: &str, name: &str, known: &[&str]) -> String {
+    let hint = match closest(name, known.iter().copied()) {
+        Some(fix) => format!("did you mean `{fix}`?"),
+        None if known.is_empty() => "there are none".to_owned(),
+        None => format!("choose from {}", known.join(", ")),
+    };
+    format!("{complaint} `{}`; {hint}", name.escape_debug())
+}

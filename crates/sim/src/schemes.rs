@@ -1,0 +1,169 @@
+//! The congestion controls that a scenario can name.
+
+mod dcqcn;
+mod dctcp;
+mod hpcc;
+mod pace;
+mod timely;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use falcon_cm::controller::{Aimd, Controller, Cubic, Start};
+use falcon_switch::config::Ecn;
+use serde::{Deserialize, Serialize};
+
+/// How news of the queues reaches a sender.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Signal {
+    /// Switches mark or stamp data as it leaves them, and the receiver echoes that.
+    Echo,
+    /// A P' reads the queues on its way back.
+    Falcon,
+    /// Each switch sends its reading straight to the sender.
+    Switch,
+}
+
+/// A controller, under a name and with what it needs of the network.
+#[derive(Clone)]
+pub struct Scheme {
+    pub(crate) name: String,
+    pub(crate) make: Arc<Make>,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) signal: Signal,
+    pub(crate) wants_readings: bool,
+    pub(crate) is_managed: bool,
+    /// For a port of 100 Gb/s.
+    pub(crate) ecn: Option<Ecn>,
+    /// What it adds to data and acknowledgments, in bytes.
+    pub(crate) header: u32,
+    /// Whether a new rate moves the packet that already waits for its time.
+    pub(crate) retimes: bool,
+    /// Whether the HPCC simulator lets a paused host send its acknowledgments.
+    pub(crate) acknowledges_while_paused: bool,
+}
+
+type Make = dyn Fn(&Setting) -> Box<dyn Controller> + Send + Sync;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Parameter {
+    pub(crate) name: String,
+    pub(crate) value: f64,
+    pub(crate) range: RangeInclusive<f64>,
+}
+
+/// What a controller is made from.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Setting {
+    /// What the Congestion Manager gives a controller on a real host.
+    pub start: Start,
+    /// The bits a second of the sender's link.
+    pub line_rate: u64,
+    /// The longest round trip between two hosts without queuing, or with `own_rtt` the flow's.
+    pub base_rtt: Duration,
+    /// The bytes that fill that round trip.
+    pub bdp: u64,
+    pub(crate) parameters: Arc<[Parameter]>,
+}
+
+/// The schemes by name. The default has all that are built in.
+#[derive(Debug, Clone)]
+pub struct Schemes(pub(crate) Vec<Scheme>);
+
+impl Scheme {
+    /// A scheme that runs one controller for each flow, on echoed marks and round trips.
+    ///
+    /// Its window counts payload, and its pacing rate counts whole frames.
+    pub fn new<C: Controller>(
+        name: &str,
+        make: impl Fn(&Setting) -> C + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            make: Arc::new(move |setting| Box::new(make(setting))),
+            parameters: Vec::new(),
+            signal: Signal::Echo,
+            wants_readings: false,
+            is_managed: false,
+            ecn: None,
+            header: 0,
+            retimes: false,
+            acknowledges_while_paused: false,
+        }
+    }
+
+    /// The controller gets path reports under every signal, and this one unless a scenario says otherwise.
+    pub fn with_readings(self, signal: Signal) -> Self {
+        Self { signal, wants_readings: true, ..self }
+    }
+
+    /// Adds a number that scenarios and sweeps may set, for [`Setting::parameter`].
+    pub fn with_parameter(mut self, name: &str, default: f64, range: RangeInclusive<f64>) -> Self {
+        self.parameters.push(Parameter { name: name.to_owned(), value: default, range });
+        self
+    }
+
+    /// The controller runs in each host's Congestion Manager, unless a scenario says otherwise.
+    pub fn managed(self) -> Self {
+        Self { is_managed: true, ..self }
+    }
+}
+
+impl Setting {
+    /// The value of one of the scheme's parameters.
+    ///
+    /// # Panics
+    ///
+    /// If [`Scheme::with_parameter`] was not called with this name.
+    pub fn parameter(&self, name: &str) -> f64 {
+        let found = self.parameters.iter().find(|parameter| parameter.name == name);
+        found.unwrap_or_else(|| panic!("the scheme has no parameter `{name}`")).value
+    }
+}
+
+impl Default for Schemes {
+    fn default() -> Self {
+        Self(vec![
+            hpcc::scheme(),
+            dcqcn::scheme(),
+            timely::scheme(),
+            dctcp::scheme(),
+            Scheme::new("aimd", |setting| Aimd::new(setting.start)).managed(),
+            Scheme::new("cubic", |setting| Cubic::new(setting.start)).managed(),
+            Scheme::new("none", |_| pace::Uncontrolled),
+        ])
+    }
+}
+
+impl Schemes {
+    /// Adds a scheme, or replaces the one with its name.
+    pub fn with(mut self, scheme: Scheme) -> Self {
+        self.0.retain(|known| known.name != scheme.name);
+        self.0.push(scheme);
+        self
+    }
+}
+
+impl fmt::Debug for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheme").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Echo => "echo",
+            Self::Falcon => "falcon",
+            Self::Switch => "switch",
+        })
+    }
+}
+
+/// DCTCP's step, which a lossless network also gives the controllers that cut on loss.
+pub(crate) const STEP_MARKING: Ecn = Ecn { min: 300_000, max: 300_000, probability: 1.0 };

@@ -1,0 +1,77 @@
+//! What the rate-based laws share: they start at the link's rate, and count round trips by bytes.
+
+use falcon_cm::Time;
+use falcon_cm::controller::{Allowance, Controller, Path, Update};
+
+use super::Setting;
+
+/// A rate in bits a second, within its bounds.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Pace {
+    pub(super) rate: f64,
+    pub(super) line: f64,
+    floor: f64,
+}
+
+/// A round ends when data that was sent after its start is acknowledged.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Rounds {
+    /// The bytes whose fate is known.
+    pub(super) settled: u64,
+    marker: u64,
+}
+
+/// Sends whenever the link is free.
+#[derive(Debug)]
+pub(super) struct Uncontrolled;
+
+impl Pace {
+    pub(super) fn new(setting: &Setting) -> Self {
+        let line = setting.line_rate as f64;
+        // The published floor of 1 Gb/s is for links far above it.
+        Self { rate: line, line, floor: if line >= 1e10 { 1e9 } else { line / 100.0 } }
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, rate: f64) {
+        self.rate = rate.min(self.line).max(self.floor);
+    }
+
+    /// A step that is given in Mb/s for a link of 100 Gb/s, on this link.
+    pub(super) fn step(&self, megabits: f64) -> f64 {
+        megabits * 1e6 * self.line / 1e11
+    }
+
+    /// With a `bdp`, the window is the same share of it as the rate is of the link's.
+    #[inline]
+    pub(super) fn allowance(&self, bdp: Option<f64>) -> Allowance {
+        let window =
+            bdp.map_or(UNLIMITED, |bdp| ((bdp * self.rate / self.line) as i64 as u64).max(1));
+        Allowance::new(window, Some(self.rate as i64 as u64))
+    }
+}
+
+impl Rounds {
+    /// Whether the acknowledgment at hand ends a round. The first one does.
+    #[inline]
+    pub(super) fn turn(&mut self, path: &Path) -> bool {
+        let is_over = self.settled > self.marker;
+        if is_over {
+            self.marker = self.settled + path.outstanding;
+        }
+        is_over
+    }
+}
+
+impl Controller for Uncontrolled {
+    fn query(&self, _: &Path) -> Allowance {
+        Allowance::new(UNLIMITED, None)
+    }
+
+    fn update(&mut self, _: Time, _: &Update, _: &Path) {}
+
+    fn on_idle(&mut self, _: u32, _: &Path) {}
+}
+
+/// More than any flow, yet safe to add to.
+const UNLIMITED: u64 = 1 << 60;

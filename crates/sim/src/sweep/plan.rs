@@ -1,0 +1,216 @@
+//! What a sweep varies. Points count through its axes with the last changing fastest.
+
+use std::path::{Path, PathBuf};
+
+use falcon_config::{Error, File, Override};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::results::read_json;
+use crate::{Scenario, Schemes, limits};
+
+/// All that another process needs in order to do a sweep's runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    version: u32,
+    /// What varies. An axis with one value is a plain setting.
+    pub axes: Vec<Axis>,
+    /// How many seeds each point gets, counting up from the scenario's own.
+    pub seeds: u64,
+    first_seed: u64,
+    name: String,
+    text: String,
+    /// Where the files that the scenario names are.
+    directory: PathBuf,
+    /// Of each point's files, so that results of changed inputs are never mixed.
+    digests: Vec<String>,
+}
+
+/// One key of the scenario, and its values as [`Override::new`] reads them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Axis {
+    /// The dotted key.
+    pub key: String,
+    /// At least one.
+    pub values: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spelled {
+    seed: Option<u64>,
+    sweep: SpelledSweep,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SpelledSweep {
+    seeds: Option<u64>,
+    vary: std::collections::BTreeMap<String, Spanned<toml::Value>>,
+}
+
+impl Plan {
+    const VERSION: u32 = 1;
+
+    /// The sweep in a scenario's `[sweep]` table. Without one it has a single point and five seeds.
+    pub fn new(file: &File, directory: &Path) -> Result<Self, Error> {
+        let spelled: Spelled = file.parse(Scenario::VERSION)?;
+        let mut varied: Vec<_> = spelled.sweep.vary.into_iter().collect();
+        varied.sort_by_key(|(_, values)| values.span().start);
+        let mut axes = Vec::new();
+        for (key, values) in varied {
+            add_axes(&mut axes, key, values.get_ref())
+                .map_err(|why| file.error_at(values.span(), why))?;
+        }
+        Ok(Self {
+            version: Self::VERSION,
+            axes,
+            seeds: spelled.sweep.seeds.unwrap_or(5),
+            first_seed: spelled.seed.unwrap_or(1),
+            name: file.name().to_owned(),
+            text: file.text().to_owned(),
+            directory: std::path::absolute(directory.join("."))
+                .unwrap_or_else(|_| directory.to_owned()),
+            digests: Vec::new(),
+        })
+    }
+
+    /// Adds an axis, or replaces the one with its key.
+    pub fn vary(&mut self, axis: Axis) {
+        match self.axes.iter_mut().find(|known| known.key == axis.key) {
+            Some(known) => *known = axis,
+            None => self.axes.push(axis),
+        }
+    }
+
+    /// The combinations of values.
+    pub fn points(&self) -> usize {
+        self.axes.iter().fold(1, |points, axis| axis.values.len().saturating_mul(points))
+    }
+
+    /// Points times seeds. The seeds of one point are neighbours.
+    pub fn runs(&self) -> usize {
+        self.points().saturating_mul(self.seeds.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// The keys and values of one point.
+    pub fn settings(&self, point: usize) -> Vec<(&str, &str)> {
+        let mut rest = point;
+        let mut settings: Vec<_> = (self.axes.iter().rev())
+            .map(|axis| {
+                let value = &axis.values[rest % axis.values.len()];
+                rest /= axis.values.len();
+                (axis.key.as_str(), value.as_str())
+            })
+            .collect();
+        settings.reverse();
+        settings
+    }
+
+    /// What sets a point apart, in short: `hpcc, load 0.5`.
+    pub fn label(&self, point: usize) -> String {
+        let varied = self
+            .settings(point)
+            .into_iter()
+            .zip(&self.axes)
+            .filter(|(_, axis)| axis.values.len() > 1);
+        let parts: Vec<_> = (varied.map(|((key, value), _)| match key.rsplit('.').next() {
+            Some(name)
+                if !value.starts_with(char::is_alphabetic) || value.parse::<bool>().is_ok() =>
+            {
+                format!("{name} {value}")
+            }
+            _ => value.to_owned(),
+        }))
+        .collect();
+        if parts.is_empty() { self.name.clone() } else { parts.join(", ") }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn label_of_run(&self, run: usize) -> String {
+        let (point, seed) = self.point_and_seed(run);
+        format!("{}, seed {seed}", self.label(point))
+    }
+
+    pub(super) fn point_and_seed(&self, run: usize) -> (usize, u64) {
+        (run / self.seeds as usize, self.first_seed.wrapping_add(run as u64 % self.seeds))
+    }
+
+    pub(super) fn scenario(&self, run: usize, schemes: &Schemes) -> Result<Scenario, Error> {
+        let (point, seed) = self.point_and_seed(run);
+        let set = |file: File, (key, value)| {
+            file.with(Override::new(key, value, format!("{} with {key}={value}", self.name)))
+        };
+        let file = self.settings(point).into_iter().fold(File::new(&self.name, &self.text), set);
+        let mut scenario = Scenario::parse(&file, &self.directory, schemes)?;
+        scenario.seed = seed;
+        Ok(scenario)
+    }
+
+    /// Reads every point's scenario, so that no mistake waits for its turn.
+    pub(super) fn check(&mut self, schemes: &Schemes) -> Result<(), Error> {
+        self.check_counts()?;
+        let digest = |point| {
+            self.scenario(point * self.seeds as usize, schemes).map(|scenario| hex(&scenario))
+        };
+        let digests: Vec<_> = (0..self.points()).into_par_iter().map(digest).collect();
+        self.digests = digests.into_iter().collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn check_counts(&self) -> Result<(), Error> {
+        let complaint = if self.axes.iter().any(|axis| axis.key == "seed") {
+            "a sweep varies the seed itself; say how many with `seeds`".to_owned()
+        } else if !(1..=limits::RUNS).contains(&(self.runs() as u64)) {
+            format!("this sweep has {} runs, but must have 1 to {}", self.runs(), limits::RUNS)
+        } else {
+            return Ok(());
+        };
+        Err(File::new(&self.name, "").error(complaint))
+    }
+
+    pub(super) fn is_unchanged(&self, run: usize, scenario: &Scenario) -> bool {
+        self.digests.get(self.point_and_seed(run).0) == Some(&hex(scenario))
+    }
+
+    /// Whether a run of one has the same results in the other.
+    pub(super) fn has_the_runs_of(&self, other: &Self) -> bool {
+        (&self.axes, &self.digests) == (&other.axes, &other.digests)
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let plan: Self = read_json(path, Self::VERSION, "the plan of a sweep")?;
+        plan.check_counts().map(|()| plan)
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a plan has only strings as keys") + "\n"
+    }
+}
+
+/// A dotted key without quotes reads as nested tables.
+fn add_axes(axes: &mut Vec<Axis>, key: String, values: &toml::Value) -> Result<(), String> {
+    let spelling = |value: &toml::Value| match value.as_str() {
+        Some(text) if text.parse::<toml::Value>().is_err() => text.to_owned(),
+        _ => value.to_string(),
+    };
+    match values {
+        toml::Value::Table(inner) => inner
+            .iter()
+            .try_for_each(|(name, values)| add_axes(axes, format!("{key}.{name}"), values)),
+        toml::Value::Array(values) if !values.is_empty() => {
+            axes.push(Axis { key, values: values.iter().map(spelling).collect() });
+            Ok(())
+        }
+        _ => Err(format!("`{key}` needs a list of one or more values")),
+    }
+}
+
+fn hex(scenario: &Scenario) -> String {
+    scenario.digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}

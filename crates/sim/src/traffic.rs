@@ -1,0 +1,76 @@
+//! What starts flows. Each is made when it is due, so a long run takes no more memory than a short.
+
+mod collective;
+mod list;
+mod random;
+mod sizes;
+
+use std::fmt::Debug;
+
+use fastrand::Rng;
+
+pub(crate) use self::collective::{AllReduce, Burst, Targets};
+pub(crate) use self::list::{List, Trigger};
+pub(crate) use self::random::{OnOff, Poisson};
+pub(crate) use self::sizes::Sizes;
+
+/// The size of a flow that sends until the run ends.
+pub(crate) const ENDLESS: u64 = u64::MAX;
+pub(crate) const FIRST_PORT: u16 = 10_000;
+
+/// A flow that is to start.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Flow {
+    pub(crate) from: u16,
+    pub(crate) to: u16,
+    pub(crate) size: u64,
+    pub(crate) class: u8,
+    /// `None` for the next that is free.
+    pub(crate) source_port: Option<u16>,
+    pub(crate) destination_port: u16,
+    /// With a rate, it is cross traffic that nothing acknowledges or controls.
+    pub(crate) rate: Option<u64>,
+    /// What its pattern is told once the receiver has it all, and once the sender knows.
+    pub(crate) when_received: Option<u32>,
+    pub(crate) when_acknowledged: Option<u32>,
+}
+
+/// A source of flows. Times are in nanoseconds.
+pub(crate) trait Pattern: Debug + Send + Sync {
+    /// A copy for one run, which draws from `random`.
+    fn copy(&self, random: Rng) -> Box<dyn Pattern>;
+
+    /// When its first flow may start, if it has any.
+    fn start(&self) -> Option<u64>;
+
+    /// Starts the flows that are due, and says when more will be.
+    fn wake(&mut self, now: u64, flows: &mut Vec<Flow>) -> Option<u64>;
+
+    /// Starts the flows that have waited for another's [`Flow::when_received`] or the like.
+    fn reached(&mut self, _milestone: u32, _flows: &mut Vec<Flow>) {}
+
+    /// About how many bytes it will send, or infinity.
+    fn expected_bytes(&self) -> f64;
+
+    /// The flows that still wait for a milestone.
+    fn waiting(&self) -> u64 {
+        0
+    }
+}
+
+impl Flow {
+    /// A reliable flow in the first class after that of the probes.
+    pub(crate) fn new(from: u16, to: u16, size: u64) -> Self {
+        Self {
+            from,
+            to,
+            size,
+            class: 1,
+            source_port: None,
+            destination_port: 100,
+            rate: None,
+            when_received: None,
+            when_acknowledged: None,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A distribution of flow sizes.
+
+use fastrand::Rng;
+
+use crate::limits;
+
+/// Points of a cumulative distribution, with straight lines between them.
+#[derive(Debug, Clone)]
+pub(crate) struct Sizes(Vec<(f64, f64)>);
+
+impl Sizes {
+    /// Takes sizes with the share of flows up to each, as percentages or as fractions of 1. An error
+    /// comes with the place of the point at fault.
+    pub(crate) fn new(mut points: Vec<(f64, f64)>) -> Result<Self, (usize, &'static str)> {
+        let mut before = (0.0, 0.0);
+        for (index, &(size, share)) in points.iter().enumerate() {
+            if !(0.0..=limits::FLOW_BYTES as f64).contains(&size) {
+                return Err((index, "a size must be from 0 to 1 TB"));
+            }
+            if size < before.0 || !(before.1..=100.0).contains(&share) {
+                return Err((
+                    index,
+                    "sizes and percentages must both rise, the latter from 0 to 100",
+                ));
+            }
+            before = (size, share);
+        }
+        if before.1 != 100.0 && before.1 != 1.0 {
+            return Err((points.len().saturating_sub(1), "a distribution must end at 100 percent"));
+        }
+        points.iter_mut().for_each(|(_, share)| *share /= before.1);
+        points.insert(0, (points[0].0, 0.0));
+        Ok(Self(points))
+    }
+
+    pub(crate) fn mean(&self) -> f64 {
+        let slices = self.0.windows(2);
+        slices
+            .map(|pair| (pair[0].0 + pair[1].0) / 2.0 * (pair[1].1 - pair[0].1))
+            .sum::<f64>()
+            .max(1.0)
+    }
+
+    pub(crate) fn draw(&self, random: &mut Rng) -> u64 {
+        let share = random.f64();
+        let above = self.0.partition_point(|point| point.1 <= share);
+        let (low, high) = (self.0[above - 1], self.0[above]);
+        ((low.0 + (high.0 - low.0) * (share - low.1) / (high.1 - low.1)) as u64).max(1)
+    }
+}

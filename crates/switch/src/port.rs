@@ -1,0 +1,141 @@
+//! The sending side of a port: which class goes next, and how busy the link has been.
+
+use falcon_proto::Time;
+
+use crate::config::{self, Class, Ecn, Threshold};
+use crate::queue::Queue;
+
+/// Masks have one bit for each class.
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(crate) backlogged: u64,
+    /// The classes whose gates must be asked.
+    pub(crate) gated: u64,
+    /// The classes whose arrivals are on credit.
+    pub(crate) credited: u64,
+    pub(crate) depth: u64,
+    pub(crate) sent: u64,
+    /// The nanoseconds over which rates are measured, at least.
+    pub(crate) window: u64,
+    pub(crate) rate: u64,
+    /// When the last whole window and the one under way started, with `sent` as it was then.
+    windows: [(u64, u64); 2],
+    pub(crate) threshold: Threshold,
+    pub(crate) ecn: Option<Ecn>,
+}
+
+/// Strict priority between levels, and weighted sharing within each.
+#[derive(Debug)]
+pub(crate) struct Scheduler {
+    /// The classes of each priority, highest first.
+    levels: Vec<u64>,
+    weights: Vec<u16>,
+}
+
+impl Port {
+    pub(crate) fn new(config: &config::Port, max_frame: u32) -> Self {
+        let frame_ns = u64::from(max_frame) * 8_000_000_000 / config.rate;
+        let round_trip_ns = config.delay.as_nanos().min(1 << 40) as u64 * 2;
+        Self {
+            backlogged: 0,
+            gated: 0,
+            credited: 0,
+            depth: 0,
+            sent: 0,
+            window: match config.flow_control {
+                config::FlowControl::None => WINDOW_FRAMES * frame_ns,
+                // Throttling comes and goes in a few of the link's round trips.
+                _ => (WINDOW_FRAMES * frame_ns).max(4 * round_trip_ns),
+            }
+            .max(1),
+            rate: config.rate,
+            windows: [(0, 0); 2],
+            threshold: config.threshold,
+            ecn: config.ecn,
+        }
+    }
+
+    /// Counts a frame that starts now.
+    #[inline]
+    pub(crate) fn count(&mut self, now: u64, bytes: u64) {
+        if now >= self.windows[1].0 + self.window {
+            self.windows = [self.window_start(now), (now, self.sent)];
+        }
+        self.sent += bytes;
+    }
+
+    pub(crate) fn utilization(&self, now: u64) -> f64 {
+        let is_over = now >= self.windows[1].0 + self.window;
+        let (start, sent) = if is_over { self.window_start(now) } else { self.windows[0] };
+        let nanos = now.saturating_sub(start).max(1);
+        (self.sent - sent) as f64 * 8e9 / (nanos as f64 * self.rate as f64)
+    }
+
+    /// Of the window that has ended. Any frame would have begun the next, so two mean silence.
+    fn window_start(&self, now: u64) -> (u64, u64) {
+        let is_silent = now >= self.windows[1].0 + 2 * self.window;
+        if is_silent { (now - self.window, self.sent) } else { self.windows[1] }
+    }
+
+    /// The classes that may send now, or else when the first will, if any.
+    #[inline]
+    pub(crate) fn ready<P>(&self, now: Time, queues: &[Queue<P>]) -> Result<u64, Option<Time>> {
+        let (mut ready, mut earliest) = (self.backlogged, None);
+        for class in classes_in(self.backlogged & self.gated) {
+            let opens = queues[class].gate.opens();
+            if opens.is_none_or(|opens| opens > now) {
+                ready ^= 1 << class;
+                earliest = [earliest, opens].into_iter().flatten().min();
+            }
+        }
+        if ready == 0 { Err(earliest) } else { Ok(ready) }
+    }
+}
+
+impl Scheduler {
+    pub(crate) fn new(classes: &[Class]) -> Self {
+        let level = |priority| {
+            let members =
+                classes.iter().enumerate().filter(|(_, class)| class.priority == priority);
+            members.map(|(index, _)| 1 << index).sum::<u64>()
+        };
+        Self {
+            levels: (0..=u8::MAX).rev().map(level).filter(|&mask| mask != 0).collect(),
+            weights: classes.iter().map(|class| class.weight).collect(),
+        }
+    }
+
+    /// Picks one of the `ready` classes, and charges it for the `size` of its first packet.
+    #[inline]
+    pub(crate) fn pick<P>(
+        &self,
+        ready: u64,
+        queues: &mut [Queue<P>],
+        size: impl Fn(&P) -> u32,
+    ) -> usize {
+        if ready.is_power_of_two() {
+            return ready.trailing_zeros() as usize;
+        }
+        let rivals = self.levels.iter().map(|level| level & ready).find(|&mask| mask != 0);
+        let rivals = rivals.unwrap_or(ready);
+        let class = classes_in(rivals).min_by_key(|&class| queues[class].lead).unwrap_or(0);
+        // Leads count from the laggard, so a class that was idle returns without savings.
+        let least = queues[class].lead;
+        classes_in(rivals).for_each(|rival| queues[rival].lead -= least);
+        let bytes = queues[class].packets.front().map_or(0, |(packet, _)| size(packet));
+        queues[class].lead = (u64::from(bytes) << 16) / u64::from(self.weights[class]);
+        class
+    }
+}
+
+#[inline]
+fn classes_in(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let class = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        class
+    })
+}
+
+/// One frame more or less then errs by 1%.
+const WINDOW_FRAMES: u64 = 100;

@@ -1,0 +1,102 @@
+//! The switch as a FALCON transit node (F13, F15 to F17).
+//!
+//! Port *n* has the interface id and the adjacency *n* + 1.
+
+use std::time::Duration;
+
+use falcon_proto::Time;
+use falcon_proto::transit::Router;
+use falcon_wire::{Adjacency, Dscp, InterfaceId, Reading, Utilization};
+
+use crate::{Frame, Switch};
+
+impl<P: Frame> Switch<P> {
+    /// The switch at one instant, for [`falcon_proto::Transit`].
+    pub fn router(&self, now: Time) -> impl Router {
+        Instant { switch: self, now }
+    }
+
+    /// What it reports to a flow of `class` that comes by `ingress` and leaves by `egress`.
+    pub fn read(&self, now: Time, ingress: usize, egress: usize, class: usize) -> Reading {
+        let (port, now) = (&self.ports[egress], now.as_nanos());
+        let queue = &self.queues[egress * self.classes.len() + class];
+        let clamped = |bytes: u64| Some(bytes.try_into().unwrap_or(u32::MAX));
+        let mut reading = Reading::default();
+        reading.depth = clamped(queue.depth);
+        reading.delay = Some(self.delay(now, egress, class));
+        let congested_above =
+            port.ecn.map_or(CONGESTED_FRAMES * u64::from(self.max_frame), |ecn| ecn.min);
+        reading.congested = Some(queue.depth > congested_above);
+        reading.utilization = Some(Utilization::of_fraction(port.utilization(now)));
+        reading.capacity_kbps = clamped(port.rate / 1000);
+        reading.timestamp_ns = Some(now as u32);
+        (reading.link_sent, reading.queue_sent) = (Some(port.sent as u32), Some(queue.sent as u32));
+
+        if self.classes[class].is_lossless {
+            let recent = queue.recent(now, port.window);
+            reading.throttled = Some(queue.gate.is_throttled());
+            let permille = (1000 * u128::from(recent.withheld_ns)).checked_div(recent.nanos.into());
+            let at_this_instant = 1000 * u16::from(queue.gate.opens().is_none());
+            reading.throttled_permille =
+                Some(permille.map_or(at_this_instant, |share| share.min(1000) as u16));
+        }
+        let account = &self.accounts[ingress * self.classes.len() + class];
+        if account.is_lossless() {
+            reading.buffered = clamped(account.occupancy());
+            reading.headroom = clamped(self.buffer.room(account));
+            reading.throttling = Some(account.is_throttling());
+        }
+        reading
+    }
+
+    /// The depth over the rate at which the queue has lately been served while it had packets, so that
+    /// pauses and other classes both count (F21). One frame is taken as about to leave, which makes the
+    /// delay of a stopped queue grow with the time that it has stood.
+    fn delay(&self, now: u64, egress: usize, class: usize) -> Duration {
+        let (port, queue) =
+            (&self.ports[egress], &self.queues[egress * self.classes.len() + class]);
+        let recent = queue.recent(now, port.window);
+        let served = (recent.sent + u64::from(self.max_frame)) as f64;
+        let nanos_per_byte = (recent.backlogged_ns as f64 / served).max(8e9 / port.rate as f64);
+        Duration::from_nanos((queue.depth as f64 * nanos_per_byte) as u64)
+    }
+}
+
+struct Instant<'a, P> {
+    switch: &'a Switch<P>,
+    now: Time,
+}
+
+impl<P> Instant<'_, P> {
+    fn port(&self, id: u16) -> Option<usize> {
+        usize::from(id).checked_sub(1).filter(|&port| port < self.switch.ports.len())
+    }
+
+    fn class(&self, dscp: Dscp) -> usize {
+        let classes = &self.switch.classes;
+        classes.iter().position(|class| class.dscp == dscp).unwrap_or(classes.len() - 1)
+    }
+}
+
+impl<P: Frame> Router for Instant<'_, P> {
+    fn arrival_adjacency(&mut self, arrival: InterfaceId) -> Option<Adjacency> {
+        self.port(arrival.0).map(|_| Adjacency(arrival.0))
+    }
+
+    fn interface_of(&self, adjacency: Adjacency) -> Option<InterfaceId> {
+        self.port(adjacency.0).map(|_| InterfaceId(adjacency.0))
+    }
+
+    fn read_queue(&self, forward: InterfaceId, upstream: InterfaceId, class: Dscp) -> Reading {
+        (self.port(upstream.0).zip(self.port(forward.0)))
+            .map(|(ingress, egress)| self.switch.read(self.now, ingress, egress, self.class(class)))
+            .unwrap_or_default()
+    }
+
+    fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration> {
+        Some(self.switch.delay(self.now.as_nanos(), self.port(interface.0)?, self.class(class)))
+    }
+}
+
+/// Without an ECN threshold to go by, more than a burst's worth.
+const CONGESTED_FRAMES: u64 = 32;

@@ -1,0 +1,236 @@
+//! Packets in, packets and signals out.
+
+use falcon_proto::Time;
+
+use crate::buffer::{Account, Buffer};
+use crate::config::{Class, Config, Error};
+use crate::port::{Port, Scheduler};
+use crate::queue::Queue;
+use crate::{Gate, Signal};
+
+/// What a switch needs to know of a packet.
+pub trait Frame {
+    /// Its bytes on the link, from 1 to the configured longest frame.
+    fn size(&self) -> u32;
+
+    /// Its class, by number.
+    fn class(&self) -> usize;
+}
+
+/// A switch that holds packets of type `P`. Its methods panic on a port or class that it lacks.
+#[derive(Debug)]
+pub struct Switch<P> {
+    pub(crate) ports: Vec<Port>,
+    /// Each class of each port in turn, and `accounts` likewise.
+    pub(crate) queues: Vec<Queue<P>>,
+    pub(crate) accounts: Vec<Account>,
+    pub(crate) classes: Vec<Class>,
+    pub(crate) buffer: Buffer,
+    pub(crate) max_frame: u32,
+    throttles: Vec<Throttle>,
+    scheduler: Scheduler,
+    random: fastrand::Rng,
+}
+
+/// A signal for the neighbour on one port. It goes ahead of all packets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Throttle {
+    /// Where to send it.
+    pub port: usize,
+    /// The class that it is about.
+    pub class: usize,
+    /// What it says.
+    pub signal: Signal,
+}
+
+/// Why a packet was dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    /// Its queue is at the threshold, or the pool is used up.
+    Full,
+    /// It is lossless, but the neighbour has sent more than flow control allowed.
+    Overrun,
+}
+
+/// What a free link should do.
+#[derive(Debug)]
+pub enum Next<P> {
+    /// Send this.
+    Send(Departure<P>),
+    /// Ask again then, or after an arrival or a signal.
+    Wait(Time),
+    /// Ask again after an arrival or a signal.
+    Idle,
+}
+
+/// A packet as it starts to leave.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Departure<P> {
+    /// The packet.
+    pub packet: P,
+    /// The port by which it came.
+    pub ingress: usize,
+    /// Whether ECN marks it.
+    pub is_marked: bool,
+}
+
+impl<P: Frame> Switch<P> {
+    /// An empty switch. Its first [`Self::throttles`] are the credits that its neighbours start with.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        config.check()?;
+        let (buffer, accounts) = Buffer::new(config);
+        let (classes, max_frame) = (config.classes.clone(), config.max_frame);
+        let mut ports: Vec<_> =
+            config.ports.iter().map(|port| Port::new(port, max_frame)).collect();
+        let (mut queues, mut throttles) = (Vec::with_capacity(accounts.len()), Vec::new());
+        for (index, account) in accounts.iter().enumerate() {
+            let (port, class) = (index / classes.len(), index % classes.len());
+            queues.push(Queue::new(Gate::new(ports[port].rate, max_frame)));
+            ports[port].credited |= u64::from(account.is_credited()) << class;
+            throttles.extend(account.first_signal().map(|signal| Throttle { port, class, signal }));
+        }
+        let (scheduler, random) = (Scheduler::new(&classes), fastrand::Rng::with_seed(config.seed));
+        Ok(Self {
+            ports,
+            queues,
+            accounts,
+            classes,
+            buffer,
+            max_frame,
+            throttles,
+            scheduler,
+            random,
+        })
+    }
+
+    /// Lets a packet straight through to a free link, if nothing would have made it wait. Otherwise
+    /// it changes nothing, and the packet is for [`Self::enqueue`].
+    #[inline]
+    pub fn pass(&mut self, now: Time, ingress: usize, egress: usize, packet: &P) -> bool {
+        let (class, bytes) = (packet.class(), u64::from(packet.size()));
+        let port = &mut self.ports[egress];
+        if port.backlogged | (port.gated & 1 << class) != 0 {
+            return false;
+        }
+        port.count(now.as_nanos(), bytes);
+        self.queues[egress * self.classes.len() + class].sent += bytes;
+        self.discard(ingress, packet);
+        true
+    }
+
+    /// Takes in a packet for `egress`.
+    #[inline]
+    pub fn enqueue(
+        &mut self,
+        now: Time,
+        ingress: usize,
+        egress: usize,
+        packet: P,
+    ) -> Result<(), (P, Refusal)> {
+        let (class, bytes) = (packet.class(), u64::from(packet.size()));
+        let account = &mut self.accounts[ingress * self.classes.len() + class];
+        let queue = &mut self.queues[egress * self.classes.len() + class];
+        let port = &mut self.ports[egress];
+        if account.is_lossless() {
+            match self.buffer.admit(account, bytes) {
+                Ok(None) => {}
+                Ok(Some(signal)) => self.throttles.push(Throttle { port: ingress, class, signal }),
+                Err(refusal) => {
+                    self.discard(ingress, &packet);
+                    return Err((packet, refusal));
+                }
+            }
+        } else if !self.buffer.admit_lossy(port.threshold, queue.depth, bytes) {
+            return Err((packet, Refusal::Full));
+        }
+        queue.push(now.as_nanos(), port.window, (packet, ingress as u16), bytes);
+        port.depth += bytes;
+        port.backlogged |= 1 << class;
+        Ok(())
+    }
+
+    /// Accounts for a packet that the neighbour sent, but that will not be queued.
+    #[inline]
+    pub fn discard(&mut self, ingress: usize, packet: &P) {
+        let class = packet.class();
+        if self.ports[ingress].credited & 1 << class != 0 {
+            let account = &mut self.accounts[ingress * self.classes.len() + class];
+            let signal = account.return_credit(packet.size().into());
+            self.throttles.extend(signal.map(|signal| Throttle { port: ingress, class, signal }));
+        }
+    }
+
+    /// The next packet for a link that is free.
+    #[inline]
+    pub fn dequeue(&mut self, now: Time, egress: usize) -> Next<P> {
+        let port = &mut self.ports[egress];
+        let queues = &mut self.queues[egress * self.classes.len()..][..self.classes.len()];
+        let class = match port.ready(now, queues) {
+            Ok(ready) => self.scheduler.pick(ready, queues, P::size),
+            Err(opens) => return opens.map_or(Next::Idle, Next::Wait),
+        };
+        let queue = &mut queues[class];
+        let Some((packet, ingress)) = queue.packets.pop_front() else { return Next::Idle };
+        let (ingress, bytes) = (usize::from(ingress), u64::from(packet.size()));
+        queue.popped(now.as_nanos(), port.window, bytes);
+        port.count(now.as_nanos(), bytes);
+        port.depth -= bytes;
+        port.backlogged ^= u64::from(queue.depth == 0) << class;
+        if port.gated & 1 << class != 0 {
+            queue.gate.spend(now, packet.size());
+        }
+        let is_marked = (port.ecn.as_ref()).is_some_and(|ecn| {
+            queue.depth > ecn.min && self.random.f64() < ecn.chance(queue.depth)
+        });
+
+        let account = &mut self.accounts[ingress * self.classes.len() + class];
+        if !account.is_lossless() {
+            self.buffer.used -= bytes;
+        } else if let Some(signal) = self.buffer.release(account, bytes) {
+            self.throttles.push(Throttle { port: ingress, class, signal });
+        }
+        Next::Send(Departure { packet, ingress, is_marked })
+    }
+
+    /// Obeys a signal from the neighbour on `port`.
+    pub fn signal(&mut self, now: Time, port: usize, class: usize, signal: Signal) {
+        let gate = &mut self.queues[port * self.classes.len() + class].gate;
+        gate.signal(now, signal);
+        let gated = &mut self.ports[port].gated;
+        *gated = *gated & !(1 << class) | u64::from(gate.is_counting()) << class;
+    }
+
+    /// Whether [`Self::throttles`] has anything. It may after any call that takes or gives a packet.
+    #[inline]
+    pub fn has_throttles(&self) -> bool {
+        !self.throttles.is_empty()
+    }
+
+    /// Takes the signals that are due, oldest first.
+    pub fn throttles(&mut self) -> impl Iterator<Item = Throttle> {
+        self.throttles.drain(..)
+    }
+
+    /// The bytes that wait for a port, over all classes.
+    #[inline]
+    pub fn depth(&self, port: usize) -> u64 {
+        self.ports[port].depth
+    }
+
+    /// The bytes that a port has started to send.
+    #[inline]
+    pub fn sent(&self, port: usize) -> u64 {
+        self.ports[port].sent
+    }
+
+    /// What holds back one class of a port.
+    pub fn gate(&self, port: usize, class: usize) -> &Gate {
+        &self.queues[port * self.classes.len() + class].gate
+    }
+
+    /// Every packet that waits.
+    pub fn packets(&self) -> impl Iterator<Item = &P> {
+        self.queues.iter().flat_map(|queue| &queue.packets).map(|(packet, _)| packet)
+    }
+}
