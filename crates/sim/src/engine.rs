@@ -5,6 +5,7 @@ mod calendar;
 mod control;
 mod deadlock;
 mod echo;
+mod event;
 mod flow;
 mod forwarding;
 mod host;
@@ -16,13 +17,15 @@ mod recorder;
 mod recovery;
 mod reports;
 mod transport;
+mod wire;
 
 use falcon_proto::Time;
-use falcon_switch::{Signal, Switch};
+use falcon_switch::Switch;
 use fastrand::Rng;
 use slab::Slab;
 
 use self::calendar::Calendar;
+use self::event::{Action, Event, Rare};
 use self::packet::Packet;
 use crate::network::Routes;
 use crate::scenario::Model;
@@ -44,47 +47,27 @@ pub enum RunError {
     Inconsistent(String),
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Event {
-    /// A packet's last bit reaches a port.
-    Arrival(Port, Packet),
-    /// It would have, had the link not lost it.
-    Loss(Port, Packet),
-    /// A port may have something to send.
-    Ready(Port),
-    /// A place in [`Engine::signals`].
-    Throttle(Port, u32),
-    Traffic(u32),
-    Timeout(u32),
-    Probe(u32),
-    Manager(u16),
-    /// A place in the scenario's failures, and whether the link goes down.
-    Failure(u32, bool),
-    Reroute(u32, bool),
-    Sample,
-    DeadlockCheck,
-    End,
-}
-
 struct Engine<'a> {
     scenario: &'a Scenario,
     observer: &'a mut dyn Observer,
     traces_packets: bool,
     now: u64,
     calendar: Calendar<Event>,
+    rare: Slab<Rare>,
     random: Rng,
-    /// Why the loop is to end.
+    bodies: packet::Bodies,
+    /// The bits that a route spends on each port.
+    route_width: u32,
+    /// Why the loop is to end, after the present nanosecond.
     ending: Option<Ending>,
 
     hosts: usize,
     routes: Routes,
     /// Where each node's ports start in `wires`, and for a host in `nics` too.
     first_wire: Vec<u32>,
-    wires: Vec<link::Wire>,
+    wires: Vec<wire::Wire>,
     nics: Vec<host::Nic>,
     switches: Vec<Switch<Packet>>,
-    /// The signals on their way, each with its class.
-    signals: Slab<(usize, Signal)>,
     /// For each link, the failures of it that routing knows of.
     known_failures: Vec<u32>,
 
@@ -134,13 +117,21 @@ impl<'a> Engine<'a> {
             config.seed = random.u64(..);
             Switch::new(&config).map_err(|error| RunError::Inconsistent(error.to_string()))
         });
-        let (first_wire, wires) = link::lay_wires(scenario);
+        let (first_wire, wires) = wire::lay(scenario, observer.wants_packets());
         let mut engine = Self {
             scenario,
             traces_packets: observer.wants_packets(),
             observer,
             now: 0,
             calendar: Calendar::new(),
+            bodies: packet::Bodies::default(),
+            route_width: scenario
+                .switches
+                .iter()
+                .map(|switch| switch.ports.len())
+                .fold(1, usize::max)
+                .ilog2()
+                + 1,
             ending: None,
             hosts: network.hosts,
             routes,
@@ -148,7 +139,7 @@ impl<'a> Engine<'a> {
             wires,
             nics: host::make_nics(scenario),
             switches: switches.collect::<Result<_, _>>()?,
-            signals: Slab::new(),
+            rare: Slab::new(),
             known_failures: vec![0; network.links.len()],
             // Each has a generator of its own, so that all schemes meet the same flows.
             traffic: scenario.traffic.iter().map(|pattern| pattern.copy(random.fork())).collect(),
@@ -175,61 +166,49 @@ impl<'a> Engine<'a> {
             for (at, is_down) in
                 [(failure.at, true)].into_iter().chain(failure.until.map(|until| (until, false)))
             {
-                self.calendar.add(at, Event::Failure(index, is_down));
-                self.calendar.add(at + failure.reroute_after, Event::Reroute(index, is_down));
+                self.schedule(at, Rare::Failure(index, is_down));
+                self.schedule(at + failure.reroute_after, Rare::Reroute(index, is_down));
             }
         }
-        self.calendar.add(self.recorder.next_sample(), Event::Sample);
-        self.calendar.add(self.scenario.end, Event::End);
-        for (pattern, index) in self.traffic.iter().zip(0..) {
-            self.calendar.add(pattern.start().unwrap_or(0), Event::Traffic(index));
+        self.schedule(self.recorder.next_sample(), Rare::Sample);
+        self.schedule(self.scenario.end, Rare::End);
+        for (pattern, index) in self.scenario.traffic.iter().zip(0..) {
+            self.schedule(pattern.start().unwrap_or(0), Rare::Traffic(index));
         }
     }
 
     fn run_to_end(&mut self) -> Ending {
-        loop {
-            for _ in 0..EVENTS_BETWEEN_PROGRESS {
-                let Some((now, event)) = self.calendar.pop() else { return Ending::Finished };
-                self.now = now;
-                match event {
-                    Event::Arrival(port, packet) if self.is_host(port) => {
+        let (mut events, mut since_progress) = (Vec::new(), 0);
+        while let Some(now) = self.calendar.advance(&mut events) {
+            self.now = now;
+            for event in &events {
+                match event.action() {
+                    Action::Arrival(port, packet) if self.is_host(port) => {
                         self.receive(port, packet)
                     }
-                    Event::Arrival(port, packet) => self.forward(port, packet),
-                    Event::Ready(port) => self.on_ready(port),
-                    rare => self.handle_rare(rare),
-                }
-                if self.ending.is_some() {
-                    return self.ending.take().unwrap_or(Ending::Finished);
+                    Action::Arrival(port, packet) => self.forward(port, packet),
+                    Action::Ready(port) => self.on_ready(port),
+                    Action::Rare(place) => self.handle_rare(place),
                 }
             }
-            let done = self.recorder.progress(self.now);
-            if self.observer.on_progress(self.time(), done).is_break() {
-                return Ending::Failed(RunError::Stopped);
+            since_progress += events.len();
+            if since_progress >= EVENTS_BETWEEN_PROGRESS {
+                since_progress = 0;
+                if self.observer.on_progress(self.time(), self.recorder.progress(now)).is_break() {
+                    self.end(Ending::Failed(RunError::Stopped));
+                }
+            }
+            if self.ending.is_some() {
+                break;
             }
         }
-    }
-
-    #[inline(never)]
-    fn handle_rare(&mut self, event: Event) {
-        match event {
-            Event::Loss(port, packet) => self.discard(port, packet, recorder::Cause::Link),
-            Event::Throttle(port, signal) => self.on_throttle(port, signal),
-            Event::Traffic(pattern) => self.wake_pattern(pattern),
-            Event::Timeout(flow) => self.on_timer(flow),
-            Event::Probe(flow) => self.send_probe(flow),
-            Event::Manager(host) => self.on_manager_timer(host),
-            Event::Failure(failure, is_down) => self.set_link(failure, is_down),
-            Event::Reroute(failure, is_down) => self.reroute(failure, is_down),
-            Event::Sample => self.sample(),
-            Event::DeadlockCheck => self.check_for_deadlock(),
-            Event::End => self.end(Ending::Finished),
-            Event::Arrival(..) | Event::Ready(_) => {}
-        }
+        self.ending.take().unwrap_or(Ending::Finished)
     }
 
     fn end(&mut self, ending: Ending) {
-        self.ending.get_or_insert(ending);
+        if matches!(self.ending, None | Some(Ending::Finished)) {
+            self.ending = Some(ending);
+        }
     }
 
     #[inline]
@@ -253,4 +232,4 @@ impl<'a> Engine<'a> {
     }
 }
 
-const EVENTS_BETWEEN_PROGRESS: u32 = 1 << 18;
+const EVENTS_BETWEEN_PROGRESS: usize = 1 << 18;

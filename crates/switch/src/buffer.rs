@@ -111,12 +111,16 @@ impl Buffer {
     }
 
     /// Charges an arrival to its account, and gives the signal that this calls for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         account: &mut Account,
         bytes: u64,
     ) -> Result<Option<Signal>, Refusal> {
+        if account.within + bytes <= self.reserve && account.over == 0 {
+            account.within += bytes;
+            return Ok(None);
+        }
         if let Mechanism::Credit(credit) = account.mechanism {
             if account.within + bytes > credit.window {
                 return Err(Refusal::Overrun);
@@ -149,21 +153,28 @@ impl Buffer {
     }
 
     /// Takes a departure off its account, and gives the signal that this calls for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, account: &mut Account, bytes: u64) -> Option<Signal> {
         if account.is_credited() {
             account.within -= bytes;
             return account.return_credit(bytes);
         }
+        if account.eighths == FULL && account.over == 0 {
+            self.used -= account.within.saturating_sub(self.reserve).min(bytes);
+            account.within -= bytes;
+            return None;
+        }
+        self.release_throttled(account, bytes)
+    }
+
+    #[inline(never)]
+    fn release_throttled(&mut self, account: &mut Account, bytes: u64) -> Option<Signal> {
         let from_headroom = account.over.min(bytes);
         let shared_before = account.within.saturating_sub(self.reserve);
         account.over -= from_headroom;
         account.within -= bytes - from_headroom;
         let shared = account.within.saturating_sub(self.reserve);
         self.used -= shared_before - shared;
-        if account.eighths == FULL {
-            return None;
-        }
         let is_clear = account.over == 0
             && (shared == 0 || shared + RESUME_BELOW <= self.limit(account.threshold));
         match account.mechanism {

@@ -5,18 +5,21 @@ use falcon_proto::Time;
 use crate::config::{self, Class, Ecn, Threshold};
 use crate::queue::Queue;
 
-/// Masks have one bit for each class.
+/// Masks have one bit for each class. What every packet needs comes first, in one line of the cache.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Port {
     pub(crate) backlogged: u64,
     /// The classes whose gates must be asked.
     pub(crate) gated: u64,
-    /// The classes whose arrivals are on credit.
-    pub(crate) credited: u64,
     pub(crate) depth: u64,
     pub(crate) sent: u64,
+    /// When the window under way ends.
+    window_end: u64,
     /// The nanoseconds over which rates are measured, at least.
     pub(crate) window: u64,
+    /// No packet is marked that leaves this many bytes behind, or fewer.
+    pub(crate) unmarked_depth: u64,
     pub(crate) rate: u64,
     /// When the last whole window and the one under way started, with `sent` as it was then.
     windows: [(u64, u64); 2],
@@ -39,7 +42,8 @@ impl Port {
         Self {
             backlogged: 0,
             gated: 0,
-            credited: 0,
+            window_end: 0,
+            unmarked_depth: config.ecn.map_or(u64::MAX, |ecn| ecn.min),
             depth: 0,
             sent: 0,
             window: match config.flow_control {
@@ -58,14 +62,15 @@ impl Port {
     /// Counts a frame that starts now.
     #[inline]
     pub(crate) fn count(&mut self, now: u64, bytes: u64) {
-        if now >= self.windows[1].0 + self.window {
+        if now >= self.window_end {
             self.windows = [self.window_start(now), (now, self.sent)];
+            self.window_end = now + self.window;
         }
         self.sent += bytes;
     }
 
     pub(crate) fn utilization(&self, now: u64) -> f64 {
-        let is_over = now >= self.windows[1].0 + self.window;
+        let is_over = now >= self.window_end;
         let (start, sent) = if is_over { self.window_start(now) } else { self.windows[0] };
         let nanos = now.saturating_sub(start).max(1);
         (self.sent - sent) as f64 * 8e9 / (nanos as f64 * self.rate as f64)

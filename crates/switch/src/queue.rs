@@ -6,7 +6,9 @@ use falcon_proto::Time;
 
 use crate::Gate;
 
+/// What every packet needs comes first, so that it shares a line of the cache.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Queue<P> {
     /// Each with the port by which it came.
     pub(crate) packets: VecDeque<(P, u16)>,

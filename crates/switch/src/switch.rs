@@ -27,6 +27,7 @@ pub struct Switch<P> {
     pub(crate) classes: Vec<Class>,
     pub(crate) buffer: Buffer,
     pub(crate) max_frame: u32,
+    has_credits: bool,
     throttles: Vec<Throttle>,
     scheduler: Scheduler,
     random: fastrand::Rng,
@@ -81,13 +82,12 @@ impl<P: Frame> Switch<P> {
         config.check()?;
         let (buffer, accounts) = Buffer::new(config);
         let (classes, max_frame) = (config.classes.clone(), config.max_frame);
-        let mut ports: Vec<_> =
-            config.ports.iter().map(|port| Port::new(port, max_frame)).collect();
+        let ports: Vec<_> = config.ports.iter().map(|port| Port::new(port, max_frame)).collect();
         let (mut queues, mut throttles) = (Vec::with_capacity(accounts.len()), Vec::new());
         for (index, account) in accounts.iter().enumerate() {
             let (port, class) = (index / classes.len(), index % classes.len());
             queues.push(Queue::new(Gate::new(ports[port].rate, max_frame)));
-            ports[port].credited |= u64::from(account.is_credited()) << class;
+
             throttles.extend(account.first_signal().map(|signal| Throttle { port, class, signal }));
         }
         let (scheduler, random) = (Scheduler::new(&classes), fastrand::Rng::with_seed(config.seed));
@@ -98,6 +98,7 @@ impl<P: Frame> Switch<P> {
             classes,
             buffer,
             max_frame,
+            has_credits: !throttles.is_empty(),
             throttles,
             scheduler,
             random,
@@ -106,7 +107,7 @@ impl<P: Frame> Switch<P> {
 
     /// Lets a packet straight through to a free link, if nothing would have made it wait. Otherwise
     /// it changes nothing, and the packet is for [`Self::enqueue`].
-    #[inline]
+    #[inline(always)]
     pub fn pass(&mut self, now: Time, ingress: usize, egress: usize, packet: &P) -> bool {
         let (class, bytes) = (packet.class(), u64::from(packet.size()));
         let port = &mut self.ports[egress];
@@ -120,7 +121,7 @@ impl<P: Frame> Switch<P> {
     }
 
     /// Takes in a packet for `egress`.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(
         &mut self,
         now: Time,
@@ -154,7 +155,7 @@ impl<P: Frame> Switch<P> {
     #[inline]
     pub fn discard(&mut self, ingress: usize, packet: &P) {
         let class = packet.class();
-        if self.ports[ingress].credited & 1 << class != 0 {
+        if self.has_credits {
             let account = &mut self.accounts[ingress * self.classes.len() + class];
             let signal = account.return_credit(packet.size().into());
             self.throttles.extend(signal.map(|signal| Throttle { port: ingress, class, signal }));
@@ -162,7 +163,7 @@ impl<P: Frame> Switch<P> {
     }
 
     /// The next packet for a link that is free.
-    #[inline]
+    #[inline(always)]
     pub fn dequeue(&mut self, now: Time, egress: usize) -> Next<P> {
         let port = &mut self.ports[egress];
         let queues = &mut self.queues[egress * self.classes.len()..][..self.classes.len()];
@@ -180,9 +181,8 @@ impl<P: Frame> Switch<P> {
         if port.gated & 1 << class != 0 {
             queue.gate.spend(now, packet.size());
         }
-        let is_marked = (port.ecn.as_ref()).is_some_and(|ecn| {
-            queue.depth > ecn.min && self.random.f64() < ecn.chance(queue.depth)
-        });
+        let is_marked = queue.depth > port.unmarked_depth
+            && port.ecn.is_some_and(|ecn| self.random.f64() < ecn.chance(queue.depth));
 
         let account = &mut self.accounts[ingress * self.classes.len() + class];
         if !account.is_lossless() {

@@ -1,7 +1,9 @@
 //! What must hold at the end of every run, in every build.
 
+use falcon_switch::Frame;
+
 use super::recorder::Cause;
-use super::{Engine, Event};
+use super::{Action, Engine, Rare};
 use crate::results::Bytes;
 
 impl Engine<'_> {
@@ -9,12 +11,15 @@ impl Engine<'_> {
     pub(super) fn audit(&mut self) -> Result<(), String> {
         let at_hosts = self.nics.iter().flat_map(|nic| &nic.queues).flatten();
         let waiting = self.switches.iter().flat_map(|switch| switch.packets()).chain(at_hosts);
-        let mut left: u64 = waiting.map(|packet| u64::from(packet.size)).sum();
-        while let Some((_, event)) = self.calendar.pop() {
-            if let Event::Arrival(_, packet) | Event::Loss(_, packet) = event {
-                left += u64::from(packet.size);
-            }
-        }
+        let on_links = self.calendar.events().filter_map(|event| match event.action() {
+            Action::Arrival(_, packet) => Some(packet),
+            Action::Rare(place) => match self.rare[place as usize] {
+                Rare::Loss(_, packet) => Some(packet),
+                _ => None,
+            },
+            Action::Ready(_) => None,
+        });
+        let left = waiting.copied().chain(on_links).map(|packet| u64::from(packet.size())).sum();
         self.recorder.bytes.in_network = left;
         check_bytes(&self.recorder.bytes, self.recorder.drops[Cause::Overrun as usize])?;
         match self.switches.iter().position(|switch| !switch.is_balanced()) {
@@ -58,9 +63,7 @@ mod tests {
     #[test]
     fn a_vanished_packet_and_a_lossless_drop_are_both_caught() {
         assert_eq!(audit_after(|_| {}), Ok(()));
-        let vanish = |engine: &mut Engine<'_>| {
-            while !matches!(engine.calendar.pop(), Some((_, Event::Arrival(..)))) {}
-        };
+        let vanish = |engine: &mut Engine<'_>| engine.calendar = crate::engine::Calendar::new();
         assert!(audit_after(vanish).unwrap_err().contains("not conserved"));
         let overrun = audit_after(|engine| engine.recorder.drops[Cause::Overrun as usize] = 1);
         assert!(overrun.unwrap_err().contains("lossless"));

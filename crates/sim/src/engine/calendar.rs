@@ -6,103 +6,89 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use slab::Slab;
+
 pub(super) struct Calendar<E> {
     now: u64,
-    /// The first and last entry of each nanosecond, by the time's low bits.
-    slots: Box<[(u32, u32); SLOTS]>,
-    /// A bit for each slot that has entries.
+    /// The events of each nanosecond, by the time's low bits.
+    slots: Box<[Vec<E>; SLOTS]>,
+    /// A bit for each slot that has any.
     occupied: [u64; SLOTS / 64],
-    /// The rest of the present nanosecond's list, which has left its slot.
-    due: u32,
-    entries: Vec<Entry<E>>,
-    free: u32,
-    /// By time, then by the order of adding.
-    later: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    /// Emptied lists. The last is used first, since the cache still has it.
+    spare: Vec<Vec<E>>,
+    /// By time, then by the order of adding, each with its place in `later_events`.
+    later: BinaryHeap<Reverse<(u64, u64, usize)>>,
+    later_events: Slab<E>,
     added_later: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Entry<E> {
-    event: E,
-    next: u32,
 }
 
 impl<E: Copy> Calendar<E> {
     pub(super) fn new() -> Self {
         Self {
             now: 0,
-            slots: Box::new([(NONE, NONE); SLOTS]),
+            slots: Box::new([const { Vec::new() }; SLOTS]),
             occupied: [0; SLOTS / 64],
-            due: NONE,
-            entries: Vec::new(),
-            free: NONE,
+            spare: Vec::new(),
             later: BinaryHeap::new(),
+            later_events: Slab::new(),
             added_later: 0,
         }
     }
 
     /// A time that has passed counts as now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, time: u64, event: E) {
-        let mut index = self.free;
-        if let Some(entry) = self.entries.get_mut(index as usize) {
-            self.free = entry.next;
-            *entry = Entry { event, next: NONE };
-        } else {
-            index = self.entries.len() as u32;
-            self.entries.push(Entry { event, next: NONE });
+        if time.wrapping_sub(self.now) >= SLOTS as u64 {
+            return self.add_far(time, event);
         }
-        if time < self.now + SLOTS as u64 {
-            self.append(time.max(self.now), index);
-        } else {
-            self.added_later += 1;
-            self.later.push(Reverse((time, self.added_later, index)));
-        }
-    }
-
-    /// The next event, with its time.
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<(u64, E)> {
-        if self.due == NONE {
-            self.advance()?;
-        }
-        let index = self.due;
-        let entry = &mut self.entries[index as usize];
-        self.due = std::mem::replace(&mut entry.next, self.free);
-        self.free = index;
-        Some((self.now, entry.event))
-    }
-
-    #[inline]
-    fn append(&mut self, time: u64, index: u32) {
         let slot = time as usize % SLOTS;
-        let (first, last) = &mut self.slots[slot];
-        match self.entries.get_mut(*last as usize) {
-            Some(entry) => entry.next = index,
-            None => {
-                *first = index;
-                self.occupied[slot / 64] |= 1 << (slot % 64);
-            }
+        let events = &mut self.slots[slot];
+        if events.is_empty() {
+            self.occupied[slot / 64] |= 1 << (slot % 64);
+            // An empty slot owns no memory, so nothing is lost with it.
+            std::mem::forget(std::mem::replace(events, self.spare.pop().unwrap_or_default()));
         }
-        *last = index;
+        events.push(event);
     }
 
-    /// Moves to the next nanosecond that has events, which may be this one again.
-    fn advance(&mut self) -> Option<()> {
+    /// Replaces `events` with those of the next nanosecond that has any, which may be this one again,
+    /// and gives its time.
+    pub(super) fn advance(&mut self, events: &mut Vec<E>) -> Option<u64> {
+        // Or every list would in time be as long as the longest burst.
+        if (1..=8 * events.len().max(8)).contains(&events.capacity()) {
+            events.clear();
+            self.spare.push(std::mem::take(events));
+        }
+        *events = Vec::new();
         self.now = match self.next_occupied() {
             Some(ahead) => self.now + ahead as u64,
             None => self.later.peek()?.0.0,
         };
-        while let Some(&Reverse((time, _, index))) = self.later.peek()
+        while let Some(&Reverse((time, _, place))) = self.later.peek()
             && time < self.now + SLOTS as u64
         {
             self.later.pop();
-            self.append(time, index);
+            let event = self.later_events.remove(place);
+            self.add(time, event);
         }
         let slot = self.now as usize % SLOTS;
         self.occupied[slot / 64] &= !(1 << (slot % 64));
-        self.due = std::mem::replace(&mut self.slots[slot], (NONE, NONE)).0;
-        Some(())
+        *events = std::mem::take(&mut self.slots[slot]);
+        Some(self.now)
+    }
+
+    /// Every event that is still to come, in no order.
+    pub(super) fn events(&self) -> impl Iterator<Item = &E> {
+        self.slots.iter().flatten().chain(self.later_events.iter().map(|(_, event)| event))
+    }
+
+    #[inline(never)]
+    fn add_far(&mut self, time: u64, event: E) {
+        if time < self.now {
+            return self.add(self.now, event);
+        }
+        self.added_later += 1;
+        self.later.push(Reverse((time, self.added_later, self.later_events.insert(event))));
     }
 
     /// The nanoseconds until the first slot that has entries.
@@ -120,7 +106,6 @@ impl<E: Copy> Calendar<E> {
 }
 
 const SLOTS: usize = 4096;
-const NONE: u32 = u32::MAX;
 
 #[cfg(test)]
 mod tests {
@@ -142,9 +127,13 @@ mod tests {
                     calendar.add(now + delay, id);
                     sorted.push(Reverse((now + delay, id)));
                 } else {
-                    let next = calendar.pop();
-                    prop_assert_eq!(next, sorted.pop().map(|entry| entry.0));
-                    now = next.map_or(now, |(time, _)| time);
+                    let mut due = Vec::new();
+                    now = calendar.advance(&mut due).unwrap_or(now);
+                    for id in due {
+                        prop_assert_eq!(Some(Reverse((now, id))), sorted.pop());
+                    }
+                    prop_assert!(sorted.peek().is_none_or(|next| next.0.0 > now));
+                    prop_assert_eq!(calendar.events().count(), sorted.len());
                 }
             }
         }

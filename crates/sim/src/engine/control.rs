@@ -8,20 +8,20 @@ use falcon_proto::PathReport;
 
 use super::Engine;
 use super::managed::Stream;
-use crate::scenario::Model;
+use super::wire::{TICKS, kept_bits};
 use crate::{Scenario, Setting, traffic};
 
 pub(super) struct Control {
     /// A packet may start while less than this is outstanding.
     pub(super) window: u64,
-    /// When the next packet may start, in picoseconds.
-    pub(super) release_ps: u64,
-    /// The gap after the last packet, and that packet's frame.
-    gap_ps: u64,
-    last_frame: u32,
+    /// When the next packet may start, in ticks.
+    pub(super) release: u64,
+    /// The gap after the last packet, and the frame and rate that it is for.
+    gap: u64,
+    gap_of: (u32, Option<u64>),
     /// Bits a second, or `None` for the link's.
     rate: Option<u64>,
-    is_truncated: bool,
+    kept_bits: u64,
     retimes: bool,
     /// Only data that is sent from then on can bring another cut, or let the window grow.
     last_cut: u64,
@@ -62,19 +62,20 @@ impl Control {
             controller.notify(Time::from_nanos(now), payload);
             self.ask_controller();
         }
-        self.last_frame = frame;
-        self.gap_ps = self.gap();
-        self.release_ps = self.release_ps.max(now * 1000) + self.gap_ps;
+        if (frame, self.rate) != self.gap_of {
+            self.find_gap(frame);
+        }
+        self.release = self.release.max(now * TICKS) + self.gap;
     }
 
     /// Takes over what the controller now allows.
     #[inline]
     pub(super) fn refresh(&mut self) {
-        let before = self.rate;
         self.ask_controller();
-        if self.retimes && self.rate != before {
-            let gap = self.gap();
-            self.release_ps = self.release_ps - std::mem::replace(&mut self.gap_ps, gap) + gap;
+        if self.retimes && self.rate != self.gap_of.1 {
+            self.release -= self.gap;
+            self.find_gap(self.gap_of.0);
+            self.release += self.gap;
         }
     }
 
@@ -87,10 +88,12 @@ impl Control {
     }
 
     #[inline]
-    fn gap(&self) -> u64 {
-        let Some(rate) = self.rate else { return 0 };
-        let picos = u64::from(self.last_frame) * 8_000_000_000_000 / rate.max(SLOWEST);
-        if self.is_truncated { picos / 1000 * 1000 } else { picos }
+    fn find_gap(&mut self, frame: u32) {
+        let ticks = self
+            .rate
+            .map_or(0, |rate| u64::from(frame) * 8_000_000_000 * TICKS / rate.max(SLOWEST));
+        self.gap = ticks & self.kept_bits;
+        self.gap_of = (frame, self.rate);
     }
 
     /// Does for one flow what the manager does for a macroflow: one cut for one round trip's news.
@@ -142,11 +145,11 @@ impl Engine<'_> {
         };
         let mut control = Control {
             window,
-            release_ps: 0,
-            gap_ps: 0,
-            last_frame: 0,
+            release: 0,
+            gap: 0,
+            gap_of: (0, None),
             rate: spec.rate,
-            is_truncated: scenario.model == Model::Hpcc,
+            kept_bits: kept_bits(scenario.model),
             retimes: transport.scheme.retimes,
             last_cut: 0,
             path: Path::new(transport.payload),
@@ -156,7 +159,7 @@ impl Engine<'_> {
         control
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn tell_controller(
         &mut self,
         id: u32,
@@ -179,7 +182,7 @@ impl Engine<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_to_controller(&mut self, id: u32, report: &PathReport) {
         let (now, flow) = (self.time(), &mut self.flows[id as usize]);
         self.observer.on_report(now, flow.number, report);

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Ending, Engine, Event};
+use super::{Ending, Engine, Rare};
 use crate::{Port, Scenario};
 
 /// A port and a class.
@@ -37,7 +37,7 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn note_stall(&mut self, port: Port) {
         if self.stalls.ports.is_empty() {
-            self.calendar.add(self.now + self.stalls.interval, Event::DeadlockCheck);
+            self.schedule(self.now + self.stalls.interval, Rare::DeadlockCheck);
         }
         self.stalls.ports.insert(port);
     }

@@ -1,8 +1,10 @@
 //! The echoed signal: each switch stamps data as it leaves, and the acknowledgment brings that back.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use falcon_proto::HopReport;
+use falcon_switch::{Frame, Switch};
 use falcon_wire::path_record::Hop;
 use falcon_wire::{InterfaceId, NodeId, Reading};
 
@@ -11,40 +13,48 @@ use super::packet::Packet;
 use crate::scenario::Model;
 use crate::{Port, Scenario};
 
-/// The stamps of all packets, with the same room for each.
+/// The stamps of all packets, by body and then by hop.
 pub(super) struct Stamps {
     all: Vec<Stamp>,
-    free: Vec<u32>,
-    room: u8,
+    room: usize,
+    /// By wire, the port with its kb/s and nanoseconds a byte, unless its switch gives no readings.
+    ports: Vec<Option<(Port, NonZeroU32, f32)>>,
     /// What the bytes sent and queued are floored to.
     sent_mask: u32,
-    depth_unit: u32,
+    depth_unit: NonZeroU32,
     echoes: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Stamp {
     time: u32,
     sent: u32,
     depth: u32,
-    kbps: u32,
-    port: Port,
-    distance: u8,
+    wire: u32,
 }
 
 impl Stamps {
     /// HPCC's eight bytes a hop count in units that grow with the hosts' rate.
     pub(super) fn new(scenario: &Scenario) -> Self {
-        let multiple = (scenario.network.host_rate() / 25_000_000_000).max(1) as u32;
+        let network = &scenario.network;
+        let multiple = (network.host_rate() / 25_000_000_000).max(1) as u32;
         let (sent_unit, depth_unit) = match scenario.model {
             Model::Hpcc => (128 << multiple.ilog2(), 80 * multiple),
             Model::Exact => (1, 1),
         };
-        let room = scenario.transport.stamps;
+        let ports = network.nodes.iter().zip(0..).flat_map(|(switch, node)| {
+            (0..switch.ends.len() as u16).map(move |index| {
+                let kbps =
+                    NonZeroU32::new((network.link_at(Port { node, index }).rate / 1000) as u32)?;
+                switch.has_falcon.then_some((Port { node, index }, kbps, 8e6 / kbps.get() as f32))
+            })
+        });
+        let room = scenario.transport.stamps.into();
+        let depth_unit = NonZeroU32::new(depth_unit).unwrap_or(NonZeroU32::MIN);
         Self {
             all: Vec::new(),
-            free: Vec::new(),
             room,
+            ports: ports.collect(),
             sent_mask: !(sent_unit - 1),
             depth_unit,
             echoes: 0,
@@ -52,78 +62,79 @@ impl Stamps {
     }
 
     #[inline]
-    pub(super) fn allocate(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
-            let port = Port { node: 0, index: 0 };
-            let start = self.all.len();
-            self.all.resize(
-                start + usize::from(self.room),
-                Stamp { time: 0, sent: 0, depth: 0, kbps: 0, port, distance: 0 },
-            );
-            start as u32
-        })
+    pub(super) fn make_room(&mut self, data: Packet) {
+        let end = (data.body as usize + 1) * self.room;
+        if self.all.len() < end {
+            self.all.resize(end, Stamp::default());
+        }
     }
 
-    #[inline]
-    pub(super) fn free(&mut self, start: u32) {
-        self.free.push(start);
+    /// Stamps a packet that leaves a port, if it is data with room left. The bytes sent do not count it
+    /// yet, and the queue no longer does.
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        packet: Packet,
+        now: u64,
+        switch: &Switch<Packet>,
+        port: usize,
+        wire: usize,
+    ) {
+        let hop = usize::from(packet.hops());
+        if packet.kind().is_data() && hop < self.room {
+            self.all[packet.body as usize * self.room + hop] = Stamp {
+                time: now as u32,
+                sent: (switch.sent(port) as u32).wrapping_sub(packet.size()),
+                depth: switch.depth(port).try_into().unwrap_or(u32::MAX),
+                wire: wire as u32,
+            };
+        }
     }
 }
 
 impl Engine<'_> {
-    /// The bytes sent do not count this packet yet, and the queue no longer does.
     #[inline]
-    pub(super) fn stamp(&mut self, port: Port, wire: usize, packet: &mut Packet) {
-        if packet.stamps == self.stamps.room || !self.wires[wire].has_falcon {
-            return;
-        }
-        let switch = &self.switches[usize::from(port.node) - self.hosts];
-        self.stamps.all[packet.cargo as usize + usize::from(packet.stamps)] = Stamp {
-            time: self.now as u32,
-            sent: (switch.sent(port.index.into()) - u64::from(packet.size)) as u32,
-            depth: switch.depth(port.index.into()).try_into().unwrap_or(u32::MAX),
-            kbps: self.wires[wire].kbps,
-            port,
-            distance: packet.hops,
-        };
-        packet.stamps += 1;
-    }
-
-    #[inline]
-    pub(super) fn read_stamps(&mut self, ack: &Packet) {
-        let mut report = std::mem::take(&mut self.reports.echoed);
-        let Stamps { sent_mask, depth_unit, .. } = self.stamps;
-        let stamps = &self.stamps.all[ack.cargo as usize..][..ack.stamps.into()];
-        let nowhere = Hop {
-            distance: 0,
-            node: NodeId(0),
+    pub(super) fn read_stamps(&mut self, packet: Packet) {
+        let (ack, mut report) = (self.bodies[packet], std::mem::take(&mut self.reports.echoed));
+        let Stamps { sent_mask, depth_unit, room, .. } = self.stamps;
+        let stamps =
+            &self.stamps.all[packet.body as usize * room..][..room.min(packet.hops().into())];
+        let place = |distance, port: Port| Hop {
+            distance,
+            node: NodeId(port.node),
             ingress: InterfaceId::UNKNOWN,
-            egress: InterfaceId::UNKNOWN,
+            egress: InterfaceId(port.index + 1),
         };
-        report.hops.resize(stamps.len(), HopReport::new(nowhere, Reading::default()));
-        for (hop, stamp) in report.hops.iter_mut().zip(stamps) {
-            hop.hop = Hop {
-                distance: stamp.distance,
-                node: NodeId(stamp.port.node),
-                egress: InterfaceId(stamp.port.index + 1),
-                ..nowhere
-            };
-            let (mut depth, mut nanos) = (0, 0);
-            if stamp.depth > 0 {
-                depth = stamp.depth - stamp.depth % depth_unit;
-                nanos = u64::from(depth) * 8_000_000 / u64::from(stamp.kbps);
-            }
-            let reading = &mut hop.reading;
-            (reading.timestamp_ns, reading.link_sent) =
-                (Some(stamp.time), Some(stamp.sent & sent_mask));
-            (reading.depth, reading.capacity_kbps) = (Some(depth), Some(stamp.kbps));
-            hop.queue_delay = Some(Duration::from_nanos(nanos));
+        if report.hops.len() < stamps.len() {
+            report.hops.resize(
+                stamps.len(),
+                HopReport::new(place(0, Port { node: 0, index: 0 }), Reading::default()),
+            );
         }
+        let (mut hops, ports) = (report.hops.iter_mut(), &self.stamps.ports[..]);
+        for (stamp, distance) in stamps.iter().zip(1..) {
+            if let Some((port, kbps, byte_ns)) = ports[stamp.wire as usize]
+                && let Some(hop) = hops.next()
+            {
+                let (reading, mut depth, mut delay) = (&mut hop.reading, 0, Duration::ZERO);
+                if stamp.depth >= depth_unit.get() {
+                    depth = stamp.depth - stamp.depth % depth_unit;
+                    delay = Duration::from_nanos((depth as f32 * byte_ns) as u64);
+                }
+                (reading.timestamp_ns, reading.link_sent) =
+                    (Some(stamp.time), Some(stamp.sent & sent_mask));
+                (reading.depth, reading.capacity_kbps) = (Some(depth), Some(kbps.get()));
+                (hop.hop, hop.queue_delay) = (place(distance, port), Some(delay));
+            }
+        }
+        let unused = hops.len();
+        let count = report.hops.len() - unused;
+        report.hops.truncate(count);
         report.sequence = ack.sequence;
         report.rtt = Duration::from_nanos(self.now - ack.sent_at);
         report.baseline_rtt = Duration::from_nanos(self.flows[ack.flow as usize].base_rtt);
         (report.unobserved_hops, report.cut) =
-            (ack.hops - ack.stamps, ack.stamps == self.stamps.room && ack.hops > ack.stamps);
+            (packet.hops() - count as u8, stamps.len() < packet.hops().into());
         if self.stamps.echoes.is_multiple_of(MEASURE_EVERY) {
             self.measure_staleness(ack.flow, &report.hops);
         }

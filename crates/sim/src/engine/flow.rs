@@ -5,11 +5,11 @@ use std::time::Duration;
 use falcon_proto::Time;
 
 use super::control::Control;
-use super::packet::{Kind, NO_CARGO, Packet};
+use super::packet::{Kind, Packet, Route};
 use super::recorder::Cause;
 use super::recovery::{Receiver, Sender};
 use super::reports::Listener;
-use super::{Ending, Engine, Event, RunError};
+use super::{Ending, Engine, Rare, RunError};
 use crate::network::{FlowHash, Link, Target};
 use crate::observer::Completion;
 use crate::{Port, Signal, limits, traffic};
@@ -30,6 +30,8 @@ pub(super) struct Flow {
     pub(super) listener: Option<Box<Listener>>,
     pub(super) spec: traffic::Flow,
     pub(super) port: Port,
+    /// The way out and the way home. Both are empty where routes may change.
+    pub(super) routes: [Route; 2],
     pub(super) is_over: bool,
     /// Its packets and events, and one more until it is over.
     pub(super) references: u32,
@@ -47,7 +49,7 @@ impl Flow {
     #[inline]
     pub(super) fn ready_at(&self) -> u64 {
         if self.sender.has_data() && self.sender.outstanding < self.control.window {
-            self.control.release_ps / 1000
+            self.control.release / super::wire::TICKS
         } else {
             u64::MAX
         }
@@ -58,7 +60,7 @@ impl Engine<'_> {
     pub(super) fn wake_pattern(&mut self, pattern: u32) {
         let mut due = Vec::new();
         match self.traffic[pattern as usize].wake(self.now, &mut due) {
-            Some(next) => self.calendar.add(next, Event::Traffic(pattern)),
+            Some(next) => self.schedule(next, Rare::Traffic(pattern)),
             None => self.patterns_due -= 1,
         }
         due.into_iter().for_each(|spec| self.start_flow(pattern, spec));
@@ -99,14 +101,22 @@ impl Engine<'_> {
             index: self.routes.next(spec.from, out.target, &out.hash).unwrap_or(0),
         };
         let line_rate = self.scenario.network.link_at(port).rate;
-        let links = || self.path(id as u32, spec.from).map(|(_, link)| link);
+        let links = || self.path(spec.from, out).map(|(_, link)| link);
         let base_rtt = links().map(|link| link.base_rtt(transport.payload)).sum::<u64>().max(1);
         let slowest = links().map(|link| link.rate).min().unwrap_or(line_rate);
         let sender =
             Sender::new(spec.size, transport.payload, transport.recovery, spec.rate.is_none());
         let frames =
             u128::from(sender.size) + u128::from(sender.packets) * u128::from(transport.header);
+        let route = |from, header| {
+            let at_switches = self.path(from, header).skip(1).map(|(port, _)| port.index);
+            Route::new(
+                at_switches.take_while(|_| self.scenario.failures.is_empty()),
+                self.route_width,
+            )
+        };
         let flow = Flow {
+            routes: [route(spec.from, out), route(spec.to, home)],
             control: self.make_control(id as u32, &spec, [line_rate, slowest], base_rtt),
             sender,
             receiver: Receiver::default(),
@@ -138,9 +148,14 @@ impl Engine<'_> {
         self.serve(port, wire);
     }
 
-    /// The ports by which a flow's data leaves its sender and each switch, as routes now stand.
-    pub(super) fn path(&self, id: u32, from: u16) -> impl Iterator<Item = (Port, &Link)> {
-        let (network, header) = (&self.scenario.network, self.headers[2 * id as usize]);
+    #[inline]
+    pub(super) fn header(&self, flow: u32, is_homeward: bool) -> &Header {
+        &self.headers[2 * flow as usize + usize::from(is_homeward)]
+    }
+
+    /// The ports by which packets leave a host and each switch, as routes now stand.
+    pub(super) fn path(&self, from: u16, header: Header) -> impl Iterator<Item = (Port, &Link)> {
+        let network = &self.scenario.network;
         let leave = move |node| {
             Some(Port { node, index: self.routes.next(node, header.target, &header.hash)? })
         };
@@ -187,23 +202,23 @@ impl Engine<'_> {
 
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Packet, cause: Cause) {
-        self.recorder.note_drop(&packet, cause);
-        if matches!(packet.kind, Kind::Data | Kind::Ack | Kind::Nack) {
-            self.start_timer(packet.flow);
+        self.recorder.note_drop(packet, cause);
+        if matches!(packet.kind(), Kind::Data | Kind::Sampled | Kind::Ack | Kind::Nack) {
+            self.start_timer(self.bodies[packet].flow);
         }
-        self.retire(&packet);
+        self.retire(packet);
     }
 
     /// Frees what a packet holds, once it has left the network.
-    #[inline]
-    pub(super) fn retire(&mut self, packet: &Packet) {
-        match packet.kind {
-            _ if packet.cargo == NO_CARGO => {}
-            Kind::Probe | Kind::Answer => self.probes.free(packet.cargo),
-            Kind::Notice => drop(self.reports.notices.remove(packet.cargo as usize)),
-            _ => self.stamps.free(packet.cargo),
+    #[inline(always)]
+    pub(super) fn retire(&mut self, packet: Packet) {
+        let body = self.bodies.remove(packet);
+        match packet.kind() {
+            Kind::Probe | Kind::Answer => self.probes.free(body.cargo),
+            Kind::Notice => drop(self.reports.notices.remove(body.cargo as usize)),
+            _ => {}
         }
-        self.release(packet.flow);
+        self.release(body.flow);
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use falcon_proto::Time;
-use falcon_switch::{Gate, Signal};
+use falcon_switch::{Frame, Gate, Signal};
 
 use super::Engine;
 use super::packet::{Kind, PRIORITY, Packet};
@@ -78,15 +78,15 @@ enum Next {
 
 impl Engine<'_> {
     /// Sends a packet that is not data.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_from_host(&mut self, port: Port, packet: Packet) {
         let wire = self.wire_index(port);
-        self.recorder.bytes.created += u64::from(packet.size);
-        let (nic, class) = (&mut self.nics[wire], usize::from(packet.class));
+        self.recorder.bytes.created += u64::from(packet.size());
+        let (nic, class) = (&mut self.nics[wire], packet.class());
         if nic.queued | nic.gated == 0 && self.wires[wire].is_free(self.now) {
             return self.leave_host(port, wire, packet);
         }
-        if packet.class == PRIORITY && nic.queues[class].len() >= PRIORITY_PACKETS {
+        if class == usize::from(PRIORITY) && nic.queues[class].len() >= PRIORITY_PACKETS {
             return self.drop_packet(packet, Cause::QueueFull);
         }
         nic.queues[class].push_back(packet);
@@ -116,15 +116,15 @@ impl Engine<'_> {
         self.wake_nic(port, wire);
     }
 
-    /// Sets the port's next [`super::Event::Ready`] for when it first has something to send.
-    #[inline]
+    /// Sets the port's next [`super::Event::ready`] for when it first has something to send.
+    #[inline(always)]
     pub(super) fn wake_nic(&mut self, port: Port, wire: usize) {
         let free = self.wires[wire].free_at();
         let time = if let Next::Later(time) = self.next_from_nic(wire, free) { time } else { free };
         self.wake(port, wire, time);
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_from_nic(&self, wire: usize, now: u64) -> Next {
         let (nic, mut earliest) = (&self.nics[wire], u64::MAX);
         let mut queued = nic.queued;
@@ -137,7 +137,8 @@ impl Engine<'_> {
             (earliest, queued) = (earliest.min(opens), queued & (queued - 1));
         }
         let turn = nic.turn.min(nic.flows.len());
-        for place in (turn..nic.flows.len()).chain(0..turn) {
+        for step in turn..turn + nic.flows.len() {
+            let place = if step < nic.flows.len() { step } else { step - nic.flows.len() };
             let flow = &self.flows[nic.flows[place] as usize];
             let ready = flow.ready_at().max(nic.opens(flow.spec.class.into()));
             if ready <= now {
@@ -148,28 +149,28 @@ impl Engine<'_> {
         Next::Later(earliest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave_host(&mut self, port: Port, wire: usize, packet: Packet) {
         let (now, nic) = (self.time(), &mut self.nics[wire]);
-        nic.sent += u64::from(packet.size);
-        if nic.gated & 1 << packet.class != 0 {
-            nic.gates[usize::from(packet.class)].spend(now, packet.size.into());
+        nic.sent += u64::from(packet.size());
+        if nic.gated & 1 << packet.class() != 0 {
+            nic.gates[packet.class()].spend(now, packet.size());
         }
         self.transmit(port, wire, None, packet);
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn receive(&mut self, port: Port, packet: Packet) {
-        self.recorder.bytes.arrived += u64::from(packet.size);
-        match packet.kind {
-            Kind::Data => return self.receive_data(port, packet),
+        self.recorder.bytes.arrived += u64::from(packet.size());
+        match packet.kind() {
+            Kind::Data | Kind::Sampled => return self.receive_data(port, packet),
             Kind::Probe => return self.answer_probe(port, packet),
-            Kind::Ack | Kind::Nack => self.receive_ack(&packet),
-            Kind::Answer => self.receive_answer(&packet),
-            Kind::Notice => self.receive_notice(&packet),
+            Kind::Ack | Kind::Nack => self.receive_ack(packet),
+            Kind::Answer => self.receive_answer(packet),
+            Kind::Notice => self.receive_notice(packet),
             Kind::Datagram => {}
         }
-        self.retire(&packet);
+        self.retire(packet);
     }
 
     pub(super) fn acknowledges_while_paused(&self) -> bool {

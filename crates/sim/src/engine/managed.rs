@@ -7,13 +7,13 @@ use falcon_cm::{Config, Error, Feedback, Manager, StreamId, StreamInfo, Time};
 use falcon_proto::PathReport;
 
 use super::control::{Owner, setting};
-use super::{Ending, Engine, Event, RunError, probes};
+use super::{Ending, Engine, Rare, RunError, probes};
 use crate::traffic;
 
 pub(super) struct Host {
     manager: Manager,
     flows: HashMap<StreamId, u32>,
-    /// When its next [`Event::Manager`] is due, or `u64::MAX`.
+    /// When its next [`Rare::Manager`] is due, or `u64::MAX`.
     timer: u64,
 }
 
@@ -155,7 +155,7 @@ impl Engine<'_> {
             state.manager.next_deadline().map_or(u64::MAX, |due| due.as_nanos().max(self.now));
         if deadline < state.timer {
             state.timer = deadline;
-            self.calendar.add(deadline, Event::Manager(host));
+            self.schedule(deadline, Rare::Manager(host));
         }
         self.managers[usize::from(host)] = Some(state);
     }

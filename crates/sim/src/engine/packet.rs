@@ -1,11 +1,26 @@
-//! A packet, small enough to be copied from queue to event to queue.
+//! A packet is three words that switches work with, and a body that only hosts look at.
+
+use std::ops::{Index, IndexMut};
 
 use falcon_switch::Frame;
 
-/// Packed, so that an event needs no padding.
 #[derive(Debug, Clone, Copy)]
-#[repr(C, packed(4))]
 pub(super) struct Packet {
+    /// Its place in [`Bodies`].
+    pub(super) body: u32,
+    pub(super) route: Route,
+    /// From the top: hops (7 bits), the mark (1), kind (3), class (6), size (15). Fields of their own
+    /// would be written one by one and then copied whole, which stalls a processor.
+    bits: u32,
+}
+
+/// The ports that a packet takes at its next switches, each plus one, the first in the low bits. Once
+/// it is used up, the routing tables are asked.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Route(u32);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Body {
     /// When the data started to leave its host. Its acknowledgment echoes it.
     pub(super) sent_at: u64,
     /// The flow's place in the engine's table.
@@ -14,22 +29,22 @@ pub(super) struct Packet {
     pub(super) sequence: u32,
     /// In an acknowledgment, the packets that the receiver has without a gap.
     pub(super) cumulative: u32,
-    /// Where its stamps, bytes or reading are kept, or [`NO_CARGO`].
+    /// Where the bytes of a P or P' are kept, or the reading of a notice.
     pub(super) cargo: u32,
-    pub(super) size: u16,
-    pub(super) class: u8,
-    pub(super) kind: Kind,
-    /// The switches that the data has left, and those of them that have stamped it.
-    pub(super) hops: u8,
-    pub(super) stamps: u8,
-    pub(super) is_marked: bool,
-    /// Whether each switch is to send its reading back.
-    pub(super) is_sampled: bool,
+}
+
+/// The last to be freed is the next to be used, since the cache still has it.
+#[derive(Debug, Default)]
+pub(super) struct Bodies {
+    all: Vec<Body>,
+    free: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Data,
+    /// Data for which each switch sends its reading back.
+    Sampled,
     /// Cross traffic, which is not acknowledged.
     Datagram,
     /// P.
@@ -43,37 +58,122 @@ pub(super) enum Kind {
     Answer,
 }
 
-pub(super) const NO_CARGO: u32 = u32::MAX;
 /// The class that goes before all others.
 pub(super) const PRIORITY: u8 = 0;
 
 impl Packet {
     #[inline]
-    pub(super) fn new(kind: Kind, flow: u32, class: u8, size: u32, now: u64) -> Self {
-        Self {
-            sent_at: now,
-            flow,
-            sequence: 0,
-            cumulative: 0,
-            cargo: NO_CARGO,
-            size: size as u16,
-            class,
-            kind,
-            hops: 0,
-            stamps: 0,
-            is_marked: false,
-            is_sampled: false,
+    pub(super) fn new(kind: Kind, body: u32, class: u8, size: u32, route: Route) -> Self {
+        Self { body, route, bits: (kind as u32) << KIND_AT | u32::from(class) << CLASS_AT | size }
+    }
+
+    /// All of it but its body's place. It is never 0, since its size is not.
+    #[inline]
+    pub(super) fn head(self) -> u64 {
+        u64::from(self.route.0) << 32 | u64::from(self.bits)
+    }
+
+    #[inline]
+    pub(super) fn from_parts(body: u32, head: u64) -> Self {
+        Self { body, route: Route((head >> 32) as u32), bits: head as u32 }
+    }
+
+    /// The packet that answers this one, with its body, its mark and its count of hops.
+    #[inline]
+    pub(super) fn answered(self, kind: Kind, class: u8, size: u32, route: Route) -> Self {
+        let answer = Self::new(kind, self.body, class, size, route);
+        Self { bits: answer.bits | self.bits >> MARK_AT << MARK_AT, ..answer }
+    }
+
+    #[inline]
+    pub(super) fn kind(&self) -> Kind {
+        match self.bits >> KIND_AT & 7 {
+            0 => Kind::Data,
+            1 => Kind::Sampled,
+            2 => Kind::Datagram,
+            3 => Kind::Probe,
+            4 => Kind::Ack,
+            5 => Kind::Nack,
+            6 => Kind::Notice,
+            _ => Kind::Answer,
         }
+    }
+
+    #[inline]
+    pub(super) fn is_marked(&self) -> bool {
+        self.bits >> MARK_AT & 1 == 1
+    }
+
+    /// The switches that the data has left.
+    #[inline]
+    pub(super) fn hops(&self) -> u8 {
+        (self.bits >> HOPS_AT) as u8
+    }
+
+    /// Counts a switch that data leaves, and takes its mark. Other kinds stay as they are.
+    #[inline]
+    pub(super) fn leave_switch(&mut self, is_marked: bool) {
+        let is_data = u32::from(self.kind().is_data());
+        self.bits = self.bits.wrapping_add(is_data << HOPS_AT)
+            | (is_data & u32::from(is_marked)) << MARK_AT;
+    }
+}
+
+impl Frame for Packet {
+    #[inline]
+    fn size(&self) -> u32 {
+        self.bits % (1 << CLASS_AT)
+    }
+
+    #[inline]
+    fn class(&self) -> usize {
+        (self.bits >> CLASS_AT & 63) as usize
+    }
+}
+
+impl Route {
+    /// Of as many of `ports` as fit, at `width` bits each.
+    pub(super) fn new(ports: impl Iterator<Item = u16>, width: u32) -> Self {
+        Self(
+            ports
+                .zip(0..u32::BITS / width)
+                .map(|(port, hop)| (u32::from(port) + 1) << (hop * width))
+                .sum(),
+        )
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self, width: u32) -> Option<u16> {
+        let port = self.0 & ((1 << width) - 1);
+        self.0 >>= width;
+        (port as u16).checked_sub(1)
     }
 }
 
 impl Kind {
     pub(super) const COUNT: usize = Self::Answer as usize + 1;
 
+    /// Whether it carries a reliable flow's payload.
+    #[inline]
+    pub(super) fn is_data(self) -> bool {
+        matches!(self, Self::Data | Self::Sampled)
+    }
+
     /// Whether it travels from the receiver's side to the sender.
     #[inline]
     pub(super) fn is_homeward(self) -> bool {
         self as u8 >= Self::Ack as u8
+    }
+
+    /// Whether a switch does nothing for it but send it on.
+    #[inline]
+    pub(super) fn is_plain(self) -> bool {
+        !self.is_telemetry() && self != Self::Sampled
+    }
+
+    #[inline]
+    pub(super) fn is_telemetry(self) -> bool {
+        matches!(self, Self::Probe | Self::Notice | Self::Answer)
     }
 
     /// Whether it carries the bytes of a FALCON packet.
@@ -83,14 +183,41 @@ impl Kind {
     }
 }
 
-impl Frame for Packet {
+impl Bodies {
     #[inline]
-    fn size(&self) -> u32 {
-        self.size.into()
+    pub(super) fn insert(&mut self, body: Body) -> u32 {
+        let place = self.free.pop().unwrap_or_else(|| {
+            self.all.push(body);
+            self.all.len() as u32 - 1
+        });
+        self.all[place as usize] = body;
+        place
     }
 
     #[inline]
-    fn class(&self) -> usize {
-        self.class.into()
+    pub(super) fn remove(&mut self, packet: Packet) -> Body {
+        self.free.push(packet.body);
+        self[packet]
     }
 }
+
+impl Index<Packet> for Bodies {
+    type Output = Body;
+
+    #[inline]
+    fn index(&self, packet: Packet) -> &Body {
+        &self.all[packet.body as usize]
+    }
+}
+
+impl IndexMut<Packet> for Bodies {
+    #[inline]
+    fn index_mut(&mut self, packet: Packet) -> &mut Body {
+        &mut self.all[packet.body as usize]
+    }
+}
+
+const CLASS_AT: u32 = 15;
+const KIND_AT: u32 = 21;
+const MARK_AT: u32 = 24;
+const HOPS_AT: u32 = 25;

@@ -11,8 +11,8 @@ use falcon_wire::udp::Udp;
 use falcon_wire::{Block, DEFAULT_PORT, Datagram, Dscp, InterfaceId, NodeId, ipv6};
 use slab::Slab;
 
-use super::packet::{Kind, PRIORITY, Packet};
-use super::{Engine, Event};
+use super::packet::{Body, Kind, PRIORITY, Packet, Route};
+use super::{Engine, Rare};
 use crate::{ETHERNET_LEN, Port};
 
 pub(super) struct Probes {
@@ -40,14 +40,6 @@ impl Probes {
     pub(super) fn free(&mut self, cargo: u32) {
         self.packets.remove(cargo as usize);
     }
-
-    fn packet(&mut self, kind: Kind, flow: u32, bytes: &[u8], now: u64) -> Packet {
-        let cargo = self.packets.insert(bytes.to_vec()) as u32;
-        Packet {
-            cargo,
-            ..Packet::new(kind, flow, PRIORITY, bytes.len() as u32 + ETHERNET_LEN, now)
-        }
-    }
 }
 
 /// A host whose priority queue is too short to count.
@@ -66,12 +58,15 @@ impl receiver::Host for AnyHost {
 impl Engine<'_> {
     /// A flow is probed for as long as it has data to send. P takes the flow's own ECMP choices.
     pub(super) fn send_probe(&mut self, id: u32) {
-        let (now, flow) = (self.time(), &mut self.flows[id as usize]);
-        let Some(listener) = flow.listener.as_mut().filter(|_| !flow.is_over) else {
+        let (now, flow) = (self.time(), &self.flows[id as usize]);
+        let Some(listener) = flow.listener.as_ref().filter(|_| !flow.is_over) else {
             return self.release(id);
         };
-        self.calendar.add(self.now + listener.interval, Event::Probe(id));
-        let Some(source) = listener.source.as_mut().filter(|_| flow.sender.has_data()) else {
+        let next = self.now + listener.interval;
+        self.schedule(next, Rare::Probe(id));
+        let flow = &mut self.flows[id as usize];
+        let source = flow.listener.as_mut().and_then(|listener| listener.source.as_mut());
+        let Some(source) = source.filter(|_| flow.sender.has_data()) else {
             return;
         };
         while source.poll_timeout(now).is_some() {}
@@ -91,18 +86,25 @@ impl Engine<'_> {
         };
         let mut bytes = [0; ipv6::MIN_MTU];
         if let Ok(len) = probe.emit(&mut bytes) {
-            flow.references += 1;
-            let (port, packet) =
-                (flow.port, self.probes.packet(Kind::Probe, id, &bytes[..len], self.now));
-            self.send_from_host(port, packet);
+            let port = flow.port;
+            self.send_bytes(port, Kind::Probe, id, &bytes[..len]);
         }
+    }
+
+    fn send_bytes(&mut self, port: Port, kind: Kind, flow: u32, bytes: &[u8]) {
+        self.flows[flow as usize].references += 1;
+        let cargo = self.probes.packets.insert(bytes.to_vec()) as u32;
+        let body = self.bodies.insert(Body { flow, cargo, ..Body::default() });
+        let size = bytes.len() as u32 + ETHERNET_LEN;
+        self.send_from_host(port, Packet::new(kind, body, PRIORITY, size, Route::default()));
     }
 
     /// Does to a P or P' what the switch at `port` would, and gives the port that it leaves by.
     #[inline(never)]
-    pub(super) fn forward_probe(&mut self, port: Port, packet: &Packet) -> Option<u16> {
+    pub(super) fn forward_probe(&mut self, port: Port, packet: Packet) -> Option<u16> {
         let (now, flow_route) = (self.time(), self.route(port.node, packet));
-        let bytes = &mut self.probes.packets[packet.cargo as usize];
+        let (body, hash) = (self.bodies[packet], self.header(self.bodies[packet].flow, true).hash);
+        let bytes = &mut self.probes.packets[body.cargo as usize];
         let mut router = self.switches[usize::from(port.node) - self.hosts].router(now);
         let node = self
             .scenario
@@ -119,10 +121,10 @@ impl Engine<'_> {
             Action::Continue => {
                 let ip = ipv6::Header::parse(bytes).ok().filter(|ip| ip.hop_limit > 1)?;
                 bytes[ipv6::HOP_LIMIT_AT] -= 1;
-                let hash = &self.headers[2 * packet.flow as usize + 1].hash;
+
                 match Block::DEFAULT.sid(ip.destination) {
                     Some(sid) => {
-                        self.routes.next(port.node, self.routes.target(sid.node.0), hash)?
+                        self.routes.next(port.node, self.routes.target(sid.node.0), &hash)?
                     }
                     None => flow_route?,
                 }
@@ -138,17 +140,16 @@ impl Engine<'_> {
     #[inline(never)]
     pub(super) fn answer_probe(&mut self, port: Port, probe: Packet) {
         let (now, mut answer) = (self.time(), [0; MAX_ANSWER_LEN]);
-        let bytes = &self.probes.packets[probe.cargo as usize];
+        let bytes = &self.probes.packets[self.bodies[probe].cargo as usize];
         if let Ok(len) = self.probes.receiver.answer(now, bytes, &mut AnyHost, &mut answer) {
-            self.flows[probe.flow as usize].references += 1;
-            let packet = self.probes.packet(Kind::Answer, probe.flow, &answer[..len], self.now);
-            self.send_from_host(port, packet);
+            self.send_bytes(port, Kind::Answer, self.bodies[probe].flow, &answer[..len]);
         }
-        self.retire(&probe);
+        self.retire(probe);
     }
 
     #[inline(never)]
-    pub(super) fn receive_answer(&mut self, answer: &Packet) {
+    pub(super) fn receive_answer(&mut self, answer: Packet) {
+        let answer = self.bodies[answer];
         let (now, flow) = (self.time(), &mut self.flows[answer.flow as usize]);
         if let Some(source) = flow
             .listener

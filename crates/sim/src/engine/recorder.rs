@@ -1,10 +1,10 @@
 //! The counters and samples that become a run's results.
 
-use falcon_switch::Signal;
+use falcon_switch::{Frame, Signal};
 
 use super::packet::{Kind, Packet};
 use super::reports::Blamed;
-use super::{Engine, Event};
+use super::{Engine, Rare};
 use crate::observer::Completion;
 use crate::results::{Bytes, Flows, Line, Series, Slowdowns};
 use crate::{Port, Results, Scenario, traffic};
@@ -31,8 +31,8 @@ pub(super) struct Recorder {
     pub(super) signals: u64,
     /// The payload that cross traffic has sent.
     pub(super) cross_traffic: u64,
-    /// The packets and bytes of each kind that have been put on a link.
-    hops: [(u64, u64); Kind::COUNT],
+    /// The packets of each kind that have been put on a link.
+    pub(super) hops: [u64; Kind::COUNT],
     slowdowns: Slowdowns,
     peak: (u64, Option<Port>),
     /// The ports and classes that have had a signal; and by wire, a bit for each such class.
@@ -77,12 +77,6 @@ impl Recorder {
     }
 
     #[inline]
-    pub(super) fn count_hop(&mut self, packet: &Packet) {
-        let (packets, bytes) = &mut self.hops[packet.kind as usize];
-        (*packets, *bytes) = (*packets + 1, *bytes + u64::from(packet.size));
-    }
-
-    #[inline]
     pub(super) fn note_depth(&mut self, port: Port, depth: u64) {
         if depth > self.deepest {
             self.deepest = depth;
@@ -117,9 +111,9 @@ impl Recorder {
         self.slowdowns.add(flow);
     }
 
-    pub(super) fn note_drop(&mut self, packet: &Packet, cause: Cause) {
+    pub(super) fn note_drop(&mut self, packet: Packet, cause: Cause) {
         self.drops[cause as usize] += 1;
-        self.bytes.dropped += u64::from(packet.size);
+        self.bytes.dropped += u64::from(packet.size());
     }
 
     pub(super) fn note_gate(&mut self, port: Port, wire: usize, class: usize) {
@@ -176,14 +170,14 @@ impl Engine<'_> {
                 self.recorder.note_depth(port, self.depth_and_sent(port).0);
             }
         }
-        self.calendar.add(self.recorder.next_sample(), Event::Sample);
+        self.schedule(self.recorder.next_sample(), Rare::Sample);
     }
 
     fn depth_and_sent(&self, port: Port) -> (u64, u64) {
         if self.is_host(port) {
             let nic = &self.nics[self.wire_index(port)];
             return (
-                nic.queues.iter().flatten().map(|packet| u64::from(packet.size)).sum(),
+                nic.queues.iter().flatten().map(|packet| u64::from(packet.size())).sum(),
                 nic.sent,
             );
         }
@@ -203,11 +197,13 @@ impl Engine<'_> {
         let (scenario, recorder) = (self.scenario, &self.recorder);
         let (network, transport) = (&scenario.network, &scenario.transport);
         let packets_of =
-            |kinds: &[Kind]| kinds.iter().map(|&kind| recorder.hops[kind as usize].0).sum::<u64>();
-        let bytes_of =
-            |kinds: &[Kind]| kinds.iter().map(|&kind| recorder.hops[kind as usize].1).sum::<u64>();
-        let stamps =
-            packets_of(&[Kind::Data, Kind::Ack, Kind::Nack]) * u64::from(transport.stamp_bytes());
+            |kinds: &[Kind]| kinds.iter().map(|&kind| recorder.hops[kind as usize]).sum::<u64>();
+        let ports = network.nodes.iter().zip(0..).flat_map(|(spelled, node)| {
+            (0..spelled.ends.len() as u16).map(move |index| Port { node, index })
+        });
+        let frames_on_links: u64 = ports.map(|port| self.depth_and_sent(port).1).sum();
+        let stamps = packets_of(&[Kind::Data, Kind::Sampled, Kind::Ack, Kind::Nack])
+            * u64::from(transport.stamp_bytes());
         let signals_on_links = recorder.signals * u64::from(Signal::FRAME_LEN);
         let root_name = |blamed| match blamed {
             Blamed::Queue(port) => network.port_name(port),
@@ -234,11 +230,10 @@ impl Engine<'_> {
             slowdown: recorder.slowdowns.all(),
             slowdown_by_size: recorder.slowdowns.coarse(),
             slowdown_by_fine_size: recorder.slowdowns.fine(),
-            data_packet_hops: packets_of(&[Kind::Data, Kind::Datagram]),
+            data_packet_hops: packets_of(&[Kind::Data, Kind::Sampled, Kind::Datagram]),
             bytes: Bytes {
-                on_links: recorder.hops.iter().map(|(_, bytes)| bytes).sum::<u64>()
-                    + signals_on_links,
-                telemetry_on_links: stamps + bytes_of(&[Kind::Probe, Kind::Answer, Kind::Notice]),
+                on_links: frames_on_links + signals_on_links,
+                telemetry_on_links: stamps + recorder.bytes.telemetry_on_links,
                 signals_on_links,
                 ..recorder.bytes
             },

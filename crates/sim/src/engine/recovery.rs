@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::packet::{Kind, Packet};
+use super::packet::{Body, Kind};
 use crate::scenario::Recovery;
 
 pub(super) struct Sender {
@@ -108,7 +108,7 @@ impl Sender {
     }
 
     #[inline]
-    pub(super) fn on_ack(&mut self, now: u64, ack: &Packet) -> Settled {
+    pub(super) fn on_ack(&mut self, now: u64, kind: Kind, ack: &Body) -> Settled {
         let (before, cumulative) = (self.acknowledged, self.acknowledged.max(ack.cumulative));
         self.acknowledged = cumulative;
         (self.heard, self.timeouts) = (now, 0);
@@ -118,7 +118,7 @@ impl Sender {
         } else {
             settled.received = self.bytes(before, cumulative.min(self.next));
             self.next = self.next.max(cumulative);
-            if ack.kind == Kind::Nack && ack.sent_at >= self.went_back {
+            if kind == Kind::Nack && ack.sent_at >= self.went_back {
                 settled.lost = self.go_back(now);
             }
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use falcon_proto::{HopReport, PathReport, Root, Source, source};
+use falcon_switch::Frame;
 use falcon_wire::header::reading_words;
 use falcon_wire::path_record::Hop;
 use falcon_wire::{InterfaceId, NodeId, ipv6};
@@ -12,7 +13,7 @@ use fastrand::Rng;
 use slab::Slab;
 
 use super::Engine;
-use super::packet::{Kind, PRIORITY, Packet};
+use super::packet::{Body, Kind, PRIORITY, Packet, Route};
 use crate::results::Staleness;
 use crate::{ETHERNET_LEN, Port, Scenario, Signal};
 
@@ -92,28 +93,30 @@ impl Reports {
 impl Engine<'_> {
     /// Sends the reading of the queue that `data` has just left, in the priority class.
     #[inline(never)]
-    pub(super) fn send_notice(&mut self, ingress: u16, out: Port, data: &Packet) {
+    pub(super) fn send_notice(&mut self, ingress: u16, out: Port, data: Packet) {
         let words = reading_words(self.scenario.transport.fields) as u32;
         let size = ETHERNET_LEN + ipv6::HEADER_LEN as u32 + UDP_LEN + 4 * words;
-        let mut notice = Packet::new(Kind::Notice, data.flow, PRIORITY, size, self.now);
-        let home = self.route(out.node, &notice);
+        let (body, header) = (self.bodies[data], self.header(self.bodies[data].flow, true));
+        let home = self.routes.next(out.node, header.target, &header.hash);
         let Some(index) = home.filter(|_| self.scenario.network.node(out.node).has_falcon) else {
             return;
         };
         let now = self.time();
         let reading =
-            self.switch(out.node).read(now, ingress.into(), out.index.into(), data.class.into());
+            self.switch(out.node).read(now, ingress.into(), out.index.into(), data.class());
         let [from, to] = [ingress, out.index].map(|index| InterfaceId(index + 1));
-        let hop = Hop { distance: data.hops, node: NodeId(out.node), ingress: from, egress: to };
-        notice.cargo = self.reports.notices.insert(HopReport::new(hop, reading)) as u32;
-        notice.sent_at = data.sent_at;
-        self.flows[data.flow as usize].references += 1;
+        let hop = Hop { distance: data.hops(), node: NodeId(out.node), ingress: from, egress: to };
+        let cargo = self.reports.notices.insert(HopReport::new(hop, reading)) as u32;
+        let place = self.bodies.insert(Body { cargo, ..body });
+        let notice = Packet::new(Kind::Notice, place, PRIORITY, size, Route::default());
+        self.flows[body.flow as usize].references += 1;
         self.recorder.bytes.created += u64::from(size);
         self.offer(ingress, Port { index, ..out }, notice);
     }
 
     #[inline(never)]
-    pub(super) fn receive_notice(&mut self, notice: &Packet) {
+    pub(super) fn receive_notice(&mut self, notice: Packet) {
+        let notice = self.bodies[notice];
         let (new, flow) =
             (self.reports.notices[notice.cargo as usize], &mut self.flows[notice.flow as usize]);
         let Some(listener) = flow.listener.as_mut().filter(|_| !flow.is_over) else { return };
@@ -164,7 +167,7 @@ impl Engine<'_> {
     pub(super) fn measure_staleness(&mut self, id: u32, hops: &[HopReport]) {
         let (mut sums, mut bound) = (std::mem::take(&mut self.reports.staleness), 0);
         for ((port, link), distance) in
-            self.path(id, self.flows[id as usize].spec.from).zip(0..=u8::MAX)
+            self.path(self.flows[id as usize].spec.from, *self.header(id, false)).zip(0..=u8::MAX)
         {
             let read =
                 hops.iter().find(|hop| hop.hop.distance == distance && egress_of(hop) == port);

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use falcon_cm::controller::Acknowledgment;
 use falcon_cm::{Feedback, LossMode, Time};
+use falcon_switch::Frame;
 
-use super::packet::{Kind, NO_CARGO, PRIORITY, Packet};
+use super::packet::{Body, Kind, PRIORITY, Packet};
 use super::recovery::Settled;
-use super::{Engine, Event};
+use super::{Engine, Rare};
 use crate::{Port, Signal};
 
 impl Engine<'_> {
@@ -32,15 +33,18 @@ impl Engine<'_> {
         }
         let (transport, flow) = (&self.scenario.transport, &mut self.flows[id as usize]);
         let (sequence, payload, is_repeat) = flow.sender.take(self.now);
+        let is_sampled =
+            flow.listener.as_mut().is_some_and(|listener| listener.takes_sample(self.now));
         let (kind, overhead) = match flow.spec.rate {
-            None => (Kind::Data, transport.overhead()),
+            None => (if is_sampled { Kind::Sampled } else { Kind::Data }, transport.overhead()),
             Some(_) => (Kind::Datagram, transport.header),
         };
-        let mut packet = Packet::new(kind, id, flow.spec.class, payload + overhead, self.now);
-        packet.sequence = sequence;
+        let body =
+            self.bodies.insert(Body { sent_at: self.now, flow: id, sequence, ..Body::default() });
+        let packet = Packet::new(kind, body, flow.spec.class, payload + overhead, flow.routes[0]);
         flow.references += 1;
         flow.control.on_send(self.now, payload, payload + overhead, flow.sender.outstanding);
-        self.recorder.bytes.created += u64::from(packet.size);
+        self.recorder.bytes.created += u64::from(packet.size());
         self.recorder.flows.retransmissions += u64::from(is_repeat);
         if kind == Kind::Datagram {
             self.recorder.cross_traffic += u64::from(payload);
@@ -49,11 +53,7 @@ impl Engine<'_> {
             }
             return Some(packet);
         }
-        if transport.stamps > 0 {
-            packet.cargo = self.stamps.allocate();
-        } else if let Some(listener) = &mut flow.listener {
-            packet.is_sampled = listener.takes_sample(self.now);
-        }
+        self.stamps.make_room(packet);
         if flow.control.is_managed() {
             self.notify_manager(id, payload);
         }
@@ -62,45 +62,39 @@ impl Engine<'_> {
 
     #[inline]
     pub(super) fn receive_data(&mut self, port: Port, data: Packet) {
-        let (transport, flow) = (&self.scenario.transport, &mut self.flows[data.flow as usize]);
+        let (transport, body) = (&self.scenario.transport, &mut self.bodies[data]);
+        let (id, flow) = (body.flow, &mut self.flows[body.flow as usize]);
         let before = flow.receiver.expected;
-        let Some(kind) = flow.receiver.on_data(self.now, data.sequence, transport.recovery) else {
-            return self.retire(&data);
+        let Some(kind) = flow.receiver.on_data(self.now, body.sequence, transport.recovery) else {
+            return self.retire(data);
         };
         let cumulative = flow.receiver.expected;
+        body.cumulative = cumulative;
         self.recorder.note_goodput(flow.line, flow.sender.bytes(before, cumulative));
-        let milestone = flow
-            .spec
-            .when_received
-            .filter(|_| cumulative == flow.sender.packets && before < cumulative);
-        let class = if transport.has_priority_acks { PRIORITY } else { data.class };
-        let ack = Packet {
-            kind,
-            cumulative,
-            class,
-            size: transport.ack_len() as u16,
-            is_sampled: false,
-            ..data
-        };
-        let index = self.route(port.node, &ack).unwrap_or(port.index);
+        let is_last = cumulative == flow.sender.packets && before < cumulative;
+        let class = if transport.has_priority_acks { PRIORITY } else { data.class() as u8 };
+        let ack = data.answered(kind, class, transport.ack_len(), flow.routes[1]);
+        let has_choice = self.nics.len() > self.hosts;
+        let index = has_choice.then(|| self.route(port.node, ack)).flatten().unwrap_or(port.index);
         self.send_from_host(Port { index, ..port }, ack);
-        if milestone.is_some() {
-            self.reach(data.flow, milestone);
+        if is_last {
+            self.reach(id, self.flows[id as usize].spec.when_received);
         }
     }
 
     #[inline]
-    pub(super) fn receive_ack(&mut self, ack: &Packet) {
+    pub(super) fn receive_ack(&mut self, packet: Packet) {
+        let ack = self.bodies[packet];
         let (id, flow) = (ack.flow, &mut self.flows[ack.flow as usize]);
         if flow.is_over {
             return;
         }
-        let settled = flow.sender.on_ack(self.now, ack);
+        let settled = flow.sender.on_ack(self.now, packet.kind(), &ack);
         let is_marked = match &flow.listener {
             Some(listener) => {
                 listener.mark_chance > 0.0 && self.random.f64() < listener.mark_chance
             }
-            None => ack.is_marked,
+            None => packet.is_marked(),
         };
         let mode = match (settled.lost, is_marked) {
             (0, false) => LossMode::NO_CONGESTION,
@@ -118,14 +112,14 @@ impl Engine<'_> {
         if self.flows[id as usize].sender.is_complete() {
             return self.finish_flow(id);
         }
-        if ack.cargo != NO_CARGO {
-            self.read_stamps(ack);
+        if self.scenario.transport.stamps > 0 {
+            self.read_stamps(packet);
         }
         self.follow_controller(id);
     }
 
     /// Lets a flow act on what its controller has just heard.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow_controller(&mut self, id: u32) {
         let flow = &mut self.flows[id as usize];
         if flow.control.is_managed() {
@@ -141,7 +135,7 @@ impl Engine<'_> {
         let flow = &mut self.flows[id as usize];
         if !flow.is_over && !std::mem::replace(&mut flow.sender.has_timer, true) {
             flow.references += 1;
-            self.calendar.add(self.deadline(id), Event::Timeout(id));
+            self.schedule(self.deadline(id), Rare::Timeout(id));
         }
     }
 
@@ -158,7 +152,7 @@ impl Engine<'_> {
         if self.flows[id as usize].is_over {
             self.release(id);
         } else {
-            self.calendar.add(self.deadline(id), Event::Timeout(id));
+            self.schedule(self.deadline(id), Rare::Timeout(id));
         }
     }
 

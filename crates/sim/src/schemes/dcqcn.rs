@@ -56,7 +56,7 @@ impl Timer {
 
 impl Dcqcn {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting);
+        let pace = Pace::new(setting, false);
         let timer =
             |name| Timer { due: u64::MAX, period: (setting.parameter(name) * 1000.0) as u64 };
         Self {
@@ -114,7 +114,7 @@ impl Dcqcn {
 
 impl Controller for Dcqcn {
     fn query(&self, _: &Path) -> Allowance {
-        self.pace.allowance(None)
+        self.pace.allowance
     }
 
     fn notify(&mut self, now: Time, _: u32) {

@@ -22,14 +22,13 @@ struct Dctcp {
     packets: Option<u64>,
     /// After a cut, the bytes that must be settled before the next change.
     reduced_until: Option<u64>,
-    bdp: f64,
     g: f64,
     increase: f64,
 }
 
 impl Dctcp {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting);
+        let pace = Pace::new(setting, true);
         // The published step is a packet in 13 µs at any rate from 25 Gb/s, and too coarse far below.
         let scale = (pace.line / 1e10).min(1.0);
         Self {
@@ -39,7 +38,7 @@ impl Dctcp {
             marks: 0,
             packets: None,
             reduced_until: None,
-            bdp: setting.bdp as f64,
+
             g: setting.parameter("g"),
             increase: setting.parameter("increase_mbps") * 1e6 * scale,
         }
@@ -48,7 +47,7 @@ impl Dctcp {
 
 impl Controller for Dctcp {
     fn query(&self, _: &Path) -> Allowance {
-        self.pace.allowance(Some(self.bdp))
+        self.pace.allowance
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {

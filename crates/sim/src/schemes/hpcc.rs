@@ -1,5 +1,7 @@
 //! HPCC (Li et al., SIGCOMM 2019), as its authors' simulator runs it.
 
+use std::hint::select_unpredictable;
+
 use falcon_cm::Time;
 use falcon_cm::controller::{Acknowledgment, Allowance, Controller, Path, Update};
 use falcon_proto::{HopReport, PathReport};
@@ -26,8 +28,9 @@ struct Hpcc {
     utilization: f64,
     stage: u32,
     hops: Vec<Hop>,
-    rtt_ns: f64,
-    bdp: f64,
+    rounds_a_nanosecond: f64,
+    /// The bits a second that a queued byte counts as.
+    rate_of_a_byte: f64,
     eta: f64,
     max_stage: u32,
     increase: f64,
@@ -45,7 +48,7 @@ struct Hop {
 
 impl Hpcc {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting);
+        let pace = Pace::new(setting, true);
         Self {
             pace,
             rounds: Rounds::default(),
@@ -54,8 +57,8 @@ impl Hpcc {
             utilization: 1.0,
             stage: 0,
             hops: Vec::new(),
-            rtt_ns: setting.base_rtt.as_nanos().max(1) as f64,
-            bdp: setting.bdp.max(1) as f64,
+            rounds_a_nanosecond: 1.0 / setting.base_rtt.as_nanos().max(1) as f64,
+            rate_of_a_byte: pace.line / setting.bdp.max(1) as f64,
             eta: setting.parameter("eta"),
             max_stage: setting.parameter("max_stage") as u32,
             increase: pace.step(setting.parameter("increase_mbps")),
@@ -69,24 +72,29 @@ impl Hpcc {
         let (time, sent, depth) = (reading.timestamp_ns?, reading.link_sent?, reading.depth?);
         let new = Hop { link: (report.hop.node, report.hop.egress), time, sent, depth, load: 0.0 };
         let Some(hop) = self.hops.get_mut(index).filter(|hop| hop.link == new.link) else {
-            self.hops.resize(self.hops.len().max(index + 1), new);
-            self.hops[index] = new;
+            self.begin(index, new);
             return None;
         };
         let span = time.wrapping_sub(hop.time);
         if span > 0 {
             let sending = f64::from(sent.wrapping_sub(hop.sent)) * 8e9;
-            let queued = f64::from(depth.min(hop.depth)) * self.pace.line / self.bdp;
+            let queued = f64::from(depth.min(hop.depth)) * self.rate_of_a_byte;
             let (span, capacity) = (f64::from(span), f64::from(reading.capacity_kbps?) * 1e3);
             *hop = Hop { load: (sending + queued * span) / (span * capacity), ..new };
         }
         Some((hop.load, span))
     }
+
+    #[cold]
+    fn begin(&mut self, index: usize, first: Hop) {
+        self.hops.resize(self.hops.len().max(index + 1), first);
+        self.hops[index] = first;
+    }
 }
 
 impl Controller for Hpcc {
     fn query(&self, _: &Path) -> Allowance {
-        self.pace.allowance(Some(self.bdp))
+        self.pace.allowance
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {
@@ -107,14 +115,15 @@ impl Controller for Hpcc {
         }
         let (mut load, mut span) = (-1.0, 0);
         for (index, hop) in report.hops.iter().enumerate() {
-            (load, span) =
-                self.measure(index, hop).filter(|hop| hop.0 > load).unwrap_or((load, span));
+            if let Some(measured) = self.measure(index, hop) {
+                (load, span) = select_unpredictable(measured.0 > load, measured, (load, span));
+            }
         }
         // Switches that report one by one repeat what is known of the others.
         if span == 0 {
             return;
         }
-        let weight = (f64::from(span) / self.rtt_ns).min(1.0);
+        let weight = (f64::from(span) * self.rounds_a_nanosecond).min(1.0);
         self.utilization = (1.0 - weight) * self.utilization + weight * load;
         let is_scaled = self.utilization >= self.eta || self.stage >= self.max_stage;
         let factor = if is_scaled { self.eta / self.utilization } else { 1.0 };

@@ -10,7 +10,10 @@ use super::Setting;
 pub(super) struct Pace {
     pub(super) rate: f64,
     pub(super) line: f64,
-    floor: f64,
+    pub(super) allowance: Allowance,
+    floor: i64,
+    /// With this, the window is the same share of it as the rate is of the link's.
+    bdp: Option<f64>,
 }
 
 /// A round ends when data that was sent after its start is acknowledged.
@@ -26,28 +29,28 @@ pub(super) struct Rounds {
 pub(super) struct Uncontrolled;
 
 impl Pace {
-    pub(super) fn new(setting: &Setting) -> Self {
-        let line = setting.line_rate as f64;
+    pub(super) fn new(setting: &Setting, has_window: bool) -> Self {
+        let (line, bdp) = (setting.line_rate as f64, has_window.then_some(setting.bdp as f64));
         // The published floor of 1 Gb/s is for links far above it.
-        Self { rate: line, line, floor: if line >= 1e10 { 1e9 } else { line / 100.0 } }
+        let floor = if line >= 1e10 { 1e9 } else { line / 100.0 } as i64;
+        let mut pace = Self { rate: line, line, allowance: Allowance::new(0, None), floor, bdp };
+        pace.set(line);
+        pace
     }
 
+    /// Rates are whole bits a second.
     #[inline]
     pub(super) fn set(&mut self, rate: f64) {
-        self.rate = rate.min(self.line).max(self.floor);
+        let bits = (rate as i64).min(self.line as i64).max(self.floor);
+        self.rate = bits as f64;
+        let window =
+            self.bdp.map_or(UNLIMITED, |bdp| ((bdp * self.rate / self.line) as i64 as u64).max(1));
+        self.allowance = Allowance::new(window, Some(bits as u64));
     }
 
     /// A step that is given in Mb/s for a link of 100 Gb/s, on this link.
     pub(super) fn step(&self, megabits: f64) -> f64 {
         megabits * 1e6 * self.line / 1e11
-    }
-
-    /// With a `bdp`, the window is the same share of it as the rate is of the link's.
-    #[inline]
-    pub(super) fn allowance(&self, bdp: Option<f64>) -> Allowance {
-        let window =
-            bdp.map_or(UNLIMITED, |bdp| ((bdp * self.rate / self.line) as i64 as u64).max(1));
-        Allowance::new(window, Some(self.rate as i64 as u64))
     }
 }
 

@@ -39,7 +39,7 @@ struct Timely {
 
 impl Timely {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting);
+        let pace = Pace::new(setting, false);
         Self {
             pace,
             rounds: Rounds::default(),
@@ -60,7 +60,7 @@ impl Timely {
 
 impl Controller for Timely {
     fn query(&self, _: &Path) -> Allowance {
-        self.pace.allowance(None)
+        self.pace.allowance
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {
