@@ -28,7 +28,8 @@ pub(crate) struct Flow {
     /// `None` for the next that is free.
     pub(crate) source_port: Option<u16>,
     pub(crate) destination_port: u16,
-    /// With a rate, it is cross traffic that nothing acknowledges or controls.
+    /// With a rate, it is cross traffic that nothing acknowledges or controls. Its rate and size
+    /// then count whole frames.
     pub(crate) rate: Option<u64>,
     /// What its pattern is told once the receiver has it all, and once the sender knows.
     pub(crate) when_received: Option<u32>,

@@ -3,6 +3,8 @@
 //! Each cost is measured beside its baseline in alternating rounds, so that both meet the same
 //! noise. An argument picks the benchmarks whose names contain it.
 
+#[path = "../common/figures.rs"]
+mod figures;
 mod forwarding;
 mod freshness;
 mod manager;
@@ -11,26 +13,29 @@ mod manager;
 mod net;
 mod responder;
 mod sharing;
+mod simulated;
 
 use std::process::ExitCode;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+use self::figures::{Target, median, percentile, report};
+
 fn main() -> ExitCode {
     if let Err(error) = falcon_lab::require_privileges() {
         eprintln!("{error}");
         return ExitCode::FAILURE;
     }
-    let wanted =
-        std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let benchmarks: [(&str, fn()); 6] = [
+    let wanted = figures::wanted();
+    let benchmarks: [(&str, fn()); 7] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
         ("manager", manager::run),
         ("loopback", sharing::loopback),
         ("sharing", sharing::run),
+        ("sim-against-lab", simulated::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         println!("{name}");
@@ -38,37 +43,6 @@ fn main() -> ExitCode {
         std::thread::spawn(run).join().unwrap();
     }
     ExitCode::SUCCESS
-}
-
-/// The bound that a figure should keep.
-#[derive(Clone, Copy)]
-enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-    Within(f64, f64),
-    None,
-}
-
-fn report(what: &str, value: f64, unit: &str, target: Target) {
-    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
-    let target = match target {
-        Target::AtMost(bound) => format!("at most {bound}: {}", verdict(value <= bound)),
-        Target::AtLeast(bound) => format!("at least {bound}: {}", verdict(value >= bound)),
-        Target::Within(low, high) => {
-            format!("{low} to {high}: {}", verdict((low..=high).contains(&value)))
-        }
-        Target::None => String::new(),
-    };
-    println!("{}", format!("  {what:<58} {value:>10.2} {unit:<4} {target}").trim_end());
-}
-
-fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
-    samples.sort_unstable_by(f64::total_cmp);
-    samples[(samples.len() - 1) * percent / 100]
-}
-
-fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
-    percentile(samples.into_iter().collect(), 50)
 }
 
 /// Two cores that this thread may run on.

@@ -8,7 +8,9 @@ use falcon_proto::PathReport;
 
 use super::Engine;
 use super::managed::Stream;
-use super::wire::{TICKS, kept_bits};
+use super::wire::TICKS;
+use crate::formats::hpcc::truncated_nanos;
+use crate::scenario::Model;
 use crate::{Scenario, Setting, traffic};
 
 pub(super) struct Control {
@@ -21,7 +23,7 @@ pub(super) struct Control {
     gap_of: (u32, Option<u64>),
     /// Bits a second, or `None` for the link's.
     rate: Option<u64>,
-    kept_bits: u64,
+    is_truncated: bool,
     retimes: bool,
     /// Only data that is sent from then on can bring another cut, or let the window grow.
     last_cut: u64,
@@ -89,10 +91,15 @@ impl Control {
 
     #[inline]
     fn find_gap(&mut self, frame: u32) {
-        let ticks = self
-            .rate
-            .map_or(0, |rate| u64::from(frame) * 8_000_000_000 * TICKS / rate.max(SLOWEST));
-        self.gap = ticks & self.kept_bits;
+        let (bits, rate) =
+            (8 * u64::from(frame), self.rate.map_or(u64::MAX, |rate| rate.max(SLOWEST)));
+        self.gap = bits * 1_000_000_000 * TICKS / rate;
+        if self.is_truncated && self.gap.is_multiple_of(TICKS) {
+            // A whole number of nanoseconds, as at the lowest rate, may come out one less by way of a double.
+            self.gap = truncated_nanos(bits as f64 / rate as f64).unwrap_or(0) * TICKS;
+        } else if self.is_truncated {
+            self.gap -= self.gap % TICKS;
+        }
         self.gap_of = (frame, self.rate);
     }
 
@@ -149,7 +156,7 @@ impl Engine<'_> {
             gap: 0,
             gap_of: (0, None),
             rate: spec.rate,
-            kept_bits: kept_bits(scenario.model),
+            is_truncated: scenario.model == Model::Hpcc,
             retimes: transport.scheme.retimes,
             last_cut: 0,
             path: Path::new(transport.payload),

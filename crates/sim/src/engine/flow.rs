@@ -9,6 +9,7 @@ use super::packet::{Kind, Packet, Route};
 use super::recorder::Cause;
 use super::recovery::{Receiver, Sender};
 use super::reports::Listener;
+use super::wire::TICKS;
 use super::{Ending, Engine, Rare, RunError};
 use crate::network::{FlowHash, Link, Target};
 use crate::observer::Completion;
@@ -45,14 +46,15 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    /// When it may send its next packet, or `u64::MAX` until something changes.
+    /// When its pacer lets the next packet go, or `u64::MAX` if it has none.
     #[inline]
-    pub(super) fn ready_at(&self) -> u64 {
-        if self.sender.has_data() && self.sender.outstanding < self.control.window {
-            self.control.release / super::wire::TICKS
-        } else {
-            u64::MAX
-        }
+    pub(super) fn paced_until(&self) -> u64 {
+        if self.sender.has_data() { self.control.release / TICKS } else { u64::MAX }
+    }
+
+    #[inline]
+    pub(super) fn has_window(&self) -> bool {
+        self.sender.outstanding < self.control.window
     }
 }
 
@@ -79,6 +81,11 @@ impl Engine<'_> {
     fn start_flow(&mut self, pattern: u32, mut spec: traffic::Flow) {
         if self.flows_under_way == limits::ACTIVE_FLOWS {
             return self.end(Ending::Failed(RunError::Overloaded));
+        }
+        if spec.rate.is_some() {
+            let (payload, header) =
+                (self.scenario.transport.payload, self.scenario.transport.header);
+            spec.size = (spec.size * u64::from(payload)).div_ceil((payload + header).into());
         }
         let (id, number, transport) =
             (self.flows.vacant_key(), self.flows_started, &self.scenario.transport);

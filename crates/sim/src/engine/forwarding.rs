@@ -40,7 +40,7 @@ impl Engine<'_> {
         let (now, index, egress) = (self.time(), self.wire_index(out), usize::from(out.index));
         let (wire, switch) =
             (&mut self.wires[index], &mut self.switches[usize::from(out.node) - self.hosts]);
-        if wire.is_free(self.now) && switch.pass(now, ingress.into(), egress, &packet) {
+        if wire.is_idle(self.now) && switch.pass(now, ingress.into(), egress, &packet) {
             self.stamps.add(packet, self.now, switch, egress, index);
             packet.leave_switch(false);
             if wire.is_plain && packet.kind().is_plain() && !switch.has_throttles() {

@@ -1,6 +1,8 @@
 //! A host's port: packets that wait go first, by class, and then the flows take turns.
 //!
-//! A data packet is made only when it is sent, as in an RDMA NIC.
+//! A data packet is made only when it is sent, as in an RDMA NIC. The port looks for work when a frame
+//! ends and when a pacer lets go, even if a window is shut. Hosts that send in the same nanosecond then
+//! do so in the HPCC simulator's order, on which an incast's outcome turns.
 
 use std::collections::VecDeque;
 
@@ -113,15 +115,9 @@ impl Engine<'_> {
         if let Some(packet) = packet {
             self.leave_host(port, wire, packet);
         }
-        self.wake_nic(port, wire);
-    }
-
-    /// Sets the port's next [`super::Event::ready`] for when it first has something to send.
-    #[inline(always)]
-    pub(super) fn wake_nic(&mut self, port: Port, wire: usize) {
-        let free = self.wires[wire].free_at();
-        let time = if let Next::Later(time) = self.next_from_nic(wire, free) { time } else { free };
-        self.wake(port, wire, time);
+        if self.nics[wire].queued != 0 || !self.nics[wire].flows.is_empty() {
+            self.wake(port, wire, self.now);
+        }
     }
 
     #[inline(always)]
@@ -140,11 +136,12 @@ impl Engine<'_> {
         for step in turn..turn + nic.flows.len() {
             let place = if step < nic.flows.len() { step } else { step - nic.flows.len() };
             let flow = &self.flows[nic.flows[place] as usize];
-            let ready = flow.ready_at().max(nic.opens(flow.spec.class.into()));
-            if ready <= now {
+            let paced = flow.paced_until().max(nic.opens(flow.spec.class.into()));
+            if paced > now {
+                earliest = earliest.min(paced);
+            } else if flow.has_window() {
                 return Next::Flow(place);
             }
-            earliest = earliest.min(ready);
         }
         Next::Later(earliest)
     }
@@ -192,7 +189,7 @@ impl Engine<'_> {
                 self.nics[from].remove(id as u32);
                 self.nics[to].flows.push(id as u32);
                 self.flows[id].port = new;
-                self.wake_nic(new, to);
+                self.wake(new, to, self.now);
             }
         }
     }

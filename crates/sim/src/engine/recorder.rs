@@ -29,7 +29,7 @@ pub(super) struct Recorder {
     pub(super) flows: Flows,
     pub(super) drops: [u64; CAUSES.len()],
     pub(super) signals: u64,
-    /// The payload that cross traffic has sent.
+    /// The bytes that cross traffic has sent.
     pub(super) cross_traffic: u64,
     /// The packets of each kind that have been put on a link.
     pub(super) hops: [u64; Kind::COUNT],

@@ -47,7 +47,7 @@ impl Engine<'_> {
         self.recorder.bytes.created += u64::from(packet.size());
         self.recorder.flows.retransmissions += u64::from(is_repeat);
         if kind == Kind::Datagram {
-            self.recorder.cross_traffic += u64::from(payload);
+            self.recorder.cross_traffic += u64::from(packet.size());
             if !flow.sender.has_data() {
                 self.finish_flow(id);
             }
@@ -126,9 +126,13 @@ impl Engine<'_> {
             return self.ask_manager(id);
         }
         flow.control.refresh();
-        let (port, ready) = (flow.port, flow.ready_at());
+        let (port, paced, has_window) = (flow.port, flow.paced_until(), flow.has_window());
         let wire = self.wire_index(port);
-        if ready <= self.now { self.serve(port, wire) } else { self.wake(port, wire, ready) }
+        if paced <= self.now && has_window {
+            self.serve(port, wire)
+        } else if paced > self.now {
+            self.wake(port, wire, paced)
+        }
     }
 
     pub(super) fn start_timer(&mut self, id: u32) {

@@ -21,6 +21,7 @@ pub(super) struct Wire {
     ready_at: u64,
     /// Ticks a byte, in units of 2⁻¹⁶ and rounded up.
     byte_time: u64,
+    /// Of a time in ticks. The HPCC simulator drops the fraction.
     kept_bits: u64,
     delay: u64,
     /// The chance of loss, out of [`CERTAIN`]. Each failure adds all of that.
@@ -28,11 +29,9 @@ pub(super) struct Wire {
     pub(super) peer: Port,
     /// Whether it never loses a packet, and nobody traces them.
     pub(super) is_plain: bool,
-}
-
-/// The bits of a time in ticks that a model keeps. The HPCC simulator drops the fraction.
-pub(super) fn kept_bits(model: Model) -> u64 {
-    if model == Model::Hpcc { !(TICKS - 1) } else { u64::MAX }
+    /// Whether a frame that ends in the nanosecond of an arrival is still in its way, as in the HPCC
+    /// simulator.
+    ends_last: bool,
 }
 
 /// The wires of all ports, and where each node's start.
@@ -49,10 +48,11 @@ pub(super) fn lay(scenario: &Scenario, is_traced: bool) -> (Vec<u32>, Vec<Wire>)
                 free: 0,
                 ready_at: u64::MAX,
                 byte_time: ((8_000_000_000 * TICKS) << 16).div_ceil(link.rate),
-                kept_bits: kept_bits(scenario.model),
+                kept_bits: if scenario.model == Model::Hpcc { !(TICKS - 1) } else { u64::MAX },
                 delay: link.delay,
                 loss: (link.loss * CERTAIN as f64) as u64,
                 peer: end.peer,
+                ends_last: scenario.model == Model::Hpcc,
                 is_plain: !is_traced && link.loss == 0.0 && !failing.contains(&end.link),
             }
         }));
@@ -70,6 +70,12 @@ impl Wire {
     #[inline]
     pub(super) fn is_free(&self, now: u64) -> bool {
         self.free_at() <= now
+    }
+
+    /// Whether a packet that arrives now can go straight on.
+    #[inline]
+    pub(super) fn is_idle(&self, now: u64) -> bool {
+        self.free_at() + u64::from(self.ends_last) <= now
     }
 
     #[inline(always)]

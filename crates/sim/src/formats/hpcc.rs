@@ -113,7 +113,7 @@ fn list<'a>(lines: impl Iterator<Item = Line<'a>>, count: u64) -> impl Iterator<
 }
 
 /// The floor of the double's exact value, as in ns-3, so that `2.001` starts a nanosecond early.
-fn truncated_nanos(seconds: f64) -> Option<u64> {
+pub(crate) fn truncated_nanos(seconds: f64) -> Option<u64> {
     let fixed_point =
         (0.0..=86_400.0).contains(&seconds).then(|| (seconds * 2f64.powi(64)) as u128)?;
     Some(((fixed_point * 1_000_000_000) >> 64) as u64)

@@ -1,0 +1,189 @@
+//! Backpressure: its root, its victims, and its deadlocks.
+
+use std::collections::{HashMap, VecDeque};
+
+use falcon_proto::{PathReport, Root, Time};
+use falcon_sim::observer::{Step, Throttle};
+use falcon_sim::{Observer, Port};
+
+use crate::{assert_near, built_in, parse, run};
+
+const MECHANISMS: [&str; 3] =
+    ["switch.flow_control=pfc", "switch.flow_control=credit", "switch.flow_control=backpressure"];
+
+#[derive(Default)]
+struct Reports {
+    all: Vec<(Time, u64, PathReport)>,
+    first_throttled: HashMap<Port, Time>,
+    /// By port: when its waiting packets of data came.
+    waiting: HashMap<Port, VecDeque<Time>>,
+    /// By port: when each packet came, and how long it waited.
+    waits: HashMap<Port, Vec<(Time, u64)>>,
+}
+
+impl Observer for Reports {
+    fn on_report(&mut self, now: Time, flow: u64, report: &PathReport) {
+        self.all.push((now, flow, report.clone()));
+    }
+
+    fn on_throttle(&mut self, now: Time, port: Port, _: Throttle) {
+        self.first_throttled.entry(port).or_insert(now);
+    }
+
+    fn wants_packets(&self) -> bool {
+        true
+    }
+
+    fn on_packet(&mut self, now: Time, step: &Step) {
+        let waiting = self.waiting.entry(step.port).or_default();
+        if step.class > 0 && !step.is_leaving {
+            waiting.push_back(now);
+        } else if step.class > 0
+            && let Some(came) = waiting.pop_front()
+        {
+            self.waits.entry(step.port).or_default().push((came, (now - came).as_nanos() as u64));
+        }
+    }
+}
+
+#[test]
+fn the_root_of_a_tree_over_three_switches_is_named_under_each_mechanism() {
+    for mechanism in MECHANISMS {
+        let (scenario, mut reports) =
+            (parse(built_in("backpressure"), &[mechanism]), Reports::default());
+        let results = scenario.run(&mut reports).unwrap();
+        let [first, root] = ["s0:s1", "s2:h4"].map(|name| scenario.find_port(name).unwrap());
+        // The tree stands from when the first switch, with packets waiting, sends well below its rate.
+        let left: Vec<_> =
+            reports.waits[&first].iter().map(|&(came, waited)| came.as_nanos() + waited).collect();
+        let stands =
+            Time::from_nanos(left.windows(50).find(|run| run[49] - run[0] > 50 * 100).unwrap()[49]);
+        let taken: Vec<_> = reports.all.iter().filter(|(time, ..)| *time > stands).collect();
+        let is_right = |(_, flow, report): &&&(Time, u64, PathReport)| match (flow, report.root()) {
+            (0, Some(Root::Queue(hop))) => {
+                (hop.hop.node.0, hop.hop.egress.0) == (root.node, root.index + 1)
+            }
+            (1, Some(Root::Beside(hop))) => hop.hop.node.0 == root.node,
+            _ => false,
+        };
+        let named = taken
+            .iter()
+            .filter(is_right)
+            .filter(|(.., report)| report.victims().count() == 2)
+            .count();
+        println!("{mechanism}: {named} of {} from {stands:?}", taken.len());
+        assert!(
+            taken.len() > 3000 && named * 100 >= taken.len() * 99,
+            "{mechanism}: {named} of {}",
+            taken.len()
+        );
+        assert!(results.drops.is_empty());
+    }
+}
+
+#[test]
+fn the_delay_of_a_paused_queue_is_what_its_packets_meet() {
+    // Without the node's own delay, the source works it out from the queue's counter.
+    let from_counters =
+        "transport.fields=['depth', 'status', 'capacity', 'timestamp', 'queue_sent']";
+    for settings in MECHANISMS
+        .into_iter()
+        .flat_map(|mechanism| [vec![mechanism], vec![mechanism, from_counters]])
+    {
+        let (scenario, mut reports) =
+            (parse(built_in("backpressure"), &settings), Reports::default());
+        scenario.run(&mut reports).unwrap();
+        let waits = &reports.waits[&scenario.find_port("s1:s2").unwrap()];
+        let settled = reports
+            .all
+            .iter()
+            .filter(|(time, ..)| (2_000_000..4_000_000).contains(&time.as_nanos()));
+        let errors: Vec<_> = (settled.map(|(.., report)| report.hops[1]))
+            .map(|hop| {
+                let next = waits.partition_point(|(came, _)| {
+                    (came.as_nanos() as u32) < hop.reading.timestamp_ns.unwrap()
+                });
+                (hop.queue_delay.unwrap().as_nanos() as f64 / waits[next].1 as f64 - 1.0).abs()
+            })
+            .collect();
+        // What a packet meets also turns on the pauses that are yet to come.
+        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+        println!("{settings:?}: {mean:.3}");
+        assert!(errors.len() > 1000 && mean < 0.15, "{settings:?}: {mean}");
+    }
+}
+
+#[test]
+fn shrinking_headroom_foretells_the_first_pause() {
+    let (scenario, mut reports) =
+        (parse(built_in("backpressure"), &["switch.buffer=32MiB"]), Reports::default());
+    scenario.run(&mut reports).unwrap();
+    let paused = reports.first_throttled[&scenario.find_port("h0:s0").unwrap()].as_nanos();
+    let early = reports.all.iter().filter(|(time, flow, _)| {
+        *flow == 0 && (paused / 4..paused / 2).contains(&time.as_nanos())
+    });
+    let foretold: Vec<_> = early
+        .map(|(time, _, report)| (*time + report.hops[0].until_throttling.unwrap()).as_nanos())
+        .collect();
+    assert!(foretold.len() > 20);
+    foretold
+        .into_iter()
+        .for_each(|time| assert_near(time as f64, paused as f64, 0.15, "the pause"));
+}
+
+#[test]
+fn flow_control_is_asked_about_only_where_it_runs() {
+    let sizes = ["switch.flow_control=none", MECHANISMS[0]].map(|mechanism| {
+        let mut reports = Reports::default();
+        let results = parse(built_in("backpressure"), &[mechanism, "duration=100us"])
+            .run(&mut reports)
+            .unwrap();
+        (reports.all[0].2.hops[0].reading.headroom.is_some(), results.bytes.telemetry_on_links)
+    });
+    assert!(!sizes[0].0 && sizes[1].0 && sizes[0].1 < sizes[1].1, "{sizes:?}");
+}
+
+#[test]
+fn a_deadlock_is_reported_with_its_cycle() {
+    for mechanism in MECHANISMS {
+        let results = run(built_in("deadlock"), &[mechanism, "transport.signal=falcon"]);
+        assert_eq!(
+            results.deadlock.unwrap(),
+            ["s0:s1", "s1:s2", "s2:s3", "s3:s4", "s4:s0"],
+            "{mechanism}"
+        );
+    }
+    assert_eq!(
+        run(built_in("deadlock"), &["transport.cc=dctcp", "switch.buffer=32MiB", "flow.size=5MB"])
+            .flows
+            .completed,
+        5
+    );
+}
+
+#[test]
+fn a_queue_that_is_paused_for_long_is_no_deadlock() {
+    let settings =
+        ["topology.link.0.rate=10Mbit", "duration=10s", "flow.size=2MB", "transport.signal=echo"];
+    for mechanism in MECHANISMS {
+        let results = run(built_in("backpressure"), &[&settings[..], &[mechanism]].concat());
+        assert_eq!(
+            (results.deadlock, results.flows.completed, results.flows.retransmissions),
+            (None, 2, 0)
+        );
+        assert!(results.paused_ns > 100_000_000);
+    }
+}
+
+#[test]
+fn backpressure_on_one_slice_of_a_long_link_spares_the_others() {
+    let p99_of_small_flows = |settings| {
+        let results = run(built_in("two-sites"), settings);
+        assert!(results.drops.is_empty() && results.paused_ns > 0);
+        results.slowdown_by_size[0].p99
+    };
+    let uncontrolled = ["transport.cc=none", "transport.signal=echo", "switch.limit=1MB"];
+    let in_one_class = [&uncontrolled[..], &["poisson.class=bulk"]].concat();
+    assert!(p99_of_small_flows(&uncontrolled) < 1.1);
+    assert!(p99_of_small_flows(&in_one_class) > 2.0);
+}
