@@ -71,7 +71,6 @@ fn the_root_of_a_tree_over_three_switches_is_named_under_each_mechanism() {
             .filter(is_right)
             .filter(|(.., report)| report.victims().count() == 2)
             .count();
-        println!("{mechanism}: {named} of {} from {stands:?}", taken.len());
         assert!(
             taken.len() > 3000 && named * 100 >= taken.len() * 99,
             "{mechanism}: {named} of {}",
@@ -79,6 +78,24 @@ fn the_root_of_a_tree_over_three_switches_is_named_under_each_mechanism() {
         );
         assert!(results.drops.is_empty());
     }
+}
+
+/// The delay in each settled reading of the middle switch, with what the next packet met there.
+fn estimated_and_met(settings: &[&str]) -> Vec<(f64, f64)> {
+    let (scenario, mut reports) = (parse(built_in("backpressure"), settings), Reports::default());
+    scenario.run(&mut reports).unwrap();
+    let waits = &reports.waits[&scenario.find_port("s1:s2").unwrap()];
+    let settled =
+        reports.all.iter().filter(|(time, ..)| (2_000_000..4_000_000).contains(&time.as_nanos()));
+    let pairs: Vec<_> = (settled.map(|(.., report)| report.hops[1]))
+        .map(|hop| {
+            let taken = Time::from_nanos(hop.reading.timestamp_ns.unwrap().into());
+            let (_, met) = waits[waits.partition_point(|&(came, _)| came < taken)];
+            (hop.queue_delay.unwrap().as_nanos() as f64, met as f64)
+        })
+        .collect();
+    assert!(pairs.len() > 500);
+    pairs
 }
 
 #[test]
@@ -90,26 +107,15 @@ fn the_delay_of_a_paused_queue_is_what_its_packets_meet() {
         .into_iter()
         .flat_map(|mechanism| [vec![mechanism], vec![mechanism, from_counters]])
     {
-        let (scenario, mut reports) =
-            (parse(built_in("backpressure"), &settings), Reports::default());
-        scenario.run(&mut reports).unwrap();
-        let waits = &reports.waits[&scenario.find_port("s1:s2").unwrap()];
-        let settled = reports
-            .all
-            .iter()
-            .filter(|(time, ..)| (2_000_000..4_000_000).contains(&time.as_nanos()));
-        let errors: Vec<_> = (settled.map(|(.., report)| report.hops[1]))
-            .map(|hop| {
-                let next = waits.partition_point(|(came, _)| {
-                    (came.as_nanos() as u32) < hop.reading.timestamp_ns.unwrap()
-                });
-                (hop.queue_delay.unwrap().as_nanos() as f64 / waits[next].1 as f64 - 1.0).abs()
-            })
-            .collect();
-        // What a packet meets also turns on the pauses that are yet to come.
-        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
-        println!("{settings:?}: {mean:.3}");
-        assert!(errors.len() > 1000 && mean < 0.15, "{settings:?}: {mean}");
+        let alone = [&settings[..], &["flow=[{ from = 'h0', to = 'h4' }]"]].concat();
+        estimated_and_met(&alone)
+            .into_iter()
+            .for_each(|(estimate, met)| assert_near(estimate, met, 0.15, &alone));
+        // Beside a victim, the pauses to come depend on which flow's packets are ahead.
+        let sums = estimated_and_met(&settings)
+            .into_iter()
+            .fold((0.0, 0.0), |sums, pair| (sums.0 + pair.0, sums.1 + pair.1));
+        assert_near(sums.0, sums.1, 0.05, &settings);
     }
 }
 
