@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use falcon_proto::Reason;
 use falcon_proto::transit::Outcome;
-use falcon_wire::{Dscp, Fields, header, ioam, ipv6, srh};
+use falcon_wire::{Aggregate, Dscp, Fields, header, ioam, ipv6, path_record, srh, udp_trace};
 use libbpf_cargo::SkeletonBuilder;
 
 const SOURCE: &str = "src/dataplane/bpf/node.bpf.c";
@@ -43,6 +43,15 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("DSCP_COUNT", Dscp::COUNT),
         ("NEXT_HOP_BY_HOP", ipv6::HOP_BY_HOP.into()),
         ("NEXT_ROUTING", ipv6::ROUTING.into()),
+        ("NEXT_UDP", ipv6::UDP.into()),
+        ("FORM_TRACE", header::Form::Trace as usize),
+        ("FORM_AGGREGATE", header::Form::Aggregate as usize),
+        ("FORM_IN_UDP", header::Form::InUdp as usize),
+        ("ALL_CAPABILITIES", header::Capabilities::ALL.0.into()),
+        ("AGGREGATE_LEN", Aggregate::LEN),
+        ("AGGREGATE_CONGESTED", Aggregate::CONGESTED.into()),
+        ("PATH_HOP_LEN", path_record::HOP_LEN),
+        ("MAX_UDP_TRACES", udp_trace::MAX_TRACES),
         ("ROUTING_TYPE_SRH", srh::ROUTING_TYPE.into()),
         ("IOAM_OPTION", ioam::OPTION_TYPE.into()),
         ("IOAM_OVERFLOW", ioam::OVERFLOW.into()),

@@ -1,15 +1,18 @@
 //! The receiver role: answer P with a P' that is pinned to P's links.
 
+mod way_back;
+
 use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Header, Kind, MAX_HOPS, reading_words};
-use falcon_wire::path_record::{self, Hop, PathRecord};
+use falcon_wire::header::{self, Form, Header, Kind, reading_words};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Block, Datagram, Dscp, Fields, Namespace, NodeId, Packet, Sid, ioam, ipv6};
+use falcon_wire::{Block, Datagram, Dscp, Namespace, Packet, ipv6, srh, udp_trace};
 use ipnet::Ipv6Net;
 
+use self::way_back::WayBack;
+pub use self::way_back::fitting_fields;
 use crate::Time;
 use crate::rate_limit::RateLimit;
 use crate::reasons::reasons;
@@ -131,10 +134,19 @@ impl Receiver {
             request.return_class = config.return_class;
         }
         request.waited += host.wait(request.return_class).unwrap_or_default();
-        let words;
-        (request.fields, words) = fit(request.fields, &way.path);
-        let mut record = [0; path_record::MAX_LEN];
-        let record_len = way.path.emit(&mut record)?;
+        let words = way.fit(&mut request);
+        let mut payload = [0; MAX_ANSWER_LEN];
+        let record = if request.form == Form::Aggregate { way.path.digested() } else { way.path };
+        let mut len = record.emit(&mut payload)?;
+        if request.form == Form::InUdp {
+            len = udp_trace::emit(
+                &mut payload,
+                len,
+                config.namespace,
+                record.hops().len(),
+                reading_words(request.fields),
+            )?;
+        }
         let header = request.return_header(words);
         let answer = Datagram {
             source: probe.ip.destination,
@@ -146,10 +158,13 @@ impl Receiver {
             udp: Udp {
                 source_port: udp.destination_port,
                 destination_port: udp.source_port,
-                payload: &record[..record_len],
+                payload: &payload[..len],
             },
         };
-        Ok(answer.emit(out)?)
+        Ok(answer.emit_with(
+            srh::Style { is_reduced: way.is_compressed, is_oam: request.form == Form::InUdp },
+            out,
+        )?)
     }
 }
 
@@ -164,70 +179,6 @@ impl Config {
         }
         Ok(())
     }
-}
-
-/// P's path, and the segments that retrace it (F7).
-struct WayBack {
-    path: PathRecord,
-    segments: [Ipv6Addr; MAX_HOPS + 1],
-}
-
-impl WayBack {
-    /// Every SID is computed inside `block`, so that P cannot name one outside the domain (F33).
-    fn of(ip: &ipv6::Header, header: &Header<&[u8]>, block: Block) -> Result<Self, Outcome> {
-        let initial = header.request().initial_hop_limit;
-        let routers = initial.checked_sub(ip.hop_limit).ok_or(Outcome::BadPath)?;
-        let mut hops = [None; MAX_HOPS];
-        let mut segments = [ip.source; MAX_HOPS + 1];
-        let mut count = 0;
-        for (entry, mark) in header.marked_entries() {
-            // A stock router serves none of our SIDs. Nor does a node that P left by an interface
-            // without FALCON, or never left, since that is where P' would arrive.
-            let (Some(adjacency), Some(egress)) = (mark, entry.egress()) else {
-                continue;
-            };
-            let hop = Hop {
-                distance: entry
-                    .hop_limit()
-                    .and_then(|left| initial.checked_sub(left))
-                    .ok_or(Outcome::BadPath)?,
-                node: entry
-                    .node()
-                    .and_then(|id| id.try_into().ok())
-                    .map(NodeId)
-                    .ok_or(Outcome::BadPath)?,
-                ingress: entry.ingress().ok_or(Outcome::BadPath)?,
-                egress,
-            };
-            segments[count] = block.address(Sid { node: hop.node, adjacency });
-            hops[count] = Some(hop);
-            count += 1;
-        }
-        let mut path = PathRecord::new(routers, header.trace().overflowed());
-        for hop in hops.into_iter().rev().flatten() {
-            path.push(hop).map_err(|_| Outcome::BadPath)?;
-        }
-        Ok(Self { path, segments })
-    }
-
-    fn segments(&self) -> &[Ipv6Addr] {
-        &self.segments[..=self.path.hops().len()]
-    }
-}
-
-/// The most of `wanted` that every node can report in one trace, and the words to allocate.
-fn fit(wanted: Fields, path: &PathRecord) -> (Fields, usize) {
-    // An unobserved router may be a stock IOAM node, whose empty entry takes room too. The way back
-    // across such a stretch is up to routing, and may be longer than the way out.
-    let stock_entry = reading_words(Fields(0));
-    let unobserved = usize::from(path.unobserved());
-    let needed =
-        |fields, stock: usize| path.hops().len() * reading_words(fields) + stock * stock_entry;
-    let mut fields = wanted;
-    while fields.words() > 1 && needed(fields, unobserved) > ioam::MAX_WORDS {
-        fields = fields.without_last();
-    }
-    (fields, needed(fields, 2 * unobserved))
 }
 
 /// The way back across unobserved stretches has no known length.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use falcon_wire::header::Header;
+use falcon_wire::header::{Form, Header};
 use falcon_wire::path_record::{Hop, PathRecord};
-use falcon_wire::{Error, NodeId, Reading};
+use falcon_wire::{Aggregate, Error, NodeId, Reading, udp_trace};
 
 /// The state of a path, from one answered probe.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct PathReport {
     pub unobserved_hops: u8,
     /// Whether P or P' ran out of room, so that nodes or readings are missing.
     pub cut: bool,
+    /// What the nodes added up, if they did. There are no `hops` then.
+    pub carried_aggregate: Option<Aggregate>,
 }
 
 /// One FALCON node on the path.
@@ -43,12 +45,27 @@ impl PathReport {
     /// The sum of the observed queuing delays. `None` if a node's is unavailable, or if there are
     /// routers but none is observed.
     pub fn queue_delay(&self) -> Option<Duration> {
-        if self.hops.is_empty() && self.unobserved_hops > 0 {
-            return None;
+        if self.hops.is_empty() {
+            let empty_path = (self.unobserved_hops == 0).then_some(Duration::ZERO);
+            return self.carried_aggregate.map_or(empty_path, |aggregate| aggregate.delay);
         }
         self.hops
             .iter()
             .try_fold(Duration::ZERO, |sum, hop| Some(sum.saturating_add(hop.queue_delay?)))
+    }
+
+    /// The whole path in a few figures: as the nodes added them up, or else from the hops (F18).
+    pub fn aggregate(&self) -> Aggregate {
+        self.carried_aggregate.unwrap_or_else(|| {
+            let mut aggregate = Aggregate::default();
+            aggregate.delay = self.queue_delay().map(|_| Duration::ZERO);
+            for hop in self.hops.iter().rev() {
+                let mut reading = hop.reading;
+                reading.delay = hop.queue_delay;
+                aggregate.add(hop.hop.node, &reading);
+            }
+            aggregate
+        })
     }
 
     /// The one-way delay that a packet would meet now: half the baseline plus the queuing (F22).
@@ -93,9 +110,16 @@ impl HopReport {
 pub(crate) fn readings_by_hop(
     path: &PathRecord,
     header: &Header<&[u8]>,
+    payload: &[u8],
 ) -> Result<Vec<Option<Reading>>, Error> {
     let mut entries = Vec::with_capacity(path.hops().len());
-    for entry in header.trace().entries() {
+    let traces = match header.request().form {
+        Form::InUdp => {
+            udp_trace::traces(payload, header.request().namespace).collect::<Result<_, _>>()?
+        }
+        _ => vec![header.trace()],
+    };
+    for entry in traces.iter().rev().flat_map(|trace| trace.entries()) {
         let entry = entry?;
         if let Some(reading) = entry.snapshot().and_then(Reading::parse) {
             entries.push((entry, reading));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Header, HeaderBytes, Kind, MAX_HOPS, Request};
+use falcon_wire::header::{self, Capabilities, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
 use falcon_wire::path_record::PathRecord;
 use falcon_wire::{Dscp, Fields, Namespace, Packet};
 use rand_chacha::ChaCha12Rng;
@@ -31,6 +31,10 @@ pub struct Config {
     pub return_class: Dscp,
     /// What each node should report.
     pub fields: Fields,
+    /// Whether P' should add the readings up, where the path allows that, rather than list them (F18).
+    pub aggregate: bool,
+    /// What P' may make use of, where every node can.
+    pub capabilities: Capabilities,
     /// How long an answer is awaited.
     pub timeout: Duration,
     /// The domain's IOAM namespace.
@@ -43,6 +47,8 @@ impl Default for Config {
             monitored: Dscp::BEST_EFFORT,
             return_class: Dscp::PRIORITY,
             fields: Fields::FORWARD_QUEUE,
+            aggregate: false,
+            capabilities: Capabilities::ALL,
             timeout: Duration::from_secs(2),
             namespace: Namespace::DEFAULT,
         }
@@ -112,6 +118,8 @@ impl Source {
         request.monitored = self.config.monitored;
         request.return_class = self.config.return_class;
         request.fields = self.config.fields;
+        request.form = if self.config.aggregate { Form::Aggregate } else { Form::Trace };
+        request.capabilities = self.config.capabilities;
         request.waited = local_wait;
         request.initial_hop_limit = HOP_LIMIT;
         self.outstanding.push_back(Some(Outstanding { sent: now, nonce: request.nonce }));
@@ -133,8 +141,9 @@ impl Source {
         let probe = (self.outstanding.get(index).copied().flatten())
             .filter(|probe| probe.nonce == request.nonce && now - probe.sent < self.config.timeout)
             .ok_or(Rejection::NotAwaited)?;
-        let record = PathRecord::parse(answer.udp()?.payload)?;
-        let readings = readings_by_hop(&record, &header)?;
+        let payload = answer.udp()?.payload;
+        let record = PathRecord::parse(payload)?;
+        let readings = readings_by_hop(&record, &header, payload)?;
 
         self.outstanding[index] = None;
         self.drop_answered();
@@ -167,6 +176,7 @@ impl Source {
             hops,
             unobserved_hops: record.unobserved(),
             cut,
+            carried_aggregate: header.aggregate(),
         })
     }
 
@@ -205,7 +215,7 @@ impl Source {
     /// Once the path is known, P need not carry room for the longest one.
     fn fit_room(&mut self, record: &PathRecord) {
         // A router that runs kernel IOAM beside FALCON writes two entries.
-        let entries = usize::from(record.routers()) + record.hops().len();
+        let entries = 2 * usize::from(record.routers()) - usize::from(record.unobserved());
         self.room = if record.is_cut() { MAX_HOPS } else { entries + SPARE_HOPS };
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use falcon_wire::header::{self, Header, Kind};
+use falcon_wire::header::{self, Capabilities, Header, Kind, Reader};
 use falcon_wire::srh::{self, Srh};
 use falcon_wire::{Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Reading, ipv6};
 
@@ -67,12 +67,19 @@ pub struct Transit {
     pub block: Block,
     /// The domain's IOAM namespace.
     pub namespace: Namespace,
+    /// What it tells each P that it can do.
+    pub capabilities: Capabilities,
 }
 
 impl Transit {
     /// A node in a domain with the default block and namespace.
     pub fn new(id: NodeId) -> Self {
-        Self { id, block: Block::DEFAULT, namespace: Namespace::DEFAULT }
+        Self {
+            id,
+            block: Block::DEFAULT,
+            namespace: Namespace::DEFAULT,
+            capabilities: Capabilities::ALL,
+        }
     }
 
     /// Handles an IPv6 packet as it arrives, before routing. The outcome is `None` for a packet that
@@ -140,6 +147,7 @@ impl Transit {
                     adjacency,
                 ) =>
             {
+                header.keep_capabilities(self.capabilities);
                 Outcome::Recorded
             }
             Some(_) => Outcome::TraceFull,
@@ -147,7 +155,8 @@ impl Transit {
         Ok((Action::Continue, outcome))
     }
 
-    /// F13 and F15, then End.X as in RFC 8986 §4.2. The ECN bits stay as they came (F14).
+    /// F13 and F15, then End.X as in RFC 8986 §4.2, with the NEXT-CSID flavour of RFC 9800 §4.1.2.
+    /// The ECN bits stay as they came (F14).
     fn end_x(
         &self,
         packet: &mut [u8],
@@ -163,16 +172,30 @@ impl Transit {
         if header.next_header() != ipv6::ROUTING {
             return Err(Outcome::BadSrh);
         }
-        let next_segment = Srh::new(rest)?.next_segment().ok_or(Outcome::BadSrh)?;
+        let srh = Srh::new(rest)?;
+        let (next_segment, shifted) =
+            (srh.next_segment().ok_or(Outcome::BadSrh)?, self.block.shifted(ip.destination));
+        let datagram_at =
+            if srh.next_header() == ipv6::UDP { srh.header_len() } else { rest.len() };
         if ip.hop_limit <= 1 {
             return Err(Outcome::HopLimitExceeded);
         }
         let departure = router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?;
 
-        let next = ipv6::Header { hop_limit: ip.hop_limit - 1, destination: next_segment, ..*ip };
+        let next = ipv6::Header {
+            hop_limit: ip.hop_limit - 1,
+            destination: shifted.unwrap_or(next_segment),
+            ..*ip
+        };
         let reading = router.read_queue(arrival, departure, header.request().monitored);
-        let recorded = header.record_reading(next.hop_limit, self.id, arrival, departure, &reading);
-        rest[srh::SEGMENTS_LEFT_AT] -= 1;
+        let reader = Reader {
+            hop_limit: next.hop_limit,
+            node: self.id,
+            ingress: arrival,
+            egress: departure,
+        };
+        let recorded = header.record_reading(&reader, &reading, &mut rest[datagram_at..])?;
+        rest[srh::SEGMENTS_LEFT_AT] -= u8::from(shifted.is_none());
         packet[..ipv6::HEADER_LEN].copy_from_slice(&next.to_bytes());
         Ok((
             Action::Redirect(adjacency),

@@ -7,23 +7,27 @@
 //! 12 | waited, ns: 32 |
 //! 16 | sequence number: 32 |
 //! 20 | nonce: 64 |
-//! 28 | flags: 8 | capabilities: 8 | initial hop limit: 8 | marks: 8 |
+//! 28 | form: 8 | capabilities: 8 | initial hop limit: 8 | marks: 8 |
 //! 32 | mark: 16 | ... | zeros to a whole word | extensions ... |
 //!    | IOAM trace | padding |
 //! ```
+//!
+//! A P' has no marks. One that aggregates has the aggregate in their place, and neither it nor one
+//! with its readings in UDP has a trace here.
 //!
 //! The order is fixed, so that a router tells a FALCON packet from any other by six bytes.
 
 mod request;
 mod stamp;
 
-pub use request::{HeaderBytes, Kind, Request};
+pub use request::{Capabilities, Form, HeaderBytes, Kind, Request};
+pub use stamp::Reader;
 
 use core::time::Duration;
 
 use crate::bytes::{array, get_u16, get_u32, take};
 use crate::ioam::{self, Entry, Field, Trace, TraceType};
-use crate::{Adjacency, Dscp, Error, Fields, Namespace, ipv6};
+use crate::{Adjacency, Aggregate, Dscp, Error, Fields, Namespace, ipv6};
 
 /// The experimental IPv6 option type that routers skip if unknown and may change (RFC 4727).
 pub const OPTION_TYPE: u8 = 0x3e;
@@ -99,10 +103,17 @@ impl<T: AsRef<[u8]>> Header<T> {
         (usize::from(self.bytes.as_ref()[1]) + 1) * 8
     }
 
-    /// The trace that follows the FALCON option.
+    /// The trace that follows the FALCON option. It has no room in a P' of another form.
     pub fn trace(&self) -> Trace<&[u8]> {
         let bytes = self.bytes.as_ref();
-        Trace::already_checked(&bytes[trace_at(bytes)..])
+        let is_here = self.kind == Kind::Probe || self.request.form == Form::Trace;
+        Trace::already_checked(if is_here { &bytes[trace_at(bytes)..] } else { &NO_TRACE })
+    }
+
+    /// What the nodes have added up so far, in a P' of that form.
+    pub fn aggregate(&self) -> Option<Aggregate> {
+        (self.kind == Kind::Return && self.request.form == Form::Aggregate)
+            .then(|| Aggregate::parse(&self.bytes.as_ref()[FIXED_LEN..]))
     }
 
     /// The entries of a P, newest first, each with the adjacency that marks it as a FALCON node's.
@@ -141,7 +152,17 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
         sequence: get_u32(header, SEQUENCE_AT),
         nonce: u64::from_be_bytes(array(header, NONCE_AT)),
         initial_hop_limit: header[INITIAL_HOP_LIMIT_AT],
+        form: Form::of(header[FORM_AT]).ok_or(Error::BadOption("its form is unknown"))?,
+        capabilities: Capabilities(header[CAPABILITIES_AT]),
     };
+    if kind == Kind::Return && request.form != Form::Trace {
+        let is_short = request.form == Form::Aggregate && end < FIXED_LEN + Aggregate::LEN;
+        return if is_short {
+            Err(Error::BadOption("it has no room for its aggregate"))
+        } else {
+            Ok((kind, request))
+        };
+    }
     let trace = Trace::new(&header[end..]).map_err(|error| match error {
         Error::Truncated { .. } => Error::BadTrace("it runs past the Hop-by-Hop header"),
         other => other,
@@ -173,6 +194,8 @@ const FIELDS_AT: usize = 10;
 const WAITED_AT: usize = 12;
 const SEQUENCE_AT: usize = 16;
 const NONCE_AT: usize = 20;
+const FORM_AT: usize = 28;
 const CAPABILITIES_AT: usize = 29;
 const INITIAL_HOP_LIMIT_AT: usize = 30;
 const MARK_COUNT_AT: usize = 31;
+static NO_TRACE: [u8; ioam::HEADER_LEN] = [ioam::OPTION_TYPE, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];

@@ -13,7 +13,9 @@ pub mod options;
 pub mod path_record;
 pub mod srh;
 pub mod udp;
+pub mod udp_trace;
 
+mod aggregate;
 mod bytes;
 mod error;
 mod ids;
@@ -21,6 +23,7 @@ mod packet;
 mod reading;
 mod sid;
 
+pub use aggregate::Aggregate;
 pub use error::Error;
 pub use ids::{Adjacency, Dscp, InterfaceId, Namespace, NodeId};
 pub use packet::{Datagram, Packet};

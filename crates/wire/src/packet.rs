@@ -3,7 +3,7 @@
 use core::net::Ipv6Addr;
 
 use crate::bytes::{put, reserve};
-use crate::srh::Srh;
+use crate::srh::{Srh, Style};
 use crate::udp::Udp;
 use crate::{Dscp, Error, ipv6};
 
@@ -84,6 +84,11 @@ pub struct Datagram<'a> {
 impl Datagram<'_> {
     /// Writes the packet at the start of `out`, and gives its length.
     pub fn emit(&self, out: &mut [u8]) -> Result<usize, Error> {
+        self.emit_with(Style::default(), out)
+    }
+
+    /// The same, with an SRH in another style.
+    pub fn emit_with(&self, style: Style, out: &mut [u8]) -> Result<usize, Error> {
         let (Some(&first), Some(&last)) = (self.segments.first(), self.segments.last()) else {
             return Err(Error::BadSrh("a packet needs a destination"));
         };
@@ -92,7 +97,7 @@ impl Datagram<'_> {
         reserve(out, len)?[ipv6::HEADER_LEN..].copy_from_slice(hop_by_hop);
         if self.segments.len() > 1 {
             out[ipv6::HEADER_LEN] = ipv6::ROUTING;
-            len += Srh::emit(&mut out[len..], ipv6::UDP, self.segments)?;
+            len += Srh::emit(&mut out[len..], ipv6::UDP, self.segments, style)?;
         } else {
             out[ipv6::HEADER_LEN] = ipv6::UDP;
         }

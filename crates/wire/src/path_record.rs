@@ -1,11 +1,13 @@
 //! The payload of P': the way that P took, so that the source can check each reading against it.
 //!
 //! ```text
-//! 0 | routers crossed: 8 | hops listed: 8 | flags: 8 | reserved: 8 |
+//! 0 | routers crossed: 8 | FALCON nodes: 8 | flags: 8 | traces that follow: 8 |
 //! 4 | distance: 8 | reserved: 8 | node id: 16 | ingress: 16 | egress: 16 |   for each hop
 //! ```
+//!
+//! Beside an aggregate, a digest of 32 bits stands in for the hops.
 
-use crate::bytes::{get_u16, put, reserve, take};
+use crate::bytes::{get_u16, get_u32, put, reserve, take};
 use crate::header::MAX_HOPS;
 use crate::{Error, InterfaceId, NodeId};
 
@@ -32,6 +34,7 @@ pub struct PathRecord {
     cut: bool,
     count: usize,
     hops: [Hop; MAX_HOPS],
+    digest: Option<u32>,
 }
 
 impl PathRecord {
@@ -39,7 +42,7 @@ impl PathRecord {
     pub fn new(routers: u8, cut: bool) -> Self {
         let unused =
             Hop { distance: 0, node: NodeId(0), ingress: InterfaceId(0), egress: InterfaceId(0) };
-        Self { routers, cut, count: 0, hops: [unused; MAX_HOPS] }
+        Self { routers, cut, count: 0, hops: [unused; MAX_HOPS], digest: None }
     }
 
     /// Lists the next FALCON node towards the receiver.
@@ -53,10 +56,33 @@ impl PathRecord {
         Ok(())
     }
 
+    /// The record at a constant size: it lists no hops, but still differs from that of another path.
+    pub fn digested(&self) -> Self {
+        // FNV-1a.
+        let fields = self
+            .hops()
+            .iter()
+            .flat_map(|hop| [hop.distance.into(), hop.node.0, hop.ingress.0, hop.egress.0]);
+        let digest = (fields.flat_map(u16::to_be_bytes))
+            .fold(0x811c_9dc5u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        Self {
+            count: self.count,
+            digest: self.digest.or(Some(digest)),
+            ..Self::new(self.routers, self.cut)
+        }
+    }
+
     /// Reads the record at the start of `bytes`. Later bytes are ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let header = take(bytes, HEADER_LEN, "path record")?;
         let mut record = Self::new(header[0], header[2] & CUT != 0);
+        if header[2] & DIGESTED != 0 {
+            if header[1] > record.routers {
+                return Err(Error::BadPathRecord("it counts more nodes than routers"));
+            }
+            let digest = get_u32(take(bytes, HEADER_LEN + 4, "path record")?, HEADER_LEN);
+            return Ok(Self { count: header[1].into(), digest: Some(digest), ..record });
+        }
         let bytes = take(bytes, HEADER_LEN + HOP_LEN * usize::from(header[1]), "path record")?;
         for hop in bytes[HEADER_LEN..].chunks_exact(HOP_LEN) {
             record.push(Hop {
@@ -71,8 +97,12 @@ impl PathRecord {
 
     /// Writes the record at the start of `out`, and gives its length.
     pub fn emit(&self, out: &mut [u8]) -> Result<usize, Error> {
-        let bytes = reserve(out, HEADER_LEN + HOP_LEN * self.count)?;
-        put(bytes, 0, [self.routers, self.count as u8, if self.cut { CUT } else { 0 }]);
+        let bytes = reserve(out, self.encoded_len())?;
+        let flags = CUT * u8::from(self.cut) + DIGESTED * u8::from(self.digest.is_some());
+        put(bytes, 0, [self.routers, self.count as u8, flags]);
+        if let Some(digest) = self.digest {
+            put(bytes, HEADER_LEN, digest.to_be_bytes());
+        }
         for (out, hop) in bytes[HEADER_LEN..].chunks_exact_mut(HOP_LEN).zip(self.hops()) {
             out[0] = hop.distance;
             put(out, 2, hop.node.0.to_be_bytes());
@@ -82,9 +112,13 @@ impl PathRecord {
         Ok(bytes.len())
     }
 
-    /// The FALCON nodes in forward order.
+    fn encoded_len(&self) -> usize {
+        HEADER_LEN + if self.digest.is_some() { 4 } else { HOP_LEN * self.count }
+    }
+
+    /// The FALCON nodes in forward order, or none if it is digested.
     pub fn hops(&self) -> &[Hop] {
-        &self.hops[..self.count]
+        if self.digest.is_some() { &[] } else { &self.hops[..self.count] }
     }
 
     /// How many routers P crossed, with or without FALCON.
@@ -92,7 +126,7 @@ impl PathRecord {
         self.routers
     }
 
-    /// How many of them are not listed.
+    /// How many of them are not FALCON nodes.
     pub fn unobserved(&self) -> u8 {
         self.routers - self.count as u8
     }
@@ -103,6 +137,15 @@ impl PathRecord {
     }
 }
 
-const HEADER_LEN: usize = 4;
-const HOP_LEN: usize = 8;
+/// The length of the record at the start of `bytes`, taken as one that lists its hops.
+pub(crate) fn listed_len(bytes: &[u8]) -> Option<usize> {
+    Some(HEADER_LEN + HOP_LEN * usize::from(*bytes.get(1)?))
+}
+
+/// The bytes of each hop.
+pub const HOP_LEN: usize = 8;
+/// The bytes before the hops.
+pub const HEADER_LEN: usize = 4;
+pub(crate) const TRACES_AT: usize = 3;
+const DIGESTED: u8 = 0x40;
 const CUT: u8 = 0x80;

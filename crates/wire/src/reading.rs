@@ -142,6 +142,13 @@ impl Reading {
         Some(reading)
     }
 
+    /// What a source that asks for `fields` learns of it.
+    pub fn only(&self, fields: Fields) -> Self {
+        let mut carried = Self::default();
+        fields.each().for_each(|field| carried.set(field, self.word(field)));
+        carried
+    }
+
     /// Fills `snapshot`, which is one word longer than `fields`.
     pub(crate) fn emit(&self, fields: Fields, snapshot: &mut [u8]) {
         let header = (fields.words() as u32) << 24 | Fields::SCHEMA_BASE | u32::from(fields.0);
@@ -205,7 +212,7 @@ impl Reading {
 }
 
 /// A fabric needs nanoseconds and a bloated buffer needs many seconds, so the top bit picks the unit.
-fn encode_delay(delay: Duration) -> u32 {
+pub(crate) fn encode_delay(delay: Duration) -> u32 {
     if delay.as_nanos() < u128::from(MICROSECONDS) {
         delay.as_nanos() as u32
     } else {
@@ -213,7 +220,7 @@ fn encode_delay(delay: Duration) -> u32 {
     }
 }
 
-fn decode_delay(word: u32) -> Duration {
+pub(crate) fn decode_delay(word: u32) -> Duration {
     let count = u64::from(word & !MICROSECONDS);
     if word & MICROSECONDS == 0 {
         Duration::from_nanos(count)
@@ -222,7 +229,7 @@ fn decode_delay(word: u32) -> Duration {
     }
 }
 
-const UNAVAILABLE: u32 = u32::MAX;
+pub(crate) const UNAVAILABLE: u32 = u32::MAX;
 const MICROSECONDS: u32 = 1 << 31;
 /// A flag takes two bits, so that it can be unavailable too.
 const FLAG_MASK: u32 = 0b11;

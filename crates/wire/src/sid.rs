@@ -30,14 +30,29 @@ impl Block {
     /// The length of the prefix that covers one node's SIDs.
     pub const LOCATOR_LEN: u8 = 48;
 
+    /// The SIDs that one address holds after the block.
+    pub const SIDS_IN_A_CONTAINER: usize = 3;
+
     /// The address of a SID in this block.
     pub fn address(self, sid: Sid) -> Ipv6Addr {
-        let high =
-            u64::from(self.0) << 32 | u64::from(sid.node.0) << 16 | u64::from(sid.adjacency.0);
-        Ipv6Addr::from(u128::from(high) << 64)
+        self.container(&[sid])
     }
 
-    /// The SID that an address names, or `None` outside the block. The argument bits are ignored.
+    /// A NEXT-CSID container (RFC 9800 §4.1) of the first three `sids`, in travel order.
+    pub fn container(self, sids: &[Sid]) -> Ipv6Addr {
+        let placed = sids.iter().zip([64, 32, 0]).map(|(sid, shift)| {
+            (u128::from(sid.node.0) << 16 | u128::from(sid.adjacency.0)) << shift
+        });
+        Ipv6Addr::from(placed.fold(u128::from(self.0) << 96, |address, sid| address | sid))
+    }
+
+    /// A container without its first SID, or `None` if that was its last.
+    pub fn shifted(self, container: Ipv6Addr) -> Option<Ipv6Addr> {
+        let rest = container.to_bits() as u64;
+        (rest != 0).then(|| Ipv6Addr::from(u128::from(self.0) << 96 | u128::from(rest) << 32))
+    }
+
+    /// The SID that an address names, or `None` outside the block. Of a container it is the first.
     pub fn sid(self, address: Ipv6Addr) -> Option<Sid> {
         let [high, low, node, adjacency, ..] = address.segments();
         (u32::from(high) << 16 | u32::from(low) == self.0)

@@ -20,6 +20,15 @@ pub const SEGMENTS_LEFT_AT: usize = 3;
 /// The most segments that Hdr Ext Len can describe.
 pub const MAX_SEGMENTS: usize = 127;
 
+/// How an SRH is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Style {
+    /// The first segment is only in the destination address (RFC 8754 §4.1.1).
+    pub is_reduced: bool,
+    /// The O-flag of RFC 9259, which asks each segment's end for OAM processing.
+    pub is_oam: bool,
+}
+
 /// A checked view of an SRH.
 #[derive(Debug, Clone, Copy)]
 pub struct Srh<'a> {
@@ -44,14 +53,31 @@ impl<'a> Srh<'a> {
 
     /// Writes an SRH that visits `segments` in order, with the first one active, and gives its
     /// length.
-    pub fn emit(out: &mut [u8], next_header: u8, segments: &[Ipv6Addr]) -> Result<usize, Error> {
-        if !(1..=MAX_SEGMENTS).contains(&segments.len()) {
+    pub fn emit(
+        out: &mut [u8],
+        next_header: u8,
+        segments: &[Ipv6Addr],
+        style: Style,
+    ) -> Result<usize, Error> {
+        let listed = &segments[usize::from(style.is_reduced && segments.len() > 1)..];
+        if !(1..=MAX_SEGMENTS).contains(&listed.len()) {
             return Err(Error::BadSrh("a segment list holds 1 to 127 segments"));
         }
-        let header = reserve(out, HEADER_LEN + 16 * segments.len())?;
-        let last = (segments.len() - 1) as u8;
-        put(header, 0, [next_header, 2 * (last + 1), ROUTING_TYPE, last, last]);
-        for (index, segment) in segments.iter().rev().enumerate() {
+        let header = reserve(out, HEADER_LEN + 16 * listed.len())?;
+        let (count, left) = (listed.len() as u8, (segments.len() - 1) as u8);
+        put(
+            header,
+            0,
+            [
+                next_header,
+                2 * count,
+                ROUTING_TYPE,
+                left,
+                count - 1,
+                O_FLAG * u8::from(style.is_oam),
+            ],
+        );
+        for (index, segment) in listed.iter().rev().enumerate() {
             put(header, HEADER_LEN + 16 * index, segment.octets());
         }
         Ok(header.len())
@@ -89,7 +115,8 @@ impl<'a> Srh<'a> {
         &self.header[HEADER_LEN + 16 * self.segment_count()..]
     }
 
-    pub(crate) fn header_len(&self) -> usize {
+    /// Its length in bytes.
+    pub fn header_len(&self) -> usize {
         self.header.len()
     }
 
@@ -100,3 +127,4 @@ impl<'a> Srh<'a> {
 
 const ROUTING_TYPE_AT: usize = 2;
 const LAST_ENTRY_AT: usize = 4;
+const O_FLAG: u8 = 0x20;

@@ -56,11 +56,7 @@ impl<'a> Udp<'a> {
         put(bytes, 2, self.destination_port.to_be_bytes());
         put(bytes, LENGTH_AT, length.to_be_bytes());
         bytes[HEADER_LEN..].copy_from_slice(self.payload);
-        // Zero means "no checksum", so it travels as its ones' complement twin.
-        let checksum = match !sum(bytes, source, destination) {
-            0 => u16::MAX,
-            checksum => checksum,
-        };
+        let checksum = checksum_of(sum(bytes, source, destination).into());
         put(bytes, CHECKSUM_AT, checksum.to_be_bytes());
         Ok(needed)
     }
@@ -69,10 +65,23 @@ impl<'a> Udp<'a> {
 /// The ones' complement sum of the pseudo-header and the datagram.
 fn sum(datagram: &[u8], source: Ipv6Addr, destination: Ipv6Addr) -> u16 {
     let (pairs, odd) = datagram.as_chunks::<2>();
-    let mut sum = (source.segments().into_iter().chain(destination.segments()))
+    let words = (source.segments().into_iter().chain(destination.segments()))
         .chain(pairs.iter().map(|&pair| u16::from_be_bytes(pair)))
-        .chain(odd.iter().map(|&byte| u16::from(byte) << 8))
-        .fold(datagram.len() as u64 + u64::from(ipv6::UDP), |sum, word| sum + u64::from(word));
+        .chain(odd.iter().map(|&byte| u16::from(byte) << 8));
+    fold(
+        words.fold(datagram.len() as u64 + u64::from(ipv6::UDP), |sum, word| sum + u64::from(word)),
+    )
+}
+
+/// Zero means "no checksum", so it travels as its ones' complement twin.
+pub(crate) fn checksum_of(sum: u64) -> u16 {
+    match !fold(sum) {
+        0 => u16::MAX,
+        checksum => checksum,
+    }
+}
+
+fn fold(mut sum: u64) -> u16 {
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }
@@ -80,4 +89,4 @@ fn sum(datagram: &[u8], source: Ipv6Addr, destination: Ipv6Addr) -> u16 {
 }
 
 const LENGTH_AT: usize = 4;
-const CHECKSUM_AT: usize = 6;
+pub(crate) const CHECKSUM_AT: usize = 6;

@@ -32,13 +32,16 @@ fn request(fields: Fields) -> Request {
 /// A P' header with one node's entry.
 fn returned(fields: Fields, reading: &Reading) -> Vec<u8> {
     let mut bytes = request(fields).return_header(header::reading_words(fields)).as_ref().to_vec();
-    assert!(Header::new(&mut bytes[..]).unwrap().record_reading(
-        254,
-        NodeId(1),
-        InterfaceId(4),
-        InterfaceId(2),
-        reading
-    ));
+    let reader = header::Reader {
+        hop_limit: 254,
+        node: NodeId(1),
+        ingress: InterfaceId(4),
+        egress: InterfaceId(2),
+    };
+    assert_eq!(
+        Header::new(&mut bytes[..]).unwrap().record_reading(&reader, reading, &mut []),
+        Ok(true)
+    );
     bytes
 }
 
@@ -75,7 +78,7 @@ fn a_probe_header_is_as_specified() {
     header.add_wait(Duration::from_micros(1));
     assert_eq!(
         hex(&bytes),
-        "11073e20 7a1c0101 0a30007f 000003e8 00000007 01234567 89abcdef 00004002 00000002 \
+        "11073e20 7a1c0101 0a30007f 000003e8 00000007 01234567 89abcdef 00074002 00000002 \
          311a0000 7a1c1002 c0000000 00000000 00000000 3f000001 00020004"
     );
 }
@@ -87,7 +90,7 @@ fn a_return_header_is_as_specified() {
     (reading.congested, reading.utilization) = (Some(true), Some(Utilization::of_fraction(0.99)));
     assert_eq!(
         hex(&returned(Fields::DEPTH | Fields::DELAY | Fields::STATUS | Fields::CAPACITY, &reading)),
-        "11083e1c 7a1c0102 0a30000f 00000000 00000007 01234567 89abcdef 00004000 \
+        "11083e1c 7a1c0102 0a30000f 00000000 00000007 01234567 89abcdef 00074000 \
          31260000 7a1c1000 c0000200 fe000001 00040002 04fa000f 0000c63e 007be6c0 26acfffd ffffffff"
     );
 }
@@ -213,7 +216,8 @@ proptest! {
         bytes.truncate(keep);
         let Ok(packet) = Packet::parse(&bytes) else { return Ok(()) };
         if let Ok(record) = PathRecord::parse(packet.payload.get(8..).unwrap_or_default()) {
-            prop_assert_eq!(usize::from(record.unobserved()) + record.hops().len(), usize::from(record.routers()));
+            let listed = usize::from(record.routers() - record.unobserved());
+            prop_assert_eq!(record.hops().len(), if record == record.digested() { 0 } else { listed });
         }
         prop_assert!(packet.udp().map_or(0, |udp| udp.payload.len()) < bytes.len());
         prop_assert!(packet.srh.map_or(0, |srh| 16 * srh.segments().count() + srh.tlvs().len()) < bytes.len());

@@ -38,6 +38,10 @@ pub(crate) struct Arguments {
     #[arg(long, default_value = "0", value_name = "D")]
     dscp: Typed<Dscp>,
 
+    /// Have the routers add their readings up, so that an answer's size does not grow with the path
+    #[arg(long)]
+    aggregate: bool,
+
     /// Print one line of JSON for each probe, as it returns or times out
     #[arg(long)]
     json: bool,
@@ -132,6 +136,7 @@ impl Arguments {
         config.probe_class = self.probe_dscp.0;
         config.source.monitored = self.dscp.0;
         config.source.return_class = self.return_dscp.0;
+        config.source.aggregate = self.aggregate;
         config.source.timeout = self.timeout.0;
         config.source.namespace = self.namespace.0;
         config.uplink.queues =

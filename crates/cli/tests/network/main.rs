@@ -5,6 +5,7 @@ mod baseline;
 mod congestion;
 mod daemons;
 mod demo;
+mod forms;
 mod lab;
 mod net;
 mod on_the_wire;

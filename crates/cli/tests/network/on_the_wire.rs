@@ -9,6 +9,16 @@ use crate::net::{Net, Process};
 
 /// The fields of one P and one P', as they pass `interface` of `node`. Fails on any finding of tshark's.
 fn decode(net: &Net, node: &str, interface: &str, fields: &[&str]) -> [String; 2] {
+    decode_with("", net, node, interface, fields)
+}
+
+pub(crate) fn decode_with(
+    flags: &str,
+    net: &Net,
+    node: &str,
+    interface: &str,
+    fields: &[&str],
+) -> [String; 2] {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("capture.pcap");
     let mut tcpdump = net.namespace(node).command("tcpdump");
@@ -18,7 +28,7 @@ fn decode(net: &Net, node: &str, interface: &str, fields: &[&str]) -> [String; 2
         .arg("ip6[6] == 0 and ip6[42] == 0x3e");
     let mut capture = Process::spawn(&mut tcpdump);
     capture.await_log("listening on");
-    assert_eq!(net.trace("--count 1 --timeout 60s --dscp 10")[0]["status"], "ok");
+    assert_eq!(net.trace(&format!("--count 1 --timeout 60s --dscp 10 {flags}"))[0]["status"], "ok");
     capture.await_log("2 packets captured");
     capture.end(Signal::SIGINT);
 
@@ -59,15 +69,22 @@ fn tshark_decodes_both_packets_without_a_warning() {
     let [id, hop_limit, ingress, egress, schema] =
         ["id", "hlim", "iif", "eif", "oss.scid"].map(node);
 
-    let fields =
-        [&id, &hop_limit, &ingress, &egress, "ipv6.opt.ioam.trace.ns", "ipv6.routing.srh.addr"];
+    let fields = [
+        &id,
+        &hop_limit,
+        &ingress,
+        &egress,
+        "ipv6.opt.ioam.trace.ns",
+        "ipv6.routing.srh.addr",
+        "ipv6.dst",
+    ];
     let [probe, answer] = decode(&net, "d", "eth0", &fields);
     assert_eq!(
         probe,
-        "0x000002,0x00004d,0x000001;61,62,63;0x0002,0x0002,0x0002;0x0003,0x0003,0x0003;31260;",
+        "0x000002,0x00004d,0x000001;61,62,63;0x0002,0x0002,0x0002;0x0003,0x0003,0x0003;31260;;fd00:fa1c::5",
         "the stock router is there too"
     );
-    assert_eq!(answer, ";;;;31260;fd00:fa1c::1,5f00:0:1:2::,5f00:0:2:2::");
+    assert_eq!(answer, ";;;;31260;fd00:fa1c::1;5f00:0:2:2:1:2::");
 
     let [probe, answer] = decode(
         &net,

@@ -10,15 +10,17 @@ use falcon_linux::queues::{InterfaceQueues, Settings};
 use falcon_proto::transit::{Action, Outcome, Router};
 use falcon_proto::{Counters, Reason, Transit};
 use falcon_testkit::require_root;
-use falcon_wire::header::{self, Header, Request};
-use falcon_wire::{Adjacency, Block, Dscp, Fields, InterfaceId, NodeId, Reading, Sid, ipv6};
+use falcon_wire::header::{self, Capabilities, Form, Header, Reader, Request};
+use falcon_wire::udp::Udp;
+use falcon_wire::{
+    Adjacency, Block, Datagram, Dscp, Fields, InterfaceId, NodeId, Reading, Sid, ipv6, udp_trace,
+};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 use crate::rig::{
-    DROP, ETHERNET_LEN, FROZEN, HOST, NODE, OWN_MAC, PASS, REDIRECT, Rig, enqueue, frame, mac,
-    packet, sh,
+    DROP, ETHERNET_LEN, FROZEN, HOST, NODE, OWN_MAC, PASS, REDIRECT, Rig, enqueue, frame, mac, sh,
 };
 
 const PACKETS: usize = 200_000;
@@ -141,20 +143,22 @@ fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
     let class =
         || prop::sample::select(vec![0, 10, 12, 48]).prop_map(|dscp| Dscp::new(dscp).unwrap());
     let fields = prop_oneof![Just(Fields::FORWARD_QUEUE.0), 0..128u16, any::<u16>()];
-    let request = (class(), fields, prop_oneof![Just(0), any::<u32>()]).prop_map(
-        |(monitored, fields, waited)| {
+    let form = prop::sample::select(vec![Form::Trace, Form::Aggregate, Form::InUdp]);
+    let request = (class(), fields, prop_oneof![Just(0), any::<u32>()], form, any::<u8>())
+        .prop_map(|(monitored, fields, waited, form, capabilities)| {
             let mut request = Request::new(1, 2);
             (request.monitored, request.fields, request.waited) =
                 (monitored, Fields(fields), Duration::from_nanos(waited.into()));
+            (request.form, request.capabilities) = (form, Capabilities(capabilities));
             request
-        },
-    );
+        });
     let node = prop_oneof![4 => Just(NODE), 1 => Just(NodeId(8))];
     let adjacency =
         prop_oneof![8 => prop::sample::select(adjacencies), 1 => any::<u16>().prop_map(Adjacency)];
-    let sid = (node.clone(), adjacency)
-        .prop_map(|(node, adjacency)| Block::DEFAULT.address(Sid { node, adjacency }));
-    let earlier = prop::collection::vec((node, 62..=64u8, 0..3u16), 0..4);
+    let sid = (node.clone(), adjacency).prop_map(|(node, adjacency)| Sid { node, adjacency });
+    let sid = prop::collection::vec(sid, 1..=3).prop_map(|sids| Block::DEFAULT.container(&sids));
+    let amount = prop::option::of(prop_oneof![0..100_000u32, any::<u32>()]);
+    let earlier = prop::collection::vec((node, 62..=64u8, 0..3u16, amount), 0..4);
     let whole =
         (request, any::<bool>(), 0..=61usize, earlier, prop::collection::vec(sid, 0..4), class())
             .prop_map(whole_packet);
@@ -171,7 +175,7 @@ fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
     )
 }
 
-type Parts = (Request, bool, usize, Vec<(NodeId, u8, u16)>, Vec<Ipv6Addr>, Dscp);
+type Parts = (Request, bool, usize, Vec<(NodeId, u8, u16, Option<u32>)>, Vec<Ipv6Addr>, Dscp);
 
 fn whole_packet((request, is_probe, words, earlier, mut segments, dscp): Parts) -> Vec<u8> {
     let fresh = if is_probe {
@@ -179,20 +183,46 @@ fn whole_packet((request, is_probe, words, earlier, mut segments, dscp): Parts) 
     } else {
         request.return_header(words)
     };
-    let mut bytes = fresh.as_ref().to_vec();
+    // A path record of one hop, and a UDP header before it.
+    let (mut bytes, mut datagram) = (fresh.as_ref().to_vec(), [0; 1000]);
+    datagram[9] = 1;
+    let entries = header::reading_words(request.fields);
+    let len =
+        udp_trace::emit(&mut datagram[8..], 12, request.namespace, words % 8, entries).unwrap();
     let mut header = Header::new(&mut bytes[..]).unwrap();
-    for (node, hop_limit, mark) in earlier {
+    for (node, hop_limit, mark, amount) in earlier {
         header.record_arrival(hop_limit, node, InterfaceId(1), Adjacency(mark));
-        header.record_reading(hop_limit, node, InterfaceId(1), InterfaceId(2), &Reading::default());
+        let mut reading = Reading::default();
+        (reading.depth, reading.delay) =
+            (amount, amount.map(|micros| Duration::from_micros(micros.into())));
+        let reader = Reader { hop_limit, node, ingress: InterfaceId(1), egress: InterfaceId(2) };
+        header.record_reading(&reader, &reading, &mut datagram).unwrap();
     }
     segments.push(HOST);
-    packet(&bytes, &segments, dscp)
+    let udp = Udp { source_port: 1, destination_port: 2, payload: &datagram[8..][..len] };
+    let whole = Datagram {
+        source: HOST,
+        segments: &segments,
+        dscp,
+        flow_label: 0,
+        hop_limit: 64,
+        hop_by_hop: &bytes,
+        udp,
+    };
+    let mut packet = vec![0; 1500];
+    let len = whole.emit(&mut packet).unwrap();
+    packet[..len].to_vec()
 }
 
-/// The timestamp in the entry that BPF has just added, which Rust cannot know beforehand.
-fn timestamp_in(frame: &[u8]) -> Option<u32> {
-    let header = Header::new(frame.get(ETHERNET_LEN + ipv6::HEADER_LEN..)?).ok()?;
-    Reading::parse(header.trace().entries().next()?.ok()?.snapshot()?)?.timestamp_ns
+/// The timestamp in the entry that BPF has just added, which Rust cannot know beforehand: the word that
+/// differs from the one in the same packet as Rust would make it at two other times.
+fn timestamp_in(frame: &[u8], made_at: impl FnMut(u32) -> Vec<u8>) -> Option<u32> {
+    let [early, late] = [0x0101_0101, 0xfefe_fefe].map(made_at);
+    let at = early
+        .windows(4)
+        .zip(late.windows(4))
+        .position(|(early, late)| early == [1; 4] && late == [0xfe; 4])?;
+    Some(u32::from_be_bytes(frame.get(ETHERNET_LEN + at..)?.first_chunk().copied()?))
 }
 
 #[test]
@@ -224,8 +254,14 @@ fn bpf_and_rust_give_the_same_bytes() {
         let run = rig.arrive(id.0.into(), from, &packet);
         let elapsed = clock::timestamp_ns().wrapping_sub(before);
         let in_time = |stamp: &u32| stamp.wrapping_sub(before) <= elapsed;
-        (model.arrival, model.timestamp_ns) =
-            (adjacency, timestamp_in(&run.frame).filter(in_time).unwrap_or(before));
+        model.arrival = adjacency;
+        let stamped = timestamp_in(&run.frame, |timestamp_ns| {
+            let mut copy = packet.clone();
+            model.timestamp_ns = timestamp_ns;
+            transit.arrive(&mut copy, id, &mut model);
+            copy
+        });
+        model.timestamp_ns = stamped.filter(in_time).unwrap_or(before);
         let (action, outcome) = transit.arrive(&mut packet, id, &mut model);
         let mut expected = frame(from, &packet);
         let verdict = match action {
@@ -255,7 +291,7 @@ fn bpf_and_rust_give_the_same_bytes() {
 }
 
 fn assert_covers_everything(counts: &Counters<Outcome>) {
-    let not_from_bytes = [Outcome::NeighboursFull, Outcome::NoMemory, Outcome::BadPayload];
+    let not_from_bytes = [Outcome::NeighboursFull, Outcome::NoMemory];
     let rare: Vec<_> = Outcome::ALL.iter().filter(|&&outcome| counts.get(outcome) < 100).collect();
     assert_eq!(rare, not_from_bytes.each_ref(), "{counts}");
 }

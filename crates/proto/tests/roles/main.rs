@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod baseline;
+mod forms;
 mod meter;
 mod path;
 mod protection;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use falcon_proto::receiver::{self, MAX_ANSWER_LEN};
 use falcon_proto::transit::{Action, Router};
 use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
+use falcon_wire::header::Capabilities;
 use falcon_wire::ioam::Trace;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Adjacency, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6};
@@ -42,6 +43,7 @@ pub(crate) struct Node {
     pub(crate) wait: (Duration, Option<Duration>),
     /// The interface by which P' comes.
     pub(crate) return_arrival: InterfaceId,
+    pub(crate) capabilities: Capabilities,
     now: Time,
 }
 
@@ -97,6 +99,7 @@ impl Path {
             forward: idle,
             wait: (Duration::ZERO, None),
             return_arrival: DOWNSTREAM,
+            capabilities: Capabilities::ALL,
             now: Time::ZERO,
         };
         Self {
@@ -144,10 +147,9 @@ impl Path {
         for node in &mut self.nodes {
             self.now = self.now + LINK_DELAY + node.wait.0;
             if let Kind::Falcon(id) = node.kind {
-                assert_eq!(
-                    Transit::new(NodeId(id)).arrive(&mut packet, UPSTREAM, node).0,
-                    Action::Continue
-                );
+                let mut transit = Transit::new(NodeId(id));
+                transit.capabilities = node.capabilities;
+                assert_eq!(transit.arrive(&mut packet, UPSTREAM, node).0, Action::Continue);
                 packet[ipv6::HOP_LIMIT_AT] -= 1;
                 Transit::new(NodeId(id)).depart(&mut packet, DOWNSTREAM, node);
             } else {
@@ -190,7 +192,8 @@ fn route(kind: Kind, packet: &mut [u8], snapshot: &[u8]) {
     let entry = [&[packet[ipv6::HOP_LIMIT_AT], 0, 0, 1, 0, 2, 0, 3], snapshot].concat();
     let trace_at = ipv6::HEADER_LEN + 4 + usize::from(packet[ipv6::HEADER_LEN + 3]);
     if let Kind::StockIoam = kind
-        && let Some(room) = Trace::new(&mut packet[trace_at..]).unwrap().allocate(entry.len() / 4)
+        && let Ok(trace) = Trace::new(&mut packet[trace_at..])
+        && let Some(room) = trace.allocate(entry.len() / 4)
     {
         room.copy_from_slice(&entry);
     }

@@ -41,7 +41,7 @@ fn the_receiver_keeps_to_its_rate() {
 fn the_longest_answer_fits_every_link() {
     let mut path = Path::falcon(30);
     let probe = path.carry_probe(SOURCE);
-    assert_eq!(path.answer(&probe).map(|answer| answer.len()), Ok(1084));
+    assert_eq!(path.answer(&probe).map(|answer| answer.len()), Ok(1248));
     assert_eq!(MAX_ANSWER_LEN, 1280);
 }
 
@@ -115,9 +115,9 @@ proptest! {
         let Ok(answer) = path.answer(&probe) else { return Ok(()) };
         let answer = Packet::parse(&answer).unwrap();
         prop_assert_eq!(answer.final_destination(), ipv6::Header::parse(&probe).unwrap().source);
-        let sids: Vec<Ipv6Addr> = answer.srh.iter().flat_map(|srh| srh.segments().skip(1)).collect();
+        let first = answer.srh.map(|_| answer.ip.destination);
+        let sids: Vec<Ipv6Addr> = answer.srh.iter().flat_map(|srh| srh.segments().skip(1)).chain(first).collect();
         prop_assert!(sids.iter().all(|&sid| Block::DEFAULT.sid(sid).is_some()));
-        prop_assert_eq!(answer.ip.destination, sids.last().copied().unwrap_or(answer.final_destination()));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use falcon_proto::{PathReport, Receiver, Source, source};
-use falcon_wire::header::{Header, MAX_HOPS};
+use falcon_wire::header::{Capabilities, Header, MAX_HOPS};
 use falcon_wire::path_record::Hop;
 use falcon_wire::{Dscp, Fields, InterfaceId, NodeId, Packet, Reading};
 
@@ -27,6 +27,7 @@ fn each_node_records_its_id_and_both_interfaces() {
 #[test]
 fn the_answer_has_one_adjacency_sid_for_each_hop_and_ends_at_the_source() {
     let mut path = Path::of([Falcon(1), StockIoam, Falcon(0xabc)]);
+    path.nodes[0].capabilities = Capabilities(0);
     let probe = path.carry_probe(SOURCE);
     let answer = path.answer(&probe).unwrap();
     let packet = Packet::parse(&answer).unwrap();
@@ -150,11 +151,13 @@ fn two_nodes_with_one_id_stay_apart() {
 }
 
 #[test]
-fn a_long_path_sheds_fields_before_it_loses_hops() {
+fn without_udp_a_long_path_sheds_fields_before_it_loses_hops() {
     for (hops, has_timestamp, has_delay, with_depth) in
         [(7, true, true, 7), (12, false, true, 12), (15, false, false, 15), (20, false, false, 15)]
     {
-        let report = Path::falcon(hops).trace();
+        let mut path = Path::falcon(hops);
+        path.nodes[0].capabilities = Capabilities::ALL.without(Capabilities::UDP);
+        let report = path.trace();
         let last = report.hops.last().unwrap().reading;
         assert_eq!(
             (last.timestamp_ns.is_some(), last.delay.is_some()),

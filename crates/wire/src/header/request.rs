@@ -3,13 +3,14 @@
 use core::time::Duration;
 
 use super::{
-    FIELDS_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT, MARK_COUNT_AT, MAX_HOPS, MONITORED_AT,
-    NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE, PROBE_TRACE, RETURN_CLASS_AT, RETURN_TRACE,
-    SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT, mark_at,
+    CAPABILITIES_AT, FIELDS_AT, FIXED_LEN, FORM_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT,
+    MARK_COUNT_AT, MAX_HOPS, MONITORED_AT, NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE,
+    PROBE_TRACE, RETURN_CLASS_AT, RETURN_TRACE, SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT,
+    mark_at,
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace, TraceType};
-use crate::{Dscp, Fields, Namespace, ipv6, options};
+use crate::{Aggregate, Dscp, Fields, Namespace, ipv6, options};
 
 /// Which of the two packets a header belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,49 @@ impl Kind {
     }
 }
 
+/// Where a P' has its readings. In P it is a wish, of which only that for an aggregate counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// In a trace in the Hop-by-Hop header.
+    Trace = 0,
+    /// Added up in the FALCON option (F18).
+    Aggregate = 1,
+    /// In traces in the UDP payload (F12).
+    InUdp = 2,
+}
+
+impl Form {
+    pub(super) fn of(byte: u8) -> Option<Self> {
+        [Self::Trace, Self::Aggregate, Self::InUdp].into_iter().find(|&form| form as u8 == byte)
+    }
+}
+
+/// What the source and every node that P has crossed can do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capabilities(pub u8);
+
+impl Capabilities {
+    /// Serve [`Form::Aggregate`].
+    pub const AGGREGATE: Self = Self(1);
+    /// Serve [`Form::InUdp`].
+    pub const UDP: Self = Self(2);
+    /// Serve its SIDs in NEXT-CSID containers (F9).
+    pub const COMPRESSED_SIDS: Self = Self(4);
+    /// All that this release has.
+    pub const ALL: Self = Self(7);
+
+    /// Whether all the bits of `other` are set.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// These without the bits of `other`.
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
 /// What a source asks for (F2). P' carries it back (F10).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,6 +98,10 @@ pub struct Request {
     pub nonce: u64,
     /// The hop limit with which P left the source.
     pub initial_hop_limit: u8,
+    /// Where P' has its readings.
+    pub form: Form,
+    /// What the path can do.
+    pub capabilities: Capabilities,
 }
 
 /// A Hop-by-Hop header, ready to be sent.
@@ -84,6 +132,8 @@ impl Request {
             sequence,
             nonce,
             initial_hop_limit: 64,
+            form: Form::Trace,
+            capabilities: Capabilities::ALL,
         }
     }
 
@@ -93,17 +143,25 @@ impl Request {
         self.header(Kind::Probe, hops, HOP_WORDS * hops)
     }
 
-    /// The header of a P' with room for `words` of entries, at most [`ioam::MAX_WORDS`].
+    /// The header of a P' with room for `words` of entries, at most [`ioam::MAX_WORDS`], if its
+    /// form has a trace here.
     pub fn return_header(&self, words: usize) -> HeaderBytes {
         self.header(Kind::Return, 0, words.min(ioam::MAX_WORDS))
     }
 
     fn header(&self, kind: Kind, marks: usize, words: usize) -> HeaderBytes {
         let mut bytes = [0; MAX_LEN];
-        let trace_at = mark_at(marks).next_multiple_of(4);
-        let trace_len =
-            Trace::emit(&mut bytes[trace_at..], self.namespace, kind.trace_type(), words);
-        let end = trace_at + trace_len.expect("MAX_LEN holds the largest trace");
+        let (trace_at, end) = match (kind, self.form) {
+            (Kind::Return, Form::Aggregate) => {
+                (FIXED_LEN + Aggregate::LEN, FIXED_LEN + Aggregate::LEN)
+            }
+            (Kind::Return, Form::InUdp) => (FIXED_LEN, FIXED_LEN),
+            _ => {
+                let at = mark_at(marks).next_multiple_of(4);
+                let len = Trace::emit(&mut bytes[at..], self.namespace, kind.trace_type(), words);
+                (at, at + len.expect("MAX_LEN holds the largest trace"))
+            }
+        };
         let len = end.next_multiple_of(8);
         options::pad(&mut bytes[end..len]);
 
@@ -121,6 +179,7 @@ impl Request {
         put(&mut bytes, WAITED_AT, encode_waited(self.waited));
         put(&mut bytes, SEQUENCE_AT, self.sequence.to_be_bytes());
         put(&mut bytes, NONCE_AT, self.nonce.to_be_bytes());
+        (bytes[FORM_AT], bytes[CAPABILITIES_AT]) = (self.form as u8, self.capabilities.0);
         bytes[INITIAL_HOP_LIMIT_AT] = self.initial_hop_limit;
         bytes[MARK_COUNT_AT] = marks as u8;
         HeaderBytes { bytes, len }

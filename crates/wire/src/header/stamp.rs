@@ -4,11 +4,25 @@ use core::time::Duration;
 
 use super::request::encode_waited;
 use super::{
-    CAPABILITIES_AT, HOP_WORDS, Header, Kind, WAITED_AT, mark_at, reading_words, trace_at,
+    CAPABILITIES_AT, Capabilities, FIXED_LEN, Form, HOP_WORDS, Header, Kind, WAITED_AT, mark_at,
+    reading_words, trace_at,
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace};
-use crate::{Adjacency, InterfaceId, NodeId, Reading};
+use crate::{Adjacency, Aggregate, Error, Fields, InterfaceId, NodeId, Reading, udp_trace};
+
+/// The node that adds a reading, with the interfaces and hop limit of P' itself there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reader {
+    /// As P' leaves.
+    pub hop_limit: u8,
+    /// Its id.
+    pub node: NodeId,
+    /// The interface of the Forward Queue.
+    pub ingress: InterfaceId,
+    /// The interface of the Flow-Control Buffer.
+    pub egress: InterfaceId,
+}
 
 impl Header<&mut [u8]> {
     /// Adds a marked entry to a P, with its egress still unknown. Gives `false` if there is no room.
@@ -28,9 +42,13 @@ impl Header<&mut [u8]> {
         put_hop(entry, hop_limit, node, ingress, InterfaceId::UNKNOWN);
         let slot = self.trace().free_words() / HOP_WORDS;
         put(self.bytes, mark_at(slot), adjacency.0.to_be_bytes());
-        // Each node clears the capabilities that it lacks, and none is assigned yet.
-        self.bytes[CAPABILITIES_AT] = 0;
         true
+    }
+
+    /// Clears the capabilities that a node lacks, once it has recorded itself in a P.
+    pub fn keep_capabilities(&mut self, own: Capabilities) {
+        self.request.capabilities.0 &= own.0;
+        self.bytes[CAPABILITIES_AT] = self.request.capabilities.0;
     }
 
     /// Fills in the egress of the entry that [`Self::record_arrival`] made, if it made one.
@@ -52,26 +70,29 @@ impl Header<&mut [u8]> {
         }
     }
 
-    /// Adds an entry with a reading to a P'. The interfaces are those of P' itself. Gives `false` if
-    /// there is no room.
+    /// Adds a reading to a P', in whichever form that has. `datagram` is its UDP header and payload,
+    /// if it has those. Gives `false` if there is no room.
     pub fn record_reading(
         &mut self,
-        hop_limit: u8,
-        node: NodeId,
-        ingress: InterfaceId,
-        egress: InterfaceId,
+        by: &Reader,
         reading: &Reading,
-    ) -> bool {
-        if self.kind != Kind::Return {
-            return false;
-        }
-        let fields = self.request.fields;
-        let Some(entry) = self.allocate(reading_words(fields)) else {
-            return false;
-        };
-        put_hop(entry, hop_limit, node, ingress, egress);
+        datagram: &mut [u8],
+    ) -> Result<bool, Error> {
+        let (fields, mut entry) = (self.request.fields, [0; 4 * reading_words(Fields(u16::MAX))]);
+        let entry = &mut entry[..4 * reading_words(fields)];
+        put_hop(entry, by.hop_limit, by.node, by.ingress, by.egress);
         reading.emit(fields, &mut entry[4 * HOP_WORDS..]);
-        true
+        match (self.kind, self.request.form) {
+            (Kind::Probe, _) => Ok(false),
+            (_, Form::Trace) => {
+                Ok(self.allocate(entry.len() / 4).map(|room| room.copy_from_slice(entry)).is_some())
+            }
+            (_, Form::InUdp) => udp_trace::add_entry(datagram, self.request.namespace, entry),
+            (_, Form::Aggregate) => {
+                Aggregate::add_to(&mut self.bytes[FIXED_LEN..], by.node, reading);
+                Ok(true)
+            }
+        }
     }
 
     /// Accounts for a queue that the packet itself is about to join.

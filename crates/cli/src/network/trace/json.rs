@@ -37,7 +37,21 @@ struct Line<'a> {
     cut: Option<bool>,
     duplicate_nodes: Vec<u16>,
     local: Option<Local<'a>>,
+    aggregate: Option<Aggregate>,
     hops: Vec<Hop>,
+}
+
+#[derive(Serialize)]
+struct Aggregate {
+    on_path: bool,
+    max_delay_us: Option<u64>,
+    max_delay_node: Option<u16>,
+    max_queue_bytes: Option<u32>,
+    max_queue_node: Option<u16>,
+    min_headroom_bytes: Option<u32>,
+    min_headroom_node: Option<u16>,
+    congested: bool,
+    throttled: bool,
 }
 
 #[derive(Serialize)]
@@ -69,7 +83,7 @@ struct Queue {
 
 impl<'a> Line<'a> {
     fn answered(answer: &'a Answer, with_ages: bool) -> Self {
-        let report = &answer.report;
+        let (report, whole) = (&answer.report, answer.report.aggregate());
         let hop = |report: &HopReport| Hop {
             node: report.hop.node.0,
             distance: report.hop.distance,
@@ -86,13 +100,24 @@ impl<'a> Line<'a> {
             baseline_rtt_us: Some(microseconds(report.baseline_rtt)),
             path_queue_delay_us: report.queue_delay().map(microseconds),
             path_delay_us: report.path_delay().map(microseconds),
-            bottleneck: report.bottleneck().map(|bottleneck| bottleneck.hop.node.0),
+            bottleneck: whole.bottleneck().map(|node| node.0),
             unobserved_hops: Some(report.unobserved_hops),
             cut: Some(report.cut),
             duplicate_nodes: report.duplicate_nodes().iter().map(|id| id.0).collect(),
             local: (answer.local.as_ref()).map(|local| Local {
                 interface: &local.interface,
                 queue: Queue::new(&local.reading, local.reading.delay),
+            }),
+            aggregate: Some(Aggregate {
+                on_path: report.carried_aggregate.is_some(),
+                max_delay_us: whole.longest.map(|(_, delay)| microseconds(delay)),
+                max_delay_node: whole.longest.map(|(node, _)| node.0),
+                max_queue_bytes: whole.deepest.map(|(_, bytes)| bytes),
+                max_queue_node: whole.deepest.map(|(node, _)| node.0),
+                min_headroom_bytes: whole.least_headroom.map(|(_, bytes)| bytes),
+                min_headroom_node: whole.least_headroom.map(|(node, _)| node.0),
+                congested: whole.is_congested,
+                throttled: whole.is_throttled,
             }),
             hops: report.hops.iter().map(hop).collect(),
         }

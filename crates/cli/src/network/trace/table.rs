@@ -20,6 +20,7 @@ pub(in crate::network) struct Table {
     lost_since: u64,
     latest: Option<Answer>,
     local_delays: Delays,
+    path_delays: Delays,
     /// One for each hop of the latest answer, since the path last changed.
     hop_delays: Vec<Delays>,
 }
@@ -42,6 +43,7 @@ impl Table {
             lost_since: 0,
             latest: None,
             local_delays: Delays::default(),
+            path_delays: Delays::default(),
             hop_delays: Vec::new(),
         }
     }
@@ -62,6 +64,7 @@ impl Table {
         if self.latest.as_ref().is_none_or(|latest| path(latest) != path(answer)) {
             self.hop_delays = vec![Delays::default(); answer.report.hops.len()];
         }
+        self.path_delays.add(answer.report.queue_delay());
         self.local_delays.add(answer.local.as_ref().and_then(|local| local.reading.delay));
         for (delays, hop) in self.hop_delays.iter_mut().zip(&answer.report.hops) {
             delays.add(hop.queue_delay);
@@ -94,6 +97,19 @@ impl Table {
             )?;
         }
         let report = &answer.report;
+        if let Some(whole) = report.carried_aggregate {
+            let mut reading = Reading::default();
+            reading.depth = whole.deepest.map(|(_, bytes)| bytes).or(whole.delay.map(|_| 0));
+            reading.congested = Some(whole.is_congested);
+            return self.queue_row(
+                f,
+                ["", "path", ""],
+                &reading,
+                whole.delay,
+                self.path_delays,
+                None,
+            );
+        }
         let mut hops = report.hops.iter().zip(&self.hop_delays).peekable();
         for distance in 1..=report.hops.len() + usize::from(report.unobserved_hops) {
             let Some((hop, &delays)) =
@@ -157,6 +173,7 @@ impl Table {
                 amount(&local.reading, local.reading.delay)
             )?;
         }
+        let whole = report.aggregate();
         match report.bottleneck() {
             _ if self.lost_since > 0 => writeln!(
                 f,
@@ -171,7 +188,14 @@ impl Table {
                     worst.hop.node, worst.hop.egress
                 )?;
             }
-            None if report.hops.is_empty() => writeln!(
+            None if whole.bottleneck().is_some() => {
+                let by_delay =
+                    whole.delay.and(whole.longest).map(|(_, delay)| Span(delay).to_string());
+                let amount = by_delay
+                    .unwrap_or_else(|| cell(whole.deepest.map(|(_, bytes)| Size(bytes.into()))));
+                writeln!(f, "{amount} of queuing at node {}.", cell(whole.bottleneck()))?;
+            }
+            None if report.hops.is_empty() && report.carried_aggregate.is_none() => writeln!(
                 f,
                 "No router reports; a FALCON node must serve both of the path's interfaces."
             )?,

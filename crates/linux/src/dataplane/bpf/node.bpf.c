@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The transit role on tcx. `falcon_proto::transit` is the twin, and tests compare their bytes.
 
+#include "aggregate.h"
 #include "neighbours.h"
 #include "packet.h"
 #include "reading.h"
+#include "udp_trace.h"
 
 #define NEXT_PROGRAM (-1)
 #define DROP 2
@@ -17,7 +19,7 @@ static __always_inline enum outcome record(struct __sk_buff *skb, struct packet 
 	__be16 mark = bpf_htons(learn_neighbour(skb->ifindex, arrival->id, &packet->frame));
 	__u8 hop_limit = packet->ip.hop_limit ? packet->ip.hop_limit - 1 : 0;
 	struct hop hop = {hop_limit_and_node(hop_limit), bpf_htons(arrival->id), UNKNOWN_INTERFACE};
-	__u8 capabilities = 0;
+	__u8 capabilities = packet->option.capabilities & ALL_CAPABILITIES;
 
 	if (!mark)
 		return OUTCOME_NEIGHBOURS_FULL;
@@ -29,7 +31,8 @@ static __always_inline enum outcome record(struct __sk_buff *skb, struct packet 
 	return outcome;
 }
 
-// RFC 8986 §4.1. On success the next segment is the destination in `packet`, not yet in `skb`.
+// RFC 8986 §4.1 with NEXT-CSID (RFC 9800 §4.1.2). On success `packet` has the next destination and
+// `srh` its Segments Left, and `skb` has neither yet.
 static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct packet *packet,
 						 struct srh *srh)
 {
@@ -44,6 +47,13 @@ static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct p
 	if (srh->routing_type != ROUTING_TYPE_SRH || 2 * segments > srh->header_units ||
 	    srh->segments_left > segments || srh->segments_left == 0)
 		return OUTCOME_BAD_SRH;
+	__be32 *destination = packet->ip.destination;
+	if (destination[2] || destination[3]) {
+		destination[1] = destination[2];
+		destination[2] = destination[3];
+		destination[3] = 0;
+		return WELL_FORMED;
+	}
 	srh->segments_left--;
 	if (LOAD(skb, at + sizeof(*srh) + (__u64)SEGMENT_LEN * srh->segments_left,
 		 &packet->ip.destination))
@@ -70,9 +80,6 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	__u64 key = neighbour ? neighbour->key : 0;
 	if (!key)
 		return OUTCOME_UNKNOWN_ADJACENCY;
-	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left),
-		  &srh.segments_left))
-		return OUTCOME_NO_MEMORY;
 
 	packet->ip.hop_limit--;
 	entry.hop = (struct hop){hop_limit_and_node(packet->ip.hop_limit), bpf_htons(arrival->id),
@@ -81,8 +88,19 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	__u32 words = pack_snapshot(&reading, fields, &entry);
 	if (words > FIELD_BITS)
 		words = FIELD_BITS;
-	outcome = add_entry(skb, packet, &entry, HOP_WORDS + 1 + words, OUTCOME_RETURNED);
+	words += HOP_WORDS + 1;
+	if (packet->option.form == FORM_TRACE)
+		outcome = add_entry(skb, packet, &entry, words, OUTCOME_RETURNED);
+	else if (packet->option.form == FORM_AGGREGATE)
+		outcome = add_to_aggregate(skb, &reading);
+	else
+		outcome = add_entry_in_udp(skb, packet, &srh, &entry, words);
+	if (outcome == OUTCOME_BAD_PAYLOAD || outcome == OUTCOME_BAD_TRACE)
+		return outcome;
 
+	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left),
+		  &srh.segments_left))
+		return OUTCOME_NO_MEMORY;
 	neighbour_mac(key, packet->frame.destination);
 	__builtin_memcpy(packet->frame.source, neighbour->own_mac, MAC_LEN);
 	STORE(skb, IPV6_AT, &packet->ip);

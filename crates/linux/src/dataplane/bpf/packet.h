@@ -37,7 +37,7 @@ struct falcon_option {
 	__be16 fields;
 	__be32 waited;
 	__be32 sequence_and_nonce[3];
-	__u8 flags;
+	__u8 form;
 	__u8 capabilities;
 	__u8 initial_hop_limit;
 	__u8 marks;
@@ -125,16 +125,18 @@ static __always_inline __u32 mark_at(__u32 word)
 	return MARKS_AT + sizeof(__be16) * (word / HOP_WORDS);
 }
 
-static __always_inline enum outcome parse_trace(struct __sk_buff *skb, struct packet *packet)
+// Checks the trace at `trace_at`, which may reach up to `end`.
+static __always_inline enum outcome parse_trace(struct __sk_buff *skb, struct packet *packet,
+						__u32 end)
 {
 	const struct trace *trace = &packet->trace;
 	bool is_probe = packet->option.kind == KIND_PROBE;
 
-	if (word_at(packet, 0) > packet->header_end || LOAD(skb, packet->trace_at, &packet->trace))
+	if (word_at(packet, 0) > end || LOAD(skb, packet->trace_at, &packet->trace))
 		return OUTCOME_BAD_TRACE;
 	__u32 len = 2 + trace->data_len;
 	if (trace->type != IOAM_OPTION || trace->ioam_type != 0 || len < sizeof(*trace) ||
-	    len % 4 || packet->trace_at + len > packet->header_end)
+	    len % 4 || packet->trace_at + len > end)
 		return OUTCOME_BAD_TRACE;
 	__u32 words = (len - sizeof(*trace)) / 4;
 	if (trace->ioam_namespace != packet->option.ioam_namespace ||
@@ -174,9 +176,19 @@ static __always_inline enum outcome parse(struct __sk_buff *skb, struct packet *
 	if (packet->trace_at < MARKS_AT + sizeof(__be16) * option->marks ||
 	    packet->trace_at > packet->header_end || option->data_len % 4 ||
 	    (option->kind != KIND_PROBE && option->kind != KIND_RETURN) ||
-	    option->monitored >= DSCP_COUNT || option->return_class >= DSCP_COUNT)
+	    option->monitored >= DSCP_COUNT || option->return_class >= DSCP_COUNT ||
+	    option->form > FORM_IN_UDP)
 		return OUTCOME_BAD_OPTION;
-	return parse_trace(skb, packet);
+	if (option->kind == KIND_PROBE || option->form == FORM_TRACE)
+		return parse_trace(skb, packet, packet->header_end);
+	if (option->form == FORM_AGGREGATE && packet->trace_at < MARKS_AT + AGGREGATE_LEN)
+		return OUTCOME_BAD_OPTION;
+	return WELL_FORMED;
+}
+
+static __always_inline bool has_room(const struct packet *packet, __u32 words)
+{
+	return !(bpf_ntohs(packet->trace.lengths) & IOAM_OVERFLOW) && free_words(packet) >= words;
 }
 
 // Writes an entry of `words` into the trace, or sets its Overflow flag. Gives `success` if written.
@@ -184,7 +196,7 @@ static __always_inline enum outcome add_entry(struct __sk_buff *skb, struct pack
 					      const void *entry, __u32 words, enum outcome success)
 {
 	__u16 lengths = bpf_ntohs(packet->trace.lengths);
-	bool fits = !(lengths & IOAM_OVERFLOW) && free_words(packet) >= words;
+	bool fits = has_room(packet, words);
 
 	packet->trace.lengths = bpf_htons(fits ? lengths - words : lengths | IOAM_OVERFLOW);
 	// The furthest store comes first: once it succeeds, the nearer ones cannot fail.
