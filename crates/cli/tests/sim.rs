@@ -126,6 +126,12 @@ fn a_deadlock_fails_the_command_and_keeps_its_results() {
 fn tshark_reads_the_probes_of_a_link() {
     let here = tempdir().unwrap();
     output_of(&mut sim(&here, "run backpressure --duration 100us --pcap p.pcap --link s1:s0"));
+    output_of(&mut sim(&here, "run backpressure --duration 500us --reports r.csv"));
+    assert!(
+        [",victim\n", ",root\n", ",beside_root\n"]
+            .iter()
+            .all(|role| read(&here, "r.csv").contains(role))
+    );
     let options = "-r p.pcap -o udp.check_checksum:TRUE -T fields -e udp.checksum.status -e ipv6.opt.ioam.trace.node.id -e _ws.expert.severity";
     let packets = output_of(Command::new("tshark").args(options.split(' ')).current_dir(&here));
     let kinds: std::collections::BTreeSet<_> = packets.lines().collect();

@@ -109,6 +109,9 @@ impl Chart {
     fn legend(&self) -> Vec<(i32, i32)> {
         let (mut x, mut y) = (LEGEND_LEFT, 8);
         let place = |line: &Line| {
+            if line.points.is_empty() {
+                return (x, y);
+            }
             let width = 40 + 7 * line.name.chars().count() as i32;
             if x > LEGEND_LEFT && x + width > WIDTH as i32 {
                 (x, y) = (LEGEND_LEFT, y + 18);
@@ -124,7 +127,13 @@ impl Chart {
         area: &DrawingArea<SVGBackend<'_>, Shift>,
         places: &[(i32, i32)],
     ) -> Drawn {
-        for ((index, line), &(x, y)) in self.lines.iter().enumerate().zip(places) {
+        for ((index, line), &(x, y)) in self
+            .lines
+            .iter()
+            .enumerate()
+            .zip(places)
+            .filter(|((_, line), _)| !line.points.is_empty())
+        {
             area.draw(&PathElement::new(
                 [(x, y), (x + 18, y)],
                 color(index, line).stroke_width(3),
@@ -152,6 +161,10 @@ impl Axis {
         let (least, most) = (places.clone().fold(f64::MAX, f64::min), places.fold(0.0, f64::max));
         let (range, ticks): (_, Vec<f64>) = if self.is_log {
             let within: &[f64] = match most - least {
+                ..0.15 => &[
+                    1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.8, 2.0, 2.2, 2.5, 3.0, 3.5, 4.0, 4.5, 5.0,
+                    6.0, 7.0, 8.0, 9.0,
+                ],
                 ..0.7 => &[1.0, 1.2, 1.5, 2.0, 3.0, 4.0, 5.0, 7.0],
                 ..2.0 => &[1.0, 2.0, 5.0],
                 _ => &[1.0],
@@ -160,7 +173,7 @@ impl Axis {
                 .flat_map(|decade| within.iter().map(move |step| f64::from(decade) + step.log10()));
             let margin = ((most - least) * 0.04).max(0.02);
             let start = ticks.clone().take_while(|&tick| tick <= least).last().unwrap_or(0.0);
-            (start.min(least)..most.max(start + 0.1) + margin, ticks.collect())
+            (start.min(least - margin)..most.max(start + 0.1) + margin, ticks.collect())
         } else if self.unit == Unit::Count {
             let step = ((most - least) / 12.0).ceil().max(1.0);
             (least - 0.3..most + 0.3, (0..=12).map(|tick| least + f64::from(tick) * step).collect())

@@ -106,7 +106,7 @@ pub fn findings(results: &Results) -> Vec<String> {
         counts
             .iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, fate)| format!("{count} flows {fate}.")),
+            .map(|(count, fate)| format!("Flows that {fate}: {count}.")),
     );
     if let Some(port) = &results.peak_queue_port {
         sentences.push(format!(

@@ -178,10 +178,11 @@ impl<'a> Engine<'a> {
     }
 
     fn run_to_end(&mut self) -> Ending {
-        let (mut events, mut since_progress) = (Vec::new(), 0);
-        while let Some(now) = self.calendar.advance(&mut events) {
+        let mut since_progress = 0;
+        while let Some((now, mut due)) = self.calendar.advance() {
             self.now = now;
-            for event in &events {
+            while let Some(event) = self.calendar.take(&mut due) {
+                since_progress += 1;
                 match event.action() {
                     Action::Arrival(port, packet) if self.is_host(port) => {
                         self.receive(port, packet)
@@ -191,7 +192,6 @@ impl<'a> Engine<'a> {
                     Action::Rare(place) => self.handle_rare(place),
                 }
             }
-            since_progress += events.len();
             if since_progress >= EVENTS_BETWEEN_PROGRESS {
                 since_progress = 0;
                 if self.observer.on_progress(self.time(), self.recorder.progress(now)).is_break() {

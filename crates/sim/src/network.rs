@@ -23,6 +23,13 @@ pub struct Port {
     pub index: u16,
 }
 
+impl Port {
+    /// The port of a hop's Forward Queue.
+    pub fn egress_of(hop: &falcon_proto::HopReport) -> Self {
+        Self { node: hop.hop.node.0, index: hop.hop.egress.0.wrapping_sub(1) }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Network {
     /// Hosts first.

@@ -91,6 +91,9 @@ impl Scenario {
         )?;
         let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
         transport.make_room_for_stamps(extent.switches);
+        let fields_place =
+            spelled.transport.fields.as_ref().map_or(place, |fields| reader.place(fields));
+        transport.check_fields(extent.switches).map_err(|why| fields_place.error(why))?;
         let switches = switches::configure(&reader, &spelled, &network, &classes, &transport)?;
 
         if let Some(excess) = spelled.output.watch.get(limits::WATCHED) {
@@ -127,6 +130,15 @@ impl Scenario {
     /// Runs it to its end. The same scenario always gives the same results.
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Results, RunError> {
         engine::run(self, observer)
+    }
+
+    pub(crate) fn is_lossless(&self, class: u8) -> bool {
+        self.transport.is_lossless && self.classes[usize::from(class)].is_lossless
+    }
+
+    pub(crate) fn recovery(&self, class: u8) -> Recovery {
+        let usual = if self.is_lossless(class) { Recovery::GoBackN } else { Recovery::Selective };
+        self.transport.recovery.unwrap_or(usual)
     }
 
     /// What the scenario says of itself.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use falcon_cm::controller::{Aimd, Controller, Cubic, Start};
 use falcon_switch::config::Ecn;
+use falcon_wire::Fields;
 use serde::{Deserialize, Serialize};
 
 /// How news of the queues reaches a sender.
@@ -36,6 +37,7 @@ pub struct Scheme {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) signal: Signal,
     pub(crate) wants_readings: bool,
+    pub(crate) needs: Fields,
     pub(crate) is_managed: bool,
     /// For a port of 100 Gb/s.
     pub(crate) ecn: Option<Ecn>,
@@ -89,6 +91,7 @@ impl Scheme {
             parameters: Vec::new(),
             signal: Signal::Echo,
             wants_readings: false,
+            needs: Fields(0),
             is_managed: false,
             ecn: None,
             header: 0,
@@ -100,6 +103,11 @@ impl Scheme {
     /// The controller gets path reports under every signal, and this one unless a scenario says otherwise.
     pub fn with_readings(self, signal: Signal) -> Self {
         Self { signal, wants_readings: true, ..self }
+    }
+
+    /// A scenario is refused whose probes or notices would not bring all of these.
+    pub fn needing(self, needs: Fields) -> Self {
+        Self { needs, ..self }
     }
 
     /// Adds a number that scenarios and sweeps may set, for [`Setting::parameter`].

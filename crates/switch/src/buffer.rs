@@ -102,10 +102,11 @@ impl Buffer {
         (Self { pool, used: 0, reserve: config.reserve }, accounts)
     }
 
-    /// Takes a lossy packet into a queue of `depth` bytes, if it fits.
+    /// Takes a lossy packet into a queue of `depth` bytes, if it fits. One always may, whatever the threshold.
     #[inline]
     pub(crate) fn admit_lossy(&mut self, threshold: Threshold, depth: u64, bytes: u64) -> bool {
-        let fits = depth + bytes <= self.limit(threshold) && bytes <= self.pool - self.used;
+        let fits = (depth == 0 || depth + bytes <= self.limit(threshold))
+            && bytes <= self.pool - self.used;
         self.used += if fits { bytes } else { 0 };
         fits
     }

@@ -101,6 +101,11 @@ impl Gate {
         self.eighths != FULL
     }
 
+    /// When it last changed its rate.
+    pub fn changed(&self) -> Time {
+        self.changed
+    }
+
     /// How often it has gone from open to stopped or slowed.
     pub fn throttlings(&self) -> u64 {
         self.throttlings

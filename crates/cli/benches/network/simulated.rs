@@ -76,6 +76,8 @@ fn in_the_simulator() -> Vec<f64> {
             "[[on_off]]\nfrom = 's'\nto = 'd'\nrate = '{megabits}Mbit'\nstart = '{from}ms'\non = '{lasting}ms'\noff = '1h'\n"
         );
     }
+    // The probes that read the lab's queue take their part of its link: 166 bytes each 10 ms.
+    text += "[[on_off]]\nfrom = 's'\nto = 'd'\nrate = '132.8kbit'\non = '7s'\noff = '0s'\n";
     let scenario =
         Scenario::parse(&File::new("scenario", &text), ".".as_ref(), &Schemes::default()).unwrap();
     let series = scenario.run(&mut ()).unwrap().series;

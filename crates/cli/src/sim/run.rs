@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
 use falcon_config::{File, Override, Span};
-use falcon_proto::Time;
+use falcon_proto::{PathReport, Time};
 use falcon_report::simulation::{self, Run};
 use falcon_sim::observer::{Completion, Throttle};
 use falcon_sim::output::{self, Files, write_whole};
@@ -57,6 +57,9 @@ pub(crate) struct Arguments {
     /// Write each flow's completion as CSV
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     csv: Option<PathBuf>,
+    /// Write every reading that reaches a sender as CSV, with roots, victims and times until throttling
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    reports: Option<PathBuf>,
     /// Write queues and rates over time as CSV
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     series: Option<PathBuf>,
@@ -159,8 +162,15 @@ impl Arguments {
             link.is_none() || scenario.has_probes(),
             "this run sends no P to capture; add --signal falcon"
         );
-        let outputs =
-            [&self.fct, &self.pfc, &self.csv, &self.pcap, &self.series, &self.pictures.html];
+        let outputs = [
+            &self.fct,
+            &self.pfc,
+            &self.csv,
+            &self.reports,
+            &self.pcap,
+            &self.series,
+            &self.pictures.html,
+        ];
         let inputs = self.scenario.iter().chain(scenario.files());
         output::check_paths(
             outputs.into_iter().flatten().map(PathBuf::as_path),
@@ -171,6 +181,7 @@ impl Arguments {
         self.fct.as_ref().map_or(Ok(()), |path| files.add_fct(path))?;
         self.pfc.as_ref().map_or(Ok(()), |path| files.add_pfc(path))?;
         self.csv.as_ref().map_or(Ok(()), |path| files.add_csv(path))?;
+        self.reports.as_ref().map_or(Ok(()), |path| files.add_reports(path))?;
         self.pcap.as_ref().zip(link).map_or(Ok(()), |(path, port)| files.add_pcap(port, path))?;
         Ok(files)
     }
@@ -189,6 +200,10 @@ impl Observer for Watcher<'_> {
 
     fn on_flow(&mut self, flow: &Completion) {
         self.files.on_flow(flow);
+    }
+
+    fn on_report(&mut self, now: Time, flow: u64, report: &PathReport) {
+        self.files.on_report(now, flow, report);
     }
 
     fn on_probe(&mut self, now: Time, port: Port, packet: &[u8]) {

@@ -47,7 +47,7 @@ pub(super) fn all(runs: &[Run]) -> Vec<Chart> {
     }));
     if let [run] = runs {
         let (title, caption) =
-            ("Goodput of the first flows".to_owned(), "Up to eight, in the order of their starts.");
+            ("Goodput of the first large flows".to_owned(), "Up to eight of 1 MB or more.");
         charts.push(Chart {
             title,
             caption,
@@ -56,6 +56,10 @@ pub(super) fn all(runs: &[Run]) -> Vec<Chart> {
             lines: each_line(run, &run.results.series.flow_rates),
         });
     }
+    let means = charts
+        .iter_mut()
+        .filter(|chart| chart.y.unit == Unit::BitsASecond || chart.y.name == PAUSED.name);
+    means.flat_map(|chart| &mut chart.lines).for_each(smooth);
     charts.retain(|chart| chart.lines.iter().any(|line| !line.points.is_empty()));
     charts
 }
@@ -94,7 +98,7 @@ fn staleness(runs: &[Run]) -> Chart {
         title: "Staleness by hop".to_owned(),
         caption: "The mean age of a switch's readings at the sender. The bound is the delay of the links between the two.",
         x: Axis { name: "Switch, counted from the sender", unit: Unit::Count, is_log: false },
-        y: Axis { name: "Age", unit: Unit::Nanoseconds, is_log: false },
+        y: Axis { name: "Age", unit: Unit::Nanoseconds, is_log: true },
         lines,
     }
 }
@@ -129,6 +133,18 @@ fn named(
     names.into_iter().map(chart).collect()
 }
 
+/// Over a short interval a rate is mostly the noise of single packets.
+fn smooth(line: &mut Line) {
+    let mean = |points: &[(f64, f64)]| {
+        (
+            points[points.len() - 1].0,
+            points.iter().map(|point| point.1).sum::<f64>() / points.len() as f64,
+        )
+    };
+    line.points =
+        line.points.chunks(line.points.len().div_ceil(RATE_POINTS).max(1)).map(mean).collect();
+}
+
 fn each_run(runs: &[Run], points: impl Fn(&Results) -> Vec<(f64, f64)>) -> Vec<Line> {
     runs.iter()
         .map(|run| Line { name: run.label.clone(), points: points(&run.results), is_bound: false })
@@ -154,3 +170,4 @@ const TIME: Axis =
 const QUEUE: Axis = Axis { name: "Queue", unit: Unit::Bytes, is_log: false };
 const RATE: Axis = Axis { name: "Rate", unit: Unit::BitsASecond, is_log: false };
 const PAUSED: Axis = Axis { name: "Paused queues", unit: Unit::Number, is_log: false };
+const RATE_POINTS: usize = 128;

@@ -11,7 +11,8 @@ impl Engine<'_> {
     pub(super) fn audit(&mut self) -> Result<(), String> {
         let at_hosts = self.nics.iter().flat_map(|nic| &nic.queues).flatten();
         let waiting = self.switches.iter().flat_map(|switch| switch.packets()).chain(at_hosts);
-        let on_links = self.calendar.events().filter_map(|event| match event.action() {
+        let events = std::mem::replace(&mut self.calendar, super::Calendar::new()).into_events();
+        let on_links = events.into_iter().filter_map(|event| match event.action() {
             Action::Arrival(_, packet) => Some(packet),
             Action::Rare(place) => match self.rare[place as usize] {
                 Rare::Loss(_, packet) => Some(packet),

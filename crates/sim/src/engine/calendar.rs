@@ -6,31 +6,44 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use slab::Slab;
-
-pub(super) struct Calendar<E> {
+pub(super) struct Calendar<E: Copy> {
     now: u64,
-    /// The events of each nanosecond, by the time's low bits.
-    slots: Box<[Vec<E>; SLOTS]>,
-    /// A bit for each slot that has any.
+    /// The first entries hold no event, but head the list of each nanosecond, by the time's low bits.
+    /// So adding to an empty list takes no branch, which a processor could not predict.
+    entries: Vec<Entry<E>>,
+    tails: Box<[u32; SLOTS]>,
+    /// A bit for each list that has events.
     occupied: [u64; SLOTS / 64],
-    /// Emptied lists. The last is used first, since the cache still has it.
-    spare: Vec<Vec<E>>,
-    /// By time, then by the order of adding, each with its place in `later_events`.
-    later: BinaryHeap<Reverse<(u64, u64, usize)>>,
-    later_events: Slab<E>,
+    /// The last to be freed is the next to be used, since the cache still has it.
+    free: u32,
+    /// By time, then by the order of adding.
+    later: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    /// The earliest time in `later`, less the span of the lists.
+    later_comes_near: u64,
     added_later: u64,
 }
 
-impl<E: Copy> Calendar<E> {
+#[derive(Clone, Copy, Default)]
+#[repr(Rust, packed(4))]
+struct Entry<E: Copy> {
+    event: E,
+    /// Or 0, at the end.
+    next: u32,
+}
+
+/// What is left of one nanosecond's events.
+pub(super) struct Due(u32);
+
+impl<E: Copy + Default> Calendar<E> {
     pub(super) fn new() -> Self {
         Self {
             now: 0,
-            slots: Box::new([const { Vec::new() }; SLOTS]),
+            entries: vec![Entry::default(); SLOTS],
+            tails: Box::new(std::array::from_fn(|slot| slot as u32)),
             occupied: [0; SLOTS / 64],
-            spare: Vec::new(),
+            free: NONE,
             later: BinaryHeap::new(),
-            later_events: Slab::new(),
+            later_comes_near: u64::MAX,
             added_later: 0,
         }
     }
@@ -38,60 +51,89 @@ impl<E: Copy> Calendar<E> {
     /// A time that has passed counts as now.
     #[inline(always)]
     pub(super) fn add(&mut self, time: u64, event: E) {
-        if time.wrapping_sub(self.now) >= SLOTS as u64 {
-            return self.add_far(time, event);
+        if self.free as usize >= self.entries.len() {
+            self.grow();
         }
-        let slot = time as usize % SLOTS;
-        let events = &mut self.slots[slot];
-        if events.is_empty() {
-            self.occupied[slot / 64] |= 1 << (slot % 64);
-            // An empty slot owns no memory, so nothing is lost with it.
-            std::mem::forget(std::mem::replace(events, self.spare.pop().unwrap_or_default()));
+        let index = self.free;
+        self.free =
+            std::mem::replace(&mut self.entries[index as usize], Entry { event, next: 0 }).next;
+        if time.wrapping_sub(self.now) < SLOTS as u64 {
+            self.append(time, index)
+        } else {
+            self.add_far(time, index)
         }
-        events.push(event);
     }
 
-    /// Replaces `events` with those of the next nanosecond that has any, which may be this one again,
-    /// and gives its time.
-    pub(super) fn advance(&mut self, events: &mut Vec<E>) -> Option<u64> {
-        // Or every list would in time be as long as the longest burst.
-        if (1..=8 * events.len().max(8)).contains(&events.capacity()) {
-            events.clear();
-            self.spare.push(std::mem::take(events));
-        }
-        *events = Vec::new();
+    /// Moves to the next nanosecond that has events, which may be this one again, and gives its time.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) -> Option<(u64, Due)> {
         self.now = match self.next_occupied() {
             Some(ahead) => self.now + ahead as u64,
             None => self.later.peek()?.0.0,
         };
-        while let Some(&Reverse((time, _, place))) = self.later.peek()
-            && time < self.now + SLOTS as u64
-        {
-            self.later.pop();
-            let event = self.later_events.remove(place);
-            self.add(time, event);
+        if self.now >= self.later_comes_near {
+            self.bring_near();
         }
         let slot = self.now as usize % SLOTS;
         self.occupied[slot / 64] &= !(1 << (slot % 64));
-        *events = std::mem::take(&mut self.slots[slot]);
-        Some(self.now)
+        self.tails[slot] = slot as u32;
+        Some((self.now, Due(self.entries[slot].next)))
     }
 
-    /// Every event that is still to come, in no order.
-    pub(super) fn events(&self) -> impl Iterator<Item = &E> {
-        self.slots.iter().flatten().chain(self.later_events.iter().map(|(_, event)| event))
+    #[inline(always)]
+    pub(super) fn take(&mut self, due: &mut Due) -> Option<E> {
+        let index = Some(due.0).filter(|&index| index != 0)?;
+        let entry = &mut self.entries[index as usize];
+        (due.0, entry.next, self.free) = (entry.next, self.free, index);
+        Some(entry.event)
+    }
+
+    /// Every event that is still to come.
+    pub(super) fn into_events(mut self) -> Vec<E> {
+        let mut events = Vec::new();
+        while let Some((_, mut due)) = self.advance() {
+            events.extend(std::iter::from_fn(|| self.take(&mut due)));
+        }
+        events
+    }
+
+    #[inline(always)]
+    fn append(&mut self, time: u64, index: u32) {
+        let slot = time as usize % SLOTS;
+        self.entries[std::mem::replace(&mut self.tails[slot], index) as usize].next = index;
+        self.occupied[slot / 64] |= 1 << (slot % 64);
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.free = self.entries.len() as u32;
+        self.entries.push(Entry { event: E::default(), next: NONE });
     }
 
     #[inline(never)]
-    fn add_far(&mut self, time: u64, event: E) {
+    fn add_far(&mut self, time: u64, index: u32) {
         if time < self.now {
-            return self.add(self.now, event);
+            return self.append(self.now, index);
         }
         self.added_later += 1;
-        self.later.push(Reverse((time, self.added_later, self.later_events.insert(event))));
+        self.later.push(Reverse((time, self.added_later, index)));
+        self.later_comes_near = self.later_comes_near.min(time + 1 - SLOTS as u64);
+    }
+
+    #[inline(never)]
+    fn bring_near(&mut self) {
+        while let Some(&Reverse((time, _, index))) = self.later.peek()
+            && time < self.now + SLOTS as u64
+        {
+            self.later.pop();
+            self.append(time, index);
+        }
+        self.later_comes_near =
+            self.later.peek().map_or(u64::MAX, |first| first.0.0 + 1 - SLOTS as u64);
     }
 
     /// The nanoseconds until the first slot that has entries.
+    #[inline(always)]
     fn next_occupied(&self) -> Option<usize> {
         let (word, bit) = (self.now as usize % SLOTS / 64, self.now as usize % 64);
         let rest = self.occupied[word] >> bit;
@@ -106,6 +148,7 @@ impl<E: Copy> Calendar<E> {
 }
 
 const SLOTS: usize = 4096;
+const NONE: u32 = u32::MAX;
 
 #[cfg(test)]
 mod tests {
@@ -127,15 +170,16 @@ mod tests {
                     calendar.add(now + delay, id);
                     sorted.push(Reverse((now + delay, id)));
                 } else {
-                    let mut due = Vec::new();
-                    now = calendar.advance(&mut due).unwrap_or(now);
-                    for id in due {
+                    let mut due;
+                    (now, due) = calendar.advance().unwrap_or((now, Due(0)));
+                    while let Some(id) = calendar.take(&mut due) {
                         prop_assert_eq!(Some(Reverse((now, id))), sorted.pop());
                     }
                     prop_assert!(sorted.peek().is_none_or(|next| next.0.0 > now));
-                    prop_assert_eq!(calendar.events().count(), sorted.len());
+
                 }
             }
+            prop_assert!(sorted.is_empty());
         }
     }
 }

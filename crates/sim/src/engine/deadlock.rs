@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Ending, Engine, Rare};
+use crate::network::Link;
 use crate::{Port, Scenario};
 
 /// A port and a class.
@@ -22,9 +23,7 @@ pub(super) struct Stalls {
 
 impl Stalls {
     pub(super) fn new(scenario: &Scenario) -> Self {
-        let bits = 8_000_000_000 * u64::from(scenario.transport.max_frame());
-        let slowest =
-            scenario.network.links.iter().map(|link| link.delay + 8 * bits / link.rate).max();
+        let slowest = scenario.network.links.iter().map(|link| crossing_time(scenario, link)).max();
         Self {
             interval: (4 * slowest.unwrap_or(0)).max(100_000),
             ports: BTreeSet::new(),
@@ -57,6 +56,30 @@ impl Engine<'_> {
         if let Some(cycle) = self.find_cycle(stopped.into_keys().collect()) {
             self.end(Ending::Deadlock(cycle));
         }
+    }
+
+    /// Ends a run whose time is up. With no second check to come, it looks at what is on the links.
+    pub(super) fn end_in_time(&mut self) {
+        let signalled: BTreeSet<_> = (self.rare.iter())
+            .filter_map(|(_, event)| {
+                if let Rare::Throttle(port, class, _) = *event { Some((port, class)) } else { None }
+            })
+            .collect();
+        let queues = self
+            .stalls
+            .ports
+            .iter()
+            .flat_map(|&port| (0..self.scenario.classes.len()).map(move |class| (port, class)));
+        let is_quiet = |&(port, class): &Queue| {
+            let switch = &self.switches[usize::from(port.node) - self.hosts];
+            let last_arrival = self.gate(port, class).changed().as_nanos()
+                + crossing_time(self.scenario, self.scenario.network.link_at(port));
+            switch.stalled_at(port.index.into(), class).is_some()
+                && last_arrival < self.now
+                && !signalled.contains(&(port, class))
+        };
+        let cycle = self.find_cycle(queues.filter(is_quiet).collect());
+        self.end(cycle.map_or(Ending::Finished, Ending::Deadlock));
     }
 
     fn find_cycle(&mut self, mut stuck: BTreeSet<Queue>) -> Option<Vec<Port>> {
@@ -96,4 +119,9 @@ impl Engine<'_> {
             walk.push(next);
         }
     }
+}
+
+/// The most nanoseconds from a frame's start to its arrival, behind a few signals.
+fn crossing_time(scenario: &Scenario, link: &Link) -> u64 {
+    link.delay + 8 * 8_000_000_000 * u64::from(scenario.transport.max_frame()) / link.rate
 }

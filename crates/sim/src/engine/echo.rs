@@ -1,5 +1,6 @@
 //! The echoed signal: each switch stamps data as it leaves, and the acknowledgment brings that back.
 
+use std::hint::select_unpredictable;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::packet::Packet;
 use crate::scenario::Model;
 use crate::{Port, Scenario};
 
-/// The stamps of all packets, by body and then by hop.
+/// The stamps of all packets, by body and then by hop, after one that is never read.
 pub(super) struct Stamps {
     all: Vec<Stamp>,
     room: usize,
@@ -52,7 +53,7 @@ impl Stamps {
         let room = scenario.transport.stamps.into();
         let depth_unit = NonZeroU32::new(depth_unit).unwrap_or(NonZeroU32::MIN);
         Self {
-            all: Vec::new(),
+            all: vec![Stamp::default()],
             room,
             ports: ports.collect(),
             sent_mask: !(sent_unit - 1),
@@ -63,7 +64,7 @@ impl Stamps {
 
     #[inline]
     pub(super) fn make_room(&mut self, data: Packet) {
-        let end = (data.body as usize + 1) * self.room;
+        let end = 1 + (data.body as usize + 1) * self.room;
         if self.all.len() < end {
             self.all.resize(end, Stamp::default());
         }
@@ -81,8 +82,12 @@ impl Stamps {
         wire: usize,
     ) {
         let hop = usize::from(packet.hops());
-        if packet.kind().is_data() && hop < self.room {
-            self.all[packet.body as usize * self.room + hop] = Stamp {
+        if self.room > 0 {
+            // Data and acknowledgments come in no order that a processor could predict.
+            let is_stamped = packet.kind().is_data() & (hop < self.room);
+            let place =
+                select_unpredictable(is_stamped, 1 + packet.body as usize * self.room + hop, 0);
+            self.all[place] = Stamp {
                 time: now as u32,
                 sent: (switch.sent(port) as u32).wrapping_sub(packet.size()),
                 depth: switch.depth(port).try_into().unwrap_or(u32::MAX),
@@ -98,7 +103,7 @@ impl Engine<'_> {
         let (ack, mut report) = (self.bodies[packet], std::mem::take(&mut self.reports.echoed));
         let Stamps { sent_mask, depth_unit, room, .. } = self.stamps;
         let stamps =
-            &self.stamps.all[packet.body as usize * room..][..room.min(packet.hops().into())];
+            &self.stamps.all[1 + packet.body as usize * room..][..room.min(packet.hops().into())];
         let place = |distance, port: Port| Hop {
             distance,
             node: NodeId(port.node),

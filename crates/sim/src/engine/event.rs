@@ -4,7 +4,7 @@ use super::packet::Packet;
 use super::{Engine, Port};
 
 /// An [`Action`] as two words, which stay in registers where a structure would go by way of memory.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Event(u64, u64);
 
 pub(super) enum Action {
@@ -25,6 +25,7 @@ pub(super) enum Rare {
     Traffic(u32),
     Timeout(u32),
     Probe(u32),
+    Patience(u32),
     Manager(u16),
     /// A place in the scenario's failures, and whether the link goes down.
     Failure(u32, bool),
@@ -76,13 +77,14 @@ impl Engine<'_> {
             Rare::Throttle(port, class, signal) => self.on_throttle(port, class, signal),
             Rare::Traffic(pattern) => self.wake_pattern(pattern),
             Rare::Timeout(flow) => self.on_timer(flow),
-            Rare::Probe(flow) => self.send_probe(flow),
+            Rare::Probe(flow) => self.on_probe_due(flow),
+            Rare::Patience(flow) => self.on_patience_timer(flow),
             Rare::Manager(host) => self.on_manager_timer(host),
             Rare::Failure(failure, is_down) => self.set_link(failure, is_down),
             Rare::Reroute(failure, is_down) => self.reroute(failure, is_down),
             Rare::Sample => self.sample(),
             Rare::DeadlockCheck => self.check_for_deadlock(),
-            Rare::End => self.end(super::Ending::Finished),
+            Rare::End => self.end_in_time(),
         }
     }
 }

@@ -52,6 +52,16 @@ impl Flow {
         if self.sender.has_data() { self.control.release / TICKS } else { u64::MAX }
     }
 
+    /// Waits after going back in vain, twice as long each time. Or the packet that is missing could meet
+    /// a queue full of its successors for ever.
+    #[cold]
+    pub(super) fn hold_back(&mut self, now: u64) {
+        if let Some(doublings) = self.sender.vain_attempts.1.checked_sub(1) {
+            let wait = (self.base_rtt << doublings.min(20)).min(limits::TIME_NS);
+            self.control.release = self.control.release.max((now + wait) * TICKS);
+        }
+    }
+
     #[inline]
     pub(super) fn has_window(&self) -> bool {
         self.sender.outstanding < self.control.window
@@ -111,8 +121,12 @@ impl Engine<'_> {
         let links = || self.path(spec.from, out).map(|(_, link)| link);
         let base_rtt = links().map(|link| link.base_rtt(transport.payload)).sum::<u64>().max(1);
         let slowest = links().map(|link| link.rate).min().unwrap_or(line_rate);
-        let sender =
-            Sender::new(spec.size, transport.payload, transport.recovery, spec.rate.is_none());
+        let sender = Sender::new(
+            spec.size,
+            transport.payload,
+            self.scenario.recovery(spec.class),
+            spec.rate.is_none(),
+        );
         let frames =
             u128::from(sender.size) + u128::from(sender.packets) * u128::from(transport.header);
         let route = |from, header| {

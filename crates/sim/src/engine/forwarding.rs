@@ -49,6 +49,14 @@ impl Engine<'_> {
             }
             return self.depart(ingress, out, packet);
         }
+        self.enqueue(ingress, out, index, packet);
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, ingress: u16, out: Port, index: usize, packet: Packet) {
+        let (now, egress) = (self.time(), usize::from(out.index));
+        let (wire, switch) =
+            (&mut self.wires[index], &mut self.switches[usize::from(out.node) - self.hosts]);
         if let Err((packet, refusal)) = switch.enqueue(now, ingress.into(), egress, packet) {
             return self.refused(out.node, packet, refusal);
         }
@@ -59,7 +67,7 @@ impl Engine<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn serve_switch(&mut self, port: Port, index: usize) {
         let (now, egress) = (self.time(), usize::from(port.index));
         let (wire, switch) =

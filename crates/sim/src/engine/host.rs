@@ -10,7 +10,7 @@ use falcon_proto::Time;
 use falcon_switch::{Frame, Gate, Signal};
 
 use super::Engine;
-use super::packet::{Kind, PRIORITY, Packet};
+use super::packet::{Kind, Packet};
 use super::recorder::Cause;
 use crate::scenario::Model;
 use crate::{Port, Scenario};
@@ -88,8 +88,8 @@ impl Engine<'_> {
         if nic.queued | nic.gated == 0 && self.wires[wire].is_free(self.now) {
             return self.leave_host(port, wire, packet);
         }
-        if class == usize::from(PRIORITY) && nic.queues[class].len() >= PRIORITY_PACKETS {
-            return self.drop_packet(packet, Cause::QueueFull);
+        if nic.queues[class].len() >= QUEUED_PACKETS {
+            return self.drop_packet(packet, Cause::HostQueueFull);
         }
         nic.queues[class].push_back(packet);
         nic.queued |= 1 << class;
@@ -195,5 +195,5 @@ impl Engine<'_> {
     }
 }
 
-/// Nothing but this bounds the probes of a host that sends more of them than its link carries.
-const PRIORITY_PACKETS: usize = 4096;
+/// Nothing else bounds the acknowledgments of a host that keeps receiving while it is paused.
+const QUEUED_PACKETS: usize = 65_536;

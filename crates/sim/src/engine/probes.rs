@@ -56,17 +56,35 @@ impl receiver::Host for AnyHost {
 }
 
 impl Engine<'_> {
-    /// A flow is probed for as long as it has data to send. P takes the flow's own ECMP choices.
-    pub(super) fn send_probe(&mut self, id: u32) {
-        let (now, flow) = (self.time(), &self.flows[id as usize]);
-        let Some(listener) = flow.listener.as_ref().filter(|_| !flow.is_over) else {
+    /// Has a flow send a probe as soon as the packet in hand has left.
+    #[inline(never)]
+    pub(super) fn schedule_probe(&mut self, id: u32) {
+        self.flows[id as usize].references += 1;
+        self.schedule(self.now, Rare::Probe(id));
+    }
+
+    pub(super) fn on_probe_due(&mut self, id: u32) {
+        self.send_probe(id);
+        self.release(id);
+    }
+
+    pub(super) fn on_patience_timer(&mut self, id: u32) {
+        let flow = &mut self.flows[id as usize];
+        let Some(listener) = flow.listener.as_mut().filter(|_| !flow.is_over) else {
             return self.release(id);
         };
-        let next = self.now + listener.interval;
-        self.schedule(next, Rare::Probe(id));
-        let flow = &mut self.flows[id as usize];
-        let source = flow.listener.as_mut().and_then(|listener| listener.source.as_mut());
-        let Some(source) = source.filter(|_| flow.sender.has_data()) else {
+        let (is_due, next) = listener.loses_patience(self.now);
+        if is_due && flow.sender.has_data() {
+            self.send_probe(id);
+        }
+        self.schedule(next, Rare::Patience(id));
+    }
+
+    /// P takes its flow's own ECMP choices.
+    fn send_probe(&mut self, id: u32) {
+        let (now, flow) = (self.time(), &mut self.flows[id as usize]);
+        let Some(source) = flow.listener.as_mut().and_then(|listener| listener.source.as_mut())
+        else {
             return;
         };
         while source.poll_timeout(now).is_some() {}

@@ -13,6 +13,7 @@ use crate::{Port, Results, Scenario, traffic};
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Cause {
     QueueFull,
+    HostQueueFull,
     Link,
     NoRoute,
     /// A paused host's acknowledgments, which the HPCC simulator lets out, have filled the headroom.
@@ -21,7 +22,8 @@ pub(super) enum Cause {
     Overrun,
 }
 
-const CAUSES: [&str; 5] = ["queue_full", "link", "no_route", "unpaused_ack", "overrun"];
+const CAUSES: [&str; 6] =
+    ["queue_full", "host_queue_full", "link", "no_route", "unpaused_ack", "overrun"];
 
 #[derive(Default)]
 pub(super) struct Recorder {
@@ -94,13 +96,17 @@ impl Recorder {
         }
     }
 
-    /// Counts a reliable flow, and gives its line if one is left.
+    /// Counts a reliable flow, and gives it a line if it is large and one is left.
     pub(super) fn note_start(&mut self, scenario: &Scenario, flow: &traffic::Flow) -> Option<u8> {
         self.flows.started += 1;
         let lines = &mut self.series.flow_rates;
-        (lines.len() < self.flow_bytes.len()).then(|| {
-            let name =
-                format!("{} to {}", scenario.node_name(flow.from), scenario.node_name(flow.to));
+        (lines.len() < self.flow_bytes.len() && flow.size >= 1_000_000).then(|| {
+            let name = format!(
+                "{}: {} to {}",
+                lines.len() + 1,
+                scenario.node_name(flow.from),
+                scenario.node_name(flow.to)
+            );
             lines.push(Line { name, values: vec![0.0; self.series.goodput.len()] });
             lines.len() as u8 - 1
         })

@@ -18,6 +18,8 @@ pub(super) struct Sender {
     is_reliable: bool,
     /// When it last went back. A request to do so from before then is already met.
     went_back: u64,
+    /// Where it last went back to, and how often it has done so since in vain.
+    pub(super) vain_attempts: (Option<u32>, u8),
     selective: Option<Box<Selective>>,
     /// When the silence began that a timeout would end.
     pub(super) heard: u64,
@@ -64,6 +66,7 @@ impl Sender {
             acknowledged: 0,
             is_reliable,
             went_back: 0,
+            vain_attempts: (None, 0),
             selective: (is_reliable && recovery == Recovery::Selective).then(Box::default),
             heard: 0,
             timeouts: 0,
@@ -75,6 +78,11 @@ impl Sender {
     pub(super) fn has_data(&self) -> bool {
         self.next < self.packets
             || self.selective.as_ref().is_some_and(|state| !state.lost.is_empty())
+    }
+
+    #[inline]
+    pub(super) fn is_selective(&self) -> bool {
+        self.selective.is_some()
     }
 
     #[inline]
@@ -138,6 +146,9 @@ impl Sender {
 
     fn go_back(&mut self, now: u64) -> u64 {
         let lost = self.bytes(self.acknowledged, self.next);
+        let (place, count) = self.vain_attempts;
+        let count = if place == Some(self.acknowledged) { count.saturating_add(1) } else { 0 };
+        self.vain_attempts = (Some(self.acknowledged), count);
         (self.next, self.went_back) = (self.acknowledged, now);
         lost
     }
@@ -175,13 +186,13 @@ impl Sender {
 impl Receiver {
     /// Takes in a packet, and gives the kind of its answer if it gets one.
     #[inline]
-    pub(super) fn on_data(&mut self, now: u64, sequence: u32, recovery: Recovery) -> Option<Kind> {
+    pub(super) fn on_data(&mut self, now: u64, sequence: u32, is_selective: bool) -> Option<Kind> {
         if sequence == self.expected {
             (self.expected, self.nack_after) = (sequence + 1, 0);
             while !self.beyond.is_empty() && self.beyond.remove(&self.expected) {
                 self.expected += 1;
             }
-        } else if sequence > self.expected && recovery == Recovery::Selective {
+        } else if sequence > self.expected && is_selective {
             self.beyond.insert(sequence);
         } else if sequence > self.expected {
             let is_due = now >= self.nack_after;

@@ -20,7 +20,13 @@ use crate::{ETHERNET_LEN, Port, Scenario, Signal};
 /// One flow's end of the signal.
 pub(super) struct Listener {
     pub(super) source: Option<Source>,
-    pub(super) interval: u64,
+    interval: u64,
+    /// The payload that must be sent between two samples, and what is still missing of it.
+    spacing: u64,
+    bytes_to_go: u64,
+    /// When it last probed, and how long it may then go without data before it probes anyway.
+    pub(super) probed: u64,
+    patience: u64,
     /// The chance that the reported queues would mark a packet. It stands in for the echoed marks.
     pub(super) mark_chance: f64,
     next_sample: u64,
@@ -59,22 +65,40 @@ impl Listener {
         let mut heard = PathReport::default();
         heard.baseline_rtt = Duration::from_nanos(base_rtt);
         let interval = transport.interval.unwrap_or(base_rtt / 4).max(LEAST_INTERVAL);
+        let (spacing, patience) = (transport.spacing, FIRST_PATIENCE * interval);
         Self {
-            next_sample: if source.is_some() { u64::MAX } else { 0 },
             source,
             interval,
+            spacing,
+            bytes_to_go: 0,
+            probed: 0,
+            patience,
             mark_chance: 0.0,
+            next_sample: 0,
             heard,
         }
     }
 
-    /// Whether the data packet at hand asks the switches for notices. So they keep no state of flows.
-    pub(super) fn takes_sample(&mut self, now: u64) -> bool {
-        let is_due = now >= self.next_sample;
+    /// Whether a data packet brings a probe with it, or asks the switches for notices. Going by bytes
+    /// too keeps telemetry to a share of the data, however many flows crowd a link.
+    pub(super) fn takes_sample(&mut self, now: u64, payload: u32) -> bool {
+        self.bytes_to_go = self.bytes_to_go.saturating_sub(payload.into());
+        let is_due = now >= self.next_sample && self.bytes_to_go == 0;
         if is_due {
-            self.next_sample = now + self.interval;
+            (self.next_sample, self.bytes_to_go) = (now + self.interval, self.spacing);
+            (self.probed, self.patience) = (now, FIRST_PATIENCE * self.interval);
         }
         is_due
+    }
+
+    /// Whether a flow that sends too little for a sample probes now, and when to ask again. It does so
+    /// ever more rarely.
+    pub(super) fn loses_patience(&mut self, now: u64) -> (bool, u64) {
+        let is_due = now >= self.probed + self.patience;
+        if is_due {
+            (self.probed, self.patience) = (now, 2 * self.patience);
+        }
+        (is_due, self.probed + self.patience)
     }
 }
 
@@ -106,7 +130,11 @@ impl Engine<'_> {
             self.switch(out.node).read(now, ingress.into(), out.index.into(), data.class());
         let [from, to] = [ingress, out.index].map(|index| InterfaceId(index + 1));
         let hop = Hop { distance: data.hops(), node: NodeId(out.node), ingress: from, egress: to };
-        let cargo = self.reports.notices.insert(HopReport::new(hop, reading)) as u32;
+        let cargo = self
+            .reports
+            .notices
+            .insert(HopReport::new(hop, reading.only(self.scenario.transport.fields)))
+            as u32;
         let place = self.bodies.insert(Body { cargo, ..body });
         let notice = Packet::new(Kind::Notice, place, PRIORITY, size, Route::default());
         self.flows[body.flow as usize].references += 1;
@@ -139,7 +167,7 @@ impl Engine<'_> {
 
     pub(super) fn take_report(&mut self, id: u32, report: &PathReport) {
         let unmarked = report.hops.iter().map(|hop| {
-            let port = egress_of(hop);
+            let port = Port::egress_of(hop);
             let ecn = self.scenario.switches[usize::from(port.node) - self.hosts].ports
                 [usize::from(port.index)]
             .ecn;
@@ -151,9 +179,9 @@ impl Engine<'_> {
         let has_backpressure = report.victims().next().is_some()
             || report.hops.iter().any(|hop| hop.reading.throttling == Some(true));
         let blamed = match report.root().filter(|_| has_backpressure) {
-            Some(Root::Queue(hop)) => Some(Blamed::Queue(egress_of(hop))),
+            Some(Root::Queue(hop)) => Some(Blamed::Queue(Port::egress_of(hop))),
             Some(Root::Beside(hop)) => Some(Blamed::Beside(hop.hop.node.0)),
-            Some(Root::Beyond(hop)) => Some(Blamed::Beyond(egress_of(hop))),
+            Some(Root::Beyond(hop)) => Some(Blamed::Beyond(Port::egress_of(hop))),
             _ => None,
         };
         if let Some(blamed) = blamed {
@@ -169,8 +197,9 @@ impl Engine<'_> {
         for ((port, link), distance) in
             self.path(self.flows[id as usize].spec.from, *self.header(id, false)).zip(0..=u8::MAX)
         {
-            let read =
-                hops.iter().find(|hop| hop.hop.distance == distance && egress_of(hop) == port);
+            let read = hops
+                .iter()
+                .find(|hop| hop.hop.distance == distance && Port::egress_of(hop) == port);
             if let Some(taken) = read.and_then(|hop| hop.reading.timestamp_ns) {
                 let age = u64::from((self.now as u32).wrapping_sub(taken));
                 sums.resize(sums.len().max(usize::from(distance) + 1), Staleness::default());
@@ -186,10 +215,8 @@ impl Engine<'_> {
     }
 }
 
-fn egress_of(hop: &HopReport) -> Port {
-    Port { node: hop.hop.node.0, index: hop.hop.egress.0 - 1 }
-}
-
 const UDP_LEN: u32 = 8;
 /// For a path with next to no delay.
 const LEAST_INTERVAL: u64 = 10;
+/// In intervals.
+const FIRST_PATIENCE: u64 = 16;

@@ -13,14 +13,16 @@ use crate::{Port, Signal};
 
 impl Engine<'_> {
     pub(super) fn start_transport(&mut self, id: u32) {
-        let class = usize::from(self.flows[id as usize].spec.class);
         // A lossless network can hold a packet for any time, so there the timer waits for a first loss.
-        if !(self.scenario.transport.is_lossless && self.scenario.classes[class].is_lossless) {
+        if !self.scenario.is_lossless(self.flows[id as usize].spec.class) {
             self.start_timer(id);
         }
-        if self.scenario.transport.signal == Signal::Falcon {
-            self.flows[id as usize].references += 1;
-            self.send_probe(id);
+        let flow = &mut self.flows[id as usize];
+        if let Some(listener) = flow.listener.as_mut().filter(|listener| listener.source.is_some())
+        {
+            listener.probed = self.now;
+            flow.references += 1;
+            self.on_patience_timer(id);
         }
         self.ask_manager(id);
     }
@@ -34,9 +36,16 @@ impl Engine<'_> {
         let (transport, flow) = (&self.scenario.transport, &mut self.flows[id as usize]);
         let (sequence, payload, is_repeat) = flow.sender.take(self.now);
         let is_sampled =
-            flow.listener.as_mut().is_some_and(|listener| listener.takes_sample(self.now));
+            flow.listener.as_mut().is_some_and(|listener| listener.takes_sample(self.now, payload));
         let (kind, overhead) = match flow.spec.rate {
-            None => (if is_sampled { Kind::Sampled } else { Kind::Data }, transport.overhead()),
+            None => (
+                if is_sampled && transport.signal == Signal::Switch {
+                    Kind::Sampled
+                } else {
+                    Kind::Data
+                },
+                transport.overhead(),
+            ),
             Some(_) => (Kind::Datagram, transport.header),
         };
         let body =
@@ -57,6 +66,9 @@ impl Engine<'_> {
         if flow.control.is_managed() {
             self.notify_manager(id, payload);
         }
+        if is_sampled && kind == Kind::Data {
+            self.schedule_probe(id);
+        }
         Some(packet)
     }
 
@@ -65,7 +77,8 @@ impl Engine<'_> {
         let (transport, body) = (&self.scenario.transport, &mut self.bodies[data]);
         let (id, flow) = (body.flow, &mut self.flows[body.flow as usize]);
         let before = flow.receiver.expected;
-        let Some(kind) = flow.receiver.on_data(self.now, body.sequence, transport.recovery) else {
+        let Some(kind) = flow.receiver.on_data(self.now, body.sequence, flow.sender.is_selective())
+        else {
             return self.retire(data);
         };
         let cumulative = flow.receiver.expected;
@@ -90,6 +103,9 @@ impl Engine<'_> {
             return;
         }
         let settled = flow.sender.on_ack(self.now, packet.kind(), &ack);
+        if settled.lost > 0 {
+            flow.hold_back(self.now);
+        }
         let is_marked = match &flow.listener {
             Some(listener) => {
                 listener.mark_chance > 0.0 && self.random.f64() < listener.mark_chance
@@ -150,6 +166,7 @@ impl Engine<'_> {
             self.finish_flow(id);
         } else if !flow.is_over && is_due {
             let settled = flow.sender.on_timeout(self.now);
+            flow.hold_back(self.now);
             self.tell_controller(id, &feedback(settled, LossMode::NO_FEEDBACK, None), None);
             self.follow_controller(id);
         }

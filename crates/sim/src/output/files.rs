@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use falcon_proto::Time;
+use falcon_proto::{PathReport, Root, Time};
 use falcon_switch::Signal;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
 
@@ -21,6 +21,7 @@ pub struct Files<'a> {
     fct: Option<Sink<BufWriter<File>>>,
     pfc: Option<Sink<BufWriter<File>>>,
     csv: Option<Sink<csv::Writer<File>>>,
+    reports: Option<Sink<csv::Writer<File>>>,
     pcap: Option<(Port, Sink<PcapWriter<BufWriter<File>>>)>,
     error: Option<Error>,
 }
@@ -33,7 +34,7 @@ struct Sink<W> {
 impl<'a> Files<'a> {
     /// Writes nothing so far.
     pub fn new(scenario: &'a Scenario) -> Self {
-        Self { scenario, fct: None, pfc: None, csv: None, pcap: None, error: None }
+        Self { scenario, fct: None, pfc: None, csv: None, reports: None, pcap: None, error: None }
     }
 
     /// A line for each completed flow, as the HPCC simulator writes it.
@@ -50,20 +51,16 @@ impl<'a> Files<'a> {
 
     /// A row for each completed flow.
     pub fn add_csv(&mut self, path: &Path) -> Result<(), Error> {
-        self.csv = Some(Sink::create(path, |file| {
-            let mut writer = csv::Writer::from_writer(file);
-            writer.write_record([
-                "flow",
-                "from",
-                "to",
-                "size_bytes",
-                "start_ns",
-                "fct_ns",
-                "ideal_ns",
-                "slowdown",
-            ])?;
-            Ok(writer)
-        })?);
+        self.csv =
+            Some(Sink::csv(path, "flow,from,to,size_bytes,start_ns,fct_ns,ideal_ns,slowdown")?);
+        Ok(())
+    }
+
+    /// A row for each hop of each report that reaches a sender, with what the source makes of it.
+    pub fn add_reports(&mut self, path: &Path) -> Result<(), Error> {
+        let columns =
+            "time_ns,flow,hop,port,queue_bytes,delay_ns,headroom_bytes,until_throttling_ns,role";
+        self.reports = Some(Sink::csv(path, columns)?);
         Ok(())
     }
 
@@ -82,7 +79,7 @@ impl<'a> Files<'a> {
         for sink in [&mut self.fct, &mut self.pfc].into_iter().flatten() {
             sink.write(&mut self.error, Write::flush);
         }
-        if let Some(sink) = &mut self.csv {
+        for sink in [&mut self.csv, &mut self.reports].into_iter().flatten() {
             sink.write(&mut self.error, csv::Writer::flush);
         }
         if let Some((_, sink)) = &mut self.pcap {
@@ -123,6 +120,33 @@ impl Observer for Files<'_> {
         }
     }
 
+    fn on_report(&mut self, now: Time, flow: u64, report: &PathReport) {
+        let Some(sink) = &mut self.reports else { return };
+        for hop in &report.hops {
+            let role = match report.root() {
+                Some(Root::Queue(root)) if root == hop => "root",
+                Some(Root::Beside(root)) if root == hop => "beside_root",
+                _ if report.victims().any(|victim| victim == hop) => "victim",
+                _ => "",
+            };
+            let port = self.scenario.network.port_name(Port::egress_of(hop));
+            let [delay, until] = [hop.queue_delay, hop.until_throttling]
+                .map(|span| span.map(|span| span.as_nanos()));
+            let row = (
+                now.as_nanos(),
+                flow,
+                hop.hop.distance,
+                port,
+                hop.reading.depth,
+                delay,
+                hop.reading.headroom,
+                until,
+                role,
+            );
+            sink.write(&mut self.error, |file| Ok(file.serialize(row)?));
+        }
+    }
+
     fn on_throttle(&mut self, now: Time, port: Port, signal: Signal) {
         if let (Some(sink), Signal::Pause | Signal::Resume) = (&mut self.pfc, signal) {
             let (network, now) = (&self.scenario.network, now.as_nanos());
@@ -155,6 +179,16 @@ impl Observer for Files<'_> {
                     .map_err(io::Error::other)
             });
         }
+    }
+}
+
+impl Sink<csv::Writer<File>> {
+    fn csv(path: &Path, columns: &str) -> Result<Self, Error> {
+        Self::create(path, |file| {
+            let mut writer = csv::Writer::from_writer(file);
+            writer.write_record(columns.split(','))?;
+            Ok(writer)
+        })
     }
 }
 

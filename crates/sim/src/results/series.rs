@@ -19,7 +19,7 @@ pub struct Series {
     pub port_queue_bytes: Vec<Line>,
     /// The bits a second that each watched port sent.
     pub port_rates: Vec<Line>,
-    /// The goodput of each of the first eight reliable flows.
+    /// The goodput of each of the first eight reliable flows of 1 MB or more.
     pub flow_rates: Vec<Line>,
 }
 

@@ -18,6 +18,8 @@ pub(crate) struct Transport {
     pub(crate) signal: Signal,
     /// Between a flow's probes or samples, or `None` for a quarter of its base round trip.
     pub(crate) interval: Option<u64>,
+    /// The least payload between them.
+    pub(crate) spacing: u64,
     pub(crate) fields: Fields,
     pub(crate) payload: u32,
     /// Of every data packet, from the link's header on.
@@ -26,7 +28,7 @@ pub(crate) struct Transport {
     pub(crate) stamps: u8,
     /// Whether any link has flow control.
     pub(crate) is_lossless: bool,
-    pub(crate) recovery: Recovery,
+    pub(crate) recovery: Option<Recovery>,
     pub(crate) min_timeout: u64,
     pub(crate) has_priority_acks: bool,
     pub(crate) is_managed: bool,
@@ -59,20 +61,21 @@ impl Transport {
         if is_lossless {
             fields = fields | Fields::FLOW_CONTROL;
         }
-        let named = |names: &Vec<file::Field>| {
-            names.iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8))
+        let named = |names: &toml::Spanned<Vec<file::Field>>| {
+            names.get_ref().iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8))
         };
-        let usual_recovery = if is_lossless { Recovery::GoBackN } else { Recovery::Selective };
+        let payload = size(&spelled.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?;
         Ok(Self {
             parameters: parameters(reader, spelled, &scheme, schemes)?.into(),
             signal: spelled.signal.unwrap_or(scheme.signal),
             interval: reader.time(&spelled.interval, 10)?,
             fields: spelled.fields.as_ref().map_or(fields, named),
-            payload: size(&spelled.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?,
+            spacing: size(&spelled.spacing, 1..=1_000_000_000, 8 * payload.max(1000))?.into(),
+            payload,
             header: size(&spelled.header, 2..=500, 48)?,
             stamps: 0,
             is_lossless,
-            recovery: spelled.recovery.unwrap_or(usual_recovery),
+            recovery: spelled.recovery,
             min_timeout: reader.time(&spelled.min_timeout, 1)?.unwrap_or(1_000_000),
             has_priority_acks: spelled.priority_acks,
             is_managed: spelled.manager.unwrap_or(scheme.is_managed),
@@ -85,6 +88,36 @@ impl Transport {
     pub(super) fn make_room_for_stamps(&mut self, longest_path: u8) {
         if self.signal == Signal::Echo && self.scheme.wants_readings {
             self.stamps = longest_path.max(5);
+        }
+    }
+
+    /// Refuses readings without which the scheme would not control anything.
+    pub(super) fn check_fields(&self, longest_path: u8) -> Result<(), String> {
+        let (name, needs) = (&self.scheme.name, self.scheme.needs);
+        let lacks = |fields: Fields| self.signal != Signal::Echo && fields.0 & needs.0 != needs.0;
+        let all = [
+            "depth",
+            "delay",
+            "status",
+            "capacity",
+            "timestamp",
+            "link_sent",
+            "queue_sent",
+            "headroom",
+            "buffered",
+        ];
+        let needed: Vec<_> =
+            (0..all.len()).filter(|bit| needs.0 >> bit & 1 == 1).map(|bit| all[bit]).collect();
+        if lacks(self.fields) {
+            Err(format!("`{name}` needs the `fields` {needed:?}"))
+        } else if self.signal == Signal::Falcon
+            && lacks(falcon_proto::receiver::fitting_fields(self.fields, longest_path.into()))
+        {
+            Err(format!(
+                "a P' over {longest_path} switches has no room for all `fields`, of which `{name}` needs {needed:?}"
+            ))
+        } else {
+            Ok(())
         }
     }
 

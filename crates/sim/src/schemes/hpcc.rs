@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use falcon_cm::Time;
 use falcon_cm::controller::{Acknowledgment, Allowance, Controller, Path, Update};
 use falcon_proto::{HopReport, PathReport};
-use falcon_wire::{InterfaceId, NodeId};
+use falcon_wire::{Fields, InterfaceId, NodeId};
 
 use super::pace::{Pace, Rounds};
 use super::{Scheme, Setting, Signal};
@@ -13,6 +13,7 @@ use super::{Scheme, Setting, Signal};
 pub(super) fn scheme() -> Scheme {
     Scheme { retimes: true, ..Scheme::new("hpcc", Hpcc::new) }
         .with_readings(Signal::Echo)
+        .needing(Fields::DEPTH | Fields::CAPACITY | Fields::TIMESTAMP | Fields::LINK_SENT)
         .with_parameter("eta", 0.95, 0.01..=1.0)
         .with_parameter("max_stage", 0.0, 0.0..=1000.0)
         .with_parameter("increase_mbps", 40.0, 0.0..=1e5)

@@ -5,6 +5,8 @@ use std::collections::{HashMap, VecDeque};
 use falcon_proto::{PathReport, Root, Time};
 use falcon_sim::observer::{Step, Throttle};
 use falcon_sim::{Observer, Port};
+use falcon_wire::header::Header;
+use falcon_wire::{Fields, ipv6};
 
 use crate::{assert_near, built_in, parse, run};
 
@@ -72,7 +74,7 @@ fn the_root_of_a_tree_over_three_switches_is_named_under_each_mechanism() {
             .filter(|(.., report)| report.victims().count() == 2)
             .count();
         assert!(
-            taken.len() > 3000 && named * 100 >= taken.len() * 99,
+            taken.len() > 1000 && named * 100 >= taken.len() * 99,
             "{mechanism}: {named} of {}",
             taken.len()
         );
@@ -94,7 +96,7 @@ fn estimated_and_met(settings: &[&str]) -> Vec<(f64, f64)> {
             (hop.queue_delay.unwrap().as_nanos() as f64, met as f64)
         })
         .collect();
-    assert!(pairs.len() > 500);
+    assert!(pairs.len() > 200);
     pairs
 }
 
@@ -139,14 +141,18 @@ fn shrinking_headroom_foretells_the_first_pause() {
 
 #[test]
 fn flow_control_is_asked_about_only_where_it_runs() {
-    let sizes = ["switch.flow_control=none", MECHANISMS[0]].map(|mechanism| {
-        let mut reports = Reports::default();
-        let results = parse(built_in("backpressure"), &[mechanism, "duration=100us"])
-            .run(&mut reports)
-            .unwrap();
-        (reports.all[0].2.hops[0].reading.headroom.is_some(), results.bytes.telemetry_on_links)
+    struct Asked(Fields);
+    impl Observer for Asked {
+        fn on_probe(&mut self, _: Time, _: Port, packet: &[u8]) {
+            self.0 = Header::new(&packet[ipv6::HEADER_LEN..]).unwrap().request().fields;
+        }
+    }
+    let flow_control_fields = ["switch.flow_control=none", MECHANISMS[0]].map(|mechanism| {
+        let mut asked = Asked(Fields(u16::MAX));
+        parse(built_in("backpressure"), &[mechanism, "duration=100us"]).run(&mut asked).unwrap();
+        Fields(asked.0.0 & Fields::FLOW_CONTROL.0)
     });
-    assert!(!sizes[0].0 && sizes[1].0 && sizes[0].1 < sizes[1].1, "{sizes:?}");
+    assert_eq!(flow_control_fields, [Fields(0), Fields::FLOW_CONTROL]);
 }
 
 #[test]
@@ -192,4 +198,25 @@ fn backpressure_on_one_slice_of_a_long_link_spares_the_others() {
     let in_one_class = [&uncontrolled[..], &["poisson.class=bulk"]].concat();
     assert!(p99_of_small_flows(&uncontrolled) < 1.1);
     assert!(p99_of_small_flows(&in_one_class) > 2.0);
+}
+
+#[test]
+fn a_deadlock_is_reported_when_time_runs_out_first() {
+    let far_host = "topology.link=[{ between = ['s4', 's0'] }, { between = ['h0', 's0'], delay = '10ms', flow_control = 'none' }]";
+    let flows = "flow=[{ from = 'h1..h4', to = 'h3..h4, h0..h1' }, { from = 'h0', to = 'h2' }]";
+    let results = run(built_in("deadlock"), &[far_host, flows, "duration=15ms"]);
+    assert_eq!((results.end_ns, results.deadlock.map(|cycle| cycle.len())), (15_000_000, Some(5)));
+}
+
+#[test]
+fn the_acknowledgments_of_a_paused_host_are_bounded() {
+    let text = "
+        duration = '20ms'
+        topology.dumbbell.hosts_per_side = 2
+        transport.cc = 'none'
+        class = [{ name = 'low' }, { name = 'high', priority = 1 }]
+        flow = [{ from = 'h0', to = 'h2' }]
+        on_off = [{ from = 'h3', to = 'h1', rate = '100Gbit', on = '1s', off = '0s', class = 'high' }]
+    ";
+    assert!(run(text, &[]).drops["host_queue_full"] > 0);
 }

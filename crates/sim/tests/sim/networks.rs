@@ -130,6 +130,28 @@ fn selective_repeat_sends_only_what_was_lost_and_cubic_fills_a_long_path() {
     assert!(results.goodput() > 0.93 * 50e6 * 1400.0 / 1448.0, "{}", results.goodput());
 }
 
+#[test]
+fn going_back_into_a_full_queue_does_not_go_on_for_ever() {
+    let text = "
+        topology = { dumbbell.hosts_per_side = 1, fabric_rate = '10Gbit' }
+        switch.limit = '100KB'
+        class = [{ name = 'lossy', lossless = false }, { name = 'other' }]
+        transport.cc = 'none'
+        flow = [{ from = 'h0', to = 'h1', size = '10MB' }]
+    ";
+    for settings in [
+        &["transport.recovery=go-back-n"][..],
+        &[],
+        &["switch.limit=2KB", "transport.payload=16KB"],
+    ] {
+        assert_eq!(
+            run(text, &[settings, &["duration=2s"]].concat()).flows.completed,
+            1,
+            "{settings:?}"
+        );
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(200))]
 

@@ -12,10 +12,10 @@ use crate::{assert_near, parse, run};
 
 /// Two classes of data meet at each of three switches, while data flows the other way too.
 const CROWDED: &str = "
-    duration = '1ms'
+    duration = '3ms'
     topology.parking_lot = { switches = 3, hosts_per_switch = 3 }
     switch.buffer = '1MiB'
-    transport = { cc = 'none', signal = 'falcon', fields = ['depth', 'status', 'timestamp', 'link_sent', 'queue_sent', 'buffered'] }
+    transport = { cc = 'none', signal = 'falcon', spacing = '1B', fields = ['depth', 'status', 'timestamp', 'link_sent', 'queue_sent', 'buffered'] }
     class = [{ name = 'a' }, { name = 'b', weight = 3 }]
     flow = [{ from = 'h0, h1, h3', to = 'h6' }, { from = 'h7, h8', to = 'h1' }]
     on_off = [{ from = 'h2, h4', to = 'h6', rate = '40Gbit', on = '30us', off = '50us', random = true, class = 'b' }]
@@ -216,11 +216,50 @@ fn every_telemetry_byte_occupies_its_link() {
     let time = |settings: &[&str]| run(text, settings).slowdown.mean_fct_ns;
     let bare = time(&["transport.cc=none"]);
     assert_near(bare, 10_000.0 * 1048.0 * 0.08 + 6200.0, 0.001, "frames alone");
-    // A P of 182 bytes, with room for eight entries, each 100 ns.
-    let probed =
-        time(&["transport.cc=none", "transport.signal=falcon", "transport.interval=100ns"]);
-    assert_near(probed, bare / (1.0 - 182.0 * 0.08 / 100.0), 0.01, "with probes");
+    // A P of 182 bytes, with room for eight entries, after each packet.
+    let probed = time(&[
+        "transport.cc=none",
+        "transport.signal=falcon",
+        "transport.interval=10ns",
+        "transport.spacing=1B",
+    ]);
+    assert_near(probed, bare * (1048.0 + 182.0) / 1048.0, 0.01, "with probes");
+    let unpaid =
+        run(text, &["transport.cc=none", "transport.signal=switch", "transport.fields=['depth']"]);
+    assert!(unpaid.staleness.is_empty(), "a notice without room for a timestamp has none");
     let stamped = run(text, &["transport.parameters.hpcc.eta=1"]);
     assert_eq!(stamped.bytes.telemetry_on_links, 2 * 3 * 10_000 * 42);
     assert_eq!(stamped.bytes.on_links, 3 * 10_000 * (1090 + 88));
+}
+
+#[test]
+fn telemetry_keeps_to_its_share_in_a_large_incast() {
+    let text = "topology.parking_lot = { switches = 1, hosts_per_switch = 201 }\nincast = [{ size = '200KB' }]";
+    let echoed = run(text, &[]).slowdown.max_fct_ns as f64;
+    for signal in ["transport.signal=falcon", "transport.signal=switch"] {
+        let results = run(text, &[signal]);
+        assert!(results.telemetry_share() < 0.12, "{signal}: {}", results.telemetry_share());
+        assert!(
+            (results.slowdown.max_fct_ns as f64) < 1.2 * echoed,
+            "{signal}: {:?}",
+            results.slowdown
+        );
+    }
+}
+
+#[test]
+fn a_law_gets_the_readings_that_it_needs_on_a_long_path_or_is_refused() {
+    let line = |switches: u32| {
+        format!(
+            "duration = '3ms'\ntransport.signal = 'falcon'\ntopology.parking_lot = {{ switches = {switches}, hosts_per_switch = 2 }}\nflow = [{{ from = 'h0..h1', to = 'h{}' }}]",
+            2 * switches - 1
+        )
+    };
+    let results = run(&line(12), &[]);
+    assert_eq!(results.staleness.len(), 12);
+    assert!(results.series.deepest_queue_bytes.last() < Some(&20_000.0));
+    let refusal =
+        |text: &str, settings| crate::parse_beside(text, settings, &[]).unwrap_err().to_string();
+    assert!(refusal(&line(25), &[]).contains("scenario:3: a P' over 25 switches has no room"));
+    assert!(refusal(&line(2), &["transport.fields=['depth']"]).contains("`hpcc` needs"));
 }
