@@ -56,7 +56,7 @@ impl Config {
 #[derive(Debug, Clone)]
 pub enum Event {
     /// It was answered.
-    Answer(Answer),
+    Answer(Box<Answer>),
     /// The probe with this sequence number was not answered in time.
     Timeout(u32),
 }
@@ -150,11 +150,11 @@ impl Prober {
         loop {
             if let Some(report) = self.answers.pop_front() {
                 let local = self.read_uplink();
-                return Ok(Some(Event::Answer(Answer {
+                return Ok(Some(Event::Answer(Box::new(Answer {
                     report,
                     local,
                     timestamp_ns: clock::timestamp_ns(),
-                })));
+                }))));
             }
             let now = clock::now();
             if let Some(sequence) = self.source.poll_timeout(now) {

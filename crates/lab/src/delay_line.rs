@@ -140,7 +140,7 @@ fn now_ns() -> u64 {
 }
 
 /// A cable does not wait for a time slice. Where real-time scheduling is refused, delays only vary more.
-fn run_before_others() {
+pub(crate) fn run_before_others() {
     let lowest = libc::sched_param { sched_priority: 1 };
     // SAFETY: the pointer is to a `sched_param` that outlives the call, and 0 names this thread.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest) };

@@ -16,6 +16,7 @@ mod exec;
 mod network;
 mod routes;
 mod shaping;
+mod switch;
 mod tap;
 
 pub use error::Error;

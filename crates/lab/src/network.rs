@@ -1,20 +1,22 @@
 //! Builds a topology's namespaces, links, routes and queues.
 
+mod cabling;
+
 use std::io::{self, Write};
 use std::process::Stdio;
-use std::time::Duration;
 use std::{env, fs};
 
 use falcon_linux::netlink::Netlink;
 use falcon_linux::{Context, NetworkNamespace, Stop, Worker};
 
-use crate::delay_line::{self, Line};
+use self::cabling::Cabling;
 use crate::topology::{Kind, Topology, link_address, link_mac, node_address};
-use crate::{Error, routes, shaping, tap};
+use crate::{Error, delay_line, routes, shaping, switch};
 
 #[derive(Debug)]
 pub(crate) struct Network {
-    _delay_lines: Worker,
+    /// The delay lines and the model switches.
+    workers: Vec<Worker>,
     nodes: Vec<NetworkNamespace>,
     /// Holds the bridges of the LANs.
     _switches: NetworkNamespace,
@@ -34,21 +36,32 @@ impl Network {
                     ("conf/all/forwarding", forwarding),
                     ("conf/default/accept_dad", 0),
                     ("conf/default/accept_ra", 0),
+                    ("conf/default/disable_ipv6", u32::from(node.kind == Kind::Switch)),
                 ],
             )?;
             nodes.push(namespace);
         }
         let lines = Cabling::lay(topology, &nodes, &switches)?;
-        let network = Self { _delay_lines: delay_line::start(lines)?, nodes, _switches: switches };
+        let mut network =
+            Self { workers: vec![delay_line::start(lines)?], nodes, _switches: switches };
         let routes = routes::all(topology);
         for node in 0..topology.nodes.len() {
             if stop.is_given() {
                 return Err(Error::Interrupted);
             }
-            let next_hops = routes
-                .iter()
-                .filter_map(|(prefix, next_hops)| Some((prefix.as_str(), next_hops[node]?)));
-            network.configure(topology, node, next_hops)?;
+            let next_hops =
+                routes.iter().filter_map(|(prefix, next_hops)| Some((*prefix, next_hops[node]?)));
+            if topology.nodes[node].kind == Kind::Switch {
+                network.plug_in(topology, node)?;
+            } else {
+                network.configure(topology, node, next_hops)?;
+            }
+        }
+        // Last, since they start by giving their neighbours credit.
+        for node in
+            (0..topology.nodes.len()).filter(|&node| topology.nodes[node].kind == Kind::Switch)
+        {
+            network.workers.push(switch::start(topology, node, &network.nodes[node])?);
         }
         Ok(network)
     }
@@ -57,11 +70,29 @@ impl Network {
         &self.nodes[node]
     }
 
-    fn configure<'a>(
+    /// A model switch does all but carry frames, so its kernel has no address, route or queue.
+    fn plug_in(&self, topology: &Topology, node: usize) -> Result<(), Error> {
+        let commands = |command: &dyn Fn(usize, &str) -> String| -> Vec<_> {
+            topology.ends_of(node).map(|(link, end)| command(link, &end.interface)).collect()
+        };
+        let (namespace, place) = (&self.nodes[node], &topology.nodes[node].name);
+        batch(
+            namespace,
+            place,
+            "tc",
+            &commands(&|_, interface| format!("qdisc add dev {interface} root noqueue")),
+        )?;
+        let up = |link, interface: &str| {
+            format!("link set {interface} address {} txqueuelen {TAP_FRAMES} up", mac(link, node))
+        };
+        batch(namespace, place, "ip", &commands(&up))
+    }
+
+    fn configure(
         &self,
         topology: &Topology,
         node: usize,
-        next_hops: impl Iterator<Item = (&'a str, routes::NextHop)>,
+        next_hops: impl Iterator<Item = (ipnet::Ipv6Net, routes::NextHop)>,
     ) -> Result<(), Error> {
         let own = node_address(node);
         let (mut ip, mut tc) = (
@@ -120,64 +151,6 @@ impl Network {
             )?;
         }
         Ok(())
-    }
-}
-
-/// Makes the interfaces: a veth pair for a cable without delay, else two taps and a delay line.
-struct Cabling<'a> {
-    switches: &'a NetworkNamespace,
-    commands: Vec<String>,
-    lines: Vec<Line>,
-}
-
-impl<'a> Cabling<'a> {
-    fn lay(
-        topology: &Topology,
-        nodes: &[NetworkNamespace],
-        switches: &'a NetworkNamespace,
-    ) -> Result<Vec<Line>, Error> {
-        let mut cabling = Self { switches, commands: Vec::new(), lines: Vec::new() };
-        for (index, link) in topology.links.iter().enumerate() {
-            let plugs: Vec<_> =
-                link.ends.iter().map(|end| (&nodes[end.node], end.interface.as_str())).collect();
-            if let [one, other] = plugs[..] {
-                cabling.cable([one, other], link.delay)?;
-                continue;
-            }
-            cabling.commands.push(format!("link add lan{index} up type bridge mcast_snooping 0"));
-            for (port, &plug) in plugs.iter().enumerate() {
-                let port = format!("lan{index}p{port}");
-                cabling.cable([plug, (switches, &port)], link.delay / 2)?;
-                cabling
-                    .commands
-                    .push(format!("link set {port} master lan{index} txqueuelen {TAP_FRAMES} up"));
-            }
-        }
-        cabling.flush()?;
-        Ok(cabling.lines)
-    }
-
-    fn cable(
-        &mut self,
-        plugs: [(&NetworkNamespace, &str); 2],
-        delay: Duration,
-    ) -> Result<(), Error> {
-        if delay.is_zero() {
-            let [one, other] = plugs.map(|(namespace, name)| {
-                format!("name {name} netns {}", namespace.path().display())
-            });
-            self.commands.push(format!("link add {one} type veth peer {other}"));
-        } else {
-            // Earlier veths come first, so that ifindexes rise with the interfaces' names.
-            self.flush()?;
-            let [one, other] = plugs.map(|(namespace, name)| tap::open(namespace, name));
-            self.lines.push(Line { taps: [one?, other?], delay });
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<(), Error> {
-        batch(self.switches, "the lab's links", "ip", &std::mem::take(&mut self.commands))
     }
 }
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use falcon_wire::Block;
+use ipnet::Ipv6Net;
 
 use crate::topology::{Kind, Topology, link_prefix, node_address};
 
@@ -18,13 +19,13 @@ pub(crate) struct NextHop {
 ///
 /// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators. P' needs those
 /// last only to cross a router without FALCON.
-pub(crate) fn all(topology: &Topology) -> BTreeMap<String, Vec<Option<NextHop>>> {
-    let mut targets: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Option<NextHop>>> {
+    let mut targets: BTreeMap<Ipv6Net, Vec<usize>> = BTreeMap::new();
     for (index, node) in topology.nodes.iter().enumerate() {
-        targets.insert(format!("{}/128", node_address(index)), vec![index]);
-        if node.kind == Kind::Falcon {
+        targets.insert(node_address(index).into(), vec![index]);
+        if matches!(node.kind, Kind::Falcon | Kind::Switch) {
             targets
-                .entry(format!("{}/{}", Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN))
+                .entry(Ipv6Net::new_assert(Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN))
                 .or_default()
                 .push(index);
         }
@@ -36,7 +37,7 @@ pub(crate) fn all(topology: &Topology) -> BTreeMap<String, Vec<Option<NextHop>>>
             link.ends.iter().map(|end| end.node).filter(|&node| forwards(topology, node)).collect();
         let mut next_hops = towards(topology, &routers);
         link.ends.iter().for_each(|end| next_hops[end.node] = None);
-        routes.insert(format!("{}/64", link_prefix(index)), next_hops);
+        routes.insert(Ipv6Net::new_assert(link_prefix(index), 64), next_hops);
     }
     routes
 }

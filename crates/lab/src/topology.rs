@@ -2,11 +2,13 @@
 
 mod check;
 mod file;
+mod switches;
 
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_config::File;
+use falcon_switch::config::FlowControl;
 use falcon_wire::{Dscp, Namespace, NodeId};
 
 /// The version of the topology format.
@@ -52,6 +54,8 @@ pub enum Kind {
     Host,
     /// A router with `falcon node`.
     Falcon,
+    /// The model switch, run in real time as a FALCON router with flow control.
+    Switch,
     /// A router with only stock kernel IOAM.
     Ioam,
     /// A router that records nothing.
@@ -66,6 +70,8 @@ pub struct Link {
     pub ends: Vec<End>,
     /// The one-way delay between any two ends.
     pub delay: Duration,
+    /// How its two switches hold each other back.
+    pub flow_control: FlowControl,
 }
 
 /// A node's interface on a link.
@@ -113,7 +119,9 @@ pub struct Class {
 impl Topology {
     /// Reads and checks a topology file.
     pub fn parse(file: &File) -> Result<Self, falcon_config::Error> {
-        check::topology(file, file.parse(VERSION)?)
+        let typed = file.parse(VERSION)?;
+        let topology = check::topology(file, &typed)?;
+        switches::check(file, &typed, &topology).map(|()| topology)
     }
 
     /// The place of a node in [`Self::nodes`].

@@ -100,3 +100,23 @@ fn a_wrong_graph_is_refused_before_anything_is_built() {
         assert!(error.starts_with(message), "{error}");
     }
 }
+
+#[test]
+fn what_a_switch_cannot_do_is_refused() {
+    let nodes = NODES.replace("falcon", "switch");
+    for (settings, cause) in [
+        ("delay = '1ms'", "sends at a `rate`"),
+        ("rate = '1Gbit'", "at most 200 Mb/s"),
+        ("rate = '1Mbit', flow_control = 'pfc'", "between two switches"),
+        (
+            "rate = '1Mbit', classes = [{ dscp = 10, ceiling = '64kbit' }]",
+            "only a `dscp` and a `weight`",
+        ),
+    ] {
+        let links = format!(
+            "link = [{{ between = ['a', 'r'], rate = '1Mbit' }},\n{{ between = ['r', 'b'], {settings} }}]"
+        );
+        let error = parse(&format!("{nodes}\n{links}")).unwrap_err();
+        assert!(error.starts_with("lab.toml:3: ") && error.contains(cause), "{error}");
+    }
+}

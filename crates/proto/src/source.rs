@@ -31,6 +31,8 @@ pub struct Config {
     pub return_class: Dscp,
     /// What each node should report.
     pub fields: Fields,
+    /// Whether to ask for [`Fields::FLOW_CONTROL`] too while a node says that it has any (F25).
+    pub follows_flow_control: bool,
     /// Whether P' should add the readings up, where the path allows that, rather than list them (F18).
     pub aggregate: bool,
     /// What P' may make use of, where every node can.
@@ -47,6 +49,7 @@ impl Default for Config {
             monitored: Dscp::BEST_EFFORT,
             return_class: Dscp::PRIORITY,
             fields: Fields::FORWARD_QUEUE,
+            follows_flow_control: true,
             aggregate: false,
             capabilities: Capabilities::ALL,
             timeout: Duration::from_secs(2),
@@ -76,6 +79,7 @@ pub struct Source {
     outstanding: VecDeque<Option<Outstanding>>,
     /// The entries that the next P has room for.
     room: usize,
+    has_flow_control: bool,
     path: Option<PathState>,
 }
 
@@ -102,6 +106,7 @@ impl Source {
             oldest: 1,
             outstanding: VecDeque::new(),
             room: MAX_HOPS,
+            has_flow_control: false,
             path: None,
         }
     }
@@ -117,7 +122,8 @@ impl Source {
         request.namespace = self.config.namespace;
         request.monitored = self.config.monitored;
         request.return_class = self.config.return_class;
-        request.fields = self.config.fields;
+        let more = self.has_flow_control && self.config.follows_flow_control;
+        request.fields = self.config.fields | if more { Fields::FLOW_CONTROL } else { Fields(0) };
         request.form = if self.config.aggregate { Form::Aggregate } else { Form::Trace };
         request.capabilities = self.config.capabilities;
         request.waited = local_wait;
@@ -148,6 +154,8 @@ impl Source {
         self.outstanding[index] = None;
         self.drop_answered();
         self.fit_room(&record);
+        self.has_flow_control =
+            readings.iter().flatten().any(|reading| reading.throttled.is_some());
         let path = match &mut self.path {
             Some(path) if path.record == record => path,
             path => path.insert(PathState {

@@ -65,10 +65,12 @@ pub struct Port {
 }
 
 /// A way to keep the upstream neighbour from overflowing a buffer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum FlowControl {
     /// Packets that do not fit are dropped.
+    #[default]
     None,
     /// IEEE 802.1Qbb: pause a priority at the threshold, and resume it a little below.
     Pfc,

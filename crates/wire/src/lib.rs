@@ -6,6 +6,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod flow_control;
 pub mod header;
 pub mod ioam;
 pub mod ipv6;

@@ -230,3 +230,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn flow_control_frames_are_as_specified() {
+    use falcon_wire::flow_control::Message;
+    let mut times = [None; 8];
+    (times[0], times[3]) = (Some(0), Some(0xffff));
+    let frames = [
+        (Message::Pause(times), "88080101 00090000 00000000 ffff0000"),
+        (Message::Credit(3, 0x1_0000_0002), "88b5fa1c 01010300 00000001 00000002"),
+        (Message::Backpressure(40, 5), "88b5fa1c 01022800 00000000 00000005"),
+    ];
+    for (message, spelled) in frames {
+        let frame = message.to_frame([2; 6]);
+        assert_eq!(hex(&frame[..28]), format!("0180c200 00010202 02020202 {spelled}"));
+        assert_eq!((Message::parse(&frame), Message::parse(&frame[..59])), (Some(message), None));
+    }
+}

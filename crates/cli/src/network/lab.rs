@@ -147,6 +147,7 @@ fn describe(name: &str, lab: &Lab) -> String {
         let role = match node.kind {
             Kind::Host => "host".to_owned(),
             Kind::Falcon => format!("FALCON node {}", node.id),
+            Kind::Switch => format!("model switch {}", node.id),
             Kind::Ioam => format!("stock IOAM router {}", node.id),
             _ => "plain router".to_owned(),
         };

@@ -1,6 +1,7 @@
 //! `falcon trace`
 
 mod destination;
+mod findings;
 mod json;
 mod table;
 
@@ -152,7 +153,7 @@ fn warn_of_duplicates(event: &Event, told: &mut Vec<NodeId>) {
     };
     for id in answer.report.duplicate_nodes() {
         if !told.contains(&id) {
-            eprintln!("falcon: warning: {}", table::duplicate_warning(id));
+            eprintln!("falcon: warning: {}", findings::duplicate_warning(id));
             told.push(id);
         }
     }

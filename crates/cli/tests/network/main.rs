@@ -7,6 +7,7 @@ mod daemons;
 mod demo;
 mod forms;
 mod lab;
+mod lossless;
 mod net;
 mod on_the_wire;
 mod paths;

@@ -24,7 +24,7 @@ const DEFAULT_BUFFER: Buffer = Buffer::Time(Span(Duration::from_millis(100)));
 const WEIGHTS: RangeInclusive<u32> = 1..=100;
 const COSTS: RangeInclusive<u32> = 1..=65_535;
 
-pub(super) fn topology(file: &File, typed: file::Topology) -> Result<Topology, Error> {
+pub(super) fn topology(file: &File, typed: &file::Topology) -> Result<Topology, Error> {
     if typed.node.is_empty() {
         return Err(file.error("there is no node; add a [[node]] with a `name` and a `kind`"));
     }
@@ -146,7 +146,7 @@ impl Checker<'_> {
         let delay = typed.delay.as_ref().map_or(Ok(Duration::ZERO), |delay| {
             self.within(delay, "delay", DELAYS).map(|span| span.0)
         })?;
-        Ok(Link { ends, delay })
+        Ok(Link { ends, delay, flow_control: typed.flow_control })
     }
 
     fn shaping(&self, typed: &file::Link) -> Result<Option<Shaping>, Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use falcon_config::{Rate, Size, Span};
+use falcon_switch::config::FlowControl;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
@@ -40,6 +41,8 @@ pub(super) struct Link {
     pub(super) priority: Option<Spanned<bool>>,
     pub(super) classes: Option<Spanned<Vec<Class>>>,
     pub(super) shaped_from: Option<Spanned<Vec<Spanned<String>>>>,
+    #[serde(default)]
+    pub(super) flow_control: FlowControl,
     #[serde(default)]
     pub(super) cost_from: BTreeMap<Spanned<String>, Spanned<u32>>,
 }

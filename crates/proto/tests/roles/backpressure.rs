@@ -103,3 +103,17 @@ fn the_bursts_of_a_paused_queue_are_evened_out() {
         assert!((ms(320)..ms(480)).contains(&delay), "{delay:?} in round {round}");
     }
 }
+
+#[test]
+fn a_source_asks_about_flow_control_only_while_a_node_has_any() {
+    let mut path = Path::falcon(2);
+    let mut headroom_with = |reading| {
+        path.nodes[1].forward = reading;
+        path.trace().hops[1].reading.headroom
+    };
+    let mut silent = hop(0, 0, 0);
+    silent.throttled = None;
+    let asked = [silent, silent, hop(0, 0, 0), hop(0, 0, 0), silent, silent]
+        .map(|reading| headroom_with(reading).is_some());
+    assert_eq!(asked, [false, false, false, true, true, false]);
+}

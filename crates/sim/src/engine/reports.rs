@@ -59,6 +59,7 @@ impl Listener {
             let mut config = source::Config::default();
             (config.monitored, config.fields) =
                 (scenario.classes[usize::from(class)].dscp, transport.fields);
+            config.follows_flow_control = false;
             config.timeout = Duration::from_nanos((16 * base_rtt).max(transport.min_timeout));
             Source::new(config, std::array::from_fn(|_| random.u8(..)))
         });

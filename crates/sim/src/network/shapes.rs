@@ -1,10 +1,11 @@
 //! The topologies that a scenario can name. Hosts are `h0`, `h1` and so on in all of them.
 
 use falcon_config::{Error, Place, Rate, Span};
+use falcon_switch::config::FlowControl;
 use serde::Deserialize;
 
 use super::{Link, Network};
-use crate::scenario::file::{Count, Mechanism};
+use crate::scenario::file::Count;
 
 /// Three tiers. `k` alone gives the classic tree of k³/4 hosts, and the others change its parts.
 #[derive(Debug, Deserialize)]
@@ -50,7 +51,7 @@ pub(crate) struct TwoSites {
     wan_rate: Option<Rate>,
     #[serde(default)]
     wan_links: Count,
-    wan_flow_control: Option<Mechanism>,
+    wan_flow_control: Option<FlowControl>,
 }
 
 impl FatTree {
@@ -135,7 +136,7 @@ impl Builder {
         }
         self.fabric.rate = shape.wan_rate.map_or(self.fabric.rate, |rate| rate.0);
         self.fabric.delay = nanos(shape.wan_delay);
-        self.fabric.flow_control = shape.wan_flow_control.map(Into::into);
+        self.fabric.flow_control = shape.wan_flow_control;
         self.mesh(&gateways[..1], &gateways[1..], shape.wan_links.0)?;
         Ok(self.network)
     }

@@ -72,7 +72,7 @@ pub(crate) struct Link {
     pub(crate) rate: Option<Rate>,
     pub(crate) delay: Option<Span>,
     pub(crate) loss: Option<f64>,
-    pub(crate) flow_control: Option<Mechanism>,
+    pub(crate) flow_control: Option<FlowControl>,
     pub(crate) headroom: Option<Size>,
     pub(crate) limit: Option<Size>,
 }
@@ -81,20 +81,11 @@ pub(crate) struct Link {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Switch {
     pub(crate) buffer: Optional<Size>,
-    pub(crate) flow_control: Option<Mechanism>,
+    pub(crate) flow_control: Option<FlowControl>,
     pub(crate) alpha: Optional<f64>,
     pub(crate) limit: Optional<Size>,
     pub(crate) headroom: Optional<Size>,
     pub(crate) ecn: Optional<Ecn>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Mechanism {
-    None,
-    Pfc,
-    Credit,
-    Backpressure,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -263,16 +254,5 @@ impl TryFrom<i64> for Count {
 impl Default for Count {
     fn default() -> Self {
         Self(1)
-    }
-}
-
-impl From<Mechanism> for FlowControl {
-    fn from(mechanism: Mechanism) -> Self {
-        match mechanism {
-            Mechanism::None => Self::None,
-            Mechanism::Pfc => Self::Pfc,
-            Mechanism::Credit => Self::Credit,
-            Mechanism::Backpressure => Self::Backpressure,
-        }
     }
 }

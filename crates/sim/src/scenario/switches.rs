@@ -83,7 +83,7 @@ pub(super) fn is_lossless(spelled: &file::Switch, network: &Network, classes: &C
 }
 
 fn flow_control(spelled: &file::Switch, link: &Link) -> FlowControl {
-    link.flow_control.or(spelled.flow_control.map(Into::into)).unwrap_or(FlowControl::Pfc)
+    link.flow_control.or(spelled.flow_control).unwrap_or(FlowControl::Pfc)
 }
 
 pub(super) fn configure(

@@ -144,7 +144,7 @@ fn set_links(
             rate: spelled.rate.map_or(link.rate, |rate| rate.0),
             delay: spelled.delay.map_or(link.delay, nanos),
             loss: spelled.loss.unwrap_or(link.loss),
-            flow_control: spelled.flow_control.map(Into::into).or(link.flow_control),
+            flow_control: spelled.flow_control.or(link.flow_control),
             headroom: spelled.headroom.map(|size| size.0).or(link.headroom),
             limit: spelled.limit.map(|size| size.0).or(link.limit),
             place: new.place.clone(),

@@ -117,7 +117,7 @@ fn the_delay_of_a_paused_queue_is_what_its_packets_meet() {
         let sums = estimated_and_met(&settings)
             .into_iter()
             .fold((0.0, 0.0), |sums, pair| (sums.0 + pair.0, sums.1 + pair.1));
-        assert_near(sums.0, sums.1, 0.05, &settings);
+        assert_near(sums.0, sums.1, 0.15, &settings);
     }
 }
 

@@ -21,13 +21,15 @@ const CROWDED: &str = "
     on_off = [{ from = 'h2, h4', to = 'h6', rate = '40Gbit', on = '30us', off = '50us', random = true, class = 'b' }]
 ";
 
+type Arrival = (Time, Port, Reading);
+
 #[derive(Default)]
 struct Ledger {
     depth: HashMap<(Port, u8), u32>,
     sent: HashMap<(Port, u8), u32>,
     buffered: HashMap<(Port, u8), u32>,
     /// By flow and node: when a packet of the priority class came, by which port, and the truth then.
-    arrivals: HashMap<(u64, u16), Vec<(Time, Port, Reading)>>,
+    arrivals: HashMap<(u64, u16), Vec<Arrival>>,
     checked: usize,
     nonzero: usize,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use falcon_agent::prober::{Answer, Event};
-use falcon_proto::HopReport;
+use falcon_proto::{HopReport, Root};
 use falcon_wire::{Reading, Utilization};
 use serde::Serialize;
 
@@ -33,12 +33,20 @@ struct Line<'a> {
     path_queue_delay_us: Option<u64>,
     path_delay_us: Option<u64>,
     bottleneck: Option<u16>,
+    root: Option<RootOf>,
+    victims: Vec<u16>,
     unobserved_hops: Option<u8>,
     cut: Option<bool>,
     duplicate_nodes: Vec<u16>,
     local: Option<Local<'a>>,
     aggregate: Option<Aggregate>,
     hops: Vec<Hop>,
+}
+
+#[derive(Serialize)]
+struct RootOf {
+    node: u16,
+    kind: &'static str,
 }
 
 #[derive(Serialize)]
@@ -70,6 +78,12 @@ struct Hop {
     #[serde(flatten)]
     queue: Queue,
     age_us: Option<u64>,
+    buffered_bytes: Option<u32>,
+    headroom_bytes: Option<u32>,
+    until_throttling_us: Option<u64>,
+    throttling: Option<bool>,
+    throttled: Option<bool>,
+    throttled_share: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -91,6 +105,15 @@ impl<'a> Line<'a> {
             egress: report.hop.egress.0,
             queue: Queue::new(&report.reading, report.queue_delay),
             age_us: answer.age(report).filter(|_| with_ages).map(microseconds),
+            buffered_bytes: report.reading.buffered,
+            headroom_bytes: report.reading.headroom,
+            until_throttling_us: report.until_throttling.map(microseconds),
+            throttling: report.reading.throttling,
+            throttled: report.reading.throttled,
+            throttled_share: report
+                .reading
+                .throttled_permille
+                .map(|share| f64::from(share) / 1000.0),
         };
         Self {
             version: VERSION,
@@ -101,6 +124,16 @@ impl<'a> Line<'a> {
             path_queue_delay_us: report.queue_delay().map(microseconds),
             path_delay_us: report.path_delay().map(microseconds),
             bottleneck: whole.bottleneck().map(|node| node.0),
+            root: report
+                .root()
+                .and_then(|root| match root {
+                    Root::Queue(hop) => Some((hop, "queue")),
+                    Root::Beside(hop) => Some((hop, "beside")),
+                    Root::Beyond(hop) => Some((hop, "beyond")),
+                    _ => None,
+                })
+                .map(|(hop, kind)| RootOf { node: hop.hop.node.0, kind }),
+            victims: report.victims().map(|hop| hop.hop.node.0).collect(),
             unobserved_hops: Some(report.unobserved_hops),
             cut: Some(report.cut),
             duplicate_nodes: report.duplicate_nodes().iter().map(|id| id.0).collect(),

@@ -7,7 +7,9 @@ use std::time::Duration;
 use falcon_agent::prober::{Answer, Event};
 use falcon_config::{Rate, Size, Span};
 
-use falcon_wire::{Dscp, NodeId, Reading};
+use falcon_wire::{Dscp, Reading};
+
+use super::findings;
 
 #[derive(Debug)]
 pub(in crate::network) struct Table {
@@ -50,7 +52,7 @@ impl Table {
 
     pub(in crate::network) fn add(&mut self, event: &Event) {
         let answer = match event {
-            Event::Answer(answer) => answer,
+            Event::Answer(answer) => &**answer,
             Event::Timeout(sequence) => {
                 self.lost += 1;
                 let is_later =
@@ -160,58 +162,6 @@ impl Table {
             if reading.congested == Some(true) { " congested" } else { "" },
         )
     }
-
-    fn findings(&self, f: &mut fmt::Formatter<'_>, answer: &Answer) -> fmt::Result {
-        let report = &answer.report;
-        if let Some(local) =
-            answer.local.as_ref().filter(|local| local.reading.congested == Some(true))
-        {
-            let interface = local.interface.escape_debug();
-            writeln!(
-                f,
-                "{} of queuing at this host's own {interface}.",
-                amount(&local.reading, local.reading.delay)
-            )?;
-        }
-        let whole = report.aggregate();
-        match report.bottleneck() {
-            _ if self.lost_since > 0 => writeln!(
-                f,
-                "The last {} probes were lost; these readings are old.",
-                self.lost_since
-            )?,
-            Some(worst) => {
-                let amount = amount(&worst.reading, worst.queue_delay);
-                writeln!(
-                    f,
-                    "{amount} of queuing at node {}, interface {}.",
-                    worst.hop.node, worst.hop.egress
-                )?;
-            }
-            None if whole.bottleneck().is_some() => {
-                let by_delay =
-                    whole.delay.and(whole.longest).map(|(_, delay)| Span(delay).to_string());
-                let amount = by_delay
-                    .unwrap_or_else(|| cell(whole.deepest.map(|(_, bytes)| Size(bytes.into()))));
-                writeln!(f, "{amount} of queuing at node {}.", cell(whole.bottleneck()))?;
-            }
-            None if report.hops.is_empty() && report.carried_aggregate.is_none() => writeln!(
-                f,
-                "No router reports; a FALCON node must serve both of the path's interfaces."
-            )?,
-            None if report.queue_delay().is_none() => {
-                writeln!(f, "Some queues cannot be read; the others are empty.")?
-            }
-            None => writeln!(f, "No queue at any FALCON node.")?,
-        }
-        if report.cut {
-            writeln!(f, "The path is too long for one packet, so some readings are missing.")?;
-        }
-        report
-            .duplicate_nodes()
-            .into_iter()
-            .try_for_each(|id| writeln!(f, "Warning: {}.", duplicate_warning(id)))
-    }
 }
 
 impl Display for Table {
@@ -231,7 +181,7 @@ impl Display for Table {
             Span(answer.report.baseline_rtt)
         )?;
         self.rows(f, answer)?;
-        self.findings(f, answer)
+        findings::write(f, answer, self.lost_since)
     }
 }
 
@@ -251,10 +201,6 @@ impl Delays {
     }
 }
 
-pub(super) fn duplicate_warning(id: NodeId) -> String {
-    format!("duplicate node id {id} on this path; give each router its own --id")
-}
-
 /// Fits 80 columns.
 fn row(
     f: &mut fmt::Formatter<'_>,
@@ -269,13 +215,6 @@ fn row(
     )
 }
 
-fn amount(reading: &Reading, delay: Option<Duration>) -> String {
-    delay.map_or_else(
-        || cell(reading.depth.map(|bytes| Size(bytes.into()))),
-        |delay| Span(delay).to_string(),
-    )
-}
-
-fn cell(value: Option<impl Display>) -> String {
+pub(super) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

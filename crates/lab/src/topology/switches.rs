@@ -1,0 +1,47 @@
+//! What a topology with model switches must keep to.
+
+use falcon_config::{Error, File, Rate};
+use falcon_switch::config::FlowControl;
+
+use super::{Kind, Topology, file};
+use crate::switch::config;
+
+pub(super) fn check(file: &File, typed: &file::Topology, topology: &Topology) -> Result<(), Error> {
+    for (link, typed) in topology.links.iter().zip(&typed.link) {
+        let at_switches: Vec<_> =
+            link.ends.iter().filter(|end| topology.nodes[end.node].kind == Kind::Switch).collect();
+        let shapings = || at_switches.iter().flat_map(|end| &end.shaping);
+        let complaint = if link.flow_control != FlowControl::None
+            && at_switches.len() != link.ends.len()
+        {
+            "only a link between two switches has `flow_control`, since Linux obeys none".to_owned()
+        } else if !at_switches.is_empty() && link.ends.len() > 2 {
+            "a switch cannot be on a LAN".to_owned()
+        } else if shapings().filter(|shaping| shaping.rate <= config::FASTEST).count()
+            < at_switches.len()
+        {
+            format!("a switch sends at a `rate`, of at most {}", Rate(config::FASTEST))
+        } else if shapings().any(|shaping| !shaping.priority) {
+            "a switch always has the priority class".to_owned()
+        } else if typed.classes.iter().flat_map(|classes| classes.get_ref()).any(|class| {
+            !at_switches.is_empty() && (class.ceiling.is_some() || class.buffer.is_some())
+        }) {
+            "a switch's classes have only a `dscp` and a `weight`".to_owned()
+        } else {
+            continue;
+        };
+        return Err(file.error_at(typed.between.span(), complaint));
+    }
+    for (index, node) in
+        topology.nodes.iter().enumerate().filter(|(_, node)| node.kind == Kind::Switch)
+    {
+        let fault = |complaint| file.error_at(typed.node[index].name.span(), complaint);
+        if node.responder || node.ioam_namespace.is_some() {
+            return Err(fault(
+                "a switch has no IP stack, and so no `responder` or `ioam_namespace`".to_owned(),
+            ));
+        }
+        config::of(topology, index).check().map_err(|error| fault(error.to_string()))?;
+    }
+    Ok(())
+}
