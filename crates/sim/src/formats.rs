@@ -19,7 +19,8 @@ struct Line<'a> {
 }
 
 fn lines(file: &File) -> impl Iterator<Item = Line<'_>> + Clone {
-    (file.text().lines().zip(1..))
+    let end = if file.text().contains('\n') { '\n' } else { '\r' };
+    (file.text().split(end).zip(1..))
         .map(move |(text, number)| Line {
             file,
             number,

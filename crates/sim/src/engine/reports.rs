@@ -38,7 +38,7 @@ pub(super) struct Listener {
 pub(super) struct Reports {
     pub(super) notices: Slab<HopReport>,
     /// Kept from one echo to the next, for its memory.
-    pub(super) echoed: PathReport,
+    pub(super) echoed: Option<Box<PathReport>>,
     /// By hop, with sums in place of the means.
     staleness: Vec<Staleness>,
     pub(super) roots: BTreeMap<Blamed, u64>,

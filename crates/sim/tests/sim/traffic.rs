@@ -145,7 +145,7 @@ fn a_failure_in_a_connection_matrix_takes_a_link_of_the_fat_tree_down() {
 #[test]
 fn peer_files_are_read_as_people_and_scripts_write_them() {
     let topology = "3 1 2\r\n0\r\n\r\n0\t1  100Gbps 0.001ms 0\r\n0 2 100Gbps 1us 0.0 # last\r\n\r\nFirst line: counts\r\n";
-    let flows = "\u{feff}2\n2 1 3 100 1e3 2.5\n1 2 5 100 1000.0 2\n";
+    let flows = "\u{feff}2\r2 1 3 100 1e3 2.5\r1 2 5 100 1000.0 2\r";
     let scenario = parse_beside(
         "model = 'hpcc'\ntopology.file = 't'\nflows = 'f'",
         &["transport.cc=dcqcn"],
