@@ -8,7 +8,9 @@ use std::{env, fs};
 
 use falcon_proto::Reason;
 use falcon_proto::transit::Outcome;
-use falcon_wire::{Aggregate, Dscp, Fields, header, ioam, ipv6, path_record, srh, udp_trace};
+use falcon_wire::{
+    Aggregate, Dscp, Fields, follow, header, ioam, ipv6, path_record, srh, udp_trace,
+};
 use libbpf_cargo::SkeletonBuilder;
 
 const SOURCE: &str = "src/dataplane/bpf/node.bpf.c";
@@ -44,6 +46,8 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("NEXT_HOP_BY_HOP", ipv6::HOP_BY_HOP.into()),
         ("NEXT_ROUTING", ipv6::ROUTING.into()),
         ("NEXT_UDP", ipv6::UDP.into()),
+        ("NEXT_DESTINATION_OPTIONS", follow::DESTINATION_OPTIONS.into()),
+        ("FOLLOW_OPTIONS_LEN", follow::OPTIONS_LEN),
         ("FORM_TRACE", header::Form::Trace as usize),
         ("FORM_AGGREGATE", header::Form::Aggregate as usize),
         ("FORM_IN_UDP", header::Form::InUdp as usize),

@@ -33,4 +33,9 @@ pub enum Error {
         "this host has no IPv6 route to {0}; check the address, or add a route with `ip -6 route add`"
     )]
     NoRoute(Ipv6Addr),
+    /// The flow to follow has sent nothing.
+    #[error(
+        "no packet of that flow to {0} has left this machine in {1:?}; check its ports, or raise --timeout"
+    )]
+    SilentFlow(Ipv6Addr, std::time::Duration),
 }

@@ -11,6 +11,7 @@ pub mod responder;
 
 mod error;
 mod fault_log;
+mod outlet;
 mod uplinks;
 
 pub use error::Error;

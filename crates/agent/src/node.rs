@@ -116,6 +116,9 @@ impl Node {
         let qdiscs = self.netlink.qdiscs()?;
         let now = clock::now();
         let mut result = Ok(());
+        if survey {
+            self.plane.read_hash_policy();
+        }
         for port in &mut self.ports {
             let mut refresh = || {
                 if survey {

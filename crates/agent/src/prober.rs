@@ -10,7 +10,7 @@ use std::time::Duration;
 use falcon_linux::netlink::Changes;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
-use falcon_linux::socket::{Batch, HopByHopSocket, PacketSocket};
+use falcon_linux::socket::{Batch, PacketSocket};
 use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::source::Rejection;
 use falcon_proto::{HopReport, PathReport, Source, Time, source};
@@ -18,6 +18,8 @@ use falcon_wire::header::Kind;
 use falcon_wire::{Dscp, Packet, Reading};
 
 use crate::Error;
+use crate::outlet::Outlet;
+pub use crate::outlet::Route;
 use crate::uplinks::Uplinks;
 
 /// What to probe, and how often.
@@ -32,6 +34,8 @@ pub struct Config {
     pub count: Option<u64>,
     /// The class in which P travels. In the monitored class it waits in the queues that it measures.
     pub probe_class: Dscp,
+    /// Which path they take.
+    pub route: Route,
     /// What each probe asks for.
     pub source: source::Config,
     /// The layout of this host's own uplink.
@@ -46,6 +50,7 @@ impl Config {
             interval,
             count: None,
             probe_class: Dscp::PRIORITY,
+            route: Route::Own,
             source: source::Config::default(),
             uplink: Settings::default(),
         }
@@ -70,6 +75,8 @@ pub struct Answer {
     pub local: Option<Local>,
     /// When the answer was handed out, on the clock of the readings' timestamps.
     pub timestamp_ns: u32,
+    /// Which path the probe was to take.
+    pub route: Route,
 }
 
 /// The sender's own uplink.
@@ -82,6 +89,19 @@ pub struct Local {
 }
 
 impl Answer {
+    /// Whether a hop is known to be on the followed flow's path. An unobserved router before it may have
+    /// hashed the probe differently.
+    pub fn is_on_flows_path(&self, hop: &HopReport) -> bool {
+        let observed =
+            self.report.hops.iter().filter(|other| other.hop.distance <= hop.hop.distance);
+        matches!(self.route, Route::Follow(..)) && observed.count() == usize::from(hop.hop.distance)
+    }
+
+    /// Whether the path is another than the last answer's, though the probes were not meant to differ.
+    pub fn is_path_change(&self) -> bool {
+        self.report.is_new_path && self.route != Route::All
+    }
+
     /// How old a hop's reading was when handed out (F24). It means something only if that node's
     /// clock agrees with this host's, and is `None` if the node's is plainly ahead.
     pub fn age(&self, hop: &HopReport) -> Option<Duration> {
@@ -96,8 +116,7 @@ impl Answer {
 pub struct Prober {
     config: Config,
     source: Source,
-    sender: HopByHopSocket,
-    own_address: Option<SocketAddrV6>,
+    outlet: Outlet,
     listener: PacketSocket,
     changes: Changes,
     uplinks: Uplinks,
@@ -115,22 +134,13 @@ impl Prober {
     /// Opens the sockets. The first probe leaves with the first [`Self::next_event`].
     pub fn open(config: Config) -> Result<Self, Error> {
         prerequisites::require("probing", &[Capability::NetRaw])?;
-        let destination = *config.destination.ip();
-        let sender = match HopByHopSocket::connect(
-            config.destination,
-            config.probe_class,
-            source::HOP_LIMIT,
-        ) {
-            Err(error) if is_unreachable(&error) => return Err(Error::NoRoute(destination)),
-            connected => connected.cannot(format!("send to {destination}"))?,
-        };
+        let outlet = Outlet::open(config.destination, config.probe_class, config.route)?;
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(io::Error::other).cannot("get random bytes")?;
         clock::sharpen_timers();
         Ok(Self {
             source: Source::new(config.source, seed),
-            own_address: sender.source(),
-            sender,
+            outlet,
             listener: PacketSocket::listen(Kind::Return, config.source.namespace)?,
             changes: Changes::open()?,
             uplinks: Uplinks::open(config.uplink.clone())?,
@@ -147,6 +157,7 @@ impl Prober {
 
     /// Probes until something happens. Gives `None` on `stop`, or once every probe has met its fate.
     pub fn next_event(&mut self, stop: &Stop) -> Result<Option<Event>, Error> {
+        self.outlet.await_flow(self.config.source.timeout, stop)?;
         loop {
             if let Some(report) = self.answers.pop_front() {
                 let local = self.read_uplink();
@@ -154,6 +165,7 @@ impl Prober {
                     report,
                     local,
                     timestamp_ns: clock::timestamp_ns(),
+                    route: self.config.route,
                 }))));
             }
             let now = clock::now();
@@ -180,7 +192,7 @@ impl Prober {
     /// One sentence on why nothing has been answered, and what to do about it.
     pub fn explain_silence(&self) -> String {
         let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
-        let own = self.own_address.map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
+        let own = self.outlet.own_address().map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
         let responder = format!("`falcon responder --allow {own}/128`");
         match &self.last_error {
             _ if self.has_late_answers => format!(
@@ -203,7 +215,7 @@ impl Prober {
     }
 
     fn await_answers(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
-        let fds = [self.listener.as_fd(), self.sender.as_fd(), self.changes.as_fd(), stop.as_fd()];
+        let fds = [self.listener.as_fd(), self.outlet.as_fd(), self.changes.as_fd(), stop.as_fd()];
         let [has_packets, has_error, changed, _] = wait_readable(fds, Some(timeout))?;
         if has_packets {
             self.listener.receive(&mut self.batch)?;
@@ -212,14 +224,14 @@ impl Prober {
                 match self.source.receive(now, packet) {
                     Ok(report) => self.answers.push_back(report),
                     Err(Rejection::NotAwaited) => {
-                        self.has_late_answers |= is_for(packet, self.own_address)
+                        self.has_late_answers |= is_for(packet, self.outlet.own_address())
                     }
                     Err(_) => {}
                 }
             }
         }
         if has_error {
-            self.last_error = self.sender.take_error().or(self.last_error.take());
+            self.last_error = self.outlet.take_error().or(self.last_error.take());
         }
         if changed {
             self.changes.clear();
@@ -233,13 +245,7 @@ impl Prober {
             self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, self.config.probe_class));
         let now = clock::now();
         let header = self.source.probe(now, wait.unwrap_or_default());
-        // A send also fails for an ICMP error about an earlier probe, and thereby clears it.
-        for _ in 0..2 {
-            match self.sender.send(header.as_ref()) {
-                Ok(()) => break,
-                Err(error) => self.last_error = Some(error),
-            }
-        }
+        self.last_error = self.outlet.send(header.as_ref()).or(self.last_error.take());
         self.sent += 1;
         // After a stall the missed probes are skipped, since a burst would all read the same instant.
         let on_schedule = self.next_probe + self.config.interval;
@@ -257,6 +263,9 @@ impl Prober {
 
     fn uplink(&mut self) -> Option<u32> {
         let (destination, now) = (self.config.destination, clock::now());
+        if let Some((_, next_hop)) = self.outlet.followed() {
+            return Some(next_hop.ifindex);
+        }
         if destination.scope_id() != 0 {
             return Some(destination.scope_id());
         }
@@ -272,11 +281,6 @@ fn is_for(packet: &[u8], source: Option<SocketAddrV6>) -> bool {
     let port =
         Packet::parse(packet).and_then(|packet| packet.udp()).map(|udp| udp.destination_port);
     source.is_some_and(|source| port == Ok(source.port()))
-}
-
-fn is_unreachable(error: &io::Error) -> bool {
-    use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
-    matches!(error.kind(), NetworkUnreachable | HostUnreachable | AddrNotAvailable)
 }
 
 /// Asking again is cheaper than hearing of every change to a full routing table.

@@ -49,8 +49,10 @@ impl Network {
             if stop.is_given() {
                 return Err(Error::Interrupted);
             }
-            let next_hops =
-                routes.iter().filter_map(|(prefix, next_hops)| Some((*prefix, next_hops[node]?)));
+            let next_hops = routes
+                .iter()
+                .map(|(prefix, next_hops)| (*prefix, &next_hops[node][..]))
+                .filter(|(_, hops)| !hops.is_empty());
             if topology.nodes[node].kind == Kind::Switch {
                 network.plug_in(topology, node)?;
             } else {
@@ -88,11 +90,11 @@ impl Network {
         batch(namespace, place, "ip", &commands(&up))
     }
 
-    fn configure(
+    fn configure<'a>(
         &self,
         topology: &Topology,
         node: usize,
-        next_hops: impl Iterator<Item = (ipnet::Ipv6Net, routes::NextHop)>,
+        next_hops: impl Iterator<Item = (ipnet::Ipv6Net, &'a [routes::NextHop])>,
     ) -> Result<(), Error> {
         let own = node_address(node);
         let (mut ip, mut tc) = (
@@ -123,11 +125,27 @@ impl Network {
                 None => tc.push(format!("qdisc add dev {interface} root noqueue")),
             }
         }
-        for (prefix, hop) in next_hops {
-            ip.push(format!(
-                "route add {prefix} via {} src {own}",
-                link_address(hop.link, hop.node)
-            ));
+        let policy = topology.nodes[node].hash_policy;
+        for (prefix, hops) in next_hops {
+            let used = hops.iter().take(if policy.is_some() { hops.len() } else { 1 });
+            let via: String = used
+                .map(|hop| format!(" nexthop via {}", link_address(hop.link, hop.node)))
+                .collect();
+            ip.push(format!("route add {prefix} src {own}{via}"));
+        }
+        if let Some(policy) = policy {
+            let settings = [
+                ("fib_multipath_hash_policy", policy.into()),
+                ("fib_multipath_hash_fields", ADDRESSES_AND_PORTS),
+            ];
+            set_sysctls(&self.nodes[node], &settings)?;
+            // Without a seed of its own, as before Linux 6.11, each stage repeats the choices of the last.
+            self.nodes[node].run(|| {
+                drop(fs::write(
+                    "/proc/sys/net/ipv4/fib_multipath_hash_seed",
+                    (node + 1).to_string(),
+                ))
+            })?;
         }
         if let Some(namespace) = topology.nodes[node].ioam_namespace {
             ip.push(format!("ioam namespace add {}", namespace.0));
@@ -212,3 +230,5 @@ fn batch(
 
 /// What a tap holds while the delay line is busy elsewhere.
 const TAP_FRAMES: usize = 10_000;
+/// What hash policy 3 hashes.
+const ADDRESSES_AND_PORTS: u32 = 0x33;

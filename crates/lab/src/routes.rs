@@ -15,11 +15,11 @@ pub(crate) struct NextHop {
     pub(crate) node: usize,
 }
 
-/// Each prefix in the lab, with each node's next hop towards it.
+/// Each prefix in the lab, with each node's best next hops towards it.
 ///
 /// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators. P' needs those
 /// last only to cross a router without FALCON.
-pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Option<NextHop>>> {
+pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Vec<NextHop>>> {
     let mut targets: BTreeMap<Ipv6Net, Vec<usize>> = BTreeMap::new();
     for (index, node) in topology.nodes.iter().enumerate() {
         targets.insert(node_address(index).into(), vec![index]);
@@ -36,7 +36,7 @@ pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Option<NextHop>>
         let routers: Vec<_> =
             link.ends.iter().map(|end| end.node).filter(|&node| forwards(topology, node)).collect();
         let mut next_hops = towards(topology, &routers);
-        link.ends.iter().for_each(|end| next_hops[end.node] = None);
+        link.ends.iter().for_each(|end| next_hops[end.node].clear());
         routes.insert(Ipv6Net::new_assert(link_prefix(index), 64), next_hops);
     }
     routes
@@ -47,15 +47,15 @@ pub(crate) fn unreachable_pair(topology: &Topology) -> Option<(usize, usize)> {
     (0..topology.nodes.len()).find_map(|to| {
         let next_hops = towards(topology, &[to]);
         (0..next_hops.len())
-            .find(|&from| from != to && next_hops[from].is_none())
+            .find(|&from| from != to && next_hops[from].is_empty())
             .map(|from| (from, to))
     })
 }
 
-/// Dijkstra's algorithm, outward from the destination. Of equal routes the first found is kept.
-fn towards(topology: &Topology, targets: &[usize]) -> Vec<Option<NextHop>> {
+/// Dijkstra's algorithm, outward from the destination. Equal routes come in the order found.
+fn towards(topology: &Topology, targets: &[usize]) -> Vec<Vec<NextHop>> {
     let mut costs = vec![u64::MAX; topology.nodes.len()];
-    let mut next_hops = vec![None; topology.nodes.len()];
+    let mut next_hops = vec![Vec::new(); topology.nodes.len()];
     let mut frontier: BinaryHeap<_> = targets.iter().map(|&node| Reverse((0, node))).collect();
     targets.iter().for_each(|&node| costs[node] = 0);
     while let Some(Reverse((cost, node))) = frontier.pop() {
@@ -66,8 +66,11 @@ fn towards(topology: &Topology, targets: &[usize]) -> Vec<Option<NextHop>> {
             for end in &topology.links[link].ends {
                 let cost = cost + u64::from(end.cost);
                 if cost < costs[end.node] {
-                    (costs[end.node], next_hops[end.node]) = (cost, Some(NextHop { link, node }));
+                    (costs[end.node], next_hops[end.node]) = (cost, Vec::new());
                     frontier.push(Reverse((cost, end.node)));
+                }
+                if cost == costs[end.node] {
+                    next_hops[end.node].push(NextHop { link, node });
                 }
             }
         }

@@ -41,6 +41,8 @@ pub struct Node {
     pub id: NodeId,
     /// The namespace that a router's kernel IOAM serves, if any.
     pub ioam_namespace: Option<Namespace>,
+    /// With one of Linux's ECMP hash policies, it uses all of its equal routes.
+    pub hash_policy: Option<u8>,
     /// Whether it runs `falcon responder`.
     pub responder: bool,
 }

@@ -43,6 +43,7 @@ pub struct DataPlane {
     counters: MapHandle,
     /// By ifindex.
     served: HashMap<u32, Served>,
+    steers: bool,
 }
 
 #[derive(Debug)]
@@ -110,6 +111,7 @@ impl DataPlane {
             interfaces: MapHandle::try_from(&loaded.maps.interfaces)?,
             counters: MapHandle::try_from(&loaded.maps.counters)?,
             served: HashMap::new(),
+            steers: false,
         })
     }
 
@@ -127,11 +129,18 @@ impl DataPlane {
         }
         let Served { slot, id, .. } = self.served[&ifindex];
         let slot = slot.to_ne_bytes();
-        update(&self.interfaces, &slot, table::Interface::new(id, queues).as_bytes())?;
+        update(&self.interfaces, &slot, table::Interface::new(id, queues, self.steers).as_bytes())?;
         if is_new {
             update(&self.slots, &ifindex.to_ne_bytes(), &slot)?;
         }
         Ok(id)
+    }
+
+    /// Reads this namespace's ECMP policy, which holds for the interfaces that are described from now on.
+    /// Under the default one, the programs route a P that follows a flow themselves.
+    pub fn read_hash_policy(&mut self) {
+        let policy = std::fs::read_to_string("/proc/sys/net/ipv6/fib_multipath_hash_policy");
+        self.steers = policy.is_ok_and(|policy| policy.trim() == "0");
     }
 
     /// Describes an interface and attaches both programs to it, unless they already are.

@@ -1,11 +1,13 @@
 //! The sockets by which P and P' leave and reach a host, on default sysctls.
 
 mod filter;
+mod flow;
 mod frame;
 mod options;
 mod packet;
 mod udp;
 
+pub use flow::FlowWatch;
 pub use frame::FrameSocket;
 pub use options::{
     keep_hop_by_hop, network_cookie, receive_with_hop_by_hop, send_with_hop_by_hop, set_buffers,

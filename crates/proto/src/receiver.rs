@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use falcon_wire::header::{self, Form, Header, Kind, reading_words};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Block, Datagram, Dscp, Namespace, Packet, ipv6, srh, udp_trace};
+use falcon_wire::{Block, Datagram, Dscp, Namespace, Packet, follow, ipv6, srh, udp_trace};
 use ipnet::Ipv6Net;
 
 use self::way_back::WayBack;
@@ -118,9 +118,9 @@ impl Receiver {
         }
         let probe = Packet::parse(packet)?;
         let header = Header::new(probe.hop_by_hop.ok_or(Outcome::NotForUs)?)?;
-        let udp = probe.udp()?;
+        let [source_port, own_port] = follow::own_ports(&probe)?;
         let in_transit = probe.srh.is_some_and(|srh| srh.segments_left() > 0);
-        if header.kind() != Kind::Probe || udp.destination_port != config.port || in_transit {
+        if header.kind() != Kind::Probe || own_port != config.port || in_transit {
             return Err(Outcome::NotForUs);
         }
         config.check_source(probe.ip.source)?;
@@ -156,8 +156,8 @@ impl Receiver {
             hop_limit: RETURN_HOP_LIMIT,
             hop_by_hop: header.as_ref(),
             udp: Udp {
-                source_port: udp.destination_port,
-                destination_port: udp.source_port,
+                source_port: own_port,
+                destination_port: source_port,
                 payload: &payload[..len],
             },
         };

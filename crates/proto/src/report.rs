@@ -22,6 +22,8 @@ pub struct PathReport {
     pub unobserved_hops: u8,
     /// Whether P or P' ran out of room, so that nodes or readings are missing.
     pub cut: bool,
+    /// Whether the last answer came over another path, whose state has now been dropped (F27).
+    pub is_new_path: bool,
     /// What the nodes added up, if they did. There are no `hops` then.
     pub carried_aggregate: Option<Aggregate>,
 }

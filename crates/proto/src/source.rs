@@ -156,6 +156,7 @@ impl Source {
         self.fit_room(&record);
         self.has_flow_control =
             readings.iter().flatten().any(|reading| reading.throttled.is_some());
+        let is_new_path = self.path.as_ref().is_some_and(|path| path.record.differs_from(&record));
         let path = match &mut self.path {
             Some(path) if path.record == record => path,
             path => path.insert(PathState {
@@ -184,6 +185,7 @@ impl Source {
             hops,
             unobserved_hops: record.unobserved(),
             cut,
+            is_new_path,
             carried_aggregate: header.aggregate(),
         })
     }

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod flow_control;
+pub mod follow;
 pub mod header;
 pub mod ioam;
 pub mod ipv6;

@@ -116,6 +116,14 @@ impl PathRecord {
         HEADER_LEN + if self.digest.is_some() { 4 } else { HOP_LEN * self.count }
     }
 
+    /// Whether two records are of different paths. One that is cut may be the start of the other.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let is_start = |short: &Self, long: &Self| {
+            short.cut && short.routers == long.routers && long.hops().starts_with(short.hops())
+        };
+        self.digested() != other.digested() && !is_start(self, other) && !is_start(other, self)
+    }
+
     /// The FALCON nodes in forward order, or none if it is digested.
     pub fn hops(&self) -> &[Hop] {
         if self.digest.is_some() { &[] } else { &self.hops[..self.count] }

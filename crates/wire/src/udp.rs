@@ -31,7 +31,9 @@ impl<'a> Udp<'a> {
         if usize::from(get_u16(header, LENGTH_AT)) != bytes.len() {
             return Err(Error::BadUdp("its length disagrees with the IPv6 header"));
         }
-        if get_u16(header, CHECKSUM_AT) == 0 || sum(bytes, source, destination) != u16::MAX {
+        if get_u16(header, CHECKSUM_AT) == 0
+            || sum(ipv6::UDP, bytes, source, destination) != u16::MAX
+        {
             return Err(Error::BadUdp("the checksum is wrong"));
         }
         Ok(Self {
@@ -56,21 +58,19 @@ impl<'a> Udp<'a> {
         put(bytes, 2, self.destination_port.to_be_bytes());
         put(bytes, LENGTH_AT, length.to_be_bytes());
         bytes[HEADER_LEN..].copy_from_slice(self.payload);
-        let checksum = checksum_of(sum(bytes, source, destination).into());
+        let checksum = checksum_of(sum(ipv6::UDP, bytes, source, destination).into());
         put(bytes, CHECKSUM_AT, checksum.to_be_bytes());
         Ok(needed)
     }
 }
 
 /// The ones' complement sum of the pseudo-header and the datagram.
-fn sum(datagram: &[u8], source: Ipv6Addr, destination: Ipv6Addr) -> u16 {
+pub(crate) fn sum(protocol: u8, datagram: &[u8], source: Ipv6Addr, destination: Ipv6Addr) -> u16 {
     let (pairs, odd) = datagram.as_chunks::<2>();
     let words = (source.segments().into_iter().chain(destination.segments()))
         .chain(pairs.iter().map(|&pair| u16::from_be_bytes(pair)))
         .chain(odd.iter().map(|&byte| u16::from(byte) << 8));
-    fold(
-        words.fold(datagram.len() as u64 + u64::from(ipv6::UDP), |sum, word| sum + u64::from(word)),
-    )
+    fold(words.fold(datagram.len() as u64 + u64::from(protocol), |sum, word| sum + u64::from(word)))
 }
 
 /// Zero means "no checksum", so it travels as its ones' complement twin.

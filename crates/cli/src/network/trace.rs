@@ -3,6 +3,7 @@
 mod destination;
 mod findings;
 mod json;
+mod paths;
 mod table;
 
 pub(super) use table::Table;
@@ -13,7 +14,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use falcon_agent::prober::{self, Event, Prober};
+use falcon_agent::prober::{self, Event, Prober, Route};
 use falcon_config::{Rate, Span};
 use falcon_linux::Stop;
 use falcon_wire::{Dscp, Namespace, NodeId};
@@ -38,6 +39,14 @@ pub(crate) struct Arguments {
     /// The class whose queues are read
     #[arg(long, default_value = "0", value_name = "D")]
     dscp: Typed<Dscp>,
+
+    /// Take the path of a flow to DEST that this machine sends or forwards
+    #[arg(long, value_name = "udp|tcp:SPORT:DPORT")]
+    follow: Option<Typed<Route>>,
+
+    /// Vary the probes so that they find every ECMP path, and list those
+    #[arg(long, conflicts_with_all = ["follow", "aggregate"])]
+    all_paths: bool,
 
     /// Have the routers add their readings up, so that an answer's size does not grow with the path
     #[arg(long)]
@@ -87,16 +96,21 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let stop = Stop::on_signals()?;
     let mut prober = Prober::open(config)?;
     let (mut screen, started) = (Screen::new(), Instant::now());
-    let mut duplicates_told = Vec::new();
+    let (mut duplicates_told, mut paths) =
+        (Vec::new(), arguments.all_paths.then(paths::Paths::default));
+    let text = |table: &Table, paths: &Option<paths::Paths>| {
+        paths.as_ref().map_or_else(|| table.to_string(), ToString::to_string)
+    };
 
     while let Some(event) = prober.next_event(&stop)? {
         table.add(&event);
+        paths.iter_mut().for_each(|paths| paths.add(&event));
         if arguments.json {
             // Standard output flushes at each line's end, in a pipe too.
             io::stdout().write_all(&json::line(&event, arguments.synchronized_clocks)?)?;
             warn_of_duplicates(&event, &mut duplicates_told);
         } else if table.has_answer() && screen.is_due() {
-            screen.draw(&table.to_string())?;
+            screen.draw(&text(&table, &paths))?;
         }
         if !table.has_answer()
             && arguments.count.is_none()
@@ -109,7 +123,7 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         bail!(prober.explain_silence());
     }
     if !arguments.json {
-        screen.draw(&table.to_string())?;
+        screen.draw(&text(&table, &paths))?;
     }
     Ok(())
 }
@@ -137,6 +151,8 @@ impl Arguments {
         config.probe_class = self.probe_dscp.0;
         config.source.monitored = self.dscp.0;
         config.source.return_class = self.return_dscp.0;
+        let unfollowed = if self.all_paths { Route::All } else { Route::Own };
+        config.route = self.follow.map_or(unfollowed, |route| route.0);
         config.source.aggregate = self.aggregate;
         config.source.timeout = self.timeout.0;
         config.source.namespace = self.namespace.0;

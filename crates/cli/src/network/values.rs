@@ -30,6 +30,19 @@ pub(super) struct Capacity {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct ProbeRate(pub(super) std::num::NonZeroU32);
 
+spelling!(falcon_agent::prober::Route, |text| {
+    use falcon_wire::follow::Protocol;
+    let flow = || {
+        let (protocol, ports) = text.split_once(':')?;
+        let protocols = [("udp", Protocol::Udp), ("tcp", Protocol::Tcp)];
+        let (_, protocol) =
+            protocols.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(protocol))?;
+        let (from, to) = ports.split_once(':')?;
+        Some(falcon_agent::prober::Route::Follow(protocol, [from.parse().ok()?, to.parse().ok()?]))
+    };
+    flow().ok_or_else(|| wrong(text, "a flow", "udp or tcp and both ports, such as tcp:40000:443"))
+});
+
 spelling!(NodeId, |text| {
     text.parse()
         .ok()

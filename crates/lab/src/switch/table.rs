@@ -13,8 +13,9 @@ pub(super) struct Table(Vec<(Ipv6Net, usize)>);
 impl Table {
     pub(super) fn new(topology: &Topology, node: usize) -> Self {
         let port_on = |link| topology.ends_of(node).position(|(own, _)| own == link);
-        let routed = (routes::all(topology).into_iter())
-            .filter_map(|(prefix, next_hops)| Some((prefix, port_on(next_hops[node]?.link)?)));
+        let routed = (routes::all(topology).into_iter()).filter_map(|(prefix, next_hops)| {
+            Some((prefix, port_on(next_hops[node].first()?.link)?))
+        });
         let neighbours = topology.ends_of(node).enumerate().flat_map(|(port, (link, _))| {
             let others = topology.links[link].ends.iter().filter(move |end| end.node != node);
             others.map(move |end| (link_address(link, end.node).into(), port))

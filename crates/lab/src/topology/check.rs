@@ -102,6 +102,11 @@ impl Checker<'_> {
             id: NodeId(id),
             ioam_namespace: ioam_namespace
                 .or((typed.kind == Kind::Ioam).then_some(Namespace::DEFAULT)),
+            hash_policy: typed
+                .hash_policy
+                .as_ref()
+                .map(|policy| self.within(policy, "hash policy", 0..=3))
+                .transpose()?,
             responder: typed.responder.unwrap_or(typed.kind == Kind::Host),
         })
     }

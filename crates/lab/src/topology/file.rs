@@ -28,6 +28,7 @@ pub(super) struct Node {
     pub(super) kind: Kind,
     pub(super) id: Option<Spanned<u16>>,
     pub(super) ioam_namespace: Option<Spanned<u16>>,
+    pub(super) hash_policy: Option<Spanned<u8>>,
     pub(super) responder: Option<bool>,
 }
 

@@ -9,10 +9,11 @@ use crate::queues::{InterfaceQueues, MAX_QUEUES, Place, Queue};
 pub(super) struct Interface(types::interface);
 
 impl Interface {
-    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues) -> Self {
+    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues, steers: bool) -> Self {
         let layout = queues.layout();
         let mut table = types::interface {
             id: id.0.into(),
+            steers: steers.into(),
             classes: [types::traffic_class::default(); Dscp::COUNT],
             queues: [types::queue::default(); MAX_QUEUES],
         };

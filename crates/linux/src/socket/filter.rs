@@ -1,9 +1,14 @@
 //! Classic BPF filters, which keep other traffic from waking a socket.
 
+use std::net::Ipv6Addr;
+
+use falcon_wire::follow::Protocol;
 use falcon_wire::header::{self, Kind};
 use falcon_wire::{Namespace, ipv6};
 use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use socket2::SockFilter;
+
+use super::flow::ETHERNET_LEN;
 
 /// Accepts one kind of FALCON packet, in frames that are addressed to this host.
 pub(super) fn only(kind: Kind, namespace: Namespace) -> Vec<SockFilter> {
@@ -15,13 +20,39 @@ pub(super) fn only(kind: Kind, namespace: Namespace) -> Vec<SockFilter> {
         (BPF_B, in_option(header::KIND_AT), kind as u32),
         (BPF_W, (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32, libc::PACKET_HOST.into()),
     ];
+    all_of(&checks, u32::MAX)
+}
+
+/// Accepts the headers of one flow's packets as they leave, in whole Ethernet frames.
+pub(super) fn leaving_flow(
+    destination: Ipv6Addr,
+    protocol: Protocol,
+    [from, to]: [u16; 2],
+) -> Vec<SockFilter> {
+    let in_packet = |at| (ETHERNET_LEN + at) as u32;
+    let ancillary = |field| (libc::SKF_AD_OFF + field) as u32;
+    let mut checks = vec![
+        (BPF_W, ancillary(libc::SKF_AD_PKTTYPE), libc::PACKET_OUTGOING.into()),
+        (BPF_W, ancillary(libc::SKF_AD_PROTOCOL), libc::ETH_P_IPV6 as u32),
+        (BPF_W, in_packet(ipv6::HEADER_LEN), u32::from(from) << 16 | u32::from(to)),
+        (BPF_B, in_packet(ipv6::NEXT_HEADER_AT), protocol as u32),
+    ];
+    let words = (0..4).map(|word| (word, (destination.to_bits() >> (96 - 32 * word)) as u32));
+    checks.extend(
+        words.map(|(word, value)| (BPF_W, in_packet(ipv6::DESTINATION_AT + 4 * word), value)),
+    );
+    all_of(&checks, in_packet(ipv6::HEADER_LEN))
+}
+
+/// Keeps `bytes` of a packet that has each value, of its width, at its place.
+fn all_of(checks: &[(u32, u32, u32)], bytes: u32) -> Vec<SockFilter> {
     let mut program = Vec::new();
-    for (done, (width, at, expected)) in checks.into_iter().enumerate() {
+    for (done, &(width, at, expected)) in checks.iter().enumerate() {
         let to_reject = 2 * (checks.len() - done) - 1;
         program.push(SockFilter::new((BPF_LD | width | BPF_ABS) as u16, 0, 0, at));
         program.push(SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, to_reject as u8, expected));
     }
-    program.extend([keep(u32::MAX), keep(0)]);
+    program.extend([keep(bytes), keep(0)]);
     program
 }
 

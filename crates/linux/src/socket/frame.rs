@@ -19,19 +19,8 @@ impl FrameSocket {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)
             .cannot("open a packet socket")?;
         super::set_buffers(&socket, buffer);
-        let address = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as u16,
-            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-            sll_ifindex: ifindex as i32,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
-        let len = size_of_val(&address) as libc::socklen_t;
-        // SAFETY: the pointer and the length describe `address`, which outlives the call.
-        let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) };
-        nix::errno::Errno::result(status).cannot(format!("bind a packet socket to {interface}"))?;
+        bind_to_all_frames(&socket, ifindex)
+            .cannot(format!("bind a packet socket to {interface}"))?;
         Ok(Self(socket))
     }
 
@@ -50,4 +39,21 @@ impl AsFd for FrameSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Of one interface, or with 0 of all.
+pub(super) fn bind_to_all_frames(socket: &Socket, ifindex: u32) -> nix::Result<()> {
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+        sll_ifindex: ifindex as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let len = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the pointer and the length describe `address`, which outlives the call.
+    let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) };
+    nix::errno::Errno::result(status).map(drop)
 }

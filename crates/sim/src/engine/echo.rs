@@ -100,7 +100,8 @@ impl Stamps {
 impl Engine<'_> {
     #[inline]
     pub(super) fn read_stamps(&mut self, packet: Packet) {
-        let (ack, mut report) = (self.bodies[packet], self.reports.echoed.take().unwrap_or_default());
+        let (ack, mut report) =
+            (self.bodies[packet], self.reports.echoed.take().unwrap_or_default());
         let Stamps { sent_mask, depth_unit, room, .. } = self.stamps;
         let stamps =
             &self.stamps.all[1 + packet.body as usize * room..][..room.min(packet.hops().into())];

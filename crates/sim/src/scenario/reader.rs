@@ -88,8 +88,8 @@ impl<'a> Reader<'a> {
         }
         let file = File::read_up_to(&full, limits::FILE_MIB)?;
         if file.text().trim().is_empty() {
- return Err(file.error("is empty"));
-}
+            return Err(file.error("is empty"));
+        }
         self.digest.update(Sha256::digest(file.text()));
         self.paths.push(full);
         Ok(file)

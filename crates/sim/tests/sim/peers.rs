@@ -68,8 +68,10 @@ impl Output {
 #[test]
 fn lone_flows_and_incasts_without_chance_give_the_peers_file_byte_for_byte() {
     let Some(cases) = reference_file("peer-cases") else { return };
-    for (case, cc) in
-        SCHEMES.map(|cc| ("single-flow", cc)).into_iter().chain(["hpcc", "timely", "dctcp"].map(|cc| ("incast16-2MB", cc)))
+    for (case, cc) in SCHEMES
+        .map(|cc| ("single-flow", cc))
+        .into_iter()
+        .chain(["hpcc", "timely", "dctcp"].map(|cc| ("incast16-2MB", cc)))
     {
         let case = cases.join(case);
         assert_eq!(Output::ours(&case, cc, "32MiB").0.0, Output::theirs(&case, cc).0, "{cc}");

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use falcon_agent::prober::Answer;
+use falcon_agent::prober::{Answer, Route};
 use falcon_config::{Size, Span};
 use falcon_proto::{PathReport, Root};
 use falcon_wire::{NodeId, Reading};
@@ -51,6 +51,13 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, answer: &Answer, lost_since: u64
         None => writeln!(f, "No queue at any FALCON node.")?,
     }
     flow_control(f, report)?;
+    let unverified = report
+        .hops
+        .iter()
+        .find(|hop| matches!(answer.route, Route::Follow(..)) && !answer.is_on_flows_path(hop));
+    if let Some(first) = unverified {
+        writeln!(f, "From node {} on, the match with the flow is unverified.", first.hop.node)?;
+    }
     if report.cut {
         writeln!(f, "The path is too long for one packet, so some readings are missing.")?;
     }

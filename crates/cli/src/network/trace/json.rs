@@ -37,6 +37,7 @@ struct Line<'a> {
     victims: Vec<u16>,
     unobserved_hops: Option<u8>,
     cut: Option<bool>,
+    path_changed: Option<bool>,
     duplicate_nodes: Vec<u16>,
     local: Option<Local<'a>>,
     aggregate: Option<Aggregate>,
@@ -75,6 +76,7 @@ struct Hop {
     distance: u8,
     ingress: u16,
     egress: u16,
+    on_flows_path: Option<bool>,
     #[serde(flatten)]
     queue: Queue,
     age_us: Option<u64>,
@@ -103,6 +105,7 @@ impl<'a> Line<'a> {
             distance: report.hop.distance,
             ingress: report.hop.ingress.0,
             egress: report.hop.egress.0,
+            on_flows_path: answer.is_on_flows_path(report).then_some(true),
             queue: Queue::new(&report.reading, report.queue_delay),
             age_us: answer.age(report).filter(|_| with_ages).map(microseconds),
             buffered_bytes: report.reading.buffered,
@@ -136,6 +139,7 @@ impl<'a> Line<'a> {
             victims: report.victims().map(|hop| hop.hop.node.0).collect(),
             unobserved_hops: Some(report.unobserved_hops),
             cut: Some(report.cut),
+            path_changed: Some(answer.is_path_change()),
             duplicate_nodes: report.duplicate_nodes().iter().map(|id| id.0).collect(),
             local: (answer.local.as_ref()).map(|local| Local {
                 interface: &local.interface,

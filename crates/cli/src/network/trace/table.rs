@@ -18,6 +18,7 @@ pub(in crate::network) struct Table {
     with_ages: bool,
     answered: u64,
     lost: u64,
+    path_changes: u64,
     /// Probes after the latest answered one that have timed out.
     lost_since: u64,
     latest: Option<Answer>,
@@ -28,7 +29,7 @@ pub(in crate::network) struct Table {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Delays {
+pub(super) struct Delays {
     count: u64,
     sum: Duration,
     worst: Duration,
@@ -42,6 +43,7 @@ impl Table {
             with_ages,
             answered: 0,
             lost: 0,
+            path_changes: 0,
             lost_since: 0,
             latest: None,
             local_delays: Delays::default(),
@@ -65,6 +67,9 @@ impl Table {
             |answer: &Answer| answer.report.hops.iter().map(|hop| hop.hop).collect::<Vec<_>>();
         if self.latest.as_ref().is_none_or(|latest| path(latest) != path(answer)) {
             self.hop_delays = vec![Delays::default(); answer.report.hops.len()];
+        }
+        if answer.is_path_change() {
+            (self.path_changes, self.path_delays) = (self.path_changes + 1, Delays::default());
         }
         self.path_delays.add(answer.report.queue_delay());
         self.local_delays.add(answer.local.as_ref().and_then(|local| local.reading.delay));
@@ -151,7 +156,7 @@ impl Table {
             cell(reading.depth.map(|bytes| Size(bytes.into()))),
             cell(delay.map(Span)),
             cell(delays.mean().map(Span)),
-            cell((delays.count > 0).then_some(Span(delays.worst))),
+            cell(delays.worst().map(Span)),
             cell(reading.utilization.map(|share| format!("{:.0}%", 100.0 * share.fraction()))),
             if self.with_ages { cell(age.map(Span)) } else { cell(capacity) },
         ];
@@ -181,12 +186,19 @@ impl Display for Table {
             Span(answer.report.baseline_rtt)
         )?;
         self.rows(f, answer)?;
+        if self.path_changes > 0 {
+            writeln!(
+                f,
+                "Path changes: {}. The figures are from the last one on.",
+                self.path_changes
+            )?;
+        }
         findings::write(f, answer, self.lost_since)
     }
 }
 
 impl Delays {
-    fn add(&mut self, delay: Option<Duration>) {
+    pub(super) fn add(&mut self, delay: Option<Duration>) {
         if let Some(delay) = delay {
             *self = Self {
                 count: self.count + 1,
@@ -196,7 +208,11 @@ impl Delays {
         }
     }
 
-    fn mean(&self) -> Option<Duration> {
+    pub(super) fn worst(&self) -> Option<Duration> {
+        (self.count > 0).then_some(self.worst)
+    }
+
+    pub(super) fn mean(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.sum.as_secs_f64() / self.count as f64).ok()
     }
 }

@@ -60,7 +60,9 @@ struct traffic_class {
 };
 
 struct interface {
-	__u64 id;
+	__u32 id;
+	// Whether ECMP hashes the first Next Header, and so would part a P from its flow.
+	__u32 steers;
 	struct traffic_class classes[DSCP_COUNT];
 	struct queue queues[MAX_QUEUES];
 };

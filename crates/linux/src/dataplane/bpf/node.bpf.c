@@ -5,6 +5,7 @@
 #include "neighbours.h"
 #include "packet.h"
 #include "reading.h"
+#include "steer.h"
 #include "udp_trace.h"
 
 #define NEXT_PROGRAM (-1)
@@ -132,7 +133,9 @@ static __noinline int arrive(struct __sk_buff *skb)
 	bool is_for_us = is_local_sid(&packet.ip);
 	if (outcome == WELL_FORMED && packet.option.kind == KIND_PROBE) {
 		count(record(skb, &packet, arrival));
-		return NEXT_PROGRAM;
+		bool follows = packet.option.next_header == NEXT_DESTINATION_OPTIONS;
+		int verdict = follows && arrival->steers ? steer(skb, &packet) : NOT_STEERED;
+		return verdict == NOT_STEERED ? NEXT_PROGRAM : verdict;
 	}
 	if (outcome == WELL_FORMED && !is_for_us)
 		return NEXT_PROGRAM;

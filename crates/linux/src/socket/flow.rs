@@ -1,0 +1,68 @@
+//! Watching one flow leave this machine, to learn its label and its next hop.
+
+use std::net::Ipv6Addr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use falcon_wire::follow::{Flow, Protocol};
+use falcon_wire::ipv6;
+use nix::sys::socket::{LinkAddr, recvfrom};
+use socket2::{Domain, Socket, Type};
+
+use super::{Neighbour, filter, frame};
+use crate::{Context, Error};
+
+/// Sees the headers of a flow's packets as they are sent or forwarded. It never blocks.
+#[derive(Debug)]
+pub struct FlowWatch {
+    socket: Socket,
+    protocol: Protocol,
+    ports: [u16; 2],
+}
+
+impl FlowWatch {
+    /// Of the flow to `destination` with this source port and destination port, on any interface.
+    pub fn open(destination: Ipv6Addr, protocol: Protocol, ports: [u16; 2]) -> Result<Self, Error> {
+        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)
+            .cannot("open a packet socket")?;
+        socket
+            .attach_filter(&filter::leaving_flow(destination, protocol, ports))
+            .cannot("filter a packet socket")?;
+        // The kernel's least. A fast flow then costs a few packets between two looks, and not all.
+        socket.set_recv_buffer_size(0).cannot("size a packet socket")?;
+        frame::bind_to_all_frames(&socket, 0).cannot("bind a packet socket")?;
+        Ok(Self { socket, protocol, ports })
+    }
+
+    /// The flow and its next hop, if a packet has left since the last call.
+    pub fn look(&self) -> Option<(Flow, Neighbour)> {
+        let (mut frame, mut seen) =
+            ([0; ETHERNET_LEN + ipv6::HEADER_LEN], None::<(Flow, Neighbour)>);
+        for _ in 0..MOST_AT_ONCE {
+            let Ok((_, Some(link))) = recvfrom::<LinkAddr>(self.socket.as_raw_fd(), &mut frame)
+            else {
+                break;
+            };
+            let next_hop = Neighbour { ifindex: link.ifindex() as u32, mac: *frame.first_chunk()? };
+            // A packet shows again on the interface under a VLAN, which is not where to send one.
+            if let Ok(ip) = ipv6::Header::parse(&frame[ETHERNET_LEN..])
+                && seen.is_none_or(|(_, first)| first.ifindex == next_hop.ifindex)
+            {
+                let (source, destination, label) = (ip.source, ip.destination, ip.flow_label);
+                seen = Some((
+                    Flow { source, destination, label, protocol: self.protocol, ports: self.ports },
+                    next_hop,
+                ));
+            }
+        }
+        seen
+    }
+}
+
+impl AsFd for FlowWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+pub(super) const ETHERNET_LEN: usize = 14;
+const MOST_AT_ONCE: usize = 64;
