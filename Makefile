@@ -8,7 +8,7 @@ SUDO := $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
 # Builds as the user, and runs only the result as root.
 RUN_AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner = "$(SUDO) -E"')
 
-.PHONY: build setup demo test test-root bench lint install-c-library
+.PHONY: build setup demo test test-root test-stock-kernel bench lint install-c-library
 
 build: setup
 	$(CARGO) build --locked --release --package falcon-cli
@@ -26,6 +26,10 @@ test:
 test-root:
 	@scripts/install-packages build test
 	$(CARGO) test --locked --workspace --no-fail-fast $(RUN_AS_ROOT)
+
+test-stock-kernel:
+	@scripts/install-packages build vm
+	CARGO='$(CARGO)' scripts/test-stock-kernel $(ONLY)
 
 bench:
 	@scripts/install-packages build test

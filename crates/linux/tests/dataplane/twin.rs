@@ -23,8 +23,6 @@ use crate::rig::{
     DROP, ETHERNET_LEN, FROZEN, HOST, NODE, OWN_MAC, PASS, REDIRECT, Rig, enqueue, frame, mac, sh,
 };
 
-const PACKETS: usize = 200_000;
-
 /// The router as Rust sees it: the same queues, but read over netlink.
 struct Model {
     ports: Vec<Port>,
@@ -228,6 +226,7 @@ fn timestamp_in(frame: &[u8], made_at: impl FnMut(u32) -> Vec<u8>) -> Option<u32
 #[test]
 fn bpf_and_rust_give_the_same_bytes() {
     require_root!();
+    let count = std::env::var("FALCON_TWIN_PACKETS").map_or(200_000, |set| set.parse().unwrap());
     let mut rig = Rig::new();
     let mut model = build(&mut rig);
     let transit = Transit::new(NODE);
@@ -235,7 +234,7 @@ fn bpf_and_rust_give_the_same_bytes() {
     let (mut runner, mut changed_at_egress, mut untouched) = (TestRunner::deterministic(), 0, 0);
     let packets = packets(model.neighbours.iter().map(|neighbour| neighbour.0).collect());
 
-    for number in 0..PACKETS {
+    for number in 0..count {
         let mut packet = packets.new_tree(&mut runner).unwrap().current();
         let (adjacency, port, from) = model.neighbours[number % model.neighbours.len()];
         let (id, input) = (model.id(port), frame(from, &packet));
@@ -283,15 +282,12 @@ fn bpf_and_rust_give_the_same_bytes() {
             assert_eq!(rig.plane.counters().unwrap().to_string(), expected_counts.to_string());
         }
     }
-    assert_covers_everything(&expected_counts);
-    assert!(
-        changed_at_egress > PACKETS / 20 && untouched > PACKETS / 20,
-        "{changed_at_egress}, {untouched}"
-    );
+    assert_covers_everything(&expected_counts, count as u64 / 2000);
+    assert!(changed_at_egress.min(untouched) > count / 20, "{changed_at_egress}, {untouched}");
 }
 
-fn assert_covers_everything(counts: &Counters<Outcome>) {
+fn assert_covers_everything(counts: &Counters<Outcome>, least: u64) {
     let not_from_bytes = [Outcome::NeighboursFull, Outcome::NoMemory];
-    let rare: Vec<_> = Outcome::ALL.iter().filter(|&&outcome| counts.get(outcome) < 100).collect();
+    let rare: Vec<_> = Outcome::ALL.iter().filter(|&&kind| counts.get(kind) < least).collect();
     assert_eq!(rare, not_from_bytes.each_ref(), "{counts}");
 }
