@@ -3,4 +3,5 @@
 mod neighbours;
 mod qdiscs;
 mod rig;
+mod stock;
 mod twin;

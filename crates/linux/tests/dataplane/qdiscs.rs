@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use crate::rig::{FROZEN, Rig, enqueue, sh};
 
 /// The backlog and the bytes sent of each qdisc whose line starts with `start`.
-fn tc_shows(device: &str, start: &str) -> Vec<(u32, u32)> {
+pub(crate) fn tc_shows(device: &str, start: &str) -> Vec<(u32, u32)> {
     let qdiscs: Vec<serde_json::Value> =
         serde_json::from_str(&sh(&format!("tc -s -j qdisc show dev {device} invisible"))).unwrap();
     let line = |qdisc: &serde_json::Value| {
@@ -24,11 +24,11 @@ fn tc_shows(device: &str, start: &str) -> Vec<(u32, u32)> {
     shown.map(|qdisc| (number(&qdisc["backlog"]), number(&qdisc["bytes"]))).collect()
 }
 
-fn counts(reading: Reading) -> (u32, u32) {
+pub(crate) fn counts(reading: Reading) -> (u32, u32) {
     (reading.depth.unwrap(), reading.queue_sent.unwrap())
 }
 
-fn naming(queues: &[(u8, &str)]) -> Settings {
+pub(crate) fn naming(queues: &[(u8, &str)]) -> Settings {
     let queues =
         queues.iter().map(|&(dscp, handle)| (Dscp::new(dscp).unwrap(), handle.parse().unwrap()));
     Settings { queues: queues.collect(), ..Settings::default() }
