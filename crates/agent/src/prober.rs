@@ -36,6 +36,8 @@ pub struct Config {
     pub probe_class: Dscp,
     /// Which path they take.
     pub route: Route,
+    /// Whether this host's TAI clock agrees with the destination's.
+    pub is_synchronized: bool,
     /// What each probe asks for.
     pub source: source::Config,
     /// The layout of this host's own uplink.
@@ -51,6 +53,7 @@ impl Config {
             count: None,
             probe_class: Dscp::PRIORITY,
             route: Route::Own,
+            is_synchronized: false,
             source: source::Config::default(),
             uplink: Settings::default(),
         }
@@ -220,6 +223,9 @@ impl Prober {
         if has_packets {
             self.listener.receive(&mut self.batch)?;
             let now = clock::now();
+            if self.config.is_synchronized {
+                self.source.synchronize(now, clock::timestamp_ns());
+            }
             for (packet, _) in self.batch.iter() {
                 match self.source.receive(now, packet) {
                     Ok(report) => self.answers.push_back(report),

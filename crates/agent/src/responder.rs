@@ -92,6 +92,10 @@ impl receiver::Host for Host {
         self.addresses.contains(&address)
     }
 
+    fn timestamp_ns(&self) -> Option<u32> {
+        Some(clock::timestamp_ns())
+    }
+
     fn wait(&mut self, class: Dscp) -> Option<Duration> {
         self.uplinks.wait(self.arrival, class)
     }

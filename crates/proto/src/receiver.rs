@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use falcon_wire::header::{self, Form, Header, Kind, reading_words};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Block, Datagram, Dscp, Namespace, Packet, follow, ipv6, srh, udp_trace};
+use falcon_wire::{
+    Block, Datagram, Dscp, Namespace, Packet, follow, ipv6, path_record, srh, udp_trace,
+};
 use ipnet::Ipv6Net;
 
 use self::way_back::WayBack;
@@ -65,6 +67,11 @@ pub trait Host {
 
     /// How long a P' of this class will wait to leave the host, if that is known.
     fn wait(&mut self, class: Dscp) -> Option<Duration>;
+
+    /// The low 32 bits of its TAI clock in nanoseconds, if it has one (F22).
+    fn timestamp_ns(&self) -> Option<u32> {
+        None
+    }
 }
 
 reasons! {
@@ -138,6 +145,7 @@ impl Receiver {
         let mut payload = [0; MAX_ANSWER_LEN];
         let record = if request.form == Form::Aggregate { way.path.digested() } else { way.path };
         let mut len = record.emit(&mut payload)?;
+        path_record::stamp(&mut payload, host.timestamp_ns());
         if request.form == Form::InUdp {
             len = udp_trace::emit(
                 &mut payload,

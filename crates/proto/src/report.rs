@@ -16,6 +16,8 @@ pub struct PathReport {
     pub rtt: Duration,
     /// The round trip without queuing (F22).
     pub baseline_rtt: Duration,
+    /// The way out without queuing, where the two hosts' clocks agree.
+    pub baseline_one_way: Option<Duration>,
     /// The FALCON nodes in forward order.
     pub hops: Vec<HopReport>,
     /// The routers on the path that report nothing.
@@ -70,9 +72,14 @@ impl PathReport {
         })
     }
 
-    /// The one-way delay that a packet would meet now: half the baseline plus the queuing (F22).
+    /// The one-way delay that a packet would meet now: the queuing, plus the one-way baseline or else
+    /// half the round trip's (F22).
     pub fn path_delay(&self) -> Option<Duration> {
-        Some((self.baseline_rtt / 2).saturating_add(self.queue_delay()?))
+        Some(
+            self.baseline_one_way
+                .unwrap_or(self.baseline_rtt / 2)
+                .saturating_add(self.queue_delay()?),
+        )
     }
 
     /// The hop with the longest queue, or `None` if all are empty. Queues compare by delay, or by

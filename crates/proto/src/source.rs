@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use falcon_wire::header::{self, Capabilities, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
-use falcon_wire::path_record::PathRecord;
+use falcon_wire::path_record::{self, PathRecord};
 use falcon_wire::{Dscp, Fields, Namespace, Packet};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
@@ -80,6 +80,8 @@ pub struct Source {
     /// The entries that the next P has room for.
     room: usize,
     has_flow_control: bool,
+    /// What turns a [`Time`] into a timestamp, once the clocks are said to agree.
+    clock_offset: Option<u32>,
     path: Option<PathState>,
 }
 
@@ -94,6 +96,7 @@ struct Outstanding {
 struct PathState {
     record: PathRecord,
     baseline: Baseline,
+    way_back: Baseline,
     hops: Vec<(ServiceRate, HeadroomTrend)>,
 }
 
@@ -107,8 +110,15 @@ impl Source {
             outstanding: VecDeque::new(),
             room: MAX_HOPS,
             has_flow_control: false,
+            clock_offset: None,
             path: None,
         }
+    }
+
+    /// Says that this host's TAI clock agrees with the receiver's, and what its low 32 bits are `now`.
+    /// Reports then have a one-way baseline (F22).
+    pub fn synchronize(&mut self, now: Time, timestamp_ns: u32) {
+        self.clock_offset = Some(timestamp_ns.wrapping_sub(now.as_nanos() as u32));
     }
 
     /// The Hop-by-Hop header of the next P, to be sent at once with [`HOP_LIMIT`]. Probes count from
@@ -162,6 +172,7 @@ impl Source {
             path => path.insert(PathState {
                 record,
                 baseline: Baseline::default(),
+                way_back: Baseline::default(),
                 hops: vec![Default::default(); record.hops().len()],
             }),
         };
@@ -178,10 +189,21 @@ impl Source {
                 }
             })
             .collect();
+        let baseline_rtt = path.baseline.update(now, rtt, request.waited);
+        // The way back is the one to measure, since P' is sure to have the priority class.
+        let way_back = (self.clock_offset.zip(path_record::timestamp_ns(payload)))
+            .map(|(offset, sent)| {
+                Duration::from_nanos(
+                    (now.as_nanos() as u32).wrapping_add(offset).wrapping_sub(sent).into(),
+                )
+            })
+            .filter(|&way_back| way_back <= rtt)
+            .map(|way_back| path.way_back.update(now, way_back, Duration::ZERO));
         Ok(PathReport {
             sequence: request.sequence,
             rtt,
-            baseline_rtt: path.baseline.update(now, rtt, request.waited),
+            baseline_rtt,
+            baseline_one_way: way_back.and_then(|way_back| baseline_rtt.checked_sub(way_back)),
             hops,
             unobserved_hops: record.unobserved(),
             cut,

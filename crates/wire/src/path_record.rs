@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! 0 | routers crossed: 8 | FALCON nodes: 8 | flags: 8 | traces that follow: 8 |
-//! 4 | distance: 8 | reserved: 8 | node id: 16 | ingress: 16 | egress: 16 |   for each hop
+//! 4 | the receiver's timestamp: 32 |
+//! 8 | distance: 8 | reserved: 8 | node id: 16 | ingress: 16 | egress: 16 |   for each hop
 //! ```
 //!
 //! Beside an aggregate, a digest of 32 bits stands in for the hops.
@@ -100,6 +101,7 @@ impl PathRecord {
         let bytes = reserve(out, self.encoded_len())?;
         let flags = CUT * u8::from(self.cut) + DIGESTED * u8::from(self.digest.is_some());
         put(bytes, 0, [self.routers, self.count as u8, flags]);
+        stamp(bytes, None);
         if let Some(digest) = self.digest {
             put(bytes, HEADER_LEN, digest.to_be_bytes());
         }
@@ -145,6 +147,20 @@ impl PathRecord {
     }
 }
 
+/// Notes in a record that has been written when the receiver sent it, as a reading's timestamp does.
+pub fn stamp(record: &mut [u8], timestamp_ns: Option<u32>) {
+    put(
+        record,
+        TIMESTAMP_AT,
+        timestamp_ns.map_or(u32::MAX, |time| time.min(u32::MAX - 1)).to_be_bytes(),
+    );
+}
+
+/// When the receiver sent the record at the start of `bytes`, if it has said.
+pub fn timestamp_ns(bytes: &[u8]) -> Option<u32> {
+    Some(get_u32(bytes.get(..HEADER_LEN)?, TIMESTAMP_AT)).filter(|&time| time != u32::MAX)
+}
+
 /// The length of the record at the start of `bytes`, taken as one that lists its hops.
 pub(crate) fn listed_len(bytes: &[u8]) -> Option<usize> {
     Some(HEADER_LEN + HOP_LEN * usize::from(*bytes.get(1)?))
@@ -153,7 +169,8 @@ pub(crate) fn listed_len(bytes: &[u8]) -> Option<usize> {
 /// The bytes of each hop.
 pub const HOP_LEN: usize = 8;
 /// The bytes before the hops.
-pub const HEADER_LEN: usize = 4;
+pub const HEADER_LEN: usize = 8;
+const TIMESTAMP_AT: usize = 4;
 pub(crate) const TRACES_AT: usize = 3;
 const DIGESTED: u8 = 0x40;
 const CUT: u8 = 0x80;

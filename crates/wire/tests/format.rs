@@ -101,9 +101,9 @@ fn a_path_record_and_a_sid_are_as_specified() {
     record
         .push(Hop { distance: 2, node: NodeId(1), ingress: InterfaceId(2), egress: InterfaceId(4) })
         .unwrap();
-    let mut bytes = [0; 12];
-    assert_eq!(record.emit(&mut bytes), Ok(12));
-    assert_eq!(hex(&bytes), "03018000 02000001 00020004");
+    let mut bytes = [0; 16];
+    assert_eq!(record.emit(&mut bytes), Ok(16));
+    assert_eq!(hex(&bytes), "03018000 ffffffff 02000001 00020004");
     assert_eq!(PathRecord::parse(&bytes), Ok(record));
 
     let sid = Sid { node: NodeId(1), adjacency: Adjacency(2) };
@@ -208,7 +208,7 @@ proptest! {
     ) {
         let probe = request(Fields::DEPTH).probe_header(4).as_ref().to_vec();
         let header = if is_probe { probe } else { returned(Fields::FORWARD_QUEUE, &Reading::default()) };
-        let mut bytes = datagram(&header, &[Ipv6Addr::LOCALHOST; 2], &[1, 1, 0, 0, 1, 0, 0, 1, 0, 2, 0, 3]);
+        let mut bytes = datagram(&header, &[Ipv6Addr::LOCALHOST; 2], &[1, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0, 2, 0, 3]);
         for (at, value) in damage {
             let at = at % bytes.len();
             bytes[at] = value;

@@ -76,7 +76,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "RATE")]
     capacity: Option<Rate>,
 
-    /// Report the age of each reading; the routers' TAI clocks must agree with this host's
+    /// Report each reading's age and the one-way baseline; the TAI clocks of the routers and of DEST must
+    /// agree with this host's
     #[arg(long)]
     synchronized_clocks: bool,
 
@@ -153,6 +154,7 @@ impl Arguments {
         config.source.return_class = self.return_dscp.0;
         let unfollowed = if self.all_paths { Route::All } else { Route::Own };
         config.route = self.follow.map_or(unfollowed, |route| route.0);
+        config.is_synchronized = self.synchronized_clocks;
         config.source.aggregate = self.aggregate;
         config.source.timeout = self.timeout.0;
         config.source.namespace = self.namespace.0;

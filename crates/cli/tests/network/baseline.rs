@@ -106,3 +106,25 @@ fn a_priority_class_that_the_node_was_not_told_of_is_not_taken_for_a_wait() {
         net.answer_where("--dscp 48", |line| number(&line["hops"][0]["queue_bytes"]) > 30_000);
     assert!(number(&line["baseline_rtt_us"]) >= 99_000, "{line}");
 }
+
+#[test]
+fn synchronized_clocks_give_the_way_out_of_a_path_that_is_longer_than_the_way_home() {
+    require_root!();
+    let links = [
+        "s a",
+        "a b; delay = '30ms', cost_from = { b = 9 }",
+        "a b; delay = '2ms', cost_from = { a = 9 }",
+        "b d",
+    ];
+    let net = Net::up("s:host a:plain b:plain d:host", &links);
+    let is_the_way_out = |line: &serde_json::Value| {
+        line["baseline_one_way_us"]
+            .as_u64()
+            .is_some_and(|micros| (29_900..32_000).contains(&micros))
+    };
+    assert!(
+        number(&net.answer_where("--synchronized-clocks", is_the_way_out)["baseline_rtt_us"])
+            >= 32_000
+    );
+    assert!(net.answer("")["baseline_one_way_us"].is_null());
+}

@@ -86,7 +86,7 @@ fn an_aggregate_of_five_hops_fits_160_bytes_and_equals_the_hops() {
     );
 
     let [_, answer] = decode_with("--aggregate", &net, "s", "eth0", &["ipv6.plen"]);
-    assert_eq!(answer, (152 - 40).to_string());
+    assert_eq!(answer, (156 - 40).to_string());
     let table = falcon_testkit::output_of(
         &mut net
             .falcon("s", &format!("trace {} --dscp 10 --aggregate --count 5", net.address("d"))),

@@ -186,7 +186,7 @@ fn whole_packet((request, is_probe, words, earlier, mut segments, dscp): Parts) 
     datagram[9] = 1;
     let entries = header::reading_words(request.fields);
     let len =
-        udp_trace::emit(&mut datagram[8..], 12, request.namespace, words % 8, entries).unwrap();
+        udp_trace::emit(&mut datagram[8..], 16, request.namespace, words % 8, entries).unwrap();
     let mut header = Header::new(&mut bytes[..]).unwrap();
     for (node, hop_limit, mark, amount) in earlier {
         header.record_arrival(hop_limit, node, InterfaceId(1), Adjacency(mark));

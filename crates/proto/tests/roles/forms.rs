@@ -70,7 +70,7 @@ fn a_path_that_would_overflow_a_trace_is_answered_in_udp_whole() {
 #[test]
 fn an_aggregate_fits_160_bytes_at_five_hops_and_only_its_segments_grow() {
     let len = |nodes| asking(true, Path::falcon(nodes)).exchange().len();
-    assert_eq!([len(1), len(5), len(30)], [136, 152, 136 + 9 * 16]);
+    assert_eq!([len(1), len(5), len(30)], [140, 156, 140 + 9 * 16]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn the_receiver_keeps_to_its_rate() {
 fn the_longest_answer_fits_every_link() {
     let mut path = Path::falcon(30);
     let probe = path.carry_probe(SOURCE);
-    assert_eq!(path.answer(&probe).map(|answer| answer.len()), Ok(1248));
+    assert_eq!(path.answer(&probe).map(|answer| answer.len()), Ok(1252));
     assert_eq!(MAX_ANSWER_LEN, 1280);
 }
 

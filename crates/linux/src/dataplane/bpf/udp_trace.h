@@ -13,6 +13,7 @@ struct datagram {
 	__u8 hops;
 	__u8 flags;
 	__u8 traces;
+	__be32 timestamp;
 };
 
 // RFC 1624, given that free words are zero. The sum is the same in either byte order.
