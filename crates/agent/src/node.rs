@@ -1,25 +1,28 @@
 //! The router's daemon. It sees no packets: it keeps the data plane attached, and tells it where
 //! each class's queue is and how fast that is served.
 
-use std::io;
+mod port;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use falcon_linux::dataplane::{DataPlane, NEIGHBOUR_LIFETIME};
-use falcon_linux::netlink::{Changes, Link, Netlink, Qdisc};
-use falcon_linux::queues::{InterfaceQueues, Settings};
-use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_linux::netlink::{Changes, Netlink, Qdisc};
+use falcon_linux::queues::Settings;
+use falcon_linux::{Stop, clock, wait_readable};
 use falcon_proto::Transit;
 use falcon_proto::meter::Meter;
 use falcon_proto::transit::Outcome;
 use tracing::{info, warn};
 
+use self::port::{Port, Wanted};
 use crate::Error;
 use crate::fault_log::FaultLog;
 
 /// Serves the named interfaces until `stop`. They must exist now, and may come and go later.
+/// A bond is served by its members (F28), unless it has a qdisc of its own.
 pub fn run(
     transit: Transit,
     interfaces: Vec<(String, Settings)>,
@@ -60,46 +63,27 @@ pub fn run(
 struct Node {
     plane: DataPlane,
     netlink: Netlink,
-    ports: Vec<Port>,
-}
-
-/// An interface name, and whatever bears it now.
-struct Port {
-    name: String,
-    settings: Settings,
-    queues: Option<InterfaceQueues>,
-    claim: Option<Claim>,
-}
-
-/// Keeps a second node off an interface, where it would record each P twice. An abstract socket
-/// name belongs to its network namespace, and is freed however its process ends.
-struct Claim {
-    ifindex: u32,
-    _socket: UnixDatagram,
+    named: Vec<(String, Settings)>,
+    /// By ifindex.
+    ports: BTreeMap<u32, Port>,
 }
 
 impl Node {
-    fn start(transit: Transit, interfaces: Vec<(String, Settings)>) -> Result<Self, Error> {
+    fn start(transit: Transit, named: Vec<(String, Settings)>) -> Result<Self, Error> {
         let mut netlink = Netlink::open()?;
-        for (name, _) in &interfaces {
+        for (name, _) in &named {
             if netlink.link_named(name)?.is_none() {
                 return Err(no_such_interface(&mut netlink, name)?);
             }
         }
-        let plane = DataPlane::load(transit, interfaces.len(), NEIGHBOUR_LIFETIME)?;
-        let ports = interfaces.into_iter().map(|(name, settings)| Port {
-            name,
-            settings,
-            queues: None,
-            claim: None,
-        });
-        let mut node = Self { plane, netlink, ports: ports.collect() };
+        let qdiscs = netlink.qdiscs()?;
+        let wanted = Wanted::all(&mut netlink, &named, &qdiscs)?;
+        let plane = DataPlane::load(transit, wanted.len() + SPARE_PORTS, NEIGHBOUR_LIFETIME)?;
         // A failure is the only line of output, so the interfaces are claimed before any is logged.
-        for port in &mut node.ports {
-            if let Some(link) = node.netlink.link_named(&port.name)? {
-                port.claim = Some(Claim::on(&link)?);
-            }
-        }
+        let ports = (wanted.iter())
+            .map(|(&ifindex, wanted)| Ok((ifindex, Port::claim(&wanted.link)?)))
+            .collect::<Result<_, Error>>()?;
+        let mut node = Self { plane, netlink, named, ports };
         node.refresh(true)?;
         info!(
             "node {} serves {}/{}",
@@ -115,80 +99,37 @@ impl Node {
     fn refresh(&mut self, survey: bool) -> Result<(), Error> {
         let qdiscs = self.netlink.qdiscs()?;
         let now = clock::now();
-        let mut result = Ok(());
-        if survey {
-            self.plane.read_hash_policy();
-        }
-        for port in &mut self.ports {
-            let mut refresh = || {
-                if survey {
-                    port.survey(&mut self.netlink, &mut self.plane, &qdiscs)?;
-                }
-                if let Some(queues) = &mut port.queues {
-                    queues.observe(&mut self.netlink, now, &qdiscs)?;
-                    self.plane.describe(queues)?;
-                }
-                Ok(())
-            };
-            result = result.and(refresh());
+        let mut result = if survey { self.survey(&qdiscs) } else { Ok(()) };
+        for queues in self.ports.values_mut().filter_map(|port| port.queues.as_mut()) {
+            let described = queues
+                .observe(&mut self.netlink, now, &qdiscs)
+                .and_then(|()| self.plane.describe(queues));
+            result = result.and(described.map(drop).map_err(Error::from));
         }
         result
     }
-}
 
-impl Port {
-    fn survey(
-        &mut self,
-        netlink: &mut Netlink,
-        plane: &mut DataPlane,
-        qdiscs: &[Qdisc],
-    ) -> Result<(), Error> {
-        let link = netlink.link_named(&self.name)?;
-        if let Some(gone) =
-            self.claim.take_if(|claim| link.as_ref().is_none_or(|link| link.index != claim.ifindex))
-        {
-            plane.detach(gone.ifindex);
-            self.queues = None;
-            warn!("{}: gone; it will be served again when it is back", self.name);
+    fn survey(&mut self, qdiscs: &[Qdisc]) -> Result<(), Error> {
+        self.plane.read_hash_policy();
+        let wanted = Wanted::all(&mut self.netlink, &self.named, qdiscs)?;
+        // Detaching comes first, or a bond and its member could both record one P.
+        self.ports.retain(|ifindex, port| {
+            let role = wanted.get(ifindex).map(|wanted| wanted.role);
+            port.release_unless(role, &mut self.plane);
+            role.is_some()
+        });
+        let mut result = Ok(());
+        for (ifindex, wanted) in wanted {
+            let port = match self.ports.entry(ifindex) {
+                Entry::Occupied(known) => Ok(known.into_mut()),
+                Entry::Vacant(new) => Port::claim(&wanted.link).map(|port| new.insert(port)),
+            };
+            result =
+                result.and(port.and_then(|port| {
+                    port.survey(wanted, &mut self.netlink, &mut self.plane, qdiscs)
+                }));
         }
-        let Some(link) = link else {
-            return Ok(());
-        };
-        if self.claim.is_none() {
-            self.claim = Some(Claim::on(&link)?);
-        }
-        let known_problems = self.queues.as_ref().map(|queues| queues.layout().problems.clone());
-        let queues =
-            InterfaceQueues::find(netlink, link, qdiscs, &self.settings, self.queues.take())?;
-        let id = plane.attach(&queues)?;
-        if known_problems.is_none() {
-            info!("{}: attached as interface {id}", self.name);
-        }
-        for problem in &queues.layout().problems {
-            if !known_problems.iter().flatten().any(|known| known == problem) {
-                warn!("{}: {problem}", self.name);
-            }
-        }
-        self.queues = Some(queues);
-        Ok(())
-    }
-}
-
-impl Claim {
-    fn on(link: &Link) -> Result<Self, Error> {
-        if !link.is_ethernet {
-            return Err(Error::NotEthernet(link.name.clone()));
-        }
-        let address = SocketAddr::from_abstract_name(format!("falcon/node/{}", link.index));
-        match address.and_then(|address| UnixDatagram::bind_addr(&address)) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                Err(Error::InterfaceTaken(link.name.clone()))
-            }
-            bound => Ok(Self {
-                ifindex: link.index,
-                _socket: bound.cannot(format!("claim {}", link.name))?,
-            }),
-        }
+        result
     }
 }
 
@@ -207,4 +148,6 @@ fn no_such_interface(netlink: &mut Netlink, name: &str) -> Result<Error, Error> 
 const SURVEY_GAP: Duration = Duration::from_millis(10);
 /// Linux announces no change of link speed that leaves the carrier up.
 const SURVEY_PERIOD: Duration = Duration::from_secs(5);
+/// Room for members that join a bond later.
+const SPARE_PORTS: usize = 16;
 const MOST_NAMES_SHOWN: usize = 16;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use falcon_linux::netlink::Changes;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
-use falcon_linux::socket::{Batch, PacketSocket, PortGuard};
+use falcon_linux::socket::{Batch, Listener, PortGuard};
 use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::receiver::{self, Config, MAX_ANSWER_LEN, Outcome};
 use falcon_proto::{Counters, Receiver};
@@ -30,14 +30,14 @@ pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
         }
         bound => bound.cannot(format!("bind UDP port {}", config.port))?,
     };
-    let socket = PacketSocket::listen(Kind::Probe, config.namespace)?;
+    let mut listener = Listener::open(Kind::Probe, config.namespace)?;
     let changes = Changes::open()?;
     let mut host = Host {
         addresses: HashSet::new(),
         uplinks: Uplinks::open(Settings::default())?,
         arrival: 0,
     };
-    host.survey()?;
+    host.survey(&mut listener)?;
     info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
     on_ready();
 
@@ -47,13 +47,14 @@ pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
     let mut counters = Counters::default();
     let mut faults = FaultLog::new(&[Outcome::Answered, Outcome::NotForUs]);
     while !stop.is_given() {
-        let [_, changed, _] =
-            wait_readable([socket.as_fd(), changes.as_fd(), stop.as_fd()], Some(IDLE_CHECK))?;
+        let [direct, bonded] = listener.descriptors();
+        let [_, _, changed, _] =
+            wait_readable([direct, bonded, changes.as_fd(), stop.as_fd()], Some(IDLE_CHECK))?;
         if changed {
             changes.clear();
-            host.survey()?;
+            host.survey(&mut listener)?;
         }
-        socket.receive(&mut probes)?;
+        listener.receive(&mut probes)?;
         let now = clock::now();
         answers.clear();
         for (probe, neighbour) in probes.iter() {
@@ -63,7 +64,7 @@ pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
                 Err(refusal) => counters.add(refusal, 1),
             }
         }
-        let unsent = socket.send(&mut answers);
+        let unsent = listener.send(&mut answers);
         counters.add(Outcome::Answered, (answers.iter().len() - unsent) as u64);
         counters.add(Outcome::NotSent, unsent as u64);
         faults.update(now, &counters);
@@ -80,7 +81,8 @@ struct Host {
 }
 
 impl Host {
-    fn survey(&mut self) -> Result<(), Error> {
+    fn survey(&mut self, listener: &mut Listener) -> Result<(), Error> {
+        listener.follow_bonds(&self.uplinks.netlink.links()?)?;
         self.addresses = self.uplinks.netlink.addresses()?.into_iter().collect();
         self.uplinks.resurvey();
         Ok(())

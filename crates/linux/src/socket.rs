@@ -3,12 +3,14 @@
 mod filter;
 mod flow;
 mod frame;
+mod listener;
 mod options;
 mod packet;
 mod udp;
 
 pub use flow::FlowWatch;
 pub use frame::FrameSocket;
+pub use listener::Listener;
 pub use options::{
     keep_hop_by_hop, network_cookie, receive_with_hop_by_hop, send_with_hop_by_hop, set_buffers,
     set_class,

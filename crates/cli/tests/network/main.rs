@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod baseline;
+mod bonds;
 mod congestion;
 mod daemons;
 mod demo;

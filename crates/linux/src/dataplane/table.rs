@@ -4,18 +4,18 @@ use falcon_proto::meter::Gauge;
 use falcon_wire::{Dscp, InterfaceId, Utilization};
 
 use super::skeleton::types;
-use crate::queues::{InterfaceQueues, MAX_QUEUES, Place, Queue};
+use crate::queues::{InterfaceQueues, Place, Queue};
 
 pub(super) struct Interface(types::interface);
 
 impl Interface {
     pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues, steers: bool) -> Self {
-        let layout = queues.layout();
+        let (link, layout) = (queues.link(), queues.layout());
         let mut table = types::interface {
             id: id.0.into(),
             steers: steers.into(),
-            classes: [types::traffic_class::default(); Dscp::COUNT],
-            queues: [types::queue::default(); MAX_QUEUES],
+            routed_as: link.bond.unwrap_or(link.index),
+            ..types::interface::default()
         };
         for (entry, class) in
             table.classes.iter_mut().zip(Dscp::all().map(|dscp| layout.class(dscp)))

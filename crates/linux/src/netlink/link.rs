@@ -24,6 +24,10 @@ pub struct Link {
     pub is_ethernet: bool,
     /// Whether it sends through other interfaces, as a bridge or a VLAN does.
     pub is_stacked: bool,
+    /// Whether it is a link aggregation group.
+    pub is_bond: bool,
+    /// The ifindex of the bond that it is a member of.
+    pub bond: Option<u32>,
     /// The bytes that it has transmitted.
     pub sent: u64,
 }
@@ -108,13 +112,17 @@ impl Netlink {
 fn parse_link(payload: &[u8]) -> Option<Link> {
     let header = LinkHeader::parse(payload).ok()?;
     let attributes = payload.get(LINK_HEADER_LEN..)?;
+    let kind_of = |which| attribute(attribute(attributes, libc::IFLA_LINKINFO)?, which).map(text);
+    let (kind, master_kind) = (kind_of(libc::IFLA_INFO_KIND), kind_of(libc::IFLA_INFO_SLAVE_KIND));
     Some(Link {
         index: header.index,
         name: text(attribute(attributes, libc::IFLA_IFNAME)?),
         is_ethernet: header.link_layer_type == LinkLayerType::Ether,
-        is_stacked: attribute(attributes, libc::IFLA_LINKINFO)
-            .and_then(|info| attribute(info, libc::IFLA_INFO_KIND))
-            .is_some_and(|kind| STACKED_KINDS.contains(&text(kind).as_str())),
+        is_stacked: kind.as_deref().is_some_and(|kind| STACKED_KINDS.contains(&kind)),
+        is_bond: kind.as_deref() == Some(BOND),
+        bond: attribute(attributes, libc::IFLA_MASTER)
+            .filter(|_| master_kind.as_deref() == Some(BOND))
+            .and_then(|master| u32_at(master, 0)),
         sent: attribute(attributes, libc::IFLA_STATS64)
             .and_then(|stats| u64_at(stats, TX_BYTES_AT))
             .unwrap_or(0),
@@ -133,7 +141,8 @@ struct EthtoolSettings {
     rest: [u16; 7],
 }
 
-const STACKED_KINDS: [&str; 7] = ["bond", "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
+const BOND: &str = "bond";
+const STACKED_KINDS: [&str; 7] = [BOND, "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
 const ETHTOOL_GSET: u32 = 1;
 const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_HEADER_LEN: usize = 8;

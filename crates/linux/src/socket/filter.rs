@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use falcon_wire::follow::Protocol;
 use falcon_wire::header::{self, Kind};
 use falcon_wire::{Namespace, ipv6};
-use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use socket2::SockFilter;
 
 use super::flow::ETHERNET_LEN;
@@ -21,6 +21,21 @@ pub(super) fn only(kind: Kind, namespace: Namespace) -> Vec<SockFilter> {
         (BPF_W, (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32, libc::PACKET_HOST.into()),
     ];
     all_of(&checks, u32::MAX)
+}
+
+/// Goes before another filter, and leaves to it the packets whose interface is among `interfaces`,
+/// or with `among` false the others. The interface is the one on top of any stack.
+pub(super) fn by_interface(interfaces: &[u32], among: bool) -> Vec<SockFilter> {
+    let ifindex = (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32;
+    let mut program = vec![SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, ifindex)];
+    for (done, &interface) in interfaces.iter().enumerate() {
+        let to_next_filter = 2 * (interfaces.len() - done) - 1;
+        let pass = SockFilter::new((BPF_JMP | BPF_JA) as u16, 0, 0, to_next_filter as u32);
+        program.push(SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, interface));
+        program.push(if among { pass } else { keep(0) });
+    }
+    program.extend(among.then(|| keep(0)));
+    program
 }
 
 /// Accepts the headers of one flow's packets as they leave, in whole Ethernet frames.

@@ -35,16 +35,15 @@ pub fn send_with_hop_by_hop(socket: &impl AsFd, hop_by_hop: &[u8]) -> io::Result
 
 /// Makes a socket keep each datagram's Hop-by-Hop header for [`receive_with_hop_by_hop`].
 pub fn keep_hop_by_hop(socket: &UdpSocket) -> io::Result<()> {
+    switch_on(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVHOPOPTS)
+}
+
+pub(super) fn switch_on(socket: &impl AsFd, level: i32, option: i32) -> io::Result<()> {
     let on: libc::c_int = 1;
+    let socket = socket.as_fd().as_raw_fd();
     // SAFETY: the pointer and the length describe `on`, which outlives the call.
     let status = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_IPV6,
-            libc::IPV6_RECVHOPOPTS,
-            (&raw const on).cast(),
-            size_of_val(&on) as _,
-        )
+        libc::setsockopt(socket, level, option, (&raw const on).cast(), size_of_val(&on) as _)
     };
     Ok(Errno::result(status).map(drop)?)
 }

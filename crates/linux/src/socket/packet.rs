@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use falcon_wire::Namespace;
 use falcon_wire::header::Kind;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::{filter, set_buffers};
 use crate::{Context, Error};
@@ -82,15 +82,23 @@ impl PacketSocket {
 
     /// A socket that also receives one kind of FALCON packet from every interface.
     pub fn listen(kind: Kind, namespace: Namespace) -> Result<Self, Error> {
-        let socket = Self::sender()?;
+        Self::sender()?.bound(&filter::only(kind, namespace))
+    }
+
+    pub(super) fn filter(&self, filter: &[SockFilter]) -> Result<(), Error> {
+        self.0.attach_filter(filter).cannot("filter a packet socket")
+    }
+
+    /// Starts to receive what `filter` accepts.
+    pub(super) fn bound(self, filter: &[SockFilter]) -> Result<Self, Error> {
         // Binding comes last, so that nothing arrives unfiltered.
-        socket.0.attach_filter(&filter::only(kind, namespace)).cannot("filter a packet socket")?;
+        self.filter(filter)?;
         let address = link_address(Neighbour::default());
         // SAFETY: the pointer and the length describe `address`, which outlives the call.
         let status =
-            unsafe { libc::bind(socket.0.as_raw_fd(), (&raw const address).cast(), ADDRESS_LEN) };
+            unsafe { libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), ADDRESS_LEN) };
         nix::errno::Errno::result(status).cannot("bind a packet socket")?;
-        Ok(socket)
+        Ok(self)
     }
 
     /// Replaces `batch` with the packets that are waiting, if any.

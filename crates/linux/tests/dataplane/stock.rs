@@ -119,7 +119,7 @@ fn mq_is_read_with_the_kernels_own_children_and_with_loaded_ones() {
 
 #[test]
 #[ignore = "needs a stock kernel: make test-stock-kernel"]
-fn a_bond_reads_its_own_queue_and_is_warned_of_those_of_its_members() {
+fn a_bond_knows_its_members_and_read_as_one_link_has_only_its_own_queue() {
     require_root!();
     let mut rig = Rig::new();
     sh(&format!(
@@ -131,7 +131,11 @@ fn a_bond_reads_its_own_queue_and_is_warned_of_those_of_its_members() {
          ip link set bond up
          tc qdisc add dev first root tbf {FROZEN} limit 1mb"
     ));
-    let ifindex = rig.netlink.link_named("bond").unwrap().unwrap().index;
+    let [bond, member, peer] =
+        ["bond", "first", "first-peer"].map(|name| rig.netlink.link_named(name).unwrap().unwrap());
+    let ifindex = bond.index;
+    assert_eq!((bond.is_bond, member.is_bond), (true, false));
+    assert_eq!((member.bond, peer.bond), (Some(ifindex), None));
     eventually(|| {
         let shown = sh("ip -d link show bond");
         holds(shown.contains("state UP") && shown.contains("active_slave first"), shown)

@@ -63,6 +63,8 @@ struct interface {
 	__u32 id;
 	// Whether ECMP hashes the first Next Header, and so would part a P from its flow.
 	__u32 steers;
+	// The ifindex that routing sees a packet arrive on: for a member, that of its bond.
+	__u32 routed_as;
 	struct traffic_class classes[DSCP_COUNT];
 	struct queue queues[MAX_QUEUES];
 };

@@ -134,7 +134,8 @@ static __noinline int arrive(struct __sk_buff *skb)
 	if (outcome == WELL_FORMED && packet.option.kind == KIND_PROBE) {
 		count(record(skb, &packet, arrival));
 		bool follows = packet.option.next_header == NEXT_DESTINATION_OPTIONS;
-		int verdict = follows && arrival->steers ? steer(skb, &packet) : NOT_STEERED;
+		int verdict = follows && arrival->steers ? steer(skb, &packet, arrival->routed_as)
+							 : NOT_STEERED;
 		return verdict == NOT_STEERED ? NEXT_PROGRAM : verdict;
 	}
 	if (outcome == WELL_FORMED && !is_for_us)

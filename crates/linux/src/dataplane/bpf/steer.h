@@ -22,10 +22,10 @@ struct followed {
 };
 
 // Gives a verdict, or NOT_STEERED to leave the packet to the kernel.
-static __noinline int steer(struct __sk_buff *skb, struct packet *packet)
+static __noinline int steer(struct __sk_buff *skb, struct packet *packet, __u32 routed_as)
 {
 	__u32 label = bpf_ntohl(packet->ip.version_class_label) & FLOW_LABEL_MASK;
-	struct bpf_fib_lookup route = {.family = FAMILY_IPV6, .ifindex = skb->ifindex};
+	struct bpf_fib_lookup route = {.family = FAMILY_IPV6, .ifindex = routed_as};
 	struct followed flow;
 
 	if (packet->ip.hop_limit <= 1 || packet->header_end + sizeof(flow) > packet->end ||

@@ -1,0 +1,91 @@
+//! Receives from every interface, and tells the members of a bond apart (F28).
+//!
+//! `PACKET_ORIGDEV` names the interface at the bottom of a stack. That is right for a bond, but an
+//! answer sent there would lose a VLAN's tag. So the bonds have a socket of their own.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use falcon_wire::Namespace;
+use falcon_wire::header::Kind;
+use socket2::SockFilter;
+
+use super::options::switch_on;
+use super::{Batch, PacketSocket, filter};
+use crate::netlink::Link;
+use crate::{Context, Error};
+
+/// Like [`PacketSocket::listen`], but a neighbour on a bond is on the member that its packet came by.
+#[derive(Debug)]
+pub struct Listener {
+    kind: Kind,
+    namespace: Namespace,
+    direct: PacketSocket,
+    /// Open only while there are bonds, since every IPv6 packet runs its filter.
+    bonded: Option<PacketSocket>,
+    bonds: Vec<u32>,
+    is_bonds_turn: bool,
+}
+
+impl Listener {
+    /// Listens for one kind of FALCON packet. It knows of no bond yet.
+    pub fn open(kind: Kind, namespace: Namespace) -> Result<Self, Error> {
+        let direct = PacketSocket::listen(kind, namespace)?;
+        Ok(Self { kind, namespace, direct, bonded: None, bonds: Vec::new(), is_bonds_turn: false })
+    }
+
+    /// Takes note of the bonds among `links`, which are all of the host's.
+    pub fn follow_bonds(&mut self, links: &[Link]) -> Result<(), Error> {
+        let bonds = links.iter().filter(|link| link.is_bond).map(|link| link.index);
+        let bonds: Vec<_> = bonds.take(MOST_BONDS).collect();
+        if bonds == self.bonds {
+            return Ok(());
+        }
+        self.bonds = bonds;
+        self.direct.filter(&self.filter(false))?;
+        match &self.bonded {
+            _ if self.bonds.is_empty() => self.bonded = None,
+            Some(bonded) => bonded.filter(&self.filter(true))?,
+            None => {
+                let socket = PacketSocket::sender()?;
+                switch_on(&socket, libc::SOL_PACKET, PACKET_ORIGDEV)
+                    .cannot("tell a bond's members apart")?;
+                self.bonded = Some(socket.bound(&self.filter(true))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// One of these is readable while packets wait.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.direct.as_fd(), self.bonded.as_ref().unwrap_or(&self.direct).as_fd()]
+    }
+
+    /// Replaces `batch` with packets that are waiting, if any. The sockets take turns to go first.
+    pub fn receive(&mut self, batch: &mut Batch) -> Result<(), Error> {
+        let mut sockets = [Some(&self.direct), self.bonded.as_ref()];
+        sockets.rotate_left(self.is_bonds_turn.into());
+        self.is_bonds_turn = !self.is_bonds_turn;
+        for socket in sockets.into_iter().flatten() {
+            socket.receive(batch)?;
+            if batch.iter().len() > 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// As [`PacketSocket::send`].
+    pub fn send(&self, batch: &mut Batch) -> usize {
+        self.direct.send(batch)
+    }
+
+    fn filter(&self, on_bonds: bool) -> Vec<SockFilter> {
+        let mut program = filter::by_interface(&self.bonds, on_bonds);
+        program.extend(filter::only(self.kind, self.namespace));
+        program
+    }
+}
+
+const PACKET_ORIGDEV: libc::c_int = 9;
+/// Keeps a filter within the memory that a socket may have. Further bonds count as one link each.
+const MOST_BONDS: usize = 128;
