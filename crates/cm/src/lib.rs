@@ -23,6 +23,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod choice;
 pub mod controller;
 pub mod scheduler;
 pub mod status;

@@ -16,6 +16,7 @@ mod probes;
 mod recorder;
 mod recovery;
 mod reports;
+mod steering;
 mod transport;
 mod wire;
 

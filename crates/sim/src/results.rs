@@ -82,6 +82,15 @@ pub struct Flows {
     pub never_started: u64,
     /// The packets that were sent again.
     pub retransmissions: u64,
+    /// How often a flow took another flow label.
+    #[serde(default)]
+    pub moves: u64,
+    /// The probes that went along other paths than their flow's.
+    #[serde(default)]
+    pub candidate_probes: u64,
+    /// The packets that arrived after one that was sent later.
+    #[serde(default)]
+    pub reordered: u64,
 }
 
 /// The first four count whole frames, and `created` is the sum of the next three.

@@ -2,6 +2,7 @@
 
 pub(crate) mod file;
 
+mod paths;
 mod reader;
 mod switches;
 mod topology;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use falcon_config::{Error, File};
 
 pub(crate) use self::file::{Model, Recovery};
+pub(crate) use self::paths::{PathChoice, PlbSettings};
 use self::reader::Reader;
 pub(crate) use self::topology::Failure;
 pub(crate) use self::transport::Transport;

@@ -1,6 +1,7 @@
 //! The manager on a virtual clock.
 
 mod api;
+mod choice;
 mod controllers;
 mod link;
 mod misbehaviour;

@@ -70,6 +70,11 @@ impl Control {
         self.release = self.release.max(now * TICKS) + self.gap;
     }
 
+    /// The last packet's gap is on top, since a new rate may yet shorten that.
+    pub(super) fn hold_until(&mut self, time: u64) {
+        self.release = self.release.max(time * TICKS + if self.retimes { self.gap } else { 0 });
+    }
+
     /// Takes over what the controller now allows.
     #[inline]
     pub(super) fn refresh(&mut self) {

@@ -9,6 +9,7 @@ use super::packet::{Kind, Packet, Route};
 use super::recorder::Cause;
 use super::recovery::{Receiver, Sender};
 use super::reports::Listener;
+use super::steering::Steering;
 use super::wire::TICKS;
 use super::{Ending, Engine, Rare, RunError};
 use crate::network::{FlowHash, Link, Target};
@@ -29,6 +30,9 @@ pub(super) struct Flow {
     pub(super) receiver: Receiver,
     /// Present under the signals that do not ride on acknowledgments.
     pub(super) listener: Option<Box<Listener>>,
+    /// Present if its flow label may change.
+    pub(super) steering: Option<Box<Steering>>,
+    pub(super) label: u32,
     pub(super) spec: traffic::Flow,
     pub(super) port: Port,
     /// The way out and the way home. Both are empty where routes may change.
@@ -129,21 +133,16 @@ impl Engine<'_> {
         );
         let frames =
             u128::from(sender.size) + u128::from(sender.packets) * u128::from(transport.header);
-        let route = |from, header| {
-            let at_switches = self.path(from, header).skip(1).map(|(port, _)| port.index);
-            Route::new(
-                at_switches.take_while(|_| self.scenario.failures.is_empty()),
-                self.route_width,
-            )
-        };
         let flow = Flow {
-            routes: [route(spec.from, out), route(spec.to, home)],
+            routes: [self.route_from(spec.from, out), self.route_from(spec.to, home)],
             control: self.make_control(id as u32, &spec, [line_rate, slowest], base_rtt),
             sender,
             receiver: Receiver::default(),
             listener: (spec.rate.is_none() && transport.signal != Signal::Echo).then(|| {
                 Box::new(Listener::new(self.scenario, spec.class, base_rtt, &mut self.random))
             }),
+            steering: spec.rate.is_none().then(|| self.make_steering()).flatten(),
+            label: 0,
             spec,
             port,
             is_over: false,

@@ -28,8 +28,10 @@ impl Engine<'_> {
     /// The port that the tables give a packet's own flow at `node`.
     #[inline]
     pub(super) fn route(&self, node: u16, packet: Packet) -> Option<u16> {
-        let header = self.header(self.bodies[packet].flow, packet.kind().is_homeward());
-        self.routes.next(node, header.target, &header.hash)
+        let (body, is_homeward) = (&self.bodies[packet], packet.kind().is_homeward());
+        let header = self.header(body.flow, is_homeward);
+        let label = if is_homeward { 0 } else { body.label(packet.kind()) };
+        self.routes.next(node, header.target, &header.hash.labelled(label))
     }
 
     #[inline(always)]

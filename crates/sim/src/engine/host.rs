@@ -179,18 +179,18 @@ impl Engine<'_> {
     pub(super) fn move_flows_to_their_nics(&mut self) {
         let under_way: Vec<_> =
             self.flows.iter().filter(|(_, flow)| !flow.is_over).map(|(id, _)| id).collect();
-        for id in under_way {
-            let (old, header) = (self.flows[id].port, self.headers[2 * id]);
-            let index =
-                self.routes.next(old.node, header.target, &header.hash).unwrap_or(old.index);
-            let new = Port { index, ..old };
-            if new != old {
-                let [from, to] = [old, new].map(|port| self.wire_index(port));
-                self.nics[from].remove(id as u32);
-                self.nics[to].flows.push(id as u32);
-                self.flows[id].port = new;
-                self.wake(new, to, self.now);
-            }
+        under_way.into_iter().for_each(|id| self.move_to_its_nic(id as u32));
+    }
+
+    pub(super) fn move_to_its_nic(&mut self, id: u32) {
+        let flow = &self.flows[id as usize];
+        let (old, new) = (flow.port, self.first_port(id, flow.label));
+        if new != old {
+            let [from, to] = [old, new].map(|port| self.wire_index(port));
+            self.nics[from].remove(id);
+            self.nics[to].flows.push(id);
+            self.flows[id as usize].port = new;
+            self.wake(new, to, self.now);
         }
     }
 }

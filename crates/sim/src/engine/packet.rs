@@ -25,11 +25,12 @@ pub(super) struct Body {
     pub(super) sent_at: u64,
     /// The flow's place in the engine's table.
     pub(super) flow: u32,
-    /// The data's number in its flow, from 0.
+    /// The data's number in its flow, from 0. For a P or P', the P's flow label.
     pub(super) sequence: u32,
-    /// In an acknowledgment, the packets that the receiver has without a gap.
+    /// In an acknowledgment, the packets that the receiver has without a gap. For a P or P', 1 if
+    /// it probes a candidate path.
     pub(super) cumulative: u32,
-    /// Where the bytes of a P or P' are kept, or the reading of a notice.
+    /// Where the bytes of a P or P' are kept, or the reading of a notice. For data, its flow label.
     pub(super) cargo: u32,
 }
 
@@ -180,6 +181,14 @@ impl Kind {
     #[inline]
     pub(super) fn is_falcon(self) -> bool {
         matches!(self, Self::Probe | Self::Answer)
+    }
+}
+
+impl Body {
+    /// The flow label of a packet that is on its way out.
+    #[inline]
+    pub(super) fn label(&self, kind: Kind) -> u32 {
+        if kind == Kind::Probe { self.sequence } else { self.cargo }
     }
 }
 

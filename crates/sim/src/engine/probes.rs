@@ -89,13 +89,19 @@ impl Engine<'_> {
         };
         while source.poll_timeout(now).is_some() {}
         let header = source.probe(now, Duration::ZERO);
+        let label = flow.label;
+        self.launch_probe(id, header.as_ref(), label, false);
+    }
+
+    pub(super) fn launch_probe(&mut self, id: u32, header: &[u8], label: u32, is_scout: bool) {
+        let flow = &self.flows[id as usize];
         let probe = Datagram {
             source: address(flow.spec.from),
             segments: &[address(flow.spec.to)],
             dscp: Dscp::PRIORITY,
-            flow_label: flow.number as u32 & 0xf_ffff,
+            flow_label: (flow.number as u32 ^ label << 4) & 0xf_ffff,
             hop_limit: source::HOP_LIMIT,
-            hop_by_hop: header.as_ref(),
+            hop_by_hop: header,
             udp: Udp {
                 source_port: flow.spec.source_port.unwrap_or(0),
                 destination_port: DEFAULT_PORT,
@@ -104,15 +110,16 @@ impl Engine<'_> {
         };
         let mut bytes = [0; ipv6::MIN_MTU];
         if let Ok(len) = probe.emit(&mut bytes) {
-            let port = flow.port;
-            self.send_bytes(port, Kind::Probe, id, &bytes[..len]);
+            let body =
+                Body { flow: id, sequence: label, cumulative: is_scout.into(), ..Body::default() };
+            self.send_bytes(self.first_port(id, label), Kind::Probe, body, &bytes[..len]);
         }
     }
 
-    fn send_bytes(&mut self, port: Port, kind: Kind, flow: u32, bytes: &[u8]) {
-        self.flows[flow as usize].references += 1;
+    fn send_bytes(&mut self, port: Port, kind: Kind, body: Body, bytes: &[u8]) {
+        self.flows[body.flow as usize].references += 1;
         let cargo = self.probes.packets.insert(bytes.to_vec()) as u32;
-        let body = self.bodies.insert(Body { flow, cargo, ..Body::default() });
+        let body = self.bodies.insert(Body { cargo, ..body });
         let size = bytes.len() as u32 + ETHERNET_LEN;
         self.send_from_host(port, Packet::new(kind, body, PRIORITY, size, Route::default()));
     }
@@ -160,7 +167,7 @@ impl Engine<'_> {
         let (now, mut answer) = (self.time(), [0; MAX_ANSWER_LEN]);
         let bytes = &self.probes.packets[self.bodies[probe].cargo as usize];
         if let Ok(len) = self.probes.receiver.answer(now, bytes, &mut AnyHost, &mut answer) {
-            self.send_bytes(port, Kind::Answer, self.bodies[probe].flow, &answer[..len]);
+            self.send_bytes(port, Kind::Answer, self.bodies[probe], &answer[..len]);
         }
         self.retire(probe);
     }
@@ -168,6 +175,9 @@ impl Engine<'_> {
     #[inline(never)]
     pub(super) fn receive_answer(&mut self, answer: Packet) {
         let answer = self.bodies[answer];
+        if answer.cumulative == 1 {
+            return self.receive_scouts_answer(answer);
+        }
         let (now, flow) = (self.time(), &mut self.flows[answer.flow as usize]);
         if let Some(source) = flow
             .listener
@@ -178,6 +188,9 @@ impl Engine<'_> {
         {
             self.measure_staleness(answer.flow, &report.hops);
             self.take_report(answer.flow, &report);
+            if self.flows[answer.flow as usize].label == answer.sequence {
+                self.steer_by_report(answer.flow, &report);
+            }
         }
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Receiver {
     beyond: BTreeSet<u32>,
     /// Until then it does not ask again for the same gap.
     nack_after: u64,
+    /// When the youngest packet that it has was sent.
+    latest: u64,
 }
 
 impl Sender {
@@ -184,6 +186,13 @@ impl Sender {
 }
 
 impl Receiver {
+    /// Whether a packet that was sent later has come before this one.
+    #[inline]
+    pub(super) fn is_overtaken(&mut self, sent_at: u64) -> bool {
+        self.latest = self.latest.max(sent_at);
+        sent_at < self.latest
+    }
+
     /// Takes in a packet, and gives the kind of its answer if it gets one.
     #[inline]
     pub(super) fn on_data(&mut self, now: u64, sequence: u32, is_selective: bool) -> Option<Kind> {

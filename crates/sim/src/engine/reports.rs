@@ -52,17 +52,20 @@ pub(super) enum Blamed {
     Beyond(Port),
 }
 
+pub(super) fn source(scenario: &Scenario, class: u8, base_rtt: u64, random: &mut Rng) -> Source {
+    let (transport, mut config) = (&scenario.transport, source::Config::default());
+    (config.monitored, config.fields) =
+        (scenario.classes[usize::from(class)].dscp, transport.fields);
+    config.follows_flow_control = false;
+    config.timeout = Duration::from_nanos((16 * base_rtt).max(transport.min_timeout));
+    Source::new(config, std::array::from_fn(|_| random.u8(..)))
+}
+
 impl Listener {
     pub(super) fn new(scenario: &Scenario, class: u8, base_rtt: u64, random: &mut Rng) -> Self {
         let transport = &scenario.transport;
-        let source = (transport.signal == Signal::Falcon).then(|| {
-            let mut config = source::Config::default();
-            (config.monitored, config.fields) =
-                (scenario.classes[usize::from(class)].dscp, transport.fields);
-            config.follows_flow_control = false;
-            config.timeout = Duration::from_nanos((16 * base_rtt).max(transport.min_timeout));
-            Source::new(config, std::array::from_fn(|_| random.u8(..)))
-        });
+        let source =
+            (transport.signal == Signal::Falcon).then(|| source(scenario, class, base_rtt, random));
         let mut heard = PathReport::default();
         heard.baseline_rtt = Duration::from_nanos(base_rtt);
         let interval = transport.interval.unwrap_or(base_rtt / 4).max(LEAST_INTERVAL);
@@ -195,8 +198,9 @@ impl Engine<'_> {
     /// Notes the age of readings that have just reached a flow's sender, unless its path has changed.
     pub(super) fn measure_staleness(&mut self, id: u32, hops: &[HopReport]) {
         let (mut sums, mut bound) = (std::mem::take(&mut self.reports.staleness), 0);
+        let flow = &self.flows[id as usize];
         for ((port, link), distance) in
-            self.path(self.flows[id as usize].spec.from, *self.header(id, false)).zip(0..=u8::MAX)
+            self.path(flow.spec.from, self.labelled(id, flow.label)).zip(0..=u8::MAX)
         {
             let read = hops
                 .iter()

@@ -48,8 +48,8 @@ impl Engine<'_> {
             ),
             Some(_) => (Kind::Datagram, transport.header),
         };
-        let body =
-            self.bodies.insert(Body { sent_at: self.now, flow: id, sequence, ..Body::default() });
+        let body = Body { sent_at: self.now, flow: id, sequence, cumulative: 0, cargo: flow.label };
+        let body = self.bodies.insert(body);
         let packet = Packet::new(kind, body, flow.spec.class, payload + overhead, flow.routes[0]);
         flow.references += 1;
         flow.control.on_send(self.now, payload, payload + overhead, flow.sender.outstanding);
@@ -63,7 +63,11 @@ impl Engine<'_> {
             return Some(packet);
         }
         self.stamps.make_room(packet);
-        if flow.control.is_managed() {
+        let is_managed = flow.control.is_managed();
+        if flow.steering.is_some() {
+            self.steer_by_send(id, payload);
+        }
+        if is_managed {
             self.notify_manager(id, payload);
         }
         if is_sampled && kind == Kind::Data {
@@ -77,6 +81,7 @@ impl Engine<'_> {
         let (transport, body) = (&self.scenario.transport, &mut self.bodies[data]);
         let (id, flow) = (body.flow, &mut self.flows[body.flow as usize]);
         let before = flow.receiver.expected;
+        self.recorder.flows.reordered += u64::from(flow.receiver.is_overtaken(body.sent_at));
         let Some(kind) = flow.receiver.on_data(self.now, body.sequence, flow.sender.is_selective())
         else {
             return self.retire(data);
@@ -128,6 +133,9 @@ impl Engine<'_> {
         if self.flows[id as usize].sender.is_complete() {
             return self.finish_flow(id);
         }
+        if self.flows[id as usize].steering.is_some() {
+            self.steer_by_ack(id, ack.sent_at, is_marked);
+        }
         if self.scenario.transport.stamps > 0 {
             self.read_stamps(packet);
         }
@@ -168,6 +176,7 @@ impl Engine<'_> {
             let settled = flow.sender.on_timeout(self.now);
             flow.hold_back(self.now);
             self.tell_controller(id, &feedback(settled, LossMode::NO_FEEDBACK, None), None);
+            self.steer_by_timeout(id);
             self.follow_controller(id);
         }
         if self.flows[id as usize].is_over {

@@ -20,6 +20,12 @@ impl FlowHash {
         )
     }
 
+    /// With a flow label too. The label 0 changes nothing.
+    #[inline]
+    pub(crate) fn labelled(self, label: u32) -> Self {
+        Self([self.0[0] ^ label.wrapping_mul(0x9e37_79b9), self.0[1], self.0[2]])
+    }
+
     #[inline]
     pub(super) fn at(&self, seed: u32) -> u32 {
         let mix = |hash: u32, word: &u32| {

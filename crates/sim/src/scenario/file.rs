@@ -122,6 +122,8 @@ pub(crate) struct Transport {
     pub(crate) priority_acks: bool,
     pub(crate) manager: Option<bool>,
     pub(crate) own_rtt: bool,
+    pub(crate) path_choice: Optional<super::PathChoice>,
+    pub(crate) plb: Optional<super::PlbSettings>,
     pub(crate) parameters: BTreeMap<String, Spanned<BTreeMap<String, Spanned<f64>>>>,
 }
 

@@ -6,7 +6,7 @@ use falcon_config::{Error, closest};
 use falcon_wire::Fields;
 
 use super::reader::Reader;
-use super::{Recovery, file};
+use super::{PathChoice, PlbSettings, Recovery, file};
 use crate::schemes::Parameter;
 use crate::{Scheme, Schemes, Signal};
 
@@ -33,6 +33,8 @@ pub(crate) struct Transport {
     pub(crate) has_priority_acks: bool,
     pub(crate) is_managed: bool,
     pub(crate) has_own_rtt: bool,
+    pub(crate) path_choice: PathChoice,
+    pub(crate) plb: PlbSettings,
 }
 
 impl Transport {
@@ -65,11 +67,13 @@ impl Transport {
             names.get_ref().iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8))
         };
         let payload = size(&spelled.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?;
+        let signal = spelled.signal.unwrap_or(scheme.signal);
+        let fields = spelled.fields.as_ref().map_or(fields, named);
         Ok(Self {
             parameters: parameters(reader, spelled, &scheme, schemes)?.into(),
-            signal: spelled.signal.unwrap_or(scheme.signal),
+            signal,
             interval: reader.time(&spelled.interval, 10)?,
-            fields: spelled.fields.as_ref().map_or(fields, named),
+            fields,
             spacing: size(&spelled.spacing, 1..=1_000_000_000, 8 * payload.max(1000))?.into(),
             payload,
             header: size(&spelled.header, 2..=500, 48)?,
@@ -80,6 +84,8 @@ impl Transport {
             has_priority_acks: spelled.priority_acks,
             is_managed: spelled.manager.unwrap_or(scheme.is_managed),
             has_own_rtt: spelled.own_rtt,
+            path_choice: PathChoice::new(reader, spelled, signal, fields)?,
+            plb: PlbSettings::new(reader, &spelled.plb)?,
             scheme,
         })
     }

@@ -55,6 +55,8 @@ pub(super) fn metrics(results: &Results) -> Metrics {
         ("flows_completed", flows.completed as f64),
         ("flows_unfinished", (flows.started - flows.completed) as f64),
         ("retransmissions", flows.retransmissions as f64),
+        ("moves", flows.moves as f64),
+        ("reordered", flows.reordered as f64),
         ("drops", results.drops.values().sum::<u64>() as f64),
         ("deadlock", f64::from(u8::from(results.deadlock.is_some()))),
         ("goodput_bps", results.goodput()),

@@ -3,6 +3,7 @@
 mod bad_input;
 mod flow_control;
 mod networks;
+mod paths;
 mod peers;
 mod readings;
 mod traffic;
