@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SOCKET")]
     socket: Option<String>,
 
-    /// The controller of streams that name none: aimd or cubic [default: cubic]
+    /// The controller of streams that name none: aimd, cubic or falcon [default: cubic]
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
 

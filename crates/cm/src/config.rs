@@ -9,7 +9,7 @@ use std::time::Duration;
 use falcon_wire::Dscp;
 
 use crate::Error;
-use crate::controller::{Aimd, Controller, Cubic, Start};
+use crate::controller::{Aimd, Controller, Cubic, Falcon, Start};
 use crate::scheduler::{Policy, Scheduler, Weighted};
 
 type MakeController = dyn Fn(Start) -> Box<dyn Controller> + Send + Sync;
@@ -26,6 +26,12 @@ pub struct Config {
     pub macroflow_lifetime: Duration,
     /// The controller of streams that name none: `cubic` by default.
     pub controller: String,
+    /// Whether the owner sends a probe for each [`Event::Probe`](crate::Event::Probe). Without that,
+    /// which is the default, there are none.
+    pub has_prober: bool,
+    /// How late the owner's timers may be, and so how much a paced macroflow may send at once: at most
+    /// 10 ms, and 1 ms by default.
+    pub pacing_slack: Duration,
     controllers: Vec<(String, Arc<MakeController>)>,
     scheduler: Arc<MakeScheduler>,
 }
@@ -37,10 +43,15 @@ impl Default for Config {
             grant_lifetime: Duration::from_millis(50),
             macroflow_lifetime: Duration::from_secs(60),
             controller: "cubic".to_owned(),
+            has_prober: false,
+            pacing_slack: Duration::from_millis(1),
             controllers: Vec::new(),
             scheduler: Arc::new(|| Box::new(Weighted::default())),
         };
-        config.with_controller("aimd", Aimd::new).with_controller("cubic", Cubic::new)
+        config
+            .with_controller("aimd", Aimd::new)
+            .with_controller("cubic", Cubic::new)
+            .with_controller("falcon", Falcon::new)
     }
 }
 
@@ -80,6 +91,9 @@ impl Config {
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(10)).contains(&self.grant_lifetime) {
             return Err(Error::Invalid("the grant lifetime must be 1 ms to 10 s"));
+        }
+        if self.pacing_slack > Duration::from_millis(10) {
+            return Err(Error::Invalid("the pacing slack must be at most 10 ms"));
         }
         self.controller_index(None).map(drop)
     }

@@ -6,10 +6,12 @@
 
 mod aimd;
 mod cubic;
+mod falcon;
 mod window;
 
 pub use aimd::Aimd;
 pub use cubic::Cubic;
+pub use falcon::{Falcon, Gains};
 
 use std::time::Duration;
 
@@ -40,6 +42,58 @@ pub trait Controller: Send + 'static {
     /// Readings from the routers on the macroflow's path, however they came. Those that an
     /// acknowledgment echoes follow its [`Self::on_acknowledgment`].
     fn on_path_report(&mut self, _now: Time, _report: &PathReport, _path: &Path) {}
+
+    /// How often the macroflow's paths should be probed. A controller that answers must always do so,
+    /// and its streams are grouped by their bottleneck.
+    fn probing(&self, _path: &Path) -> Option<Probing> {
+        None
+    }
+
+    /// The macroflow is new, and its streams had this much in the one that they have left.
+    fn take_over(&mut self, _allowance: &Allowance, _path: &Path) {}
+}
+
+/// When a macroflow that is sending gets its next probe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Probing {
+    /// Once it has sent this many bytes since the last.
+    pub spacing: u64,
+    /// But no sooner than this after the last.
+    pub least_gap: Duration,
+    /// And no later than this.
+    pub interval: Duration,
+}
+
+impl Probing {
+    /// At a steady pace, whatever is sent.
+    pub fn every(interval: Duration) -> Self {
+        Self { spacing: u64::MAX, least_gap: interval, interval }
+    }
+}
+
+/// What a controller goes by.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Regime {
+    /// Loss and round trips alone: there are no readings, or they do not show the bottleneck.
+    #[default]
+    Blind,
+    /// The routers' readings.
+    Guided,
+    /// Loss, since the readings show flows that keep the queue full.
+    Competing,
+}
+
+impl Regime {
+    /// One word for it, such as `guided`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Blind => "blind",
+            Self::Guided => "guided",
+            Self::Competing => "competing",
+        }
+    }
 }
 
 /// What a controller is made from.
@@ -110,12 +164,20 @@ pub struct Allowance {
     pub rate: Option<u64>,
     /// The bits a second at which grants are spaced; `None` for no pacing.
     pub pacing_rate: Option<u64>,
+    /// What these come from.
+    pub regime: Regime,
 }
 
 impl Allowance {
     /// A window whose grants are paced at `rate`.
     pub fn new(window: u64, rate: Option<u64>) -> Self {
-        Self { window, rate, pacing_rate: rate }
+        Self { window, rate, pacing_rate: rate, regime: Regime::Blind }
+    }
+
+    pub(crate) fn part(self, share: f32) -> Self {
+        let part = |whole: u64| (whole as f64 * f64::from(share)) as u64;
+        let (rate, pacing_rate) = (self.rate.map(part), self.pacing_rate.map(part));
+        Self { window: part(self.window), rate, pacing_rate, ..self }
     }
 }
 

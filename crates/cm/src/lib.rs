@@ -29,6 +29,7 @@ pub mod scheduler;
 pub mod status;
 
 mod audit;
+mod bottleneck;
 mod config;
 mod error;
 mod feedback;

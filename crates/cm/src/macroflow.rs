@@ -8,7 +8,9 @@ use falcon_proto::Time;
 use falcon_wire::Dscp;
 
 use crate::Config;
-use crate::controller::{Controller, Path};
+use crate::bottleneck::LinkId;
+use crate::controller::{Allowance, Controller, Path};
+use crate::manager::Pace;
 use crate::pacer::Pacer;
 use crate::rates::Band;
 use crate::rtt::{MILLISECOND, Rtt, SECOND};
@@ -23,6 +25,12 @@ pub(crate) struct Key {
     pub(crate) dscp: Dscp,
     pub(crate) user: u32,
     pub(crate) controller: u32,
+}
+
+impl Key {
+    pub(crate) fn without_destination(self) -> Self {
+        Self { destination: std::net::Ipv6Addr::UNSPECIFIED.into(), ..self }
+    }
 }
 
 /// Times are in nanoseconds, and rates in bits a second.
@@ -56,6 +64,9 @@ pub(crate) struct Macroflow {
     pub(crate) timer: u64,
     /// When its last stream left.
     pub(crate) emptied: u64,
+    pub(crate) probes: Option<Box<Pace>>,
+    /// The bottleneck whose streams it gathers.
+    pub(crate) group: Option<(Key, LinkId)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +95,7 @@ impl Macroflow {
             outstanding: 0,
             granted: 0,
             rtt: Rtt::default(),
-            pacer: Pacer::default(),
+            pacer: Pacer::new(config.pacing_slack),
             last_send: now,
             history: reports::History::new(now),
             band: Band::NONE,
@@ -92,6 +103,8 @@ impl Macroflow {
             is_ready: false,
             timer: u64::MAX,
             emptied: now,
+            probes: None,
+            group: None,
         };
         macroflow.ask_controller();
         macroflow
@@ -103,7 +116,7 @@ impl Macroflow {
     }
 
     #[inline]
-    pub(crate) fn ask_controller(&mut self) {
+    pub(crate) fn allowance(&self) -> Allowance {
         let mut allowance = self.controller.query(&self.path());
         if let Some(cap) = self.cap {
             allowance.window = allowance.window.min(cap.window);
@@ -111,6 +124,12 @@ impl Macroflow {
             allowance.pacing_rate =
                 Some(allowance.pacing_rate.map_or(cap.rate, |rate| rate.min(cap.rate)));
         }
+        allowance
+    }
+
+    #[inline]
+    pub(crate) fn ask_controller(&mut self) {
+        let allowance = self.allowance();
         (self.window, self.rate) = (allowance.window.max(self.mtu.into()), allowance.rate);
         self.pacer.set_rate(allowance.pacing_rate);
     }

@@ -2,6 +2,8 @@
 
 mod events;
 mod grouping;
+mod probes;
+mod routes;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -10,11 +12,13 @@ use std::time::Duration;
 use falcon_proto::{PathReport, Time};
 
 use self::events::Timer;
-use crate::controller::Acknowledgment;
+pub(crate) use self::probes::Pace;
+use self::routes::Routes;
+use crate::controller::{Acknowledgment, Allowance};
 use crate::macroflow::{Key, Macroflow};
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
-use crate::stream::{Stream, Watch};
+use crate::stream::{NO_ROUTE, Stream, Watch};
 use crate::table::Table;
 use crate::{Config, Error, Estimate, Feedback, MacroflowId, StreamId, StreamInfo, Thresholds};
 
@@ -43,6 +47,11 @@ pub enum Event {
         /// The new values.
         estimate: Estimate,
     },
+    /// One P is to go along this stream's path now, and its answer to [`Manager::stream_report`].
+    Probe {
+        /// Whose path.
+        stream: StreamId,
+    },
 }
 
 /// The Congestion Manager of one host.
@@ -59,6 +68,8 @@ pub struct Manager {
     ready: VecDeque<u32>,
     timers: BinaryHeap<Reverse<(u64, Timer)>>,
     rate_events: VecDeque<(StreamId, Estimate)>,
+    probe_events: VecDeque<StreamId>,
+    routes: Routes,
 }
 
 impl Manager {
@@ -75,6 +86,8 @@ impl Manager {
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
             rate_events: VecDeque::new(),
+            probe_events: VecDeque::new(),
+            routes: Routes::default(),
         })
     }
 
@@ -137,6 +150,9 @@ impl Manager {
             macroflow.sent(now, stream, bytes);
         }
         macroflow.activate(now, stream);
+        if stream.route != NO_ROUTE && bytes > 0 && self.config.has_prober {
+            self.pace_probes(now, id.0, bytes);
+        }
         self.settle(now, id.0);
         Ok(())
     }
@@ -164,6 +180,15 @@ impl Manager {
         let estimate = estimate(macroflow, macroflow.share_of(stream));
         self.settle(now.as_nanos(), id.0);
         Ok(estimate)
+    }
+
+    /// The stream's part of its macroflow's window and rates, for a transport that paces itself.
+    pub fn allowance(&mut self, now: Time, id: StreamId) -> Result<Allowance, Error> {
+        let (stream, macroflow) = self.parts(id)?;
+        macroflow.age(now.as_nanos());
+        let mut allowance = macroflow.allowance().part(macroflow.share_of(stream));
+        allowance.window = allowance.window.max(stream.mtu.into());
+        Ok(allowance)
     }
 
     /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.
@@ -214,8 +239,11 @@ impl Manager {
         report: &PathReport,
     ) -> Result<(), Error> {
         let macroflow = self.macroflows.get_mut(id.0).ok_or(Error::UnknownMacroflow(id))?;
+        let pacer = macroflow.pacer;
         macroflow.controller.on_path_report(now, report, &macroflow.path());
         macroflow.ask_controller();
+        macroflow.pacer.retime(now.as_nanos(), &pacer);
+        self.hasten_probe(id.0);
         self.wake(id.0);
         Ok(())
     }

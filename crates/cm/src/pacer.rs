@@ -2,7 +2,7 @@
 
 use crate::rtt::MILLISECOND;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Pacer {
     /// When the next grant may be made.
     pub(crate) release: u64,
@@ -10,21 +10,29 @@ pub(crate) struct Pacer {
     nanos_per_byte: f32,
     /// The most that one grant holds, unless that is less than two packets, as in Linux's TCP.
     pub(crate) burst: u32,
+    /// The nanoseconds that a late timer may make up for.
+    slack: u32,
 }
 
 impl Pacer {
+    pub(crate) fn new(slack: std::time::Duration) -> Self {
+        Self { release: 0, nanos_per_byte: 0.0, burst: 0, slack: slack.as_nanos() as u32 }
+    }
+
     #[inline]
     pub(crate) fn set_rate(&mut self, bits_a_second: Option<u64>) {
         // Signed, since a processor converts those to floats in one step.
         let rate = bits_a_second.map(|rate| rate.clamp(SLOWEST, FASTEST) as i64);
         self.nanos_per_byte = rate.map_or(0.0, |rate| 8e9 / rate as f32);
-        self.burst = rate.map_or(u32::MAX, |rate| (rate / 8_000) as u32);
+        self.burst =
+            rate.map_or(u32::MAX, |rate| (rate as f32 * self.slack as f32 * (1.0 / 8e9)) as u32);
     }
 
     /// A late timer may be made up for, but idle time earns no more than that.
     #[inline]
     pub(crate) fn spend(&mut self, now: u64, bytes: u32) {
-        self.release = self.release.max(now.saturating_sub(MILLISECOND)) + self.time_of(bytes);
+        self.release =
+            self.release.max(now.saturating_sub(self.slack.into())) + self.time_of(bytes);
     }
 
     /// A wait that was set at a far lower rate must not outlast that rate.
@@ -32,6 +40,14 @@ impl Pacer {
     pub(crate) fn limit_wait(&mut self, now: u64, mtu: u32) {
         if self.release > now + LONG_WAIT {
             self.release = self.release.min(now + self.time_of(self.burst.max(2 * mtu)));
+        }
+    }
+
+    /// Applies a new rate to the wait that is under way, which was set at `before`.
+    pub(crate) fn retime(&mut self, now: u64, before: &Self) {
+        if self.release > now && before.nanos_per_byte > 0.0 {
+            let bytes = (self.release - now) as f32 / before.nanos_per_byte;
+            self.release = now + (bytes * self.nanos_per_byte) as u64;
         }
     }
 
@@ -47,6 +63,6 @@ impl Pacer {
 
 /// Whatever a controller says, a 1500-byte packet may leave every 12 s.
 const SLOWEST: u64 = 1000;
-/// Keeps a millisecond's bytes within 32 bits.
+/// Some 34 Tb/s.
 const FASTEST: u64 = 8_000 * u32::MAX as u64;
 const LONG_WAIT: u64 = 100 * MILLISECOND;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use falcon_proto::Time;
 use falcon_wire::Dscp;
 
+use crate::controller::Regime;
 use crate::macroflow::Macroflow;
 use crate::manager::estimate;
 use crate::scheduler::{Demand, Policy};
@@ -66,6 +67,8 @@ pub struct MacroflowStatus {
     pub estimate: Option<Estimate>,
     /// What limits it.
     pub limit: Limit,
+    /// What its controller goes by.
+    pub regime: Regime,
     /// Its streams.
     pub streams: Vec<StreamStatus>,
 }
@@ -115,6 +118,7 @@ impl Manager {
                 granted: macroflow.granted,
                 estimate: estimate(macroflow, 1.0),
                 limit: if is_idle { Limit::Idle } else { limit(macroflow) },
+                regime: macroflow.allowance().regime,
                 streams,
             }
         })

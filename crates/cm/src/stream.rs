@@ -26,6 +26,8 @@ pub(crate) struct Stream {
     /// Its last lapse was to leave data unreported, which only a report ends.
     pub(crate) owes_report: bool,
     pub(crate) is_isolated: bool,
+    /// Its measured path, or [`NO_ROUTE`].
+    pub(crate) route: u32,
     pub(crate) policy: Policy,
     pub(crate) grants: Grants,
     /// Running totals of bytes. Those before `counted_from` do not count against the window.
@@ -47,7 +49,12 @@ pub(crate) struct Stream {
     /// The bytes that it has claimed beyond what it could have sent.
     pub(crate) clamped: u64,
     pub(crate) watch: Option<Box<Watch>>,
+    /// Its index among its route's streams, and when it was last probed, or zero.
+    pub(crate) route_place: u32,
+    pub(crate) probed: u64,
 }
+
+pub(crate) const NO_ROUTE: u32 = u32::MAX;
 
 /// A stream's wish to hear of its rate.
 #[derive(Debug, Clone, Copy)]
@@ -90,6 +97,9 @@ impl Stream {
             record: Record::default(),
             clamped: 0,
             watch: None,
+            route: NO_ROUTE,
+            route_place: 0,
+            probed: 0,
         }
     }
 

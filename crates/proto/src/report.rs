@@ -43,6 +43,9 @@ pub struct HopReport {
     /// When the node will throttle its upstream neighbour if its headroom keeps shrinking as it has
     /// (F23). Zero if it does already, and `None` if the headroom is unknown or not shrinking.
     pub until_throttling: Option<Duration>,
+    /// From the source to this node and back, without queuing: how soon a reading can show the effect
+    /// of what the source does.
+    pub loop_delay: Option<Duration>,
 }
 
 impl PathReport {
@@ -104,7 +107,7 @@ impl PathReport {
 impl HopReport {
     /// A hop as a single reading shows it, without the estimates that take several.
     pub fn new(hop: Hop, reading: Reading) -> Self {
-        Self { hop, reading, queue_delay: reading.delay, until_throttling: None }
+        Self { hop, reading, queue_delay: reading.delay, until_throttling: None, loop_delay: None }
     }
 
     pub(crate) fn has_queue(&self) -> bool {

@@ -178,6 +178,11 @@ impl Source {
         };
         let rtt = now - probe.sent;
         let cut = record.is_cut() || (header.trace().overflowed() && readings.contains(&None));
+        let age_of = |timestamp: Option<u32>| {
+            let own = (now.as_nanos() as u32).wrapping_add(self.clock_offset?);
+            Some(Duration::from_nanos(own.wrapping_sub(timestamp?).into()))
+                .filter(|&age| age <= rtt)
+        };
         let hops = (record.hops().iter().zip(readings).zip(&mut path.hops))
             .map(|((&hop, reading), (service_rate, trend))| {
                 let reading = reading.unwrap_or_default();
@@ -186,18 +191,13 @@ impl Source {
                     reading,
                     queue_delay: service_rate.delay(now, &reading),
                     until_throttling: trend.until_throttling(now, &reading),
+                    loop_delay: age_of(reading.timestamp_ns).map(|age| (2 * age).min(rtt)),
                 }
             })
             .collect();
         let baseline_rtt = path.baseline.update(now, rtt, request.waited);
         // The way back is the one to measure, since P' is sure to have the priority class.
-        let way_back = (self.clock_offset.zip(path_record::timestamp_ns(payload)))
-            .map(|(offset, sent)| {
-                Duration::from_nanos(
-                    (now.as_nanos() as u32).wrapping_add(offset).wrapping_sub(sent).into(),
-                )
-            })
-            .filter(|&way_back| way_back <= rtt)
+        let way_back = age_of(path_record::timestamp_ns(payload))
             .map(|way_back| path.way_back.update(now, way_back, Duration::ZERO));
         Ok(PathReport {
             sequence: request.sequence,

@@ -2,6 +2,7 @@
 
 mod dcqcn;
 mod dctcp;
+mod falcon;
 mod hpcc;
 mod pace;
 mod timely;
@@ -45,6 +46,8 @@ pub struct Scheme {
     pub(crate) header: u32,
     /// Whether a new rate moves the packet that already waits for its time.
     pub(crate) retimes: bool,
+    /// Whether its initial window follows the size of a lossless network, as those of the baselines do.
+    pub(crate) starts_fast: bool,
     /// Whether the HPCC simulator lets a paused host send its acknowledgments.
     pub(crate) acknowledges_while_paused: bool,
 }
@@ -96,6 +99,7 @@ impl Scheme {
             ecn: None,
             header: 0,
             retimes: false,
+            starts_fast: false,
             acknowledges_while_paused: false,
         }
     }
@@ -143,6 +147,7 @@ impl Default for Schemes {
             dctcp::scheme(),
             Scheme::new("aimd", |setting| Aimd::new(setting.start)).managed(),
             Scheme::new("cubic", |setting| Cubic::new(setting.start)).managed(),
+            falcon::scheme(),
             Scheme::new("none", |_| pace::Uncontrolled),
         ])
     }

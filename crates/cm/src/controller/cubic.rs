@@ -32,6 +32,21 @@ impl Cubic {
         Self { window: Window::new(start), plateau: 0.0, prior: 0.0, epoch: None }
     }
 
+    pub(super) fn window(&self) -> f64 {
+        self.window.size
+    }
+
+    /// Goes on in congestion avoidance from a window that was found in another way.
+    pub(super) fn resume(&mut self, window: f64, path: &Path) {
+        let window = window.max(2.0 * f64::from(path.mtu));
+        (self.window.size, self.window.threshold) = (window, window);
+        (self.plateau, self.prior, self.epoch) = (0.0, 0.0, None);
+    }
+
+    pub(super) fn restart_slow_start(&mut self) {
+        (self.window.threshold, self.epoch) = (f64::INFINITY, None);
+    }
+
     /// §4.2 to §4.5.
     fn avoid_congestion(&mut self, now: Time, received: f64, path: &Path) {
         let (size, mtu) = (self.window.size, f64::from(path.mtu));
@@ -95,6 +110,10 @@ impl Controller for Cubic {
     fn on_idle(&mut self, periods: u32, _: &Path) {
         self.window.decay(periods);
         self.epoch = None;
+    }
+
+    fn take_over(&mut self, allowance: &Allowance, path: &Path) {
+        self.resume(self.window.size.max(allowance.window as f64), path);
     }
 }
 

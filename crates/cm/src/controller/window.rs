@@ -29,10 +29,9 @@ impl Window {
         let rate = path.rate_of(window);
         let is_doubling = self.size < self.threshold / 2.0;
         Allowance {
-            window,
-            rate,
             pacing_rate: rate
                 .map(|rate| rate.saturating_add(if is_doubling { rate } else { rate / 4 })),
+            ..Allowance::new(window, rate)
         }
     }
 

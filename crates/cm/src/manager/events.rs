@@ -17,6 +17,7 @@ use crate::stream::Stream;
 pub(super) enum Timer {
     Stream(u32),
     Macroflow(u32),
+    Probe(u32),
 }
 
 impl Manager {
@@ -33,6 +34,10 @@ impl Manager {
                 if self.streams.get(stream.0).is_some() {
                     return Some(Event::Rate { stream, estimate });
                 }
+            } else if let Some(stream) = self.probe_events.pop_front() {
+                if self.streams.get(stream.0).is_some() {
+                    return Some(Event::Probe { stream });
+                }
             } else if let Some(grant) = self.serve(now, *self.ready.front()?) {
                 return Some(grant);
             }
@@ -41,7 +46,7 @@ impl Manager {
 
     /// When [`Self::poll`] may next have something without another call having been made.
     pub fn next_deadline(&self) -> Option<Time> {
-        if !self.ready.is_empty() || !self.rate_events.is_empty() {
+        if !self.ready.is_empty() || !self.rate_events.is_empty() || !self.probe_events.is_empty() {
             return Some(Time::ZERO);
         }
         Some(self.earliest_timer()).filter(|&due| due != u64::MAX).map(time)
@@ -173,6 +178,7 @@ impl Manager {
                         self.forget_if_expired(now, id);
                     }
                 }
+                Some(Reverse((due, Timer::Probe(id)))) => self.on_probe_timer(now, id, due),
                 _ => {}
             }
         }

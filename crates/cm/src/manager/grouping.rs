@@ -27,8 +27,9 @@ impl Manager {
             controller,
         };
         let now = now.as_nanos();
-        let macroflow = match self.by_key.get(&key) {
-            Some(&macroflow) => macroflow,
+        let macroflow = match self.likely_macroflow(&key).or_else(|| self.by_key.get(&key).copied())
+        {
+            Some(macroflow) => macroflow,
             None => {
                 let macroflow = self.new_macroflow(now, key, info.mtu)?;
                 self.by_key.insert(key, macroflow);
@@ -37,12 +38,14 @@ impl Manager {
         };
         let id = self.streams.insert(Stream::new(info.mtu, info.policy));
         self.join(now, id, macroflow, Demand::Idle);
+        self.enter_route(id, key, false);
         Ok(StreamId(id))
     }
 
     /// `cm_close`. Its grants and outstanding bytes go back to its macroflow.
     pub fn close(&mut self, now: Time, id: StreamId) -> Result<(), Error> {
         self.parts(id)?;
+        self.leave_route(now.as_nanos(), id.0);
         self.leave(now.as_nanos(), id.0);
         self.streams.remove(id.0);
         Ok(())
@@ -54,7 +57,7 @@ impl Manager {
     }
 
     /// `cm_setmacroflow`: moves a stream to a macroflow of the same user, or with `None` to a new one.
-    /// Its requests, grants and outstanding bytes move with it.
+    /// Its requests, grants and outstanding bytes move with it, and no measured bottleneck moves it again.
     pub fn set_macroflow(
         &mut self,
         now: Time,
@@ -72,7 +75,7 @@ impl Manager {
             Some(target) if self.macroflows.get(target.0).is_some_and(may_join) => target.0,
             Some(target) => return Err(Error::UnknownMacroflow(target)),
         };
-        self.move_stream(now, id.0, target);
+        self.pin(now, id.0, target);
         Ok(MacroflowId(target))
     }
 
@@ -97,7 +100,7 @@ impl Manager {
             if let Ok(own) = self.new_macroflow(now, key, self.streams[stream].mtu) {
                 (self.macroflows[own].cap, self.macroflows[own].rtt) = (Some(cap), rtt);
                 self.streams[stream].is_isolated = true;
-                self.move_stream(now, stream, own);
+                self.pin(now, stream, own);
             }
         }
     }
@@ -120,7 +123,25 @@ impl Manager {
         Ok(self.macroflows.insert(Macroflow::new(now, key, mtu, &self.config)))
     }
 
-    fn move_stream(&mut self, now: u64, id: u32, target: u32) {
+    /// A new macroflow that starts with what these streams have where they are.
+    pub(super) fn split_off(&mut self, now: u64, key: Key, streams: &[u32]) -> Option<u32> {
+        let source = &self.macroflows[self.streams[*streams.first()?].macroflow];
+        let share: f32 = streams.iter().map(|&id| source.share_of(&self.streams[id])).sum();
+        let (allowance, rtt) = (source.allowance().part(share.min(1.0)), source.rtt);
+        let id = self.new_macroflow(now, key, source.mtu).ok()?;
+        let macroflow = &mut self.macroflows[id];
+        macroflow.rtt = rtt;
+        macroflow.controller.take_over(&allowance, &macroflow.path());
+        Some(id)
+    }
+
+    fn pin(&mut self, now: u64, id: u32, target: u32) {
+        let key = self.leave_route(now, id).unwrap_or(self.macroflows[target].key);
+        self.move_stream(now, id, target);
+        self.enter_route(id, key, true);
+    }
+
+    pub(super) fn move_stream(&mut self, now: u64, id: u32, target: u32) {
         let (source, demand) = (self.streams[id].macroflow, self.streams[id].demand);
         if source != target {
             self.macroflows[source].unseat(&mut self.streams[id]);
@@ -173,10 +194,12 @@ impl Manager {
     }
 
     fn forget(&mut self, id: u32) {
-        if let Some(macroflow) = self.macroflows.remove(id)
-            && self.by_key.get(&macroflow.key) == Some(&id)
-        {
+        let Some(macroflow) = self.macroflows.remove(id) else { return };
+        if self.by_key.get(&macroflow.key) == Some(&id) {
             self.by_key.remove(&macroflow.key);
+        }
+        if let Some(group) = macroflow.group {
+            self.routes.groups.remove(&group);
         }
     }
 }

@@ -146,8 +146,10 @@ impl Engine<'_> {
             } else {
                 (scenario.extent.rtt, scenario.extent.bdp)
             };
-            let start =
-                Start::new(INITIAL_PACKETS * u64::from(transport.payload), transport.payload);
+            let start = Start::new(
+                (transport.initial_packets(bdp) * transport.payload).into(),
+                transport.payload,
+            );
             (
                 0,
                 Owner::Flow((transport.scheme.make)(&setting(
@@ -205,7 +207,5 @@ impl Engine<'_> {
     }
 }
 
-/// RFC 6928, as in the manager.
-const INITIAL_PACKETS: u64 = 10;
 /// Whatever a controller says, as in the manager.
 const SLOWEST: u64 = 1000;

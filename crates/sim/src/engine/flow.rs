@@ -66,6 +66,10 @@ impl Flow {
         }
     }
 
+    pub(super) fn is_probed_by_manager(&self) -> bool {
+        self.listener.as_ref().is_some_and(|listener| listener.is_paced_by_manager)
+    }
+
     #[inline]
     pub(super) fn has_window(&self) -> bool {
         self.sender.outstanding < self.control.window

@@ -8,7 +8,7 @@ use falcon_proto::PathReport;
 
 use super::control::{Owner, setting};
 use super::{Ending, Engine, Rare, RunError, probes};
-use crate::traffic;
+use crate::{Signal, traffic};
 
 pub(super) struct Host {
     manager: Manager,
@@ -48,6 +48,9 @@ impl Engine<'_> {
                             make(&crate::Setting { start, ..model.clone() })
                         });
                     config.controller.clone_from(&transport.scheme.name);
+                    config.initial_window = transport.initial_packets(extent.bdp);
+                    config.has_prober = transport.signal == Signal::Falcon;
+                    config.pacing_slack = std::time::Duration::ZERO;
                     vacant.insert(Box::new(Host {
                         manager: Manager::new(config)?,
                         flows: HashMap::new(),
@@ -124,8 +127,12 @@ impl Engine<'_> {
     }
 
     pub(super) fn report_to_manager(&mut self, flow: u32, report: &PathReport) {
-        self.call(flow, |host, now, stream| {
-            host.manager.path_report(now, host.manager.get_macroflow(stream.id)?, report)
+        // The switches' notices come one by one, and are a whole path only after a round trip.
+        let is_whole = self.scenario.transport.signal != Signal::Switch
+            || self.flows[flow as usize].control.path.srtt().is_some();
+        self.call(flow, |Host { manager, .. }, now, stream| match is_whole {
+            true => manager.stream_report(now, stream.id, report),
+            false => manager.path_report(now, manager.get_macroflow(stream.id)?, report),
         });
     }
 
@@ -149,6 +156,12 @@ impl Engine<'_> {
                     (false, Some(expires), u64::MAX);
                 let port = flow.port;
                 self.wake(port, self.wire_index(port), self.now);
+            } else if let falcon_cm::Event::Probe { stream } = event
+                && let Some(&id) = state.flows.get(&stream)
+                && let Some(listener) = &mut self.flows[id as usize].listener
+            {
+                listener.is_paced_by_manager = true;
+                self.schedule_probe(id);
             }
         }
         let deadline =

@@ -70,7 +70,11 @@ impl Engine<'_> {
 
     pub(super) fn on_patience_timer(&mut self, id: u32) {
         let flow = &mut self.flows[id as usize];
-        let Some(listener) = flow.listener.as_mut().filter(|_| !flow.is_over) else {
+        let Some(listener) = flow
+            .listener
+            .as_mut()
+            .filter(|listener| !flow.is_over && !listener.is_paced_by_manager)
+        else {
             return self.release(id);
         };
         let (is_due, next) = listener.loses_patience(self.now);

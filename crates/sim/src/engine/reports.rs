@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use falcon_proto::{HopReport, PathReport, Root, Source, source};
+use falcon_proto::{HopReport, PathReport, Root, Source, Time, source};
 use falcon_switch::Frame;
 use falcon_wire::header::reading_words;
 use falcon_wire::path_record::Hop;
@@ -20,6 +20,8 @@ use crate::{ETHERNET_LEN, Port, Scenario, Signal};
 /// One flow's end of the signal.
 pub(super) struct Listener {
     pub(super) source: Option<Source>,
+    /// Whether its manager says when to probe, in place of what follows.
+    pub(super) is_paced_by_manager: bool,
     interval: u64,
     /// The payload that must be sent between two samples, and what is still missing of it.
     spacing: u64,
@@ -58,7 +60,9 @@ pub(super) fn source(scenario: &Scenario, class: u8, base_rtt: u64, random: &mut
         (scenario.classes[usize::from(class)].dscp, transport.fields);
     config.follows_flow_control = false;
     config.timeout = Duration::from_nanos((16 * base_rtt).max(transport.min_timeout));
-    Source::new(config, std::array::from_fn(|_| random.u8(..)))
+    let mut source = Source::new(config, std::array::from_fn(|_| random.u8(..)));
+    source.synchronize(Time::ZERO, 0);
+    source
 }
 
 impl Listener {
@@ -72,6 +76,7 @@ impl Listener {
         let (spacing, patience) = (transport.spacing, FIRST_PATIENCE * interval);
         Self {
             source,
+            is_paced_by_manager: false,
             interval,
             spacing,
             bytes_to_go: 0,
@@ -149,8 +154,10 @@ impl Engine<'_> {
     #[inline(never)]
     pub(super) fn receive_notice(&mut self, notice: Packet) {
         let notice = self.bodies[notice];
-        let (new, flow) =
+        let (mut new, flow) =
             (self.reports.notices[notice.cargo as usize], &mut self.flows[notice.flow as usize]);
+        let age = new.reading.timestamp_ns.map(|taken| (self.now as u32).wrapping_sub(taken));
+        new.loop_delay = age.map(|age| 2 * Duration::from_nanos(age.into()));
         let Some(listener) = flow.listener.as_mut().filter(|_| !flow.is_over) else { return };
         let hops = &mut listener.heard.hops;
         let place = hops.partition_point(|known| known.hop.distance < new.hop.distance);

@@ -70,7 +70,7 @@ impl Engine<'_> {
         if is_managed {
             self.notify_manager(id, payload);
         }
-        if is_sampled && kind == Kind::Data {
+        if is_sampled && kind == Kind::Data && !self.flows[id as usize].is_probed_by_manager() {
             self.schedule_probe(id);
         }
         Some(packet)

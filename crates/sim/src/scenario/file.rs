@@ -114,6 +114,7 @@ pub(crate) struct Transport {
     pub(crate) signal: Option<Signal>,
     pub(crate) interval: Optional<Span>,
     pub(crate) spacing: Optional<Size>,
+    pub(crate) initial_window: Optional<Size>,
     pub(crate) fields: Optional<Vec<Field>>,
     pub(crate) payload: Optional<Size>,
     pub(crate) header: Optional<Size>,

@@ -35,6 +35,7 @@ pub(crate) struct Transport {
     pub(crate) has_own_rtt: bool,
     pub(crate) path_choice: PathChoice,
     pub(crate) plb: PlbSettings,
+    initial_window: Option<u32>,
 }
 
 impl Transport {
@@ -86,8 +87,21 @@ impl Transport {
             has_own_rtt: spelled.own_rtt,
             path_choice: PathChoice::new(reader, spelled, signal, fields)?,
             plb: PlbSettings::new(reader, &spelled.plb)?,
+            initial_window: (spelled.initial_window.as_ref())
+                .map(|window| {
+                    reader.size(window, payload.into()..=u64::from(MOST_PACKETS * payload))
+                })
+                .transpose()?
+                .map(|bytes| bytes as u32 / payload),
             scheme,
         })
+    }
+
+    /// The initial window of the Congestion Manager's controllers, in a network that holds `bdp` bytes.
+    pub(crate) fn initial_packets(&self, bdp: u64) -> u32 {
+        let is_fast = self.scheme.starts_fast && self.is_lossless;
+        let packets = if is_fast { bdp / 2 / u64::from(self.payload) } else { 0 };
+        self.initial_window.unwrap_or(packets.clamp(USUAL_PACKETS, MOST_PACKETS.into()) as u32)
     }
 
     /// HPCC's header always has room for five hops.
@@ -185,3 +199,7 @@ fn unknown(complaint: &str, name: &str, known: &[&str]) -> String {
     };
     format!("{complaint} `{}`; {hint}", name.escape_debug())
 }
+
+/// RFC 6928, and the most that a manager takes.
+const USUAL_PACKETS: u64 = 10;
+const MOST_PACKETS: u32 = 1000;

@@ -1,0 +1,275 @@
+//! The law for one link: the rate that its readings allow.
+//!
+//! A reading shows what became of the data that left one loop ago. So the new rate starts from the rate
+//! of that time, never from the present one, and no reading is acted on twice:
+//!
+//! ```text
+//! rate = rate one loop ago × (capacity / arrivals) × exp(price) / (1 + queue / loop)
+//! ```
+//!
+//! The first factor fills the link, the last drains it, and the price shares it out.
+
+use std::time::Duration;
+
+use falcon_proto::HopReport;
+use falcon_wire::{InterfaceId, NodeId, Reading};
+
+use super::history::{History, Totals};
+
+/// The constants of the law. They are ratios, or else counts of bytes, and hold for any rate and delay.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Gains {
+    /// The power of capacity over arrivals, where a link has room.
+    pub fill: f64,
+    /// The same where it is overloaded.
+    pub cut: f64,
+    /// The part of a queue that is drained in one loop.
+    pub drain: f64,
+    /// The growth in one loop at an empty queue, for each factor of *e* that a rate is below capacity.
+    pub fairness: f64,
+    /// The growth in one loop at an empty queue, beside that.
+    pub push: f64,
+    /// The fall in one loop at a long queue.
+    pub give: f64,
+    /// The bytes of queue at which growth and fall weigh the same.
+    pub queue: f64,
+    /// How far a queue is foretold from the sender's own recent changes.
+    pub foresight: f64,
+    /// The loops over which rates are smoothed.
+    pub smoothing: f64,
+    /// The packets over which they are smoothed at least.
+    pub least_packets: f64,
+    /// The part of a full link that a newcomer takes at once.
+    pub join: f64,
+    /// The loops for which it is a newcomer.
+    pub youth: f64,
+    /// The part of a link that is left free.
+    pub margin: f64,
+    /// How hard shrinking flow-control headroom cuts. Zero ignores it.
+    pub headroom: f64,
+    /// The window, over rate times round trip.
+    pub window: f64,
+    /// The part of the window that a lower rate takes away in one round trip.
+    pub window_decay: f64,
+    /// The bytes of data for each byte of P'.
+    pub spacing: f64,
+}
+
+impl Default for Gains {
+    fn default() -> Self {
+        Self {
+            fill: 0.8,
+            cut: 0.8,
+            drain: 0.4,
+            fairness: 0.25,
+            push: 0.04,
+            give: 0.15,
+            queue: 3000.0,
+            foresight: 0.5,
+            smoothing: 0.25,
+            least_packets: 4.0,
+            join: 0.3,
+            youth: 2.0,
+            margin: 0.0,
+            headroom: 1.0,
+            window: 1.25,
+            window_decay: 0.3,
+            spacing: 50.0,
+        }
+    }
+}
+
+/// The sender's side of a reading.
+pub(super) struct Sender<'a> {
+    pub(super) now: u64,
+    pub(super) rtt: Duration,
+    pub(super) history: &'a History,
+    pub(super) gains: &'a Gains,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Link {
+    pub(super) id: (NodeId, InterfaceId),
+    /// When it was last read, on this host's clock and on its own.
+    pub(super) seen: u64,
+    timestamp: u32,
+    /// The low bits of the bytes that it has sent.
+    pub(super) counter: u32,
+    pub(super) capacity: f64,
+    pub(super) depth: f64,
+    pub(super) delay: f64,
+    pub(super) loop_delay: f64,
+    pub(super) is_lossless: bool,
+    /// Smoothed: what leaves it, and what its queue gains.
+    pub(super) leaving: f64,
+    growth: f64,
+    /// Smoothed alike: what this sender was granted, and sent, one loop before those.
+    granted: f64,
+    pub(super) sending: f64,
+    totals: Totals,
+    young_until: u64,
+    pub(super) allowed: f64,
+}
+
+/// What the law cannot do without.
+struct Essentials {
+    timestamp: u32,
+    counter: u32,
+    depth: f64,
+    capacity: f64,
+}
+
+impl Essentials {
+    fn of(reading: &Reading) -> Option<Self> {
+        Some(Self {
+            timestamp: reading.timestamp_ns?,
+            counter: reading.link_sent?,
+            depth: reading.depth?.into(),
+            capacity: f64::from(reading.capacity_kbps.filter(|&kbps| kbps > 0)?) / 8e6,
+        })
+    }
+}
+
+impl Link {
+    /// `None` if the reading lacks what the law needs. One reading gives no rate, so the node's own
+    /// utilization stands in.
+    pub(super) fn new(hop: &HopReport, sender: &Sender<'_>) -> Option<Self> {
+        let Essentials { timestamp, counter, depth, capacity } = Essentials::of(&hop.reading)?;
+        let (loop_delay, rate) = (loop_of(hop, sender), sender.history.rate());
+        let utilization = hop.reading.utilization.map_or(1.0, |share| share.fraction());
+        let mut link = Self {
+            id: (hop.hop.node, hop.hop.egress),
+            seen: sender.now,
+            timestamp,
+            counter,
+            capacity,
+            depth,
+            delay: depth / capacity,
+            loop_delay,
+            is_lossless: false,
+            leaving: capacity * if depth > sender.gains.queue { 1.0 } else { utilization },
+            growth: 0.0,
+            granted: rate.min(capacity),
+            sending: rate.min(capacity),
+            totals: sender.history.before(loop_delay),
+            young_until: sender.now + (sender.gains.youth * loop_delay) as u64,
+            allowed: 0.0,
+        };
+        link.decide(hop, sender, 0.0);
+        Some(link)
+    }
+
+    pub(super) fn is(&self, hop: &HopReport) -> bool {
+        self.id == (hop.hop.node, hop.hop.egress)
+    }
+
+    /// Whether its last reading is too old to pair with a new one.
+    pub(super) fn is_outdated(&self, now: u64, rtt: f64) -> bool {
+        let age = (now - self.seen) as f64;
+        age > (OUTDATED_RTTS * rtt).min(HALF_A_WRAP) || age * self.capacity > HALF_A_WRAP
+    }
+
+    pub(super) fn read(&mut self, hop: &HopReport, sender: &Sender<'_>) {
+        let Some(Essentials { timestamp, counter, depth, capacity }) = Essentials::of(&hop.reading)
+        else {
+            return;
+        };
+        let (span, left) = (
+            timestamp.wrapping_sub(self.timestamp) as i32,
+            counter.wrapping_sub(self.counter) as i32,
+        );
+        let is_outdated = self.is_outdated(sender.now, sender.rtt.as_nanos() as f64);
+        if span <= 0 && !is_outdated {
+            return;
+        }
+        // A counter that runs back belongs to a new queue.
+        if is_outdated || left < 0 {
+            return Self::new(hop, sender).into_iter().for_each(|new| *self = new);
+        }
+        let (gains, span, elapsed) =
+            (sender.gains, f64::from(span), (sender.now - self.seen) as f64);
+        let totals = sender.history.before(self.loop_delay);
+        let weight = span / (span + self.smoothing_time(gains));
+        let smooth = |mean: &mut f64, sample: f64| *mean += weight * (sample - *mean);
+        // A queue that stays long gets all that its class can have, whatever the counter says.
+        let is_busy = depth.min(self.depth) > gains.queue;
+        smooth(&mut self.leaving, if is_busy { capacity } else { f64::from(left) / span });
+        smooth(&mut self.growth, (depth - self.depth) / span);
+        if elapsed > 0.0 {
+            smooth(&mut self.granted, (totals.granted - self.totals.granted).max(0.0) / elapsed);
+            smooth(&mut self.sending, (totals.sent - self.totals.sent).max(0.0) / elapsed);
+        }
+        let loop_delay = loop_of(hop, sender);
+        self.totals =
+            if loop_delay == self.loop_delay { totals } else { sender.history.before(loop_delay) };
+        (self.seen, self.timestamp, self.counter) = (sender.now, timestamp, counter);
+        (self.capacity, self.depth, self.loop_delay) = (capacity, depth, loop_delay);
+        self.decide(hop, sender, span);
+    }
+
+    fn smoothing_time(&self, gains: &Gains) -> f64 {
+        (gains.smoothing * self.loop_delay).max(gains.least_packets * PACKET / self.capacity)
+    }
+
+    fn decide(&mut self, hop: &HopReport, sender: &Sender<'_>, span: f64) {
+        let (gains, capacity, reading) = (sender.gains, self.capacity, &hop.reading);
+        self.is_lossless = reading.throttled.is_some() || reading.headroom.is_some();
+        // The node knows better how fast a class drains that shares its link.
+        let told = hop.queue_delay.map_or(0.0, |delay| delay.as_nanos() as f64);
+        self.delay = told.clamp(self.depth / capacity, SLOWEST_SERVICE * self.depth / capacity);
+        // Other classes may send beyond this one's ceiling.
+        let leaving = match reading.utilization {
+            Some(share) if self.leaving > BEYOND_CEILING * capacity => share.fraction() * capacity,
+            _ => self.leaving.min(capacity),
+        };
+        let load = ((leaving + self.growth) / capacity).max(LEAST_LOAD) / (1.0 - gains.margin);
+        let lag = self.loop_delay + self.smoothing_time(gains) + span;
+        let before = self.granted.min(UNUSED * self.sending + PACKET / lag).max(f64::MIN_POSITIVE);
+
+        // What this sender has done since, others are likely to have done too.
+        let since = (sender.history.before(0.0).granted - self.totals.granted) / self.loop_delay;
+        let coming = load * since / self.granted.max(f64::MIN_POSITIVE) - 1.0;
+        let delay =
+            (self.delay + gains.foresight * coming.clamp(-1.0, 1.0) * self.loop_delay).max(0.0);
+        let fullness = delay / (delay + gains.queue / capacity);
+        let smallness = (capacity / before).ln().clamp(0.0, MOST_SMALLNESS);
+        let price =
+            (1.0 - fullness) * (gains.push + gains.fairness * smallness) - fullness * gains.give;
+        let power = if load < 1.0 { gains.fill } else { gains.cut };
+        let mut allowed =
+            before * (price - power * load.ln()).exp() / (1.0 + gains.drain * delay / lag);
+
+        if sender.now <= self.young_until {
+            let room = (capacity * (1.0 - load) + before).max(gains.join * capacity);
+            allowed = allowed.max(room / (1.0 + self.depth / gains.queue));
+        }
+        if let Some((headroom, buffered)) = reading.headroom.zip(reading.buffered) {
+            let used = f64::from(buffered) / (f64::from(buffered) + f64::from(headroom)).max(1.0);
+            let is_urgent =
+                hop.until_throttling.is_some_and(|time| (time.as_nanos() as f64) < 2.0 * lag);
+            allowed /= 1.0 + gains.headroom * if is_urgent { 1.0 } else { used * used };
+        }
+        // Only a part of a macroflow with several paths may cross this link.
+        let crossing = (BEYOND_CEILING * load * capacity / self.sending).min(1.0);
+        self.allowed = allowed.min(capacity * (1.0 + gains.push) / crossing);
+    }
+}
+
+/// The whole round trip, unless the loop is known.
+fn loop_of(hop: &HopReport, sender: &Sender<'_>) -> f64 {
+    hop.loop_delay.unwrap_or(sender.rtt).as_nanos().max(1) as f64
+}
+
+/// Senders must agree on it, whatever their own MTU.
+const PACKET: f64 = 1500.0;
+/// A rate that was granted counts up to this multiple of what was sent.
+const UNUSED: f64 = 1.5;
+const BEYOND_CEILING: f64 = 1.3;
+const LEAST_LOAD: f64 = 1e-4;
+const SLOWEST_SERVICE: f64 = 4.0;
+/// That of one among three thousand.
+const MOST_SMALLNESS: f64 = 8.0;
+const OUTDATED_RTTS: f64 = 10.0;
+/// Of a 32-bit counter or timestamp.
+const HALF_A_WRAP: f64 = 2e9;
