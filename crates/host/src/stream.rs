@@ -127,6 +127,18 @@ impl Stream {
         self.mtu()
     }
 
+    /// Sets a static MTU, for a transport that discovers its own.
+    pub fn set_mtu(&self, mtu: u32) -> Result<(), Error> {
+        if !falcon_cm::StreamInfo::MTUS.contains(&mtu) {
+            return Err(falcon_cm::Error::Invalid("an MTU must be 48 to 65535 bytes").into());
+        }
+        self.command(|mailbox| {
+            mailbox.discovers_mtu = false;
+            mailbox.change_mtu(self.handle, mtu)
+        });
+        Ok(())
+    }
+
     /// `cm_request`: asks for one [`Grant`] of up to `segments` packets, 1 to 1024.
     #[inline]
     pub fn request(&self, segments: u32) -> Result<(), Error> {

@@ -1,0 +1,159 @@
+//! A connection's stream: before each turn of its task it takes grants, and after it reports.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use falcon_host::{Error, Event, Grant, Manager, Policy, Stream, StreamOptions};
+
+use crate::ledger::{Ledger, Route};
+
+/// What all streams of an endpoint are opened with.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) manager: Manager,
+    pub(crate) controller: Option<String>,
+    pub(crate) policy: Policy,
+}
+
+pub(crate) struct Flow {
+    pub(crate) ledger: Ledger,
+    settings: Arc<Settings>,
+    route: Option<Route>,
+    state: State,
+}
+
+enum State {
+    Unmanaged,
+    Opening(Pin<Box<dyn Future<Output = Result<Stream, Error>> + Send>>),
+    Open(Account),
+}
+
+struct Account {
+    stream: Stream,
+    mtu: u32,
+    requests: usize,
+    /// With what is left of each, oldest first.
+    grants: VecDeque<Grant>,
+}
+
+impl Flow {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
+        Self { ledger: Ledger::default(), settings, route: None, state: State::Unmanaged }
+    }
+
+    pub(crate) fn before_turn(&mut self, cx: &mut Context<'_>) {
+        if let State::Opening(opening) = &mut self.state {
+            match opening.as_mut().poll(cx) {
+                Poll::Pending => {}
+                Poll::Ready(Ok(stream)) => {
+                    let mtu = stream.mtu();
+                    self.state =
+                        State::Open(Account { stream, mtu, requests: 0, grants: VecDeque::new() });
+                    self.ledger.restart(Some(0));
+                }
+                Poll::Ready(Err(error)) => {
+                    tracing::warn!("using CUBIC, since the manager refuses a stream: {error}");
+                    self.state = State::Unmanaged;
+                    self.ledger.restart(None);
+                }
+            }
+        }
+        if let State::Open(account) = &mut self.state {
+            while let Some(event) = account.stream.try_event() {
+                account.take(event);
+            }
+            self.ledger.credit = Some(account.credit());
+        }
+    }
+
+    pub(crate) fn after_turn(&mut self, cx: &mut Context<'_>) {
+        if let State::Open(account) = &mut self.state {
+            account.settle(&mut self.ledger, cx);
+        }
+        // Waiting for an acknowledgment keeps a forged address from costing a stream, or any probes.
+        if self.ledger.turn.has_heard
+            && let Some(route) = self.ledger.route
+            && self.route.replace(route) != Some(route)
+        {
+            self.open(route);
+            cx.waker().wake_by_ref();
+        }
+        self.ledger.turn.clear();
+    }
+
+    fn open(&mut self, route: Route) {
+        let Settings { manager, controller, policy } = Settings::clone(&self.settings);
+        let mut options = StreamOptions::to(route.peer.ip().to_canonical());
+        (options.mtu, options.controller, options.policy) =
+            (Some(self.ledger.mtu), controller, policy);
+        self.state = State::Opening(Box::pin(async move { manager.open(&options).await }));
+        self.ledger.restart(Some(0));
+    }
+}
+
+impl Account {
+    fn take(&mut self, event: Event) {
+        if let Event::Grant(grant) = event {
+            self.requests -= 1;
+            if !grant.time_left().is_zero() {
+                self.grants.push_back(grant);
+            }
+        }
+    }
+
+    fn credit(&self) -> u32 {
+        self.grants.iter().map(|grant| grant.bytes).sum()
+    }
+
+    fn settle(&mut self, ledger: &mut Ledger, cx: &mut Context<'_>) {
+        let turn = &ledger.turn;
+        self.spend(turn.sent.saturating_add(turn.sent_unasked));
+        for feedback in &turn.reports {
+            // The ledger keeps its reports within range.
+            let _ = self.stream.update(feedback);
+        }
+        // A grant that is held lapses, and meanwhile is lost to the siblings. quinn may also have
+        // ended its turn only to be fair, with more to send.
+        let goes_on = (turn.wants_more || turn.sent > 0) && self.credit() >= ledger.mtu;
+        if !goes_on {
+            self.grants.drain(..).for_each(|_| self.stream.notify(0));
+        }
+        if ledger.mtu != self.mtu && self.stream.set_mtu(ledger.mtu).is_ok() {
+            self.mtu = ledger.mtu;
+        }
+        while turn.wants_more
+            && self.requests + self.grants.len() < REQUESTS_AHEAD
+            && self.stream.request(SEGMENTS).is_ok()
+        {
+            self.requests += 1;
+        }
+        let event = self.stream.poll_event(cx);
+        if goes_on || event.is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        if let Poll::Ready(event) = event {
+            self.take(event);
+        }
+    }
+
+    /// As in the manager's books, a grant ends once less than a packet is left of it.
+    fn spend(&mut self, mut bytes: u32) {
+        if bytes > 0 {
+            self.stream.notify(bytes);
+        }
+        while let (1.., Some(oldest)) = (bytes, self.grants.front_mut()) {
+            let taken = bytes.min(oldest.bytes);
+            (bytes, oldest.bytes) = (bytes - taken, oldest.bytes - taken);
+            if oldest.bytes < self.mtu {
+                self.grants.pop_front();
+            }
+        }
+    }
+}
+
+/// A second request waits behind the first, so that the stream keeps its turn meanwhile.
+const REQUESTS_AHEAD: usize = 2;
+/// The manager grants at most a millisecond's worth, so this matters only beyond a gigabit.
+const SEGMENTS: u32 = 100;
