@@ -8,6 +8,7 @@
 pub mod load;
 pub mod registry;
 pub mod topology;
+pub mod trial;
 
 mod daemons;
 mod delay_line;
@@ -72,6 +73,18 @@ impl Lab {
     /// Where the daemons' logs are.
     pub fn directory(&self) -> &Path {
         self.entry.directory()
+    }
+
+    /// Starts `falcon` with these arguments on a node, as one more daemon, and waits until it is ready.
+    pub fn start(&mut self, node: &str, arguments: &[&str], stop: &Stop) -> Result<(), Error> {
+        let namespace = self.node(node)?.0.clone();
+        self.daemons.spawn(node, &namespace, arguments)?;
+        self.daemons.await_one(stop)
+    }
+
+    /// Kills a node's daemon, such as `responder`, without notice. Says whether there was one.
+    pub fn kill(&mut self, node: &str, daemon: &str) -> bool {
+        self.daemons.kill(node, daemon)
     }
 
     /// Collects the daemons that have ended since the last call, and gives their names.

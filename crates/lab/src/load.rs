@@ -7,7 +7,7 @@ use falcon_linux::socket::{PortGuard, set_buffers, set_class};
 use falcon_linux::{Context, Stop, Worker};
 use falcon_wire::Dscp;
 
-use crate::{Error, Lab};
+use crate::{Error, Lab, delay_line};
 
 /// The length of each frame, as a qdisc counts it.
 pub const FRAME_LEN: u32 = 1262;
@@ -46,16 +46,39 @@ impl Sender {
 
     /// Sends `rate` bits a second, for at most `limit`, or until the worker is dropped.
     pub fn start(self, rate: u64, limit: Duration) -> Result<Worker, Error> {
+        Ok(Worker::spawn("load", move |stop| self.send(rate, Instant::now() + limit, stop))?)
+    }
+
+    /// The same, but off and on by turns for a `phase` each.
+    pub(crate) fn start_square_wave(
+        self,
+        rate: u64,
+        phase: Duration,
+        limit: Duration,
+    ) -> Result<Worker, Error> {
+        let start = Instant::now();
         let send = move |stop: &Stop| {
-            let (start, mut sent) = (Instant::now(), 0);
-            while start.elapsed() < limit && stop.wait(TICK).is_ok_and(|given| !given) {
-                let due =
-                    (start.elapsed().as_secs_f64() * rate as f64 / f64::from(8 * FRAME_LEN)) as u64;
-                self.burst((due - sent).min(LONGEST_BURST));
-                sent = due;
+            // What a late thread catches up on would be a burst.
+            delay_line::run_before_others();
+            let mut on = start + phase;
+            while on < start + limit
+                && stop.wait(on.saturating_duration_since(Instant::now())).is_ok_and(|given| !given)
+            {
+                self.send(rate, on + phase, stop);
+                on += 2 * phase;
             }
         };
         Ok(Worker::spawn("load", send)?)
+    }
+
+    fn send(&self, rate: u64, until: Instant, stop: &Stop) {
+        let (start, mut sent) = (Instant::now(), 0);
+        while Instant::now() < until && stop.wait(TICK).is_ok_and(|given| !given) {
+            let due =
+                (start.elapsed().as_secs_f64() * rate as f64 / f64::from(8 * FRAME_LEN)) as u64;
+            self.burst((due - sent).min(LONGEST_BURST));
+            sent = due;
+        }
     }
 }
 

@@ -88,8 +88,8 @@ fn burst(rate: u64) -> u64 {
 }
 
 const FRAME: u64 = 1514;
-const PRIORITY_LEAF: u32 = 0x10;
-const DEFAULT_LEAF: u32 = 0x20;
+pub(crate) const PRIORITY_LEAF: u32 = 0x10;
+pub(crate) const DEFAULT_LEAF: u32 = 0x20;
 const FIRST_CLASS_LEAF: u32 = 0x30;
 /// HTB puts the priority class first only within its own rate, which is this part of the link.
 const PRIORITY_FRACTION: u64 = 4;

@@ -13,7 +13,7 @@ use crate::ledger::{Ledger, Route};
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) manager: Manager,
-    pub(crate) controller: Option<String>,
+    pub(crate) controller: String,
     pub(crate) policy: Policy,
 }
 
@@ -87,7 +87,7 @@ impl Flow {
         let Settings { manager, controller, policy } = Settings::clone(&self.settings);
         let mut options = StreamOptions::to(route.peer.ip().to_canonical());
         (options.mtu, options.controller, options.policy) =
-            (Some(self.ledger.mtu), controller, policy);
+            (Some(self.ledger.mtu), Some(controller), policy);
         self.state = State::Opening(Box::pin(async move { manager.open(&options).await }));
         self.ledger.restart(Some(0));
     }

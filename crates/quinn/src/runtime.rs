@@ -30,13 +30,14 @@ impl Runtime {
 
     /// Uses this manager.
     pub fn with_manager(inner: Arc<dyn quinn::Runtime>, manager: Manager) -> Self {
-        let settings = Settings { manager, controller: None, policy: Policy::default() };
+        let settings =
+            Settings { manager, controller: "falcon".to_owned(), policy: Policy::default() };
         Self { inner, settings: Arc::new(settings) }
     }
 
-    /// Names the manager's controller for the endpoint's connections.
+    /// Names another of the manager's controllers than `falcon`, such as `cubic`.
     pub fn controller(mut self, name: &str) -> Self {
-        Arc::make_mut(&mut self.settings).controller = Some(name.to_owned());
+        Arc::make_mut(&mut self.settings).controller = name.to_owned();
         self
     }
 

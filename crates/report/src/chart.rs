@@ -24,13 +24,18 @@ pub(crate) struct Axis {
     pub(crate) is_log: bool,
 }
 
+/// What an axis counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unit {
+pub enum Unit {
+    /// Anything else.
     Number,
     /// Whole numbers only.
     Count,
+    /// A size.
     Bytes,
+    /// A time.
     Nanoseconds,
+    /// A rate.
     BitsASecond,
 }
 
@@ -45,6 +50,17 @@ pub(crate) struct Line {
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 impl Chart {
+    /// Named lines on linear axes, each given by its name and unit.
+    pub fn new(
+        title: &str,
+        axes: [(&'static str, Unit); 2],
+        lines: impl IntoIterator<Item = (String, Vec<(f64, f64)>)>,
+    ) -> Self {
+        let [x, y] = axes.map(|(name, unit)| Axis { name, unit, is_log: false });
+        let lines = lines.into_iter().map(|(name, points)| Line { name, points, is_bound: false });
+        Self { title: title.to_owned(), caption: "", x, y, lines: lines.collect() }
+    }
+
     /// A name for its file, without an extension.
     pub fn file_stem(&self) -> String {
         let words =

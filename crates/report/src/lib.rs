@@ -8,6 +8,6 @@ mod chart;
 mod page;
 mod table;
 
-pub use chart::Chart;
+pub use chart::{Chart, Unit};
 pub use page::Page;
 pub use table::Table;

@@ -9,17 +9,38 @@ pub(crate) enum Target {
     None,
 }
 
-pub(crate) fn report(what: &str, value: f64, unit: &str, target: Target) {
-    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
-    let target = match target {
-        Target::AtMost(bound) => format!("at most {bound}: {}", verdict(value <= bound)),
-        Target::AtLeast(bound) => format!("at least {bound}: {}", verdict(value >= bound)),
-        Target::Within(low, high) => {
-            format!("{low} to {high}: {}", verdict((low..=high).contains(&value)))
+impl Target {
+    fn is_met(self, value: f64) -> bool {
+        match self {
+            Self::AtMost(bound) => value <= bound,
+            Self::AtLeast(bound) => value >= bound,
+            Self::Within(low, high) => (low..=high).contains(&value),
+            Self::None => true,
         }
+    }
+}
+
+pub(crate) fn report(what: &str, value: f64, unit: &str, target: Target) {
+    report_spread(what, &[value], unit, target);
+}
+
+/// The median of several repeats decides, and is followed by their range.
+pub(crate) fn report_spread(what: &str, values: &[f64], unit: &str, target: Target) {
+    let [least, value, most] = [0, 50, 100].map(|percent| percentile(values.to_vec(), percent));
+    let mut verdict = if target.is_met(value) { "met" } else { "MISSED" }.to_owned();
+    let mut range = String::new();
+    if values.len() > 1 {
+        let met = values.iter().filter(|&&value| target.is_met(value)).count();
+        verdict += &format!(" ({met} of {} runs meet it)", values.len());
+        range = format!("{:<20}", format!("({least:.2} to {most:.2})"));
+    }
+    let target = match target {
+        Target::AtMost(bound) => format!("at most {bound}: {verdict}"),
+        Target::AtLeast(bound) => format!("at least {bound}: {verdict}"),
+        Target::Within(low, high) => format!("{low} to {high}: {verdict}"),
         Target::None => String::new(),
     };
-    println!("{}", format!("  {what:<58} {value:>10.2} {unit:<4} {target}").trim_end());
+    println!("{}", format!("  {what:<58} {value:>10.2} {unit:<4} {range}{target}").trim_end());
 }
 
 pub(crate) fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {

@@ -1,8 +1,10 @@
-//! Measures the data plane, the responder, `falcon trace` and the Congestion Manager. Needs root.
+//! Measures the data plane, the responder, `falcon trace`, the Congestion Manager and the `falcon`
+//! controller. Needs root.
 //!
 //! Each cost is measured beside its baseline in alternating rounds, so that both meet the same
 //! noise. An argument picks the benchmarks whose names contain it.
 
+mod control;
 #[path = "../common/figures.rs"]
 mod figures;
 mod forwarding;
@@ -28,7 +30,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 7] = [
+    let benchmarks: [(&str, fn()); 14] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
@@ -36,6 +38,13 @@ fn main() -> ExitCode {
         ("loopback", sharing::loopback),
         ("sharing", sharing::run),
         ("sim-against-lab", simulated::run),
+        ("control-near", control::wave::near),
+        ("control-quic", control::wave::quic),
+        ("control-far", control::wave::far),
+        ("control-plain", control::wave::plain),
+        ("control-beside", control::beside::run),
+        ("control-fair", control::fair::run),
+        ("control-kill", control::kill::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         println!("{name}");

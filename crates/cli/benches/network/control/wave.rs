@@ -1,0 +1,88 @@
+//! One transfer beside UDP at half the link, a second on and a second off.
+
+use falcon_lab::trial::{self, BUFFER, Bottleneck, Outcome};
+use falcon_linux::Stop;
+
+use super::sheet::{DELAY, GOODPUT, Sheet, delay_line, goodput_line};
+use super::{Contender, at_once, first_alone, milliseconds};
+use crate::Target;
+
+pub(crate) fn near() {
+    Sheet::fill(|sheet| shorter_queue(sheet, "near", &Contender::all(), 30.0, 95.0));
+}
+
+pub(crate) fn quic() {
+    let both = [Contender::QuicFalcon, Contender::QuicCubic];
+    Sheet::fill(|sheet| shorter_queue(sheet, "quic", &both, 10.0, 90.0));
+}
+
+pub(crate) fn far() {
+    Sheet::fill(|sheet| no_worse(sheet, "far", Bottleneck::Last));
+}
+
+pub(crate) fn plain() {
+    Sheet::fill(|sheet| no_worse(sheet, "plain", Bottleneck::Unobserved));
+}
+
+fn shorter_queue(sheet: &mut Sheet, name: &str, all: &[Contender], times: f64, percent: f64) {
+    let outcomes = first_alone(all, |contender| run(contender, Bottleneck::First, 6));
+    describe(sheet, name, Bottleneck::First, all, &outcomes, Target::AtLeast(percent));
+    let best = outcomes[1..].iter().map(|outcome| outcome.delay(99)).min().unwrap();
+    let ratio = best.div_duration_f64(outcomes[0].delay(99));
+    sheet.add("the best other p99 over FALCON's".to_owned(), ratio, "x", Target::AtLeast(times));
+}
+
+/// Longer, since CUBIC's goodput swings from one cycle to the next.
+fn no_worse(sheet: &mut Sheet, name: &str, bottleneck: Bottleneck) {
+    let all = Contender::all();
+    let outcomes = at_once(&all, |contender| run(contender, bottleneck, 14));
+    describe(sheet, name, bottleneck, &all, &outcomes, Target::None);
+    let [falcon, .., cubic] = &outcomes[..] else { unreachable!() };
+    let goodput = falcon.goodput() / cubic.goodput();
+    sheet.add("FALCON's goodput over CUBIC's".to_owned(), goodput, "x", Target::AtLeast(0.95));
+    let delay = falcon.delay(99).div_duration_f64(cubic.delay(99));
+    sheet.add("FALCON's p99 over CUBIC's".to_owned(), delay, "x", Target::AtMost(1.1));
+}
+
+fn run(contender: Contender, bottleneck: Bottleneck, cycles: u32) -> Outcome {
+    let lab = contender.lab(trial::long_path(bottleneck, BUFFER), &["sender"]);
+    let start = |length| contender.start(&lab, ["sender", "receiver"], length);
+    Outcome::beside_square_wave(&lab, cycles, &Stop::new().unwrap(), start).unwrap()
+}
+
+fn describe(
+    sheet: &mut Sheet,
+    name: &str,
+    bottleneck: Bottleneck,
+    all: &[Contender],
+    outcomes: &[Outcome],
+    least_use: Target,
+) {
+    let each = || all.iter().map(|contender| contender.name()).zip(outcomes);
+    for (index, (who, outcome)) in each().enumerate() {
+        let warm_up = outcome.span.start..outcome.measured().start;
+        let delays = [
+            ("queuing delay, median", outcome.delay(50)),
+            ("queuing delay, p99", outcome.delay(99)),
+            ("queuing delay in the warm-up, worst", outcome.gauge.delay(&warm_up, 100)),
+        ];
+        for (what, delay) in delays {
+            sheet.add(format!("{who}: {what}"), milliseconds(delay), "ms", Target::None);
+        }
+        sheet.add(format!("{who}: goodput"), outcome.goodput() / 1e6, "Mb/s", Target::None);
+        let used = 100.0 * outcome.use_of_free_capacity();
+        let target = if index == 0 { least_use } else { Target::None };
+        sheet.add(format!("{who}: free capacity used"), used, "%", target);
+    }
+    sheet.add_probes(all[0].name(), &outcomes[0].gauge, &outcomes[0].measured());
+
+    let title = match bottleneck {
+        Bottleneck::First => "Bottleneck at the first router",
+        Bottleneck::Last => "Bottleneck at the last router",
+        Bottleneck::Unobserved => "No FALCON routers",
+    };
+    let delays = each().map(|(who, outcome)| delay_line(who, &outcome.gauge, &outcome.span));
+    sheet.plot(&format!("{name}-delay"), title, DELAY, delays);
+    let rates = each().map(|(who, outcome)| goodput_line(who, &outcome.cargo, &outcome.span));
+    sheet.plot(&format!("{name}-goodput"), title, GOODPUT, rates);
+}

@@ -1,0 +1,86 @@
+//! A transfer by the kernel's TCP.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use falcon_linux::{Context, Stop, Worker};
+use socket2::{Domain, Socket, Type};
+
+use super::{Cargo, Transfer};
+use crate::{Error, Lab};
+
+/// Whether the kernel has this congestion control, or can load it.
+pub fn is_available(control: &str) -> bool {
+    open(control).is_ok()
+}
+
+/// Connects, and sends for `length` under the kernel's congestion control of this name.
+pub fn tcp(
+    lab: &Lab,
+    [from, to]: [&str; 2],
+    control: &str,
+    length: Duration,
+) -> Result<Transfer, Error> {
+    let (namespace, address) = lab.node(to)?;
+    let listener = namespace.run(|| TcpListener::bind((address, 0)))?.cannot("listen for TCP")?;
+    let sender = lab.node(from)?.0.run(|| open(control))?;
+    let sender = sender.cannot(format!("choose the congestion control `{control}`"))?;
+    let connect = || {
+        let address: SocketAddr = listener.local_addr()?;
+        sender.connect_timeout(&address.into(), CONNECT_LIMIT)?;
+        sender.set_write_timeout(Some(STOP_CHECK))?;
+        let (receiver, _) = listener.accept()?;
+        receiver.set_read_timeout(Some(STOP_CHECK)).map(|()| receiver)
+    };
+    let receiver = connect().cannot(format!("connect {from} to {to}"))?;
+
+    let cargo = Cargo::new(length, FRAME_PAYLOAD);
+    let spawn = |name, socket, work: fn(TcpStream, &Cargo, &Stop) -> io::Result<()>| {
+        let cargo = cargo.clone();
+        Worker::spawn(name, move |stop| {
+            work(socket, &cargo, stop).unwrap_or_else(|error| cargo.fail(error))
+        })
+    };
+    // The receiver goes first, and its reset discards what the sender has buffered.
+    let workers = vec![spawn("receive", receiver, receive)?, spawn("send", sender.into(), send)?];
+    Ok(Transfer::new(cargo, workers))
+}
+
+fn open(control: &str) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::IPV6, Type::STREAM, None)?;
+    socket.set_tcp_congestion(control.as_bytes()).map(|()| socket)
+}
+
+fn send(mut socket: TcpStream, cargo: &Cargo, stop: &Stop) -> io::Result<()> {
+    while let Some(bytes) = cargo.next_bytes().filter(|_| !stop.is_given()) {
+        cargo.sent(unless_waiting(socket.write(bytes))?.unwrap_or(0));
+    }
+    socket.shutdown(Shutdown::Write)
+}
+
+fn receive(mut socket: TcpStream, cargo: &Cargo, stop: &Stop) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    while !stop.is_given() {
+        match unless_waiting(socket.read(&mut buffer))? {
+            Some(0) => return Ok(cargo.ended()),
+            Some(len) => cargo.arrived(&buffer[..len]),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+fn unless_waiting(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+/// After Ethernet, IPv6, and TCP with timestamps.
+const FRAME_PAYLOAD: u32 = 1428;
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const STOP_CHECK: Duration = Duration::from_millis(50);
