@@ -33,6 +33,15 @@ pub enum Error {
         "this host has no IPv6 route to {0}; check the address, or add a route with `ip -6 route add`"
     )]
     NoRoute(Ipv6Addr),
+    /// A file of the provisioned table is wrong.
+    #[error(transparent)]
+    Table(#[from] falcon_config::Error),
+    /// A router to be described has no id.
+    #[error("the kernel's IOAM has no id from 1 to 65535 here; give this router's with --id")]
+    NoRouterId,
+    /// A router to be described has no SIDs.
+    #[error("this router has no seg6local route with the action End.X; install those first")]
+    NoEndX,
     /// The flow to follow has sent nothing.
     #[error(
         "no packet of that flow to {0} has left this machine in {1:?}; check its ports, or raise --timeout"

@@ -8,6 +8,7 @@ pub mod echo;
 pub mod node;
 pub mod prober;
 pub mod responder;
+pub mod sid_files;
 
 mod error;
 mod fault_log;

@@ -34,7 +34,7 @@ pub fn run(
     let mut node = Node::start(transit, interfaces)?;
     on_ready();
 
-    let mut faults = FaultLog::new(&[Outcome::Recorded, Outcome::Returned]);
+    let mut faults = FaultLog::new(&[Outcome::Recorded, Outcome::Returned, Outcome::Unrecorded]);
     let (mut measured, mut surveyed) = (clock::now(), clock::now());
     while !stop.is_given() {
         let until_due = (measured + Meter::SPAN) - clock::now();

@@ -1,15 +1,16 @@
 //! How a prober's P leaves: as a flow of its own, as many of them, or in the guise of another.
 
 use std::io;
-use std::net::SocketAddrV6;
+use std::net::{Ipv6Addr, SocketAddrV6};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use falcon_linux::socket::{Batch, FlowWatch, HopByHopSocket, Neighbour, PacketSocket};
+use falcon_linux::socket::{Batch, FlowWatch, HopByHopSocket, Neighbour, PacketSocket, RawSocket};
 use falcon_linux::{Context, Stop, wait_readable};
 use falcon_proto::source::HOP_LIMIT;
 use falcon_wire::follow::{Flow, Protocol};
-use falcon_wire::{Dscp, ipv6};
+use falcon_wire::udp::Udp;
+use falcon_wire::{Datagram, Dscp, ipv6};
 
 use crate::Error;
 
@@ -37,6 +38,8 @@ pub(crate) struct Outlet {
     sockets: Vec<HopByHopSocket>,
     turn: usize,
     follower: Option<Follower>,
+    /// What sends P through explicit segments, and those, ending with the destination.
+    steering: Option<(RawSocket, Vec<Ipv6Addr>)>,
     destination: SocketAddrV6,
     class: Dscp,
     own_address: Option<SocketAddrV6>,
@@ -77,9 +80,19 @@ impl Outlet {
             sockets,
             turn: 0,
             follower,
+            steering: None,
             destination,
             class,
         })
+    }
+
+    /// Sends each P through `segments` from now on, if there are any.
+    pub(crate) fn steer(&mut self, segments: &[Ipv6Addr]) -> Result<(), Error> {
+        if !segments.is_empty() {
+            self.steering =
+                Some((RawSocket::open()?, [segments, &[*self.destination.ip()]].concat()));
+        }
+        Ok(())
     }
 
     /// Waits until a followed flow has shown what its packets look like.
@@ -111,6 +124,24 @@ impl Outlet {
 
     /// Sends a P with this Hop-by-Hop header, and gives any error of it or of an earlier one.
     pub(crate) fn send(&mut self, header: &[u8]) -> Option<io::Error> {
+        if let Some((socket, segments)) = &self.steering {
+            let (own, mut packet) = (self.own_address?, [0; ipv6::MIN_MTU]);
+            let probe = Datagram {
+                source: *own.ip(),
+                segments,
+                dscp: self.class,
+                flow_label: 0,
+                hop_limit: HOP_LIMIT,
+                hop_by_hop: header,
+                udp: Udp {
+                    source_port: own.port(),
+                    destination_port: self.destination.port(),
+                    payload: &[],
+                },
+            };
+            let len = probe.emit(&mut packet).map_err(io::Error::other);
+            return len.and_then(|len| socket.send(&packet[..len])).err();
+        }
         let Some(follower) = &mut self.follower else {
             self.turn = (self.turn + 1) % self.sockets.len();
             let socket = &self.sockets[self.turn];

@@ -1,6 +1,10 @@
 //! The source on a real host: sends P at a steady pace, whatever the round trip, and hands out each
 //! answer or timeout as it happens.
 
+mod event;
+
+pub use event::{Answer, Event, Local};
+
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddrV6};
@@ -12,10 +16,10 @@ use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, PacketSocket};
 use falcon_linux::{Context, Stop, clock, wait_readable};
-use falcon_proto::source::Rejection;
-use falcon_proto::{HopReport, PathReport, Source, Time, source};
+use falcon_proto::source::{Rejection, WayBack};
+use falcon_proto::{PathReport, Source, Time, source};
 use falcon_wire::header::Kind;
-use falcon_wire::{Dscp, Packet, Reading};
+use falcon_wire::{Dscp, Packet};
 
 use crate::Error;
 use crate::outlet::Outlet;
@@ -42,6 +46,10 @@ pub struct Config {
     pub source: source::Config,
     /// The layout of this host's own uplink.
     pub uplink: Settings,
+    /// The segments that steer P, if any. They take the place of `route`.
+    pub segments: Vec<Ipv6Addr>,
+    /// How the responder finds the way back.
+    pub way_back: WayBack,
 }
 
 impl Config {
@@ -56,61 +64,9 @@ impl Config {
             is_synchronized: false,
             source: source::Config::default(),
             uplink: Settings::default(),
+            segments: Vec::new(),
+            way_back: WayBack::default(),
         }
-    }
-}
-
-/// The fate of one probe.
-#[derive(Debug, Clone)]
-pub enum Event {
-    /// It was answered.
-    Answer(Box<Answer>),
-    /// The probe with this sequence number was not answered in time.
-    Timeout(u32),
-}
-
-/// An answered probe.
-#[derive(Debug, Clone)]
-pub struct Answer {
-    /// What it says of the path.
-    pub report: PathReport,
-    /// This host's own queue towards the destination, as the answer came.
-    pub local: Option<Local>,
-    /// When the answer was handed out, on the clock of the readings' timestamps.
-    pub timestamp_ns: u32,
-    /// Which path the probe was to take.
-    pub route: Route,
-}
-
-/// The sender's own uplink.
-#[derive(Debug, Clone)]
-pub struct Local {
-    /// The interface's name.
-    pub interface: String,
-    /// Its queue for the monitored class.
-    pub reading: Reading,
-}
-
-impl Answer {
-    /// Whether a hop is known to be on the followed flow's path. An unobserved router before it may have
-    /// hashed the probe differently.
-    pub fn is_on_flows_path(&self, hop: &HopReport) -> bool {
-        let observed =
-            self.report.hops.iter().filter(|other| other.hop.distance <= hop.hop.distance);
-        matches!(self.route, Route::Follow(..)) && observed.count() == usize::from(hop.hop.distance)
-    }
-
-    /// Whether the path is another than the last answer's, though the probes were not meant to differ.
-    pub fn is_path_change(&self) -> bool {
-        self.report.is_new_path && self.route != Route::All
-    }
-
-    /// How old a hop's reading was when handed out (F24). It means something only if that node's
-    /// clock agrees with this host's, and is `None` if the node's is plainly ahead.
-    pub fn age(&self, hop: &HopReport) -> Option<Duration> {
-        let age =
-            Duration::from_nanos(self.timestamp_ns.wrapping_sub(hop.reading.timestamp_ns?).into());
-        (age < HALF_TIMESTAMP_PERIOD).then_some(age)
     }
 }
 
@@ -137,12 +93,15 @@ impl Prober {
     /// Opens the sockets. The first probe leaves with the first [`Self::next_event`].
     pub fn open(config: Config) -> Result<Self, Error> {
         prerequisites::require("probing", &[Capability::NetRaw])?;
-        let outlet = Outlet::open(config.destination, config.probe_class, config.route)?;
+        let mut outlet = Outlet::open(config.destination, config.probe_class, config.route)?;
+        outlet.steer(&config.segments)?;
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(io::Error::other).cannot("get random bytes")?;
         clock::sharpen_timers();
+        let mut source = Source::new(config.source, seed);
+        source.set_way_back(config.way_back.clone());
         Ok(Self {
-            source: Source::new(config.source, seed),
+            source,
             outlet,
             listener: PacketSocket::listen(Kind::Return, config.source.namespace)?,
             changes: Changes::open()?,
@@ -210,6 +169,10 @@ impl Prober {
             Some(error) => format!(
                 "probes do not reach {destination} ({error}); check the routes and filters on the way"
             ),
+            None if self.config.way_back != WayBack::RecordedIds => format!(
+                "no answer from {destination}; check that {responder} runs there, and whether it logs \
+                 `bad_sid` for a SID that it does not know, or `bad_path` for a list that misses a router"
+            ),
             None => format!(
                 "no answer from {destination}; check that {responder} runs there, and that any router \
                  without FALCON passes Hop-by-Hop headers and has routes to the nodes' SIDs"
@@ -276,7 +239,8 @@ impl Prober {
             return Some(destination.scope_id());
         }
         if self.route.0.is_none() || now - self.route.1 >= ROUTE_LIFETIME {
-            self.route = (self.uplinks.netlink.route_to(*destination.ip()), now);
+            let first = *self.config.segments.first().unwrap_or(destination.ip());
+            self.route = (self.uplinks.netlink.route_to(first), now);
         }
         self.route.0
     }
@@ -291,4 +255,3 @@ fn is_for(packet: &[u8], source: Option<SocketAddrV6>) -> bool {
 
 /// Asking again is cheaper than hearing of every change to a full routing table.
 const ROUTE_LIFETIME: Duration = Duration::from_millis(250);
-const HALF_TIMESTAMP_PERIOD: Duration = Duration::from_nanos(1 << 31);

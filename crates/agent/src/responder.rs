@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use falcon_linux::netlink::Changes;
@@ -12,17 +13,26 @@ use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, Listener, PortGuard};
 use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::receiver::{self, Config, MAX_ANSWER_LEN, Outcome};
+use falcon_proto::sid_table::SidTable;
 use falcon_proto::{Counters, Receiver};
 use falcon_wire::Dscp;
 use falcon_wire::header::Kind;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::Error;
 use crate::fault_log::FaultLog;
+use crate::sid_files::SidFiles;
 use crate::uplinks::Uplinks;
 
-/// Answers probes until `stop`.
-pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
+/// Answers probes until `stop`, with the table that is in `sid_files` at the time.
+pub fn run(
+    config: Config,
+    sid_files: Vec<PathBuf>,
+    stop: &Stop,
+    on_ready: fn(),
+) -> Result<(), Error> {
+    let (mut receiver, mut sid_files) = (Receiver::new(config.clone()), SidFiles::new(sid_files));
+    let first_table = sid_files.read_if_changed(&config)?;
     prerequisites::require("falcon responder", &[Capability::NetRaw])?;
     let _port = match PortGuard::bind(config.port) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
@@ -38,10 +48,11 @@ pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
         arrival: 0,
     };
     host.survey(&mut listener)?;
+    provision(&mut receiver, first_table);
     info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
     on_ready();
 
-    let mut receiver = Receiver::new(config);
+    let mut table_due = clock::now() + IDLE_CHECK;
     let (mut probes, mut answers, mut answer) =
         (Batch::default(), Batch::default(), [0; MAX_ANSWER_LEN]);
     let mut counters = Counters::default();
@@ -68,9 +79,23 @@ pub fn run(config: Config, stop: &Stop, on_ready: fn()) -> Result<(), Error> {
         counters.add(Outcome::Answered, (answers.iter().len() - unsent) as u64);
         counters.add(Outcome::NotSent, unsent as u64);
         faults.update(now, &counters);
+        if now >= table_due {
+            table_due = now + IDLE_CHECK;
+            match sid_files.read_if_changed(&config) {
+                Ok(table) => provision(&mut receiver, table),
+                Err(error) => warn!("the table stays as it was: {error}"),
+            }
+        }
     }
     info!("stopping; packets: {counters}");
     Ok(())
+}
+
+fn provision(receiver: &mut Receiver, table: Option<SidTable>) {
+    if let Some(table) = table {
+        info!("provisioned SIDs: {}", table.sids());
+        receiver.provision(table);
+    }
 }
 
 struct Host {
@@ -103,5 +128,5 @@ impl receiver::Host for Host {
     }
 }
 
-/// Lets a fault that the log held back appear even if no more packets come.
+/// Lets a fault that the log held back appear, and a changed table count, even if no more packets come.
 const IDLE_CHECK: Duration = Duration::from_secs(1);

@@ -5,6 +5,7 @@ mod lab;
 mod node;
 mod responder;
 mod screen;
+mod sids;
 mod trace;
 mod values;
 
@@ -16,6 +17,8 @@ pub(crate) enum Command {
     Node(node::Arguments),
     /// Answer probes on a destination
     Responder(responder::Arguments),
+    /// Print this router's End.X SIDs as a table for the responder
+    Sids(sids::Arguments),
     /// Build a test network out of namespaces, and run commands in it
     #[command(subcommand)]
     Lab(lab::Command),
@@ -29,6 +32,7 @@ impl Command {
             Self::Trace(arguments) => trace::run(&arguments),
             Self::Node(arguments) => node::run(arguments),
             Self::Responder(arguments) => responder::run(arguments),
+            Self::Sids(arguments) => sids::run(&arguments),
             Self::Lab(command) => command.run(),
             Self::Demo => demo::run(),
         }

@@ -4,13 +4,16 @@
 
 mod filter;
 mod link;
+mod seg6;
 mod tc;
 
 pub use filter::{Filter, Key};
 pub use link::Link;
+pub use seg6::EndXRoute;
 pub use tc::{Handle, HtbClass, Qdisc};
 
 use std::io;
+use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{
@@ -141,6 +144,10 @@ fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
         .find(|attribute| attribute.kind() == kind)?;
     let len = usize::from(found.length());
     found.into_inner().get(4..len)
+}
+
+fn address(value: &[u8]) -> Option<Ipv6Addr> {
+    <[u8; 16]>::try_from(value).ok().map(Ipv6Addr::from)
 }
 
 fn text(value: &[u8]) -> String {

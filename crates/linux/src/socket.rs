@@ -6,6 +6,7 @@ mod frame;
 mod listener;
 mod options;
 mod packet;
+mod raw;
 mod udp;
 
 pub use flow::FlowWatch;
@@ -16,4 +17,5 @@ pub use options::{
     set_class,
 };
 pub use packet::{Batch, Neighbour, PacketSocket};
+pub use raw::RawSocket;
 pub use udp::{HopByHopSocket, PortGuard};

@@ -9,12 +9,15 @@
 
 pub mod meter;
 pub mod receiver;
+pub mod sid_table;
 pub mod source;
 pub mod transit;
 
 mod backpressure;
 mod baseline;
+mod loops;
 mod rate_limit;
+mod readings;
 mod reasons;
 mod report;
 mod service_rate;

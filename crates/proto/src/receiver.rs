@@ -1,5 +1,7 @@
 //! The receiver role: answer P with a P' that is pinned to P's links.
 
+mod segments;
+mod unrecorded;
 mod way_back;
 
 use std::net::Ipv6Addr;
@@ -18,6 +20,7 @@ pub use self::way_back::fitting_fields;
 use crate::Time;
 use crate::rate_limit::RateLimit;
 use crate::reasons::reasons;
+use crate::sid_table::SidTable;
 
 /// No P' is longer, so every IPv6 link carries it.
 pub const MAX_ANSWER_LEN: usize = ipv6::MIN_MTU;
@@ -40,6 +43,10 @@ pub struct Config {
     pub block: Block,
     /// The domain's IOAM namespace.
     pub namespace: Namespace,
+    /// The domain's further blocks, from which recorded, supplied and provisioned SIDs may come too.
+    pub other_blocks: Vec<Ipv6Net>,
+    /// The SIDs that are provisioned rather than computed (F8).
+    pub table: SidTable,
 }
 
 impl Config {
@@ -56,7 +63,14 @@ impl Config {
             other_return_classes: Vec::new(),
             block: Block::DEFAULT,
             namespace: Namespace::DEFAULT,
+            other_blocks: Vec::new(),
+            table: SidTable::default(),
         }
+    }
+
+    /// Whether an address may be a SID of P' (F33).
+    pub fn is_in_domain(&self, sid: Ipv6Addr) -> bool {
+        self.block.sid(sid).is_some() || self.other_blocks.iter().any(|block| block.contains(&sid))
     }
 }
 
@@ -91,6 +105,8 @@ reasons! {
         BadSource = "bad_source",
         /// Its entries describe no path that a packet can take.
         BadPath = "bad_path",
+        /// A SID of its way back is outside the domain, or cannot be derived from the table.
+        BadSid = "bad_sid",
     }
 }
 
@@ -105,6 +121,11 @@ impl Receiver {
     /// A receiver with its whole burst available.
     pub fn new(config: Config) -> Self {
         Self { limit: RateLimit::new(config.rate), config }
+    }
+
+    /// Replaces the provisioned table.
+    pub fn provision(&mut self, table: SidTable) {
+        self.config.table = table;
     }
 
     /// Writes the P' that answers an IPv6 packet, and gives its length.
@@ -131,7 +152,7 @@ impl Receiver {
             return Err(Outcome::NotForUs);
         }
         config.check_source(probe.ip.source)?;
-        let way = WayBack::of(&probe.ip, &header, config.block)?;
+        let way = WayBack::of(&probe, &header, config)?;
         if !self.limit.allow(now) {
             return Err(Outcome::RateLimited);
         }
@@ -151,14 +172,14 @@ impl Receiver {
                 &mut payload,
                 len,
                 config.namespace,
-                record.hops().len(),
+                way.nodes,
                 reading_words(request.fields),
             )?;
         }
         let header = request.return_header(words);
         let answer = Datagram {
             source: probe.ip.destination,
-            segments: way.segments(),
+            segments: way.segments.as_slice(),
             dscp: request.return_class,
             flow_label: probe.ip.flow_label,
             hop_limit: RETURN_HOP_LIMIT,
@@ -170,7 +191,10 @@ impl Receiver {
             },
         };
         Ok(answer.emit_with(
-            srh::Style { is_reduced: way.is_compressed, is_oam: request.form == Form::InUdp },
+            srh::Style {
+                is_reduced: way.segments.is_compressed,
+                is_oam: request.form == Form::InUdp,
+            },
             out,
         )?)
     }
@@ -179,7 +203,7 @@ impl Receiver {
 impl Config {
     /// F33: the last segment is P's source, which must not lead anywhere but to one host.
     fn check_source(&self, source: Ipv6Addr) -> Result<(), Outcome> {
-        if source.is_multicast() || source.is_unspecified() || self.block.sid(source).is_some() {
+        if source.is_multicast() || source.is_unspecified() || self.is_in_domain(source) {
             return Err(Outcome::BadSource);
         }
         if !self.allow.iter().any(|prefix| prefix.contains(&source)) {
@@ -190,4 +214,4 @@ impl Config {
 }
 
 /// The way back across unobserved stretches has no known length.
-const RETURN_HOP_LIMIT: u8 = 255;
+pub(crate) const RETURN_HOP_LIMIT: u8 = 255;

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use falcon_wire::header::{Form, Header};
-use falcon_wire::path_record::{Hop, PathRecord};
-use falcon_wire::{Aggregate, Error, NodeId, Reading, udp_trace};
+use falcon_wire::path_record::Hop;
+use falcon_wire::{Aggregate, NodeId, Reading};
 
 /// The state of a path, from one answered probe.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,6 +27,8 @@ pub struct PathReport {
     pub is_new_path: bool,
     /// What the nodes added up, if they did. There are no `hops` then.
     pub carried_aggregate: Option<Aggregate>,
+    /// Whether P recorded nothing, so that the hops are those of a segment list (F5).
+    pub is_unrecorded: bool,
 }
 
 /// One FALCON node on the path.
@@ -114,42 +115,4 @@ impl HopReport {
         self.reading.depth.is_some_and(|depth| depth > 0)
             || self.queue_delay.is_some_and(|delay| !delay.is_zero())
     }
-}
-
-/// The reading of each hop of `path`, or `None` for a hop that wrote none.
-///
-/// Entries pair with hops by position, never by id alone, so that two nodes with one id stay apart.
-pub(crate) fn readings_by_hop(
-    path: &PathRecord,
-    header: &Header<&[u8]>,
-    payload: &[u8],
-) -> Result<Vec<Option<Reading>>, Error> {
-    let mut entries = Vec::with_capacity(path.hops().len());
-    let traces = match header.request().form {
-        Form::InUdp => {
-            udp_trace::traces(payload, header.request().namespace).collect::<Result<_, _>>()?
-        }
-        _ => vec![header.trace()],
-    };
-    for entry in traces.iter().rev().flat_map(|trace| trace.entries()) {
-        let entry = entry?;
-        if let Some(reading) = entry.snapshot().and_then(Reading::parse) {
-            entries.push((entry, reading));
-        }
-    }
-    // P' starts at the receiver's end, so that is where the oldest entry and the last hop meet.
-    let mut readings = vec![None; path.hops().len()];
-    for (hop, slot) in path.hops().iter().zip(&mut readings).rev() {
-        let Some((entry, reading)) =
-            entries.pop_if(|(entry, _)| entry.node() == Some(hop.node.0.into()))
-        else {
-            continue;
-        };
-        *slot =
-            Some(if entry.ingress() == Some(hop.egress) { reading } else { Reading::default() });
-    }
-    if !entries.is_empty() {
-        return Err(Error::BadTrace("it has a reading from a node that P did not cross"));
-    }
-    Ok(readings)
 }

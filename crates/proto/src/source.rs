@@ -1,62 +1,30 @@
 //! The source role: send P, match P' to it, and report the path.
 
+mod config;
+
+pub use config::{Config, WayBack};
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Capabilities, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
+use falcon_wire::header::{self, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
 use falcon_wire::path_record::{self, PathRecord};
-use falcon_wire::{Dscp, Fields, Namespace, Packet};
+use falcon_wire::{Fields, Packet};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use crate::Time;
 use crate::backpressure::HeadroomTrend;
 use crate::baseline::Baseline;
+use crate::loops::Loops;
 use crate::reasons::reasons;
-use crate::report::{HopReport, PathReport, readings_by_hop};
+use crate::report::{HopReport, PathReport};
 use crate::service_rate::ServiceRate;
+use crate::{Time, readings};
 
 /// The most probes that await an answer. With more, the oldest times out early.
 pub const MAX_OUTSTANDING: usize = 65_536;
 /// The hop limit with which P must be sent.
 pub const HOP_LIMIT: u8 = 64;
-
-/// What a source asks for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Config {
-    /// The class whose queues are read.
-    pub monitored: Dscp,
-    /// The class in which P' should travel.
-    pub return_class: Dscp,
-    /// What each node should report.
-    pub fields: Fields,
-    /// Whether to ask for [`Fields::FLOW_CONTROL`] too while a node says that it has any (F25).
-    pub follows_flow_control: bool,
-    /// Whether P' should add the readings up, where the path allows that, rather than list them (F18).
-    pub aggregate: bool,
-    /// What P' may make use of, where every node can.
-    pub capabilities: Capabilities,
-    /// How long an answer is awaited.
-    pub timeout: Duration,
-    /// The domain's IOAM namespace.
-    pub namespace: Namespace,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            monitored: Dscp::BEST_EFFORT,
-            return_class: Dscp::PRIORITY,
-            fields: Fields::FORWARD_QUEUE,
-            follows_flow_control: true,
-            aggregate: false,
-            capabilities: Capabilities::ALL,
-            timeout: Duration::from_secs(2),
-            namespace: Namespace::DEFAULT,
-        }
-    }
-}
 
 reasons! {
     /// Why a source did not accept a packet.
@@ -72,6 +40,7 @@ reasons! {
 #[derive(Debug)]
 pub struct Source {
     config: Config,
+    way_back: WayBack,
     nonces: ChaCha12Rng,
     /// The sequence number of the front of `outstanding`.
     oldest: u32,
@@ -98,6 +67,7 @@ struct PathState {
     baseline: Baseline,
     way_back: Baseline,
     hops: Vec<(ServiceRate, HeadroomTrend)>,
+    loops: Loops,
 }
 
 impl Source {
@@ -105,6 +75,7 @@ impl Source {
     pub fn new(config: Config, seed: [u8; 32]) -> Self {
         Self {
             config,
+            way_back: WayBack::default(),
             nonces: ChaCha12Rng::from_seed(seed),
             oldest: 1,
             outstanding: VecDeque::new(),
@@ -113,6 +84,11 @@ impl Source {
             clock_offset: None,
             path: None,
         }
+    }
+
+    /// Chooses how the way back is found, from the next P on.
+    pub fn set_way_back(&mut self, way_back: WayBack) {
+        self.way_back = way_back;
     }
 
     /// Says that this host's TAI clock agrees with the receiver's, and what its low 32 bits are `now`.
@@ -138,8 +114,14 @@ impl Source {
         request.capabilities = self.config.capabilities;
         request.waited = local_wait;
         request.initial_hop_limit = HOP_LIMIT;
+        request.ranging = self.path.as_mut().and_then(|path| path.loops.next(now));
         self.outstanding.push_back(Some(Outstanding { sent: now, nonce: request.nonce }));
-        request.probe_header(self.room)
+        match &self.way_back {
+            WayBack::RecordedIds => request.probe_header(self.room),
+            WayBack::RecordedSids => request.probe_header_for_sids(self.room),
+            WayBack::Derived => request.probe_header(0),
+            WayBack::Supplied(segments) => request.probe_header_supplying(segments),
+        }
     }
 
     /// Turns an IPv6 packet into a report, if it is the first answer to an outstanding probe.
@@ -158,8 +140,7 @@ impl Source {
             .filter(|probe| probe.nonce == request.nonce && now - probe.sent < self.config.timeout)
             .ok_or(Rejection::NotAwaited)?;
         let payload = answer.udp()?.payload;
-        let record = PathRecord::parse(payload)?;
-        let readings = readings_by_hop(&record, &header, payload)?;
+        let (record, readings) = readings::of(&header, payload, answer.ip.hop_limit)?;
 
         self.outstanding[index] = None;
         self.drop_answered();
@@ -174,6 +155,7 @@ impl Source {
                 baseline: Baseline::default(),
                 way_back: Baseline::default(),
                 hops: vec![Default::default(); record.hops().len()],
+                loops: Loops::default(),
             }),
         };
         let rtt = now - probe.sent;
@@ -183,7 +165,7 @@ impl Source {
             Some(Duration::from_nanos(own.wrapping_sub(timestamp?).into()))
                 .filter(|&age| age <= rtt)
         };
-        let hops = (record.hops().iter().zip(readings).zip(&mut path.hops))
+        let mut hops: Vec<_> = (record.hops().iter().zip(readings).zip(&mut path.hops))
             .map(|((&hop, reading), (service_rate, trend))| {
                 let reading = reading.unwrap_or_default();
                 HopReport {
@@ -195,6 +177,9 @@ impl Source {
                 }
             })
             .collect();
+        if self.config.measures_loops {
+            path.loops.update(rtt, request.ranging, &mut hops);
+        }
         let baseline_rtt = path.baseline.update(now, rtt, request.waited);
         // The way back is the one to measure, since P' is sure to have the priority class.
         let way_back = age_of(path_record::timestamp_ns(payload))
@@ -209,6 +194,7 @@ impl Source {
             cut,
             is_new_path,
             carried_aggregate: header.aggregate(),
+            is_unrecorded: record.is_unrecorded(),
         })
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use falcon_wire::header::{self, Capabilities, Header, Kind, Reader};
 use falcon_wire::srh::{self, Srh};
-use falcon_wire::{Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Reading, ipv6};
+use falcon_wire::{
+    Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Reading, Sid, ipv6,
+};
 
 use crate::reasons::reasons;
 
@@ -24,6 +26,11 @@ pub trait Router {
 
     /// How long a P or P' of this class will wait to leave by `interface`, if that is known.
     fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration>;
+
+    /// What the clock of its readings says now, as a packet comes by `arrival`.
+    fn timestamp_ns(&self, arrival: InterfaceId) -> Option<u32> {
+        self.read_queue(arrival, arrival, Dscp::BEST_EFFORT).timestamp_ns
+    }
 }
 
 /// What the router does with a packet next.
@@ -54,6 +61,8 @@ reasons! {
         HopLimitExceeded = "hop_limit_exceeded",
         /// The kernel could not make the packet writable.
         NoMemory = "no_memory",
+        /// A P asked for no entry (F5).
+        Unrecorded = "unrecorded",
     }
 }
 
@@ -137,26 +146,29 @@ impl Transit {
         router: &mut impl Router,
     ) -> Result<(Action, Outcome), Outcome> {
         let mut header = Header::new(payload(packet, ip)?)?;
-        let outcome = match router.arrival_adjacency(arrival) {
-            None => Outcome::NeighboursFull,
-            Some(adjacency)
-                if header.record_arrival(
-                    ip.hop_limit.saturating_sub(1),
-                    self.id,
-                    arrival,
-                    adjacency,
-                ) =>
-            {
-                header.keep_capabilities(self.capabilities);
-                Outcome::Recorded
-            }
-            Some(_) => Outcome::TraceFull,
+        let hop_limit = ip.hop_limit.saturating_sub(1);
+        let Some(adjacency) = router.arrival_adjacency(arrival) else {
+            return Ok((Action::Continue, Outcome::NeighboursFull));
         };
+        let outcome = if header.is_unrecorded() {
+            Outcome::Unrecorded
+        } else if header.record_arrival(hop_limit, self.id, arrival, adjacency) {
+            header.record_sid(self.block.address(Sid { node: self.id, adjacency }));
+            Outcome::Recorded
+        } else {
+            return Ok((Action::Continue, Outcome::TraceFull));
+        };
+        header.keep_capabilities(self.capabilities);
+        let request = header.request();
+        let distance = request.initial_hop_limit.wrapping_sub(hop_limit);
+        if request.ranging.is_some_and(|ranging| ranging.distance == distance.into()) {
+            header.record_passing(router.timestamp_ns(arrival));
+        }
         Ok((Action::Continue, outcome))
     }
 
     /// F13 and F15, then End.X as in RFC 8986 §4.2, with the NEXT-CSID flavour of RFC 9800 §4.1.2.
-    /// The ECN bits stay as they came (F14).
+    /// For [`Adjacency::ROUTED`] it is End. The ECN bits stay as they came (F14).
     fn end_x(
         &self,
         packet: &mut [u8],
@@ -180,25 +192,33 @@ impl Transit {
         if ip.hop_limit <= 1 {
             return Err(Outcome::HopLimitExceeded);
         }
-        let departure = router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?;
+        let departure = match adjacency {
+            Adjacency::ROUTED => None,
+            _ => Some(router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?),
+        };
 
         let next = ipv6::Header {
-            hop_limit: ip.hop_limit - 1,
+            // Routing counts the hop itself.
+            hop_limit: ip.hop_limit - u8::from(departure.is_some()),
             destination: shifted.unwrap_or(next_segment),
             ..*ip
         };
-        let reading = router.read_queue(arrival, departure, header.request().monitored);
+        let mut reading =
+            router.read_queue(arrival, departure.unwrap_or(arrival), header.request().monitored);
+        if departure.is_none() {
+            (reading.headroom, reading.buffered, reading.throttling) = (None, None, None);
+        }
         let reader = Reader {
-            hop_limit: next.hop_limit,
+            hop_limit: ip.hop_limit - 1,
             node: self.id,
             ingress: arrival,
-            egress: departure,
+            egress: departure.unwrap_or(InterfaceId::UNKNOWN),
         };
         let recorded = header.record_reading(&reader, &reading, &mut rest[datagram_at..])?;
         rest[srh::SEGMENTS_LEFT_AT] -= u8::from(shifted.is_none());
         packet[..ipv6::HEADER_LEN].copy_from_slice(&next.to_bytes());
         Ok((
-            Action::Redirect(adjacency),
+            departure.map_or(Action::Continue, |_| Action::Redirect(adjacency)),
             if recorded { Outcome::Returned } else { Outcome::TraceFull },
         ))
     }

@@ -17,9 +17,12 @@
 //!
 //! The order is fixed, so that a router tells a FALCON packet from any other by six bytes.
 
+pub mod extension;
+
 mod request;
 mod stamp;
 
+pub use extension::Ranging;
 pub use request::{Capabilities, Form, HeaderBytes, Kind, Request};
 pub use stamp::Reader;
 
@@ -143,6 +146,7 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
     }
     let kind = Kind::of(header[KIND_AT]).ok_or(Error::BadOption("the kind is neither P nor P'"))?;
     let dscp = |at: usize| Dscp::new(header[at]).ok_or(Error::BadOption("a DSCP is above 63"));
+    let form = Form::of(header[FORM_AT]).ok_or(Error::BadOption("its form is unknown"))?;
     let request = Request {
         namespace: Namespace(get_u16(header, NAMESPACE_AT)),
         monitored: dscp(MONITORED_AT)?,
@@ -152,8 +156,9 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
         sequence: get_u32(header, SEQUENCE_AT),
         nonce: u64::from_be_bytes(array(header, NONCE_AT)),
         initial_hop_limit: header[INITIAL_HOP_LIMIT_AT],
-        form: Form::of(header[FORM_AT]).ok_or(Error::BadOption("its form is unknown"))?,
+        form,
         capabilities: Capabilities(header[CAPABILITIES_AT]),
+        ranging: Ranging::parse(header, kind, form),
     };
     if kind == Kind::Return && request.form != Form::Trace {
         let is_short = request.form == Form::Aggregate && end < FIXED_LEN + Aggregate::LEN;

@@ -15,9 +15,14 @@ impl InterfaceId {
     pub const UNKNOWN: Self = Self(u16::MAX);
 }
 
-/// Names one neighbour on one interface within its node: the function of an End.X SID. Never 0.
+/// Names one neighbour on one interface within its node: the function of an End.X SID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Adjacency(pub u16);
+
+impl Adjacency {
+    /// No neighbour has it: the node routes the packet to its next segment, as End does.
+    pub const ROUTED: Self = Self(0);
+}
 
 /// An IOAM Namespace-ID (RFC 9197 §4.3).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -33,6 +33,7 @@ pub struct Hop {
 pub struct PathRecord {
     routers: u8,
     cut: bool,
+    is_unrecorded: bool,
     count: usize,
     hops: [Hop; MAX_HOPS],
     digest: Option<u32>,
@@ -43,7 +44,24 @@ impl PathRecord {
     pub fn new(routers: u8, cut: bool) -> Self {
         let unused =
             Hop { distance: 0, node: NodeId(0), ingress: InterfaceId(0), egress: InterfaceId(0) };
-        Self { routers, cut, count: 0, hops: [unused; MAX_HOPS], digest: None }
+        Self {
+            routers,
+            cut,
+            is_unrecorded: false,
+            count: 0,
+            hops: [unused; MAX_HOPS],
+            digest: None,
+        }
+    }
+
+    /// The path of a P that has recorded nothing, so that only the readings tell its nodes (F5).
+    pub fn unrecorded(routers: u8) -> Self {
+        Self { is_unrecorded: true, ..Self::new(routers, false) }
+    }
+
+    /// Whether its hops are not known from P.
+    pub fn is_unrecorded(&self) -> bool {
+        self.is_unrecorded
     }
 
     /// Lists the next FALCON node towards the receiver.
@@ -77,12 +95,14 @@ impl PathRecord {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let header = take(bytes, HEADER_LEN, "path record")?;
         let mut record = Self::new(header[0], header[2] & CUT != 0);
+        record.is_unrecorded = header[2] & UNRECORDED != 0;
         if header[2] & DIGESTED != 0 {
             if header[1] > record.routers {
                 return Err(Error::BadPathRecord("it counts more nodes than routers"));
             }
             let digest = get_u32(take(bytes, HEADER_LEN + 4, "path record")?, HEADER_LEN);
-            return Ok(Self { count: header[1].into(), digest: Some(digest), ..record });
+            let path = Self::new(record.routers, record.cut);
+            return Ok(Self { count: header[1].into(), digest: Some(digest), ..path });
         }
         let bytes = take(bytes, HEADER_LEN + HOP_LEN * usize::from(header[1]), "path record")?;
         for hop in bytes[HEADER_LEN..].chunks_exact(HOP_LEN) {
@@ -99,7 +119,9 @@ impl PathRecord {
     /// Writes the record at the start of `out`, and gives its length.
     pub fn emit(&self, out: &mut [u8]) -> Result<usize, Error> {
         let bytes = reserve(out, self.encoded_len())?;
-        let flags = CUT * u8::from(self.cut) + DIGESTED * u8::from(self.digest.is_some());
+        let flags = CUT * u8::from(self.cut)
+            + DIGESTED * u8::from(self.digest.is_some())
+            + UNRECORDED * u8::from(self.is_unrecorded);
         put(bytes, 0, [self.routers, self.count as u8, flags]);
         stamp(bytes, None);
         if let Some(digest) = self.digest {
@@ -172,5 +194,6 @@ pub const HOP_LEN: usize = 8;
 pub const HEADER_LEN: usize = 8;
 const TIMESTAMP_AT: usize = 4;
 pub(crate) const TRACES_AT: usize = 3;
+const UNRECORDED: u8 = 0x20;
 const DIGESTED: u8 = 0x40;
 const CUT: u8 = 0x80;

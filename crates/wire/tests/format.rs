@@ -84,6 +84,26 @@ fn a_probe_header_is_as_specified() {
 }
 
 #[test]
+fn the_extensions_are_as_specified() {
+    let mut request = request(Fields::FORWARD_QUEUE);
+    request.ranging = Some(header::Ranging { distance: 1, timestamp_ns: None });
+    let sid: Ipv6Addr = "5f00:0:1:2::".parse().unwrap();
+    let mut bytes = request.probe_header_for_sids(1).as_ref().to_vec();
+    assert_eq!(hex(&bytes[32..56]), "00000000 01010001 ffffffff 02020000 00000000 00000000");
+    let mut probe = Header::new(&mut bytes[..]).unwrap();
+    probe.record_arrival(63, NodeId(1), InterfaceId(2), Adjacency(2));
+    probe.record_sid(sid);
+    probe.record_passing(Some(1000));
+    assert_eq!(hex(&bytes[32..56]), "00020000 01010001 000003e8 02020000 5f000000 00010002");
+
+    let supplying = request.probe_header_supplying(&[sid]);
+    assert_eq!(hex(&supplying.as_ref()[40..60]), "03040000 5f000000 00010002 00000000 00000000");
+    for longest in [request.probe_header_for_sids(99), request.probe_header_supplying(&[sid; 99])] {
+        assert_eq!(Header::new(longest.as_ref()).unwrap().request(), &request);
+    }
+}
+
+#[test]
 fn a_return_header_is_as_specified() {
     let mut reading = Reading::default();
     (reading.depth, reading.delay) = (Some(50_750), Some(Duration::from_micros(8120)));
@@ -227,6 +247,8 @@ proptest! {
         }
         if let Ok(header) = Header::new(hop_by_hop) {
             prop_assert!(header.marked_entries().count() <= header::MAX_HOPS);
+            prop_assert!(header.supplied_segments().map_or(0, Iterator::count) < 16);
+            prop_assert!((0..40).filter_map(|age| header.recorded_sid(age)).count() < 32);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! `falcon responder`
 
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use falcon_agent::sid_files::MAX_FILES;
 use falcon_linux::Stop;
 use falcon_proto::receiver::Config;
 use falcon_wire::{Block, Dscp, Namespace};
@@ -14,6 +15,8 @@ use crate::daemon::{self, list_or};
 
 /// Each probe is checked against the prefixes one by one.
 const MAX_PREFIXES: usize = 1024;
+/// And each SID against these.
+const MAX_BLOCKS: usize = 64;
 
 #[derive(Debug, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +41,14 @@ pub(crate) struct Arguments {
     /// The domain's SID block [default: 5f00::/32]
     #[arg(long, value_name = "PREFIX")]
     block: Option<Typed<Block>>,
+
+    /// Further blocks of the domain, from which recorded, supplied and provisioned SIDs may come
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    other_blocks: Vec<Typed<Ipv6Net>>,
+
+    /// Tables of provisioned SIDs, as `falcon sids` prints them; read again whenever one changes
+    #[arg(long, value_name = "FILE[,FILE]", value_delimiter = ',')]
+    sids: Vec<PathBuf>,
 
     /// The domain's IOAM namespace [default: 0x7A1C]
     #[arg(long, value_name = "ID")]
@@ -74,7 +85,25 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     let mut classes = list_or(flags.return_dscp, file.return_dscp).into_iter().map(|class| class.0);
     config.return_class = classes.next().unwrap_or(config.return_class);
     config.other_return_classes = classes.collect();
+    config.other_blocks =
+        list_or(flags.other_blocks, file.other_blocks).into_iter().map(|block| block.0).collect();
+    ensure!(
+        config.other_blocks.len() <= MAX_BLOCKS,
+        "--other-blocks takes at most {MAX_BLOCKS} prefixes; merge some"
+    );
+    for block in &config.other_blocks {
+        ensure!(
+            block.prefix_len() >= 16
+                && !block.addr().is_multicast()
+                && !block.trunc().addr().is_unspecified(),
+            "{block} is not a SID block; give --other-blocks unicast prefixes of at least 16 bits"
+        );
+    }
+    // A file's paths are relative to it.
+    let home = flags.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+    let sids = list_or(flags.sids, file.sids.iter().map(|path| home.join(path)).collect());
+    ensure!(sids.len() <= MAX_FILES, "--sids takes at most {MAX_FILES} files; merge some");
 
     daemon::start_log();
-    Ok(falcon_agent::responder::run(config, &Stop::on_signals()?, daemon::announce_ready)?)
+    Ok(falcon_agent::responder::run(config, sids, &Stop::on_signals()?, daemon::announce_ready)?)
 }

@@ -4,6 +4,7 @@ mod destination;
 mod findings;
 mod json;
 mod paths;
+mod segments;
 mod table;
 
 pub(super) use table::Table;
@@ -81,6 +82,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     synchronized_clocks: bool,
 
+    /// Measure the round trip between this host and each node, for --json; any clocks will do
+    #[arg(long, requires = "json", conflicts_with_all = ["aggregate", "all_paths"])]
+    loops: bool,
+
     /// The responder's UDP port
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: NonZeroU16,
@@ -88,6 +93,9 @@ pub(crate) struct Arguments {
     /// The domain's IOAM namespace
     #[arg(long, default_value = "0x7A1C", value_name = "ID")]
     namespace: Typed<Namespace>,
+
+    #[command(flatten)]
+    segments: segments::Arguments,
 }
 
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -156,11 +164,13 @@ impl Arguments {
         config.route = self.follow.map_or(unfollowed, |route| route.0);
         config.is_synchronized = self.synchronized_clocks;
         config.source.aggregate = self.aggregate;
+        config.source.measures_loops = self.loops;
         config.source.timeout = self.timeout.0;
         config.source.namespace = self.namespace.0;
         config.uplink.queues =
             self.queue.iter().map(|Typed(queue)| (queue.dscp, queue.handle)).collect();
         config.uplink.capacity = self.capacity.map(|rate| rate.0);
+        self.segments.apply(&mut config)?;
         Ok(config)
     }
 }

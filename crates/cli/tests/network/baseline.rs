@@ -128,3 +128,31 @@ fn synchronized_clocks_give_the_way_out_of_a_path_that_is_longer_than_the_way_ho
     );
     assert!(net.answer("")["baseline_one_way_us"].is_null());
 }
+
+#[test]
+fn each_hops_loop_is_measured_without_synchronized_clocks() {
+    require_root!();
+    let net = Net::up(
+        "s:host a:falcon b:switch c:falcon d:host",
+        &[
+            "s a; delay = '5ms'",
+            "a b; delay = '20ms', rate = '10Mbit'",
+            "b c; delay = '20ms', rate = '10Mbit'",
+            "c d; delay = '20ms'",
+        ],
+    );
+    assert_eq!(
+        crate::net::column(&net.answer(""), "loop_us"),
+        serde_json::json!([null, null, null])
+    );
+    // The links' delays are a floor, and any other hop's loop is 40 ms off.
+    falcon_testkit::eventually(|| {
+        let last = net.trace("--loops --count 40").pop().unwrap();
+        let is_right = |(hop, floor): (usize, u64)| {
+            last["hops"][hop]["loop_us"]
+                .as_u64()
+                .is_some_and(|us| (floor..floor + 10_000).contains(&us))
+        };
+        falcon_testkit::holds([10_000, 50_000, 90_000].into_iter().enumerate().all(is_right), &last)
+    });
+}

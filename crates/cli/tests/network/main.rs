@@ -15,3 +15,4 @@ mod net;
 mod on_the_wire;
 mod paths;
 mod readings;
+mod segments;

@@ -9,7 +9,7 @@ use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkLayerType, LinkM
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
-use super::{Netlink, attribute, text, u32_at, u64_at};
+use super::{Netlink, address, attribute, text, u32_at, u64_at};
 use crate::{Context, Error};
 
 /// A network interface.
@@ -77,14 +77,19 @@ impl Netlink {
 
     /// Every IPv6 address of this host.
     pub fn addresses(&mut self) -> Result<Vec<Ipv6Addr>, Error> {
+        Ok(self.addresses_by_link()?.into_iter().map(|(_, address)| address).collect())
+    }
+
+    /// The same, each after its ifindex.
+    pub fn addresses_by_link(&mut self) -> Result<Vec<(u32, Ipv6Addr)>, Error> {
         let mut request = AddressMessage::default();
         request.header.family = AddressFamily::Inet6;
         let parse = |payload: &[u8]| {
             let attributes = payload.get(ADDRESS_HEADER_LEN..)?;
             // On a point-to-point link, IFA_ADDRESS is the peer's.
-            let address = attribute(attributes, libc::IFA_LOCAL)
+            let own = attribute(attributes, libc::IFA_LOCAL)
                 .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
-            <[u8; 16]>::try_from(address).ok().map(Ipv6Addr::from)
+            Some((u32_at(payload, ADDRESS_INDEX_AT)?, address(own)?))
         };
         self.dump(RouteNetlinkMessage::GetAddress(request), parse).cannot("list the addresses")
     }
@@ -145,7 +150,8 @@ const BOND: &str = "bond";
 const STACKED_KINDS: [&str; 7] = [BOND, "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
 const ETHTOOL_GSET: u32 = 1;
 const LINK_HEADER_LEN: usize = 16;
+const ADDRESS_INDEX_AT: usize = 4;
 const ADDRESS_HEADER_LEN: usize = 8;
-const ROUTE_HEADER_LEN: usize = 12;
+pub(super) const ROUTE_HEADER_LEN: usize = 12;
 /// In `struct rtnl_link_stats64`.
 const TX_BYTES_AT: usize = 24;

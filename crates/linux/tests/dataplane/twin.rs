@@ -10,7 +10,7 @@ use falcon_linux::queues::{InterfaceQueues, Settings};
 use falcon_proto::transit::{Action, Outcome, Router};
 use falcon_proto::{Counters, Reason, Transit};
 use falcon_testkit::require_root;
-use falcon_wire::header::{self, Capabilities, Form, Header, Reader, Request};
+use falcon_wire::header::{self, Capabilities, Form, Header, Ranging, Reader, Request};
 use falcon_wire::udp::Udp;
 use falcon_wire::{
     Adjacency, Block, Datagram, Dscp, Fields, InterfaceId, NodeId, Reading, Sid, ipv6, udp_trace,
@@ -142,17 +142,24 @@ fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
         || prop::sample::select(vec![0, 10, 12, 48]).prop_map(|dscp| Dscp::new(dscp).unwrap());
     let fields = prop_oneof![Just(Fields::FORWARD_QUEUE.0), 0..128u16, any::<u16>()];
     let form = prop::sample::select(vec![Form::Trace, Form::Aggregate, Form::InUdp]);
-    let request = (class(), fields, prop_oneof![Just(0), any::<u32>()], form, any::<u8>())
-        .prop_map(|(monitored, fields, waited, form, capabilities)| {
+    let request = (
+        class(),
+        fields,
+        prop_oneof![Just(0), any::<u32>()],
+        form,
+        any::<u8>(),
+        prop::option::of(0..3u16),
+    )
+        .prop_map(|(monitored, fields, waited, form, capabilities, ranged)| {
             let mut request = Request::new(1, 2);
+            request.ranging = ranged.map(|distance| Ranging { distance, timestamp_ns: None });
             (request.monitored, request.fields, request.waited) =
                 (monitored, Fields(fields), Duration::from_nanos(waited.into()));
             (request.form, request.capabilities) = (form, Capabilities(capabilities));
             request
         });
     let node = prop_oneof![4 => Just(NODE), 1 => Just(NodeId(8))];
-    let adjacency =
-        prop_oneof![8 => prop::sample::select(adjacencies), 1 => any::<u16>().prop_map(Adjacency)];
+    let adjacency = prop_oneof![8 => prop::sample::select(adjacencies), 1 => any::<u16>().prop_map(Adjacency), 1 => Just(Adjacency::ROUTED)];
     let sid = (node.clone(), adjacency).prop_map(|(node, adjacency)| Sid { node, adjacency });
     let sid = prop::collection::vec(sid, 1..=3).prop_map(|sids| Block::DEFAULT.container(&sids));
     let amount = prop::option::of(prop_oneof![0..100_000u32, any::<u32>()]);
@@ -176,10 +183,11 @@ fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
 type Parts = (Request, bool, usize, Vec<(NodeId, u8, u16, Option<u32>)>, Vec<Ipv6Addr>, Dscp);
 
 fn whole_packet((request, is_probe, words, earlier, mut segments, dscp): Parts) -> Vec<u8> {
-    let fresh = if is_probe {
-        request.probe_header(words / header::HOP_WORDS)
-    } else {
-        request.return_header(words)
+    let fresh = match (is_probe, words % 5) {
+        (false, _) => request.return_header(words),
+        (true, 0) => request.probe_header_for_sids(words / header::HOP_WORDS),
+        (true, 1) => request.probe_header_supplying(&segments),
+        (true, _) => request.probe_header(words / header::HOP_WORDS),
     };
     // A path record of one hop, and a UDP header before it.
     let (mut bytes, mut datagram) = (fresh.as_ref().to_vec(), [0; 1000]);

@@ -1,118 +1,166 @@
 //! The way back, and the form of P' that suits it.
 
-use std::net::Ipv6Addr;
-
-use falcon_wire::header::{self, Capabilities, Form, Header, MAX_HOPS, Request, reading_words};
+use falcon_wire::header::{
+    self, Capabilities, Form, Header, MAX_HOPS, Ranging, Request, reading_words,
+};
 use falcon_wire::path_record::{self, Hop, PathRecord};
-use falcon_wire::{Adjacency, Block, Fields, NodeId, Sid, ioam, ipv6, srh, udp, udp_trace};
+use falcon_wire::{Block, Fields, NodeId, Packet, Sid, ioam, ipv6, srh, udp, udp_trace};
 
-use super::{MAX_ANSWER_LEN, Outcome};
+use super::segments::Segments;
+use super::{Config, MAX_ANSWER_LEN, Outcome, unrecorded};
+use crate::sid_table::Interface;
 
 /// P's path, and the segments that retrace it (F7).
 pub(super) struct WayBack {
     pub(super) path: PathRecord,
-    segments: [Ipv6Addr; MAX_HOPS + 1],
-    segment_count: usize,
-    pub(super) is_compressed: bool,
+    pub(super) segments: Segments,
+    /// The routers that may report.
+    pub(super) nodes: usize,
+    /// Whether P' is sure to be read by each node, on the link that P left it by. The source cannot check
+    /// that in an aggregate, and after a router without a SID it is up to routing.
+    is_pinned: bool,
 }
 
 impl WayBack {
-    /// Every SID is computed inside `block`, so that P cannot name one outside the domain (F33).
     pub(super) fn of(
-        ip: &ipv6::Header,
+        probe: &Packet<'_>,
         header: &Header<&[u8]>,
-        block: Block,
+        config: &Config,
+    ) -> Result<Self, Outcome> {
+        let request = header.request();
+        let routers =
+            request.initial_hop_limit.checked_sub(probe.ip.hop_limit).ok_or(Outcome::BadPath)?;
+        let mut segments = Segments::to(
+            probe.ip.source,
+            request.capabilities.contains(Capabilities::COMPRESSED_SIDS),
+        );
+        if !header.is_unrecorded() {
+            return Self::recorded(header, routers, segments, config);
+        }
+        match header.supplied_segments() {
+            _ if usize::from(routers) > MAX_HOPS => return Err(Outcome::BadPath),
+            Some(supplied) => unrecorded::adopt(supplied, routers, config, &mut segments)?,
+            None => unrecorded::derive(probe.srh, routers, config, &mut segments)?,
+        }
+        Ok(Self {
+            path: PathRecord::unrecorded(routers),
+            segments,
+            nodes: routers.into(),
+            is_pinned: false,
+        })
+    }
+
+    /// F8: a router's SID is the one that it has recorded, else the table's, else the computed one.
+    fn recorded(
+        header: &Header<&[u8]>,
+        routers: u8,
+        mut segments: Segments,
+        config: &Config,
     ) -> Result<Self, Outcome> {
         let initial = header.request().initial_hop_limit;
-        let routers = initial.checked_sub(ip.hop_limit).ok_or(Outcome::BadPath)?;
-        let mut hops = [None; MAX_HOPS];
-        let mut sids = [Sid { node: NodeId(0), adjacency: Adjacency(0) }; MAX_HOPS];
-        let mut count = 0;
-        for (entry, mark) in header.marked_entries() {
+        let (mut hops, mut nodes) = ([None; MAX_HOPS], 0);
+        let (mut latest, mut has_gap, mut is_pinned) = (u16::from(routers) + 1, false, true);
+        for (age, (entry, mark)) in header.marked_entries().enumerate() {
+            let distance = entry.hop_limit().and_then(|left| initial.checked_sub(left));
+            let node = entry.node().and_then(|id| id.try_into().ok()).map(NodeId);
+            let provisioned = (node.zip(entry.ingress()))
+                .and_then(|(node, ingress)| config.table.interface(node, ingress))
+                .filter(|interface| !interface.is_falcon)
+                .and_then(Interface::sole_sid);
             // A stock router serves none of our SIDs. Nor does a node that P left by an interface
             // without FALCON, or never left, since that is where P' would arrive.
             let (Some(adjacency), Some(egress)) = (mark, entry.egress()) else {
+                let distance = distance.filter(|&distance| (1..latest).contains(&distance.into()));
+                if let (Some(sid), Some(distance)) = (provisioned, distance)
+                    && !is_falcons_too(header, age, entry.hop_limit())
+                {
+                    segments.push(sid, config)?;
+                    has_gap |= u16::from(distance) + 1 != latest;
+                    latest = distance.into();
+                }
                 continue;
             };
             let hop = Hop {
-                distance: (entry.hop_limit().and_then(|left| initial.checked_sub(left)))
-                    .ok_or(Outcome::BadPath)?,
-                node: (entry.node().and_then(|id| id.try_into().ok()).map(NodeId))
-                    .ok_or(Outcome::BadPath)?,
+                distance: distance.ok_or(Outcome::BadPath)?,
+                node: node.ok_or(Outcome::BadPath)?,
                 ingress: entry.ingress().ok_or(Outcome::BadPath)?,
                 egress,
             };
-            (sids[count], hops[count]) = (Sid { node: hop.node, adjacency }, Some(hop));
-            count += 1;
+            match (header.recorded_sid(age), provisioned) {
+                (Some(sid), _) => segments.push_own(sid, config)?,
+                (None, Some(sid)) => {
+                    segments.push(sid, config)?;
+                    is_pinned = false;
+                }
+                (None, None) => segments
+                    .push_own(config.block.address(Sid { node: hop.node, adjacency }), config)?,
+            }
+            is_pinned &= !has_gap && u16::from(hop.distance) + 1 == latest;
+            (hops[nodes], latest) = (Some(hop), hop.distance.into());
+            nodes += 1;
         }
         let mut path = PathRecord::new(routers, header.trace().overflowed());
         for hop in hops.into_iter().rev().flatten() {
             path.push(hop).map_err(|_| Outcome::BadPath)?;
         }
-
-        let is_compressed = header.request().capabilities.contains(Capabilities::COMPRESSED_SIDS);
-        let containers =
-            sids[..count].chunks(if is_compressed { Block::SIDS_IN_A_CONTAINER } else { 1 });
-        let (mut segments, segment_count) = ([ip.source; MAX_HOPS + 1], containers.len() + 1);
-        segments
-            .iter_mut()
-            .zip(containers)
-            .for_each(|(segment, sids)| *segment = block.container(sids));
-        Ok(Self { path, segments, segment_count, is_compressed })
-    }
-
-    pub(super) fn segments(&self) -> &[Ipv6Addr] {
-        &self.segments[..self.segment_count]
+        Ok(Self { path, segments, nodes, is_pinned: is_pinned && nodes > 0 && !path.is_cut() })
     }
 
     /// Turns P's request into that of P', with the form and the fields that this path allows. Gives
     /// the words of the trace in its Hop-by-Hop header.
     pub(super) fn fit(&self, request: &mut Request) -> usize {
         let can = |capability| request.capabilities.contains(capability);
-        if request.form == Form::Aggregate && can(Capabilities::AGGREGATE) && self.is_pinned() {
+        if request.form == Form::Aggregate && can(Capabilities::AGGREGATE) && self.is_pinned {
             return 0;
         }
         // An unobserved router may be a stock IOAM node, whose empty entry takes room too. The way back
         // across such a stretch is up to routing, and may be longer than the way out.
-        let (nodes, unobserved) = (self.path.hops().len(), usize::from(self.path.unobserved()));
+        let (nodes, unobserved) = (self.nodes, usize::from(self.path.routers()) - self.nodes);
         let words =
             |fields, stock: usize| nodes * reading_words(fields) + stock * reading_words(Fields(0));
         let fits_the_header = |fields| words(fields, unobserved) <= ioam::MAX_WORDS;
         let is_in_udp = !fits_the_header(request.fields) && nodes > 0 && can(Capabilities::UDP);
+        let segments = self.segments.as_slice().len();
         let fits = |fields| match is_in_udp {
-            true => fits_in_udp(fields, nodes, self.segment_count),
+            true => len_in_udp(fields, nodes, segments) <= MAX_ANSWER_LEN,
             false => fits_the_header(fields),
         };
         while request.fields.words() > 1 && !fits(request.fields) {
             request.fields = request.fields.without_last();
         }
         request.form = if is_in_udp && fits(request.fields) { Form::InUdp } else { Form::Trace };
+        // A reduced SRH leaves one segment out.
+        let spared = 16 * usize::from(self.segments.is_compressed);
+        if request.form == Form::InUdp
+            && len_in_udp(request.fields, nodes, segments) + Ranging::LEN > MAX_ANSWER_LEN + spared
+        {
+            request.ranging = None;
+        }
         words(request.fields, 2 * unobserved)
     }
+}
 
-    /// Whether P' is sure to reach each node by the link that P left it by. The source cannot check
-    /// that in an aggregate, and after an unobserved router it is up to routing.
-    fn is_pinned(&self) -> bool {
-        let hops = self.path.hops();
-        let distances = (0..=self.path.routers()).rev();
-        !self.path.is_cut()
-            && !hops.is_empty()
-            && hops.iter().rev().zip(distances).all(|(hop, distance)| hop.distance == distance)
-    }
+/// Whether the stock entry of this age is from the kernel of a FALCON node, which has written just before.
+fn is_falcons_too(header: &Header<&[u8]>, age: usize, hop_limit: Option<u8>) -> bool {
+    (header.marked_entries().nth(age + 1)).is_some_and(|(entry, mark)| {
+        mark.is_some() && entry.egress().is_some() && entry.hop_limit() == hop_limit
+    })
 }
 
 /// Those of `wanted` that every node reports on a path of this many, all with every capability.
 pub fn fitting_fields(mut wanted: Fields, nodes: usize) -> Fields {
     let segments = nodes.div_ceil(Block::SIDS_IN_A_CONTAINER) + 1;
-    while wanted.words() > 0 && (nodes > MAX_HOPS || !fits_in_udp(wanted, nodes, segments)) {
+    while wanted.words() > 0
+        && (nodes > MAX_HOPS || len_in_udp(wanted, nodes, segments) > MAX_ANSWER_LEN)
+    {
         wanted = wanted.without_last();
     }
     wanted
 }
 
-fn fits_in_udp(fields: Fields, nodes: usize, segments: usize) -> bool {
+fn len_in_udp(fields: Fields, nodes: usize, segments: usize) -> usize {
     let headers =
         ipv6::HEADER_LEN + header::FIXED_LEN + srh::HEADER_LEN + 16 * segments + udp::HEADER_LEN;
     let record = path_record::HEADER_LEN + path_record::HOP_LEN * nodes;
-    headers + record + udp_trace::len(nodes, reading_words(fields)) <= MAX_ANSWER_LEN
+    headers + record + udp_trace::len(nodes, reading_words(fields))
 }

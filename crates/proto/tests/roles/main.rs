@@ -3,7 +3,9 @@
 mod backpressure;
 mod baseline;
 mod forms;
+mod loops;
 mod meter;
 mod path;
 mod protection;
 mod readings;
+mod segments;

@@ -9,7 +9,7 @@ use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
 use falcon_wire::header::Capabilities;
 use falcon_wire::ioam::Trace;
 use falcon_wire::udp::Udp;
-use falcon_wire::{Adjacency, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6};
+use falcon_wire::{Adjacency, Block, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6, srh};
 
 pub(crate) const SOURCE: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
 pub(crate) const RECEIVER: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
@@ -44,6 +44,9 @@ pub(crate) struct Node {
     /// The interface by which P' comes.
     pub(crate) return_arrival: InterfaceId,
     pub(crate) capabilities: Capabilities,
+    pub(crate) block: Block,
+    /// How far its clock is ahead.
+    pub(crate) clock_offset: Duration,
     now: Time,
 }
 
@@ -59,7 +62,7 @@ impl Router for Node {
     fn read_queue(&self, interface: InterfaceId, _: InterfaceId, class: Dscp) -> Reading {
         let is_forward = (interface, class) == (DOWNSTREAM, Dscp::BEST_EFFORT);
         let mut reading = if is_forward { self.forward } else { queue(0, Some(Duration::ZERO)) };
-        reading.timestamp_ns = Some(self.now.as_nanos() as u32);
+        reading.timestamp_ns = Some((self.now + self.clock_offset).as_nanos() as u32);
         reading
     }
 
@@ -85,6 +88,8 @@ pub(crate) struct Path {
     pub(crate) source: Source,
     pub(crate) nodes: Vec<Node>,
     pub(crate) receiver: Receiver,
+    /// The segments before the receiver in an SRH of P.
+    pub(crate) segments: Vec<Ipv6Addr>,
 }
 
 pub(crate) fn receiver_config() -> receiver::Config {
@@ -100,6 +105,8 @@ impl Path {
             wait: (Duration::ZERO, None),
             return_arrival: DOWNSTREAM,
             capabilities: Capabilities::ALL,
+            block: Block::DEFAULT,
+            clock_offset: Duration::ZERO,
             now: Time::ZERO,
         };
         Self {
@@ -107,6 +114,7 @@ impl Path {
             source: Source::new(source::Config::default(), [7; 32]),
             nodes: kinds.into_iter().map(node).collect(),
             receiver: Receiver::new(receiver_config()),
+            segments: Vec::new(),
         }
     }
 
@@ -135,7 +143,7 @@ impl Path {
         let mut packet = vec![0; ipv6::MIN_MTU];
         let len = Datagram {
             source,
-            segments: &[RECEIVER],
+            segments: &[&self.segments[..], &[RECEIVER]].concat(),
             dscp,
             flow_label: 9,
             hop_limit,
@@ -144,11 +152,17 @@ impl Path {
         }
         .emit(&mut packet);
         packet.truncate(len.unwrap());
+        if !self.segments.is_empty() {
+            // As the routers' kernels will leave it.
+            packet[ipv6::DESTINATION_AT..][..16].copy_from_slice(&RECEIVER.octets());
+            packet[ipv6::HEADER_LEN + hop_by_hop.len() + srh::SEGMENTS_LEFT_AT] = 0;
+        }
         for node in &mut self.nodes {
-            self.now = self.now + LINK_DELAY + node.wait.0;
+            node.now = self.now + LINK_DELAY;
+            self.now = node.now + node.wait.0;
             if let Kind::Falcon(id) = node.kind {
                 let mut transit = Transit::new(NodeId(id));
-                transit.capabilities = node.capabilities;
+                (transit.capabilities, transit.block) = (node.capabilities, node.block);
                 assert_eq!(transit.arrive(&mut packet, UPSTREAM, node).0, Action::Continue);
                 packet[ipv6::HOP_LIMIT_AT] -= 1;
                 Transit::new(NodeId(id)).depart(&mut packet, DOWNSTREAM, node);
@@ -175,7 +189,9 @@ impl Path {
                 route(node.kind, &mut packet, &[0, 0xff, 0xff, 0xff]);
                 continue;
             };
-            match Transit::new(NodeId(id)).arrive(&mut packet, node.return_arrival, node).0 {
+            let mut transit = Transit::new(NodeId(id));
+            transit.block = node.block;
+            match transit.arrive(&mut packet, node.return_arrival, node).0 {
                 Action::Continue => route(Kind::Plain, &mut packet, &[]),
                 action => assert_eq!(action, Action::Redirect(Adjacency(UPSTREAM.0))),
             }

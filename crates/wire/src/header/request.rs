@@ -1,16 +1,19 @@
 //! The FALCON option's fixed fields, and the writing of a fresh header.
 
+use core::net::Ipv6Addr;
 use core::time::Duration;
 
+use super::extension::{
+    self, HEAD_LEN, MAX_RECORDED_SIDS, MAX_SUPPLIED, RECORDED_SID_LEN, Ranging,
+};
 use super::{
-    CAPABILITIES_AT, FIELDS_AT, FIXED_LEN, FORM_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT,
-    MARK_COUNT_AT, MAX_HOPS, MONITORED_AT, NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE,
-    PROBE_TRACE, RETURN_CLASS_AT, RETURN_TRACE, SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT,
-    mark_at,
+    CAPABILITIES_AT, FIELDS_AT, FORM_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT, MARK_COUNT_AT,
+    MAX_HOPS, MONITORED_AT, NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE, PROBE_TRACE,
+    RETURN_CLASS_AT, RETURN_TRACE, SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT,
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace, TraceType};
-use crate::{Aggregate, Dscp, Fields, Namespace, ipv6, options};
+use crate::{Dscp, Fields, Namespace, ipv6, options};
 
 /// Which of the two packets a header belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,6 +105,8 @@ pub struct Request {
     pub form: Form,
     /// What the path can do.
     pub capabilities: Capabilities,
+    /// The node that is asked when P passed it, and its answer.
+    pub ranging: Option<Ranging>,
 }
 
 /// A Hop-by-Hop header, ready to be sent.
@@ -134,34 +139,61 @@ impl Request {
             initial_hop_limit: 64,
             form: Form::Trace,
             capabilities: Capabilities::ALL,
+            ranging: None,
         }
     }
 
-    /// The header of a P with room for `hops` entries, at most [`MAX_HOPS`].
+    /// The header of a P with room for `hops` entries, at most [`MAX_HOPS`]. With none, the receiver
+    /// derives the way back from P's segment list (F5).
     pub fn probe_header(&self, hops: usize) -> HeaderBytes {
         let hops = hops.min(MAX_HOPS);
-        self.header(Kind::Probe, hops, HOP_WORDS * hops)
+        self.header(Kind::Probe, hops, HOP_WORDS * hops, &[])
+    }
+
+    /// The header of a P with room for `hops` entries and their SIDs, at most [`MAX_RECORDED_SIDS`].
+    pub fn probe_header_for_sids(&self, hops: usize) -> HeaderBytes {
+        let (hops, mut places) = (hops.min(MAX_RECORDED_SIDS), [0; LONGEST_OPTION]);
+        extension::put_head(&mut places, extension::RECORDED_SIDS, RECORDED_SID_LEN * hops, 0);
+        self.header(
+            Kind::Probe,
+            hops,
+            HOP_WORDS * hops,
+            &places[..HEAD_LEN + RECORDED_SID_LEN * hops],
+        )
+    }
+
+    /// The header of a P that records nothing, and supplies the first [`MAX_SUPPLIED`] of `segments` as
+    /// the way back.
+    pub fn probe_header_supplying(&self, segments: &[Ipv6Addr]) -> HeaderBytes {
+        let (segments, mut list) =
+            (&segments[..segments.len().min(MAX_SUPPLIED)], [0; LONGEST_OPTION]);
+        extension::put_head(&mut list, extension::SUPPLIED_SEGMENTS, 16 * segments.len(), 0);
+        for (index, segment) in segments.iter().enumerate() {
+            put(&mut list, HEAD_LEN + 16 * index, segment.octets());
+        }
+        self.header(Kind::Probe, 0, 0, &list[..HEAD_LEN + 16 * segments.len()])
     }
 
     /// The header of a P' with room for `words` of entries, at most [`ioam::MAX_WORDS`], if its
     /// form has a trace here.
     pub fn return_header(&self, words: usize) -> HeaderBytes {
-        self.header(Kind::Return, 0, words.min(ioam::MAX_WORDS))
+        self.header(Kind::Return, 0, words.min(ioam::MAX_WORDS), &[])
     }
 
-    fn header(&self, kind: Kind, marks: usize, words: usize) -> HeaderBytes {
+    fn header(&self, kind: Kind, marks: usize, words: usize, extension: &[u8]) -> HeaderBytes {
         let mut bytes = [0; MAX_LEN];
-        let (trace_at, end) = match (kind, self.form) {
-            (Kind::Return, Form::Aggregate) => {
-                (FIXED_LEN + Aggregate::LEN, FIXED_LEN + Aggregate::LEN)
-            }
-            (Kind::Return, Form::InUdp) => (FIXED_LEN, FIXED_LEN),
-            _ => {
-                let at = mark_at(marks).next_multiple_of(4);
-                let len = Trace::emit(&mut bytes[at..], self.namespace, kind.trace_type(), words);
-                (at, at + len.expect("MAX_LEN holds the largest trace"))
-            }
-        };
+        let mut trace_at = extension::start(kind, self.form, marks);
+        if let Some(ranging) = self.ranging {
+            ranging.emit(&mut bytes[trace_at..]);
+            trace_at += Ranging::LEN;
+        }
+        bytes[trace_at..][..extension.len()].copy_from_slice(extension);
+        trace_at += extension.len();
+        let mut end = trace_at;
+        if kind == Kind::Probe || self.form == Form::Trace {
+            end += Trace::emit(&mut bytes[end..], self.namespace, kind.trace_type(), words)
+                .expect("MAX_LEN holds the largest trace");
+        }
         let len = end.next_multiple_of(8);
         options::pad(&mut bytes[end..len]);
 
@@ -190,5 +222,6 @@ pub(super) fn encode_waited(waited: Duration) -> [u8; 4] {
     (waited.min(Request::MAX_WAITED).as_nanos() as u32).to_be_bytes()
 }
 
-const MAX_LEN: usize =
-    (mark_at(MAX_HOPS) + ioam::HEADER_LEN + 4 * ioam::MAX_WORDS).next_multiple_of(8);
+/// With the two bytes before it, and in whole words.
+const LONGEST_OPTION: usize = 256;
+const MAX_LEN: usize = LONGEST_OPTION + ioam::HEADER_LEN + 4 * ioam::MAX_WORDS;

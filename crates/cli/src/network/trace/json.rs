@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use falcon_agent::prober::{Answer, Event};
 use falcon_proto::{HopReport, Root};
-use falcon_wire::{Reading, Utilization};
+use falcon_wire::{InterfaceId, Reading, Utilization};
 use serde::Serialize;
 
 /// Rises only if a field changes its meaning or goes; new ones may appear at any time.
@@ -39,6 +39,7 @@ struct Line<'a> {
     unobserved_hops: Option<u8>,
     cut: Option<bool>,
     path_changed: Option<bool>,
+    recorded: Option<bool>,
     duplicate_nodes: Vec<u16>,
     local: Option<Local<'a>>,
     aggregate: Option<Aggregate>,
@@ -75,12 +76,13 @@ struct Local<'a> {
 struct Hop {
     node: u16,
     distance: u8,
-    ingress: u16,
+    ingress: Option<u16>,
     egress: u16,
     on_flows_path: Option<bool>,
     #[serde(flatten)]
     queue: Queue,
     age_us: Option<u64>,
+    loop_us: Option<u64>,
     buffered_bytes: Option<u32>,
     headroom_bytes: Option<u32>,
     until_throttling_us: Option<u64>,
@@ -104,11 +106,12 @@ impl<'a> Line<'a> {
         let hop = |report: &HopReport| Hop {
             node: report.hop.node.0,
             distance: report.hop.distance,
-            ingress: report.hop.ingress.0,
+            ingress: (report.hop.ingress != InterfaceId::UNKNOWN).then_some(report.hop.ingress.0),
             egress: report.hop.egress.0,
             on_flows_path: answer.is_on_flows_path(report).then_some(true),
             queue: Queue::new(&report.reading, report.queue_delay),
             age_us: answer.age(report).filter(|_| with_ages).map(microseconds),
+            loop_us: report.loop_delay.map(microseconds),
             buffered_bytes: report.reading.buffered,
             headroom_bytes: report.reading.headroom,
             until_throttling_us: report.until_throttling.map(microseconds),
@@ -142,6 +145,7 @@ impl<'a> Line<'a> {
             unobserved_hops: Some(report.unobserved_hops),
             cut: Some(report.cut),
             path_changed: Some(answer.is_path_change()),
+            recorded: Some(!report.is_unrecorded),
             duplicate_nodes: report.duplicate_nodes().iter().map(|id| id.0).collect(),
             local: (answer.local.as_ref()).map(|local| Local {
                 interface: &local.interface,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use falcon_agent::prober::{Answer, Event};
 use falcon_config::{Rate, Size, Span};
 
-use falcon_wire::{Dscp, Reading};
+use falcon_wire::{Dscp, InterfaceId, Reading};
 
 use super::findings;
 
@@ -128,7 +128,11 @@ impl Table {
             let place = [
                 distance.to_string(),
                 hop.hop.node.to_string(),
-                format!("{}>{}", hop.hop.ingress, hop.hop.egress),
+                format!(
+                    "{}>{}",
+                    cell(Some(hop.hop.ingress).filter(|&id| id != InterfaceId::UNKNOWN)),
+                    hop.hop.egress
+                ),
             ];
             self.queue_row(
                 f,

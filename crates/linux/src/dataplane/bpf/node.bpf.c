@@ -2,6 +2,7 @@
 // The transit role on tcx. `falcon_proto::transit` is the twin, and tests compare their bytes.
 
 #include "aggregate.h"
+#include "extension.h"
 #include "neighbours.h"
 #include "packet.h"
 #include "reading.h"
@@ -12,6 +13,8 @@
 #define DROP 2
 #define PACKET_HOST 0
 #define SEGMENT_LEN 16
+// In place of an ifindex: the kernel routes the packet.
+#define BY_ROUTE UNAVAILABLE
 
 // F1. Routing comes later, so the egress program adds the egress interface.
 static __always_inline enum outcome record(struct __sk_buff *skb, struct packet *packet,
@@ -24,12 +27,16 @@ static __always_inline enum outcome record(struct __sk_buff *skb, struct packet 
 
 	if (!mark)
 		return OUTCOME_NEIGHBOURS_FULL;
-	enum outcome outcome = add_entry(skb, packet, &hop, HOP_WORDS, OUTCOME_RECORDED);
-	if (outcome == OUTCOME_RECORDED) {
+	if (packet->option.marks) {
+		enum outcome outcome = add_entry(skb, packet, &hop, HOP_WORDS, OUTCOME_RECORDED);
+		if (outcome != OUTCOME_RECORDED)
+			return outcome;
 		STORE(skb, mark_at(free_words(packet)), &mark);
-		STORE(skb, OPTION_AT + offsetof(struct falcon_option, capabilities), &capabilities);
+		record_sid(skb, packet, bpf_ntohs(mark));
 	}
-	return outcome;
+	STORE(skb, OPTION_AT + offsetof(struct falcon_option, capabilities), &capabilities);
+	record_passing(skb, packet, hop_limit);
+	return packet->option.marks ? OUTCOME_RECORDED : OUTCOME_UNRECORDED;
 }
 
 // RFC 8986 §4.1 with NEXT-CSID (RFC 9800 §4.1.2). On success `packet` has the next destination and
@@ -62,7 +69,8 @@ static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct p
 	return WELL_FORMED;
 }
 
-// F13, then End.X. The ECN bits stay as they came (F14). Sets `departure` if the packet goes on.
+// F13, then End.X, or End for adjacency 0. The ECN bits stay as they came (F14). Sets `departure`
+// if the packet goes on.
 static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *packet,
 					  const struct interface *arrival, __u32 *departure)
 {
@@ -79,12 +87,12 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 		return OUTCOME_HOP_LIMIT_EXCEEDED;
 	const struct neighbour *neighbour = bpf_map_lookup_elem(&neighbours, &adjacency);
 	__u64 key = neighbour ? neighbour->key : 0;
-	if (!key)
+	if (!neighbour || (adjacency && !key))
 		return OUTCOME_UNKNOWN_ADJACENCY;
 
-	packet->ip.hop_limit--;
-	entry.hop = (struct hop){hop_limit_and_node(packet->ip.hop_limit), bpf_htons(arrival->id),
-				 bpf_htons(neighbour_interface(key))};
+	entry.hop =
+	    (struct hop){hop_limit_and_node(packet->ip.hop_limit - 1), bpf_htons(arrival->id),
+			 adjacency ? bpf_htons(neighbour_interface(key)) : UNKNOWN_INTERFACE};
 	read_forward_queue(skb, arrival, packet->option.monitored, fields, &reading);
 	__u32 words = pack_snapshot(&reading, fields, &entry);
 	if (words > FIELD_BITS)
@@ -102,6 +110,12 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left),
 		  &srh.segments_left))
 		return OUTCOME_NO_MEMORY;
+	if (!adjacency) {
+		STORE(skb, IPV6_AT, &packet->ip);
+		*departure = BY_ROUTE;
+		return outcome;
+	}
+	packet->ip.hop_limit--;
 	neighbour_mac(key, packet->frame.destination);
 	__builtin_memcpy(packet->frame.source, neighbour->own_mac, MAC_LEN);
 	STORE(skb, IPV6_AT, &packet->ip);
@@ -143,6 +157,8 @@ static __noinline int arrive(struct __sk_buff *skb)
 	if (outcome == WELL_FORMED)
 		outcome = end_x(skb, &packet, arrival, &departure);
 	count(outcome);
+	if (departure == BY_ROUTE)
+		return NEXT_PROGRAM;
 	if (departure)
 		return (int)bpf_redirect(departure, 0);
 	return is_for_us ? DROP : NEXT_PROGRAM;

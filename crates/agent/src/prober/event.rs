@@ -1,0 +1,64 @@
+//! What a prober hands out.
+
+use std::time::Duration;
+
+use falcon_proto::{HopReport, PathReport};
+use falcon_wire::Reading;
+
+use super::Route;
+
+/// The fate of one probe.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// It was answered.
+    Answer(Box<Answer>),
+    /// The probe with this sequence number was not answered in time.
+    Timeout(u32),
+}
+
+/// An answered probe.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    /// What it says of the path.
+    pub report: PathReport,
+    /// This host's own queue towards the destination, as the answer came.
+    pub local: Option<Local>,
+    /// When the answer was handed out, on the clock of the readings' timestamps.
+    pub timestamp_ns: u32,
+    /// Which path the probe was to take.
+    pub route: Route,
+}
+
+/// The sender's own uplink.
+#[derive(Debug, Clone)]
+pub struct Local {
+    /// The interface's name.
+    pub interface: String,
+    /// Its queue for the monitored class.
+    pub reading: Reading,
+}
+
+impl Answer {
+    /// Whether a hop is known to be on the followed flow's path. An unobserved router before it may have
+    /// hashed the probe differently.
+    pub fn is_on_flows_path(&self, hop: &HopReport) -> bool {
+        let observed =
+            self.report.hops.iter().filter(|other| other.hop.distance <= hop.hop.distance);
+        matches!(self.route, Route::Follow(..)) && observed.count() == usize::from(hop.hop.distance)
+    }
+
+    /// Whether the path is another than the last answer's, though the probes were not meant to differ.
+    pub fn is_path_change(&self) -> bool {
+        self.report.is_new_path && self.route != Route::All
+    }
+
+    /// How old a hop's reading was when handed out (F24). It means something only if that node's
+    /// clock agrees with this host's, and is `None` if the node's is plainly ahead.
+    pub fn age(&self, hop: &HopReport) -> Option<Duration> {
+        let age =
+            Duration::from_nanos(self.timestamp_ns.wrapping_sub(hop.reading.timestamp_ns?).into());
+        (age < HALF_TIMESTAMP_PERIOD).then_some(age)
+    }
+}
+
+const HALF_TIMESTAMP_PERIOD: Duration = Duration::from_nanos(1 << 31);

@@ -1,0 +1,63 @@
+//! The flags of `falcon trace` that choose the segment lists of P and P'.
+
+use std::net::Ipv6Addr;
+
+use anyhow::ensure;
+use falcon_agent::prober;
+use falcon_proto::source::WayBack;
+use falcon_wire::header::MAX_HOPS;
+use falcon_wire::header::extension::MAX_SUPPLIED;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Segment lists")]
+pub(super) struct Arguments {
+    /// Steer the probes through these segments, as the monitored traffic is
+    #[arg(long, value_name = "SID[,SID]", value_delimiter = ',', conflicts_with_all = ["follow", "all_paths"])]
+    segments: Vec<Ipv6Addr>,
+
+    /// Record nothing: the responder turns --segments round, which has an End.X SID of every router
+    #[arg(long, requires = "segments", group = "way_back")]
+    derive_return: bool,
+
+    /// Record nothing: answers come back by these SIDs, one for every router and the last router's first
+    #[arg(long, value_name = "SID[,SID]", value_delimiter = ',', group = "way_back", conflicts_with_all = ["follow", "all_paths"])]
+    return_segments: Vec<Ipv6Addr>,
+
+    /// Have each node record its SID, so that the responder need not know its block
+    #[arg(long, group = "way_back")]
+    record_sids: bool,
+}
+
+impl Arguments {
+    pub(super) fn apply(&self, config: &mut prober::Config) -> anyhow::Result<()> {
+        let lists = [
+            ("--segments", &self.segments, MAX_HOPS),
+            ("--return-segments", &self.return_segments, MAX_SUPPLIED),
+        ];
+        for (flag, list, most) in lists {
+            ensure!(
+                list.len() <= most,
+                "{flag} has {} addresses, but takes at most {most}",
+                list.len()
+            );
+            for sid in list {
+                ensure!(
+                    !sid.is_multicast() && !sid.is_unspecified() && !sid.is_unicast_link_local(),
+                    "{sid} cannot be a segment; give {flag} routable unicast addresses"
+                );
+            }
+        }
+        config.segments.clone_from(&self.segments);
+        config.way_back = if self.derive_return {
+            WayBack::Derived
+        } else if self.record_sids {
+            WayBack::RecordedSids
+        } else if self.return_segments.is_empty() {
+            WayBack::RecordedIds
+        } else {
+            WayBack::Supplied(self.return_segments.clone())
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The extensions of a P's option. `falcon_wire::header::extension` is the twin.
+#pragma once
+
+#include "reading.h"
+
+struct extension {
+	__u8 type;
+	__u8 words;
+	__be16 value;
+};
+
+// Gives where the words of the first extension of a type start, or 0.
+static __always_inline __u32 find_extension(struct __sk_buff *skb, const struct packet *packet,
+					    __u8 type, struct extension *head)
+{
+	__u32 at = MARKS_AT + sizeof(__be32) * ((packet->option.marks + 1) / 2);
+
+	for (int seen = 0; seen < MAX_EXTENSIONS; seen++) {
+		__u32 body = at + sizeof(*head);
+
+		if (body > packet->trace_at || LOAD(skb, at, head))
+			return 0;
+		at = body + sizeof(__be32) * head->words;
+		if (head->type == type)
+			return at <= packet->trace_at ? body : 0;
+	}
+	return 0;
+}
+
+// F8: puts this node's SID beside the newest entry, if P has a place for it.
+static __noinline void record_sid(struct __sk_buff *skb, const struct packet *packet,
+				  __u16 adjacency)
+{
+	struct extension head = {};
+	__u32 body = find_extension(skb, packet, EXTENSION_RECORDED_SIDS, &head);
+	__be32 sid[2] = {bpf_htonl(settings.block),
+			 bpf_htonl((__u32)settings.node << 16 | adjacency)};
+	__u32 place = sizeof(sid) * (free_words(packet) / HOP_WORDS);
+
+	if (body && place + sizeof(sid) <= sizeof(__be32) * head.words)
+		STORE(skb, body + place, &sid);
+}
+
+// Says when P passed, if this is the node that it asks.
+static __noinline void record_passing(struct __sk_buff *skb, const struct packet *packet,
+				      __u8 hop_limit)
+{
+	struct extension head = {};
+	__u32 body = find_extension(skb, packet, EXTENSION_RANGING, &head);
+	__u8 distance = packet->option.initial_hop_limit - hop_limit;
+
+	if (!body || !head.words || bpf_ntohs(head.value) != distance)
+		return;
+	__be32 now = bpf_htonl(available(bpf_ktime_get_tai_ns()));
+	STORE(skb, body, &now);
+}

@@ -1,0 +1,63 @@
+//! What a source is set to do.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use falcon_wire::header::Capabilities;
+use falcon_wire::{Dscp, Fields, Namespace};
+
+/// What a source asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The class whose queues are read.
+    pub monitored: Dscp,
+    /// The class in which P' should travel.
+    pub return_class: Dscp,
+    /// What each node should report.
+    pub fields: Fields,
+    /// Whether to ask for [`Fields::FLOW_CONTROL`] too while a node says that it has any (F25).
+    pub follows_flow_control: bool,
+    /// Whether P' should add the readings up, where the path allows that, rather than list them (F18).
+    pub aggregate: bool,
+    /// What P' may make use of, where every node can.
+    pub capabilities: Capabilities,
+    /// How long an answer is awaited.
+    pub timeout: Duration,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+    /// Whether an occasional P, 8 bytes longer, measures one hop's [`crate::HopReport::loop_delay`].
+    pub measures_loops: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            monitored: Dscp::BEST_EFFORT,
+            return_class: Dscp::PRIORITY,
+            fields: Fields::FORWARD_QUEUE,
+            follows_flow_control: true,
+            aggregate: false,
+            capabilities: Capabilities::ALL,
+            timeout: Duration::from_secs(2),
+            namespace: Namespace::DEFAULT,
+            measures_loops: false,
+        }
+    }
+}
+
+/// How the receiver finds the SIDs of P'.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WayBack {
+    /// From the ids that the nodes record.
+    #[default]
+    RecordedIds,
+    /// The nodes record their SIDs too (F8), up to [`falcon_wire::header::extension::MAX_RECORDED_SIDS`] of them.
+    RecordedSids,
+    /// From the segment list with which P is sent, which names every router. Nothing is recorded (F5).
+    Derived,
+    /// They are these, one for each router and the last router's first, in at most
+    /// [`falcon_wire::header::extension::MAX_SUPPLIED`] addresses. Nothing is recorded (F5).
+    Supplied(Vec<Ipv6Addr>),
+}
