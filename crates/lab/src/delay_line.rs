@@ -21,7 +21,7 @@ pub(crate) struct Line {
 }
 
 /// Serves `lines` until the worker is dropped.
-pub(crate) fn start(lines: Vec<Line>) -> Result<Worker, Error> {
+pub(crate) fn start(lines: Vec<Line>, is_punctual: bool) -> Result<Worker, Error> {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).cannot("make an epoll set")?;
     for (index, tap) in lines.iter().flat_map(|line| &line.taps).enumerate() {
         epoll.add(tap, EpollEvent::new(EpollFlags::EPOLLIN, index as u64)).cannot("watch a tap")?;
@@ -33,7 +33,7 @@ pub(crate) fn start(lines: Vec<Line>) -> Result<Worker, Error> {
         bytes_flying: 0,
         buffer: vec![0; LONGEST_FRAME],
     };
-    Worker::spawn("delay-line", move |stop| carrier.run(stop))
+    Worker::spawn("delay-line", move |stop| carrier.run(is_punctual, stop))
 }
 
 struct Carrier {
@@ -54,7 +54,7 @@ struct Frame {
 }
 
 impl Carrier {
-    fn run(&mut self, stop: &Stop) {
+    fn run(&mut self, is_punctual: bool, stop: &Stop) {
         clock::sharpen_timers();
         run_before_others();
         let (mut last_arrival_ns, mut lead_ns) = (0, 0);
@@ -69,7 +69,7 @@ impl Carrier {
             let sleep =
                 due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns() + lead_ns)));
             match (wait_readable([self.epoll.0.as_fd(), stop.as_fd()], sleep), due_ns) {
-                (Ok([false, false]), Some(due_ns)) => {
+                (Ok([false, false]), Some(due_ns)) if is_punctual => {
                     lead_ns = next_lead(lead_ns, now_ns() > due_ns)
                 }
                 (Ok(_), _) => {}

@@ -42,8 +42,11 @@ impl Network {
             nodes.push(namespace);
         }
         let lines = Cabling::lay(topology, &nodes, &switches)?;
-        let mut network =
-            Self { workers: vec![delay_line::start(lines)?], nodes, _switches: switches };
+        let mut network = Self {
+            workers: vec![delay_line::start(lines, topology.is_punctual)?],
+            nodes,
+            _switches: switches,
+        };
         let routes = routes::all(topology);
         for node in 0..topology.nodes.len() {
             if stop.is_given() {

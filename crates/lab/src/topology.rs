@@ -27,6 +27,9 @@ pub struct Topology {
     pub nodes: Vec<Node>,
     /// The links, in the file's order.
     pub links: Vec<Link>,
+    /// Whether the delay line spins to keep its time. If not, each delay is tens of microseconds
+    /// longer, and a busy link takes far less of a core.
+    pub is_punctual: bool,
 }
 
 /// A host or a router.

@@ -66,7 +66,12 @@ pub fn long_path(bottleneck: Bottleneck, buffer: Duration) -> Topology {
             {{ between = ['neighbour', '{router}'], delay = '100us' }},
         ]"
     );
-    Topology::parse(&File::new("the long path", &text)).expect("its buffer is in range")
+    topology(&text).expect("its buffer is in range")
+}
+
+/// Reads the topology of a trial, which leaves the cores to the senders and to other trials.
+pub fn topology(text: &str) -> Result<Topology, falcon_config::Error> {
+    Ok(Topology { is_punctual: false, ..Topology::parse(&File::new("a trial", text))? })
 }
 
 /// Starts `falcon manager` on a node, and if asked lets it drive the kernel's TCP.

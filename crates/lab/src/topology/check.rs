@@ -38,7 +38,10 @@ pub(super) fn topology(file: &File, typed: &file::Topology) -> Result<Topology, 
             file.error_at(extra.between.span(), format!("a lab has at most {MAX_LINKS} links"))
         );
     }
-    let mut checker = Checker { file, topology: Topology { nodes: Vec::new(), links: Vec::new() } };
+    let mut checker = Checker {
+        file,
+        topology: Topology { nodes: Vec::new(), links: Vec::new(), is_punctual: true },
+    };
     for node in &typed.node {
         let node = checker.node(node, &typed.node)?;
         checker.topology.nodes.push(node);

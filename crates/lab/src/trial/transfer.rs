@@ -121,12 +121,12 @@ impl Cargo {
         self.goodput(span) * FRAME_LEN / f64::from(self.frame_payload)
     }
 
-    /// The longest time in `span` for which the receiver had nothing to read.
-    pub fn longest_wait(&self, span: &Range<Instant>) -> Duration {
+    /// The times in `span` from one of the receiver's reads to the next.
+    pub fn waits(&self, span: &Range<Instant>) -> Vec<Range<Instant>> {
         let record = self.record();
         let arrivals = record.arrivals.iter().map(|&(at, _)| at).filter(|at| span.contains(at));
         let moments: Vec<_> = [span.start].into_iter().chain(arrivals).chain([span.end]).collect();
-        moments.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default()
+        moments.windows(2).map(|pair| pair[0]..pair[1]).collect()
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {

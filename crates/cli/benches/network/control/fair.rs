@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use falcon_config::File;
 use falcon_lab::Topology;
-use falcon_lab::trial::{BUFFER, Cargo, Gauge, RATE};
+use falcon_lab::trial::{self, BUFFER, Cargo, Gauge, RATE};
 
 use super::sheet::{GOODPUT, Sheet, goodput_line};
 use super::{Contender, first_alone, milliseconds};
@@ -58,7 +57,7 @@ fn dumbbell(delays_before: bool) -> Topology {
         links.push(format!("last {receiver}; delay = '{after}us'"));
     }
     let text = topology(&nodes, &links.iter().map(String::as_str).collect::<Vec<_>>());
-    Topology::parse(&File::new("the dumbbell", &text)).unwrap()
+    trial::topology(&text).unwrap()
 }
 
 impl Race {

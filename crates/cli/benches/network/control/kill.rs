@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use falcon_lab::trial::{self, BUFFER, Bottleneck, Cargo, Gauge, RTT, WARM_UP};
 
 use super::sheet::{GOODPUT, Sheet, goodput_line};
-use super::{Contender, at_once};
+use super::{Contender, at_once, milliseconds};
 use crate::Target;
 
 /// Node and daemon.
@@ -60,15 +60,22 @@ impl Survivor {
         Self { after, cargo, gauge: gauge.stop().unwrap() }
     }
 
-    /// A reader also waits while a loss is repaired, though the sender goes on. Round trips are those
-    /// of the empty path.
+    /// An idle link has no queue. But a reader also waits while a loss is repaired, which takes round
+    /// trips through the queue that was full when it was lost.
     fn describe(&self, sheet: &mut Sheet, case: &str, target: Target) {
         let still = self.gauge.within(&self.after).chunk_by(|one, next| one.sent == next.sent);
-        let silence = still.map(|run| run[run.len() - 1].at - run[0].at).max().unwrap();
-        let wait = self.cargo.longest_wait(&self.after);
-        for (what, span) in [("link idle", silence), ("reader waits", wait)] {
-            sheet.add(format!("{case}: {what}"), span.div_duration_f64(RTT), "RTTs", target);
-        }
+        let idle = still.map(|run| run[run.len() - 1].at - run[0].at).max().unwrap();
+        sheet.add(format!("{case}: link idle"), idle.div_duration_f64(RTT), "RTTs", target);
+
+        let waits = self.cargo.waits(&self.after);
+        let longest = waits.iter().map(|wait| wait.end - wait.start).max().unwrap();
+        sheet.add(format!("{case}: reader waits"), milliseconds(longest), "ms", Target::None);
+        let round_trips = waits.iter().map(|wait| {
+            let queue = self.gauge.delay(&(wait.start - RTT..wait.end), 100);
+            (wait.end - wait.start).div_duration_f64(RTT + queue)
+        });
+        let what = format!("{case}: over the RTT then");
+        sheet.add(what, round_trips.fold(0.0, f64::max), "RTTs", target);
         let goodput = self.cargo.goodput(&self.after) / 1e6;
         sheet.add(format!("{case}: goodput"), goodput, "Mb/s", Target::None);
     }
