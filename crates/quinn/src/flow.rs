@@ -1,6 +1,7 @@
 //! A connection's stream: before each turn of its task it takes grants, and after it reports.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -34,6 +35,8 @@ struct Account {
     stream: Stream,
     mtu: u32,
     requests: usize,
+    /// How many it keeps waiting: one more for each turn that uses up its grants.
+    ahead: usize,
     /// With what is left of each, oldest first.
     grants: VecDeque<Grant>,
 }
@@ -49,8 +52,8 @@ impl Flow {
                 Poll::Pending => {}
                 Poll::Ready(Ok(stream)) => {
                     let mtu = stream.mtu();
-                    self.state =
-                        State::Open(Account { stream, mtu, requests: 0, grants: VecDeque::new() });
+                    let (ahead, grants) = (*REQUESTS_AHEAD.start(), VecDeque::new());
+                    self.state = State::Open(Account { stream, mtu, requests: 0, ahead, grants });
                     self.ledger.restart(Some(0));
                 }
                 Poll::Ready(Err(error)) => {
@@ -117,6 +120,11 @@ impl Account {
         // A grant that is held lapses, and meanwhile is lost to the siblings. quinn may also have
         // ended its turn only to be fair, with more to send.
         let goes_on = (turn.wants_more || turn.sent > 0) && self.credit() >= ledger.mtu;
+        if turn.wants_more && turn.sent > 0 {
+            self.ahead = (self.ahead + 1).min(*REQUESTS_AHEAD.end());
+        } else if !goes_on && !self.grants.is_empty() {
+            self.ahead = *REQUESTS_AHEAD.start();
+        }
         if !goes_on {
             self.grants.drain(..).for_each(|_| self.stream.notify(0));
         }
@@ -124,7 +132,7 @@ impl Account {
             self.mtu = ledger.mtu;
         }
         while turn.wants_more
-            && self.requests + self.grants.len() < REQUESTS_AHEAD
+            && self.requests + self.grants.len() < self.ahead
             && self.stream.request(SEGMENTS).is_ok()
         {
             self.requests += 1;
@@ -153,7 +161,8 @@ impl Account {
     }
 }
 
-/// A second request waits behind the first, so that the stream keeps its turn meanwhile.
-const REQUESTS_AHEAD: usize = 2;
+/// A second request waits behind the first, so that the stream keeps its turn meanwhile. A grant
+/// is a millisecond's worth, so with eight a task that runs a time slice late loses none of its rate.
+const REQUESTS_AHEAD: RangeInclusive<usize> = 2..=8;
 /// The manager grants at most a millisecond's worth, so this matters only beyond a gigabit.
 const SEGMENTS: u32 = 100;
