@@ -1,4 +1,4 @@
-//! Compiles the data plane, giving it the constants that the Rust crates define.
+//! Compiles the BPF programs, giving them the constants that the Rust crates define.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -13,10 +13,9 @@ use falcon_wire::{
 };
 use libbpf_cargo::SkeletonBuilder;
 
-const SOURCE: &str = "src/dataplane/bpf/node.bpf.c";
+const PROGRAMS: [(&str, &str); 2] = [("src/dataplane/bpf", "node"), ("src/tcp/bpf", "tcp")];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=src/dataplane/bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
     if Command::new(&clang).arg("--version").output().is_err() {
@@ -31,11 +30,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Debian keeps asm/types.h where clang looks only when it compiles for the host.
     let host_headers = format!("-idirafter/usr/include/{}-linux-gnu", env::consts::ARCH);
     let generated = format!("-I{}", out.display());
-    SkeletonBuilder::new()
-        .source(SOURCE)
-        .clang(clang)
-        .clang_args(["-Wall", "-Wextra", "-Werror", "-mcpu=v3", &host_headers, &generated])
-        .build_and_generate(out.join("node.skel.rs"))?;
+    for (directory, name) in PROGRAMS {
+        println!("cargo::rerun-if-changed={directory}");
+        SkeletonBuilder::new()
+            .source(format!("{directory}/{name}.bpf.c"))
+            .clang(&clang)
+            .clang_args(["-Wall", "-Wextra", "-Werror", "-mcpu=v3", &host_headers, &generated])
+            .build_and_generate(out.join(format!("{name}.skel.rs")))?;
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod echo;
+pub mod manager;
 pub mod node;
 pub mod prober;
 pub mod responder;

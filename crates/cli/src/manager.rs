@@ -1,7 +1,9 @@
 //! `falcon manager`
 
+mod privileged;
 mod status;
 
+use std::num::NonZeroU32;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -56,6 +58,18 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "all|UID,UID")]
     share_users: Option<Typed<Sharing>>,
 
+    /// Register the TCP congestion control `falcon`, and guide the sockets that choose it
+    #[arg(long)]
+    tcp: bool,
+
+    /// The most probes a second. One user may have half of them [default: 10000]
+    #[arg(long, value_name = "PER_SECOND")]
+    probe_rate: Option<NonZeroU32>,
+
+    /// This host's TAI clock agrees with the routers' and the receivers'
+    #[arg(long)]
+    synchronized_clocks: bool,
+
     /// Read these settings from a TOML file; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -95,7 +109,10 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
     if let Some(Command::Status(arguments)) = &flags.command {
         return status::run(arguments);
     }
-    let settings = settings(daemon::read_config(flags.config.as_deref())?, flags)?;
+    let file = daemon::read_config(flags.config.as_deref())?;
+    let extension = privileged::open(&file, &flags)?;
+    let mut settings = settings(file, flags)?;
+    settings.manager.has_prober = extension.is_ok();
     let (stop, signalled) = UnixStream::pair().context("cannot make a socket pair")?;
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)
@@ -105,8 +122,12 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
     let manager = Daemon::bind(settings)?;
     daemon::start_log();
     tracing::info!("listening on {address}");
+    let mut extension = extension.unwrap_or_else(|reason| {
+        tracing::warn!("no probes are sent, so the `falcon` controller behaves as CUBIC: {reason}");
+        Box::new(())
+    });
     daemon::announce_ready();
-    Ok(manager.run(stop.as_fd())?)
+    Ok(manager.run_with(stop.as_fd(), extension.as_mut())?)
 }
 
 /// What a flag names, else the environment, else the default.

@@ -43,7 +43,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SIZE", conflicts_with = "time")]
     bytes: Option<Size>,
 
-    /// The controller: aimd or cubic [default: the manager's]
+    /// The controller: aimd, cubic, or falcon, which needs `falcon manager` [default: the manager's]
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
 

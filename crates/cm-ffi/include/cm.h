@@ -31,7 +31,32 @@ struct cm_stream_info {
 	int32_t protocol;		    /* such as IPPROTO_UDP; it does not affect grouping */
 	uint32_t dscp;			    /* 0 to 63 */
 	uint32_t mtu;			    /* a static PMTU, or 0 for the kernel's discovery */
-	const char *controller;		    /* "aimd", "cubic", or NULL for the default */
+	const char *controller;		    /* "aimd", "cubic", "falcon", or NULL: the default */
+};
+
+/* One router's queue towards the destination. A value of -1 is unavailable. */
+struct cm_hop {
+	uint32_t node;
+	uint16_t ingress; /* interface ids */
+	uint16_t egress;
+	int64_t queue_bytes;
+	int64_t queue_delay_us;
+	int64_t capacity; /* bits a second */
+	int64_t headroom_bytes;
+	double utilization; /* 0 to 1 */
+};
+
+#define CM_MAX_HOPS 32
+
+/* The latest answer to a probe of a stream's path. */
+struct cm_path {
+	int64_t age_us; /* since it came; -1 if none has, and then there are no hops */
+	int64_t baseline_rtt_us;
+	int64_t queue_delay_us; /* over all hops, or -1 */
+	int32_t bottleneck;	/* the place in `hops` of the longest queue, or -1 */
+	uint16_t unobserved_hops;
+	uint16_t hop_count;
+	struct cm_hop hops[CM_MAX_HOPS]; /* in forward order */
 };
 
 /* A grant to send up to `nbytes` within `expires_us` microseconds. Follow it with cm_notify. */
@@ -77,6 +102,15 @@ int32_t cm_update(int32_t cm_streamid, uint32_t nrecd, uint32_t nlost, uint8_t l
 
 /* Bits a second and microseconds. All three are -1 while there is no estimate. */
 int32_t cm_query(int32_t cm_streamid, int64_t *rate, int32_t *srtt, int32_t *rttdev);
+/* The routers' readings. Only the daemon probes, for "falcon" streams over IPv6 while they send. */
+int32_t cm_query_path(int32_t cm_streamid, struct cm_path *path);
+/*
+ * Tells the flow that the stream's packets form, so that probes take their path among equal ones.
+ * `protocol` is IPPROTO_UDP or IPPROTO_TCP, and ports are in host order. With a `flow_label` of -1
+ * the daemon learns the label from a packet.
+ */
+int32_t cm_setflow(int32_t cm_streamid, int32_t protocol, uint16_t source_port,
+		   uint16_t destination_port, int32_t flow_label);
 /* Multiples of the last cmapp_update's values: each down is 0 to 1, and each up at least 1. */
 int32_t cm_thresh(int32_t cm_streamid, float rate_downthresh, float rate_upthresh,
 		  float rtt_downthresh, float rtt_upthresh);

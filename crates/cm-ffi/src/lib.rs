@@ -4,6 +4,7 @@
 
 mod boundary;
 mod dispatch;
+mod path;
 mod registry;
 
 use std::ffi::{c_char, c_void};

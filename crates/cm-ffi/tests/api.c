@@ -93,6 +93,19 @@ static void groups(int32_t stream)
 	REFUSED(cm_notify(sibling, 1), "no open stream");
 }
 
+static void has_no_path_without_probes(int32_t stream)
+{
+	struct cm_path path = {.hop_count = 1};
+
+	CHECK(cm_setflow(stream, IPPROTO_UDP, 4000, 4001, -1) == 0);
+	CHECK(cm_query_path(stream, &path) == 0 && path.age_us == -1 && path.hop_count == 0);
+	CHECK(path.bottleneck == -1 && path.hops[CM_MAX_HOPS - 1].utilization == -1);
+	REFUSED(cm_query_path(stream, NULL), "NULL");
+	REFUSED(cm_setflow(stream, IPPROTO_ICMP, 4000, 4001, -1), "IPPROTO_UDP");
+	REFUSED(cm_setflow(stream, IPPROTO_TCP, 0, 4001, -1), "ports");
+	REFUSED(cm_setflow(stream, IPPROTO_TCP, 4000, 4001, 1 << 20), "20 bits");
+}
+
 static void refuses_bad_input(int32_t stream)
 {
 	struct sockaddr local = {.sa_family = AF_UNIX};
@@ -130,6 +143,7 @@ int main(int argc, char **argv)
 	CHECK(stream >= 0);
 	sends_and_learns_its_rate(stream);
 	groups(stream);
+	has_no_path_without_probes(stream);
 	refuses_bad_input(stream);
 	CHECK(cm_close(stream) == 0);
 	puts("done");

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::{Error, Estimate, Event, Grant, MacroflowId, Manager, StreamOptions};
+use crate::{Error, Estimate, Event, Grant, MacroflowId, Manager, PathReport, StreamOptions};
 
 /// A [`crate::Stream`] whose waiting calls block. The others are that type's own.
 #[derive(Debug)]
@@ -32,6 +32,11 @@ impl Stream {
     /// `cm_query`.
     pub fn query(&mut self) -> Option<Estimate> {
         wait(self.0.query())
+    }
+
+    /// `cm_query_path`.
+    pub fn query_path(&mut self) -> Option<PathReport> {
+        wait(self.0.query_path())
     }
 
     /// `cm_getmacroflow`.

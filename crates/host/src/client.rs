@@ -11,8 +11,10 @@ pub(crate) use mailbox::Mailbox;
 use falcon_cm::{Config, Time};
 use slab::Slab;
 
+use crate::daemon::Sharing;
 use crate::protocol::{Command, Handle, Notice, Wire};
-use crate::session::{Hub, Session};
+use crate::session::Session;
+use crate::streams::Streams;
 use crate::{Address, clock};
 
 #[derive(Debug)]
@@ -28,19 +30,20 @@ pub(crate) struct Client {
 
 #[derive(Debug)]
 enum Backend {
-    Embedded(Box<Hub>, Session),
+    Embedded(Box<Streams>, Session),
     Daemon { wire: Wire, last_heard: Time },
 }
 
 impl Backend {
-    fn embedded(config: Config) -> Result<Self, falcon_cm::Error> {
+    fn embedded(mut config: Config) -> Result<Self, falcon_cm::Error> {
+        config.has_prober = false;
         let session = Session {
             pid: std::process::id(),
-            user: nix::unistd::geteuid().as_raw(),
+            uid: nix::unistd::geteuid().as_raw(),
             max_streams: u32::MAX,
             ..Session::default()
         };
-        Ok(Self::Embedded(Box::new(Hub::new(config)?), session))
+        Ok(Self::Embedded(Box::new(Streams::new(config, Sharing::Nobody)?), session))
     }
 
     /// Every process that has lost the daemon now takes a share of its own, so each takes the least
@@ -48,7 +51,8 @@ impl Backend {
     fn fallback() -> Self {
         let mut config = Config::default();
         (config.initial_window, config.controller) = (2, "aimd".to_owned());
-        Self::embedded(config.with_controller("cubic", falcon_cm::controller::Aimd::new))
+        let aimd = falcon_cm::controller::Aimd::new;
+        Self::embedded(config.with_controller("cubic", aimd).with_controller("falcon", aimd))
             .expect("these settings are in range")
     }
 }
@@ -91,7 +95,14 @@ impl Client {
             }
             // Commands gather until the driver gets to them or a stream waits, which batches them.
             Backend::Daemon { wire, .. } => {
-                wire.push(&command);
+                match command {
+                    // An earlier daemon sends no probes, and would refuse the whole frame.
+                    Command::SetFlow(..) if !wire.has_version_2() => {}
+                    Command::QueryPath(handle) if !wire.has_version_2() => {
+                        wire.push(&Command::Query(handle))
+                    }
+                    _ => wire.push(&command),
+                }
                 Some(Time::ZERO)
             }
         };

@@ -1,6 +1,10 @@
 //! The host's one manager, which `falcon manager` runs.
 
+mod extension;
 mod listener;
+
+pub use self::extension::Extension;
+pub use crate::streams::{Origin, Streams};
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -15,7 +19,8 @@ use tracing::warn;
 use self::listener::Listener;
 use crate::error::cannot;
 use crate::protocol::{Command, Notice, Wire};
-use crate::session::{Hub, Session};
+use crate::session::Session;
+use crate::streams::Chore;
 use crate::{Address, Config, Error, clock};
 
 /// The most clients at once. It leaves room within the usual limit of 1024 descriptors.
@@ -68,7 +73,7 @@ impl Default for Settings {
 pub struct Daemon {
     settings: Settings,
     listener: Listener,
-    hub: Hub,
+    hub: Streams,
     clients: Slab<Connection>,
     /// Set when there was no descriptor for a client, which would otherwise make the loop spin.
     deaf_until: Time,
@@ -85,7 +90,7 @@ struct Connection {
 impl Daemon {
     /// Takes the socket.
     pub fn bind(settings: Settings) -> Result<Self, Error> {
-        let hub = Hub::new(settings.manager.clone())?;
+        let hub = Streams::new(settings.manager.clone(), settings.sharing.clone())?;
         let listener = Listener::bind(&settings.address)?;
         Ok(Self {
             settings,
@@ -98,11 +103,21 @@ impl Daemon {
     }
 
     /// Serves clients until `stop` becomes readable.
-    pub fn run(mut self, stop: BorrowedFd<'_>) -> Result<(), Error> {
+    pub fn run(self, stop: BorrowedFd<'_>) -> Result<(), Error> {
+        self.run_with(stop, &mut ())
+    }
+
+    /// The same with an extension, for which the settings must have `manager.has_prober`.
+    pub fn run_with(
+        mut self,
+        stop: BorrowedFd<'_>,
+        extension: &mut dyn Extension,
+    ) -> Result<(), Error> {
         clock::sharpen_timers();
         let (mut commands, mut readable) = (Vec::new(), Vec::new());
         loop {
-            let [is_stopped, has_caller] = self.wait(stop, &mut readable)?;
+            let [is_stopped, has_caller, is_extension_due] =
+                self.wait(stop, extension, &mut readable)?;
             if is_stopped {
                 return Ok(());
             }
@@ -111,14 +126,28 @@ impl Daemon {
                     self.dismiss(number, &error);
                 }
             }
+            if is_extension_due {
+                extension.serve(&mut self.hub);
+            }
             if has_caller {
                 self.accept();
             }
             self.send_callbacks();
+            while let Some(chore) = self.hub.next_chore() {
+                match chore {
+                    Chore::Probe(stream) => extension.probe(&mut self.hub, stream),
+                    Chore::Forget(stream) => extension.forget(stream),
+                }
+            }
         }
     }
 
-    fn wait(&self, stop: BorrowedFd<'_>, readable: &mut Vec<usize>) -> Result<[bool; 2], Error> {
+    fn wait(
+        &self,
+        stop: BorrowedFd<'_>,
+        extension: &dyn Extension,
+        readable: &mut Vec<usize>,
+    ) -> Result<[bool; 3], Error> {
         let is_deaf = clock::now() < self.deaf_until;
         let callers = if is_deaf { PollFlags::empty() } else { PollFlags::POLLIN };
         let mut fds = vec![
@@ -130,8 +159,13 @@ impl Daemon {
                 if client.wire.backlog() > 0 { PollFlags::POLLOUT } else { PollFlags::empty() };
             PollFd::new(client.wire.socket.as_fd(), PollFlags::POLLIN | output)
         }));
-        let deadline =
-            self.hub.next_deadline().into_iter().chain(is_deaf.then_some(self.deaf_until)).min();
+        fds.extend(
+            extension.descriptors().into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)),
+        );
+        let extension_due = extension.next_deadline();
+        let deadlines =
+            [self.hub.next_deadline(), extension_due, is_deaf.then_some(self.deaf_until)];
+        let deadline = deadlines.into_iter().flatten().min();
         match ppoll(&mut fds, deadline.map(clock::until), None) {
             Ok(_) | Err(nix::errno::Errno::EINTR) => {}
             Err(errno) => return Err(cannot("wait for clients")(errno)),
@@ -146,7 +180,9 @@ impl Daemon {
                 .filter(|(_, fd)| has_input(fd))
                 .map(|((number, _), _)| number),
         );
-        Ok([has_input(&fds[0]), has_input(&fds[1])])
+        let is_extension_due = fds[2 + self.clients.len()..].iter().any(has_input)
+            || extension_due.is_some_and(|due| due <= clock::now());
+        Ok([has_input(&fds[0]), has_input(&fds[1]), is_extension_due])
     }
 
     fn accept(&mut self) {
@@ -173,15 +209,10 @@ impl Daemon {
             )));
             return wire.flush();
         }
-        let user = match &self.settings.sharing {
-            Sharing::Everybody => 0,
-            Sharing::Among(users) if users.contains(&uid) => users[0],
-            _ => uid,
-        };
         let session = Session {
             number: self.clients.vacant_key() as u32,
             pid: peer.pid() as u32,
-            user,
+            uid,
             sees_all: uid == 0 || uid == nix::unistd::geteuid().as_raw(),
             max_streams: self.settings.max_streams,
             ..Session::default()
@@ -209,7 +240,9 @@ impl Daemon {
         let (now, mut has_listed) = (clock::now(), false);
         for command in commands.drain(..) {
             // A listing is costly, and a second one in the same breath would be the same.
-            if command == Command::Status && std::mem::replace(&mut has_listed, true) {
+            if matches!(command, Command::Status | Command::FullStatus)
+                && std::mem::replace(&mut has_listed, true)
+            {
                 continue;
             }
             if let Some(notice) = self.hub.execute(now, session, command) {

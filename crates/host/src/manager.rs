@@ -34,7 +34,7 @@ impl Manager {
         Ok(global.insert(manager).clone())
     }
 
-    /// A manager of its own within this process.
+    /// A manager of its own within this process. It sends no probes, so `falcon` behaves as CUBIC.
     pub fn embedded(config: Config) -> Result<Self, Error> {
         Self::start(Client::embedded(config)?)
     }
@@ -54,9 +54,13 @@ impl Manager {
     pub fn status(address: &Address) -> Result<Vec<MacroflowStatus>, Error> {
         let ask = || {
             let mut wire = client::connect(address)?;
-            wire.push(&Command::Status);
+            wire.push(if wire.has_version_2() { &Command::FullStatus } else { &Command::Status });
             match wire.await_notices(|_, notices| !notices.is_empty())?.pop() {
                 Some(Notice::Status(macroflows)) => Ok(macroflows),
+                Some(Notice::FullStatus(listing)) => {
+                    let details = listing.0.into_iter().zip(listing.1);
+                    Ok(details.map(|(macroflow, detail)| macroflow.with(detail)).collect())
+                }
                 _ => Err(std::io::Error::other("it answered with something else than its status")),
             }
         };

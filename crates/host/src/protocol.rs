@@ -3,21 +3,18 @@
 //!
 //! Variants and fields are numbered by their order, so new ones go at the end.
 
-use std::io::{self, Read, Write};
+mod wire;
+
+pub(crate) use wire::Wire;
+
 use std::net::IpAddr;
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use falcon_cm::{Estimate, Feedback, LossMode};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::MacroflowStatus;
-
-/// Each side starts with these bytes: a name, then the version.
-pub(crate) const GREETING: [u8; 10] = *b"FALCONCM\x00\x01";
-/// The longest frame that is accepted.
-pub(crate) const MAX_FRAME: usize = 1 << 20;
+use crate::status::Detail;
+use crate::{Flow, MacroflowStatus, PathReport};
 
 /// A client's own number for one of its streams, so that it cannot name another client's.
 pub(crate) type Handle = u32;
@@ -42,6 +39,11 @@ pub(crate) enum Command {
     SetMacroflow(Handle, Option<u32>),
     Ping,
     Status,
+    /// From version 2 on, as are the next.
+    SetFlow(Handle, Box<Flow>),
+    /// Answered.
+    QueryPath(Handle),
+    FullStatus,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -76,6 +78,7 @@ pub(crate) enum Notice {
     Fault(String),
     Pong,
     Status(Vec<MacroflowStatus>),
+    FullStatus(Box<(Vec<MacroflowStatus>, Vec<Detail>)>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +86,7 @@ pub(crate) enum Answer {
     Refused(String),
     Macroflow(u32),
     Estimate(Option<Rate>),
+    Path(Option<Box<PathReport>>),
 }
 
 /// Bits a second, then the round trip and its deviation in nanoseconds.
@@ -123,155 +127,3 @@ impl Report {
         Ok(feedback)
     }
 }
-
-/// One end of a connection. A frame is a 32-bit length, then whole messages. It never blocks.
-#[derive(Debug)]
-pub(crate) struct Wire {
-    pub(crate) socket: UnixStream,
-    is_greeted: bool,
-    input: Vec<u8>,
-    output: Vec<u8>,
-    /// Where in `output` the frame that still takes messages starts.
-    open_frame: Option<usize>,
-}
-
-impl Wire {
-    pub(crate) fn new(socket: UnixStream) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self {
-            socket,
-            is_greeted: false,
-            input: Vec::new(),
-            output: GREETING.to_vec(),
-            open_frame: None,
-        })
-    }
-
-    pub(crate) fn is_greeted(&self) -> bool {
-        self.is_greeted
-    }
-
-    /// The bytes that wait to be written.
-    pub(crate) fn backlog(&self) -> usize {
-        self.output.len()
-    }
-
-    pub(crate) fn push(&mut self, message: &impl Serialize) {
-        let start = self
-            .open_frame
-            .filter(|start| self.output.len() - start < FULL_FRAME)
-            .unwrap_or_else(|| {
-                self.output.extend([0; 4]);
-                self.output.len() - 4
-            });
-        self.open_frame = Some(start);
-        postcard::to_extend(message, Appender(&mut self.output))
-            .expect("a vector has room for any message");
-        let len = (self.output.len() - start - 4) as u32;
-        self.output[start..start + 4].copy_from_slice(&len.to_be_bytes());
-    }
-
-    /// Writes as much as the socket takes.
-    pub(crate) fn flush(&mut self) -> io::Result<()> {
-        if self.output.is_empty() {
-            return Ok(());
-        }
-        self.open_frame = None;
-        // The standard library sends with MSG_NOSIGNAL, so a C program gets no SIGPIPE.
-        let written = ignoring_would_block(self.socket.write(&self.output))?;
-        self.output.drain(..written.unwrap_or(0));
-        Ok(())
-    }
-
-    /// Reads once, and hands over each whole frame: all its messages, or why it is garbled. An error
-    /// means that the connection is of no more use.
-    pub(crate) fn receive<M: DeserializeOwned>(
-        &mut self,
-        messages: &mut Vec<M>,
-        faults: &mut Vec<String>,
-    ) -> io::Result<()> {
-        let mut chunk = [0; FULL_FRAME];
-        match ignoring_would_block(self.socket.read(&mut chunk))? {
-            Some(0) => {
-                return Err(io::Error::new(
-                    io::ErrorKind::UnexpectedEof,
-                    "it closed the connection",
-                ));
-            }
-            len => self.input.extend(&chunk[..len.unwrap_or(0)]),
-        }
-        let mut rest = self.input.as_slice();
-        if !self.is_greeted {
-            let Some((greeting, after)) = rest.split_first_chunk() else {
-                return Ok(());
-            };
-            check_greeting(greeting)?;
-            (self.is_greeted, rest) = (true, after);
-        }
-        while let Some((len, after)) = rest.split_first_chunk() {
-            let len = u32::from_be_bytes(*len) as usize;
-            if len > MAX_FRAME {
-                return Err(io::Error::other(format!(
-                    "a frame of {len} bytes exceeds the limit of {MAX_FRAME}"
-                )));
-            }
-            let Some((frame, after)) = after.split_at_checked(len) else {
-                break;
-            };
-            faults.extend(
-                decode(frame, messages).err().map(|error| format!("a frame is garbled: {error}")),
-            );
-            rest = after;
-        }
-        self.input.drain(..self.input.len() - rest.len());
-        Ok(())
-    }
-}
-
-/// Adds all of a frame's messages, or none.
-fn decode<M: DeserializeOwned>(mut frame: &[u8], messages: &mut Vec<M>) -> postcard::Result<()> {
-    let before = messages.len();
-    while !frame.is_empty() {
-        let (message, rest) =
-            postcard::take_from_bytes(frame).inspect_err(|_| messages.truncate(before))?;
-        messages.push(message);
-        frame = rest;
-    }
-    Ok(())
-}
-
-fn check_greeting(greeting: &[u8; GREETING.len()]) -> io::Result<()> {
-    let [name @ .., high, low] = *greeting;
-    match u16::from_be_bytes([high, low]) {
-        _ if !GREETING.starts_with(&name) => {
-            Err(io::Error::other("it does not speak the manager's protocol"))
-        }
-        // A later release also speaks every earlier version.
-        1.. => Ok(()),
-        version => Err(io::Error::other(format!(
-            "it speaks protocol version {version}, and this release speaks 1"
-        ))),
-    }
-}
-
-fn ignoring_would_block(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
-        {
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
-}
-
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl Extend<u8> for Appender<'_> {
-    fn extend<I: IntoIterator<Item = u8>>(&mut self, bytes: I) {
-        self.0.extend(bytes);
-    }
-}
-
-/// A frame takes no more messages beyond this length.
-const FULL_FRAME: usize = 32 * 1024;

@@ -1,36 +1,20 @@
 //! Carries out clients' commands on one [`falcon_cm::Manager`]. The daemon has many clients, and an
 //! embedded manager has one.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-
 use falcon_cm::scheduler::Policy;
-use falcon_cm::{Dscp, Error, Event, MacroflowId, StreamId, StreamInfo, Thresholds, Time};
+use falcon_cm::{Dscp, Error, MacroflowId, StreamId, StreamInfo, Thresholds, Time};
 
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
-use crate::status;
-
-#[derive(Debug)]
-pub(crate) struct Hub {
-    core: falcon_cm::Manager,
-    owners: HashMap<StreamId, Owner, BuildHasherDefault<IdHasher>>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Owner {
-    session: u32,
-    handle: Handle,
-    pid: u32,
-}
+use crate::streams::Streams;
+use crate::{PathReport, status};
 
 /// One client.
 #[derive(Debug, Default)]
 pub(crate) struct Session {
-    /// How [`Hub::poll`] names this client.
+    /// How [`Streams::poll`] names this client.
     pub(crate) number: u32,
     pub(crate) pid: u32,
-    /// With whom its streams may share macroflows.
-    pub(crate) user: u32,
+    pub(crate) uid: u32,
     /// Whether its status lists other users too.
     pub(crate) sees_all: bool,
     pub(crate) max_streams: u32,
@@ -39,11 +23,7 @@ pub(crate) struct Session {
     pub(crate) streams: Vec<Option<StreamId>>,
 }
 
-impl Hub {
-    pub(crate) fn new(config: falcon_cm::Config) -> Result<Self, Error> {
-        Ok(Self { core: falcon_cm::Manager::new(config)?, owners: HashMap::default() })
-    }
-
+impl Streams {
     /// Carries out one command, and gives what the client is to be told at once.
     #[inline]
     pub(crate) fn execute(
@@ -55,6 +35,7 @@ impl Hub {
         let answered = match command {
             Command::Open(handle, _)
             | Command::Query(handle)
+            | Command::QueryPath(handle)
             | Command::GetMacroflow(handle)
             | Command::SetMacroflow(handle, _) => Some(handle),
             _ => None,
@@ -68,36 +49,10 @@ impl Hub {
         })
     }
 
-    /// The next callback, with the number of the session that it is for.
-    #[inline]
-    pub(crate) fn poll(&mut self, now: Time) -> Option<(u32, Notice)> {
-        loop {
-            let (stream, notice): (_, &dyn Fn(Handle) -> Notice) = match self.core.poll(now)? {
-                Event::Grant { stream, bytes, expires } => {
-                    (stream, &move |handle| Notice::Grant(handle, bytes, expires.as_nanos()))
-                }
-                Event::Rate { stream, estimate } => {
-                    (stream, &move |handle| Notice::Rate(handle, estimate.into()))
-                }
-                _ => continue,
-            };
-            if let Some(owner) = self.owners.get(&stream) {
-                return Some((owner.session, notice(owner.handle)));
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.core.next_deadline()
-    }
-
     /// Closes all of a client's streams.
     pub(crate) fn end(&mut self, now: Time, session: &mut Session) {
         for stream in session.streams.drain(..).flatten() {
-            self.owners.remove(&stream);
-            // It is open, so this cannot fail.
-            let _ = self.core.close(now, stream);
+            self.close(now, stream);
         }
     }
 
@@ -147,33 +102,37 @@ impl Hub {
             Command::Open(handle, spec) => {
                 return answer(
                     handle,
-                    Answer::Macroflow(self.open(now, session, handle, *spec)?.0),
+                    Answer::Macroflow(self.open_handle(now, session, handle, *spec)?.0),
                 );
             }
             Command::Close(handle) => {
                 if let Some(stream) =
                     session.streams.get_mut(handle as usize).and_then(Option::take)
                 {
-                    self.owners.remove(&stream);
                     session.open_streams -= 1;
-                    core.close(now, stream)?;
+                    self.close(now, stream);
                 }
                 return Ok(Some(Notice::Closed(handle)));
             }
             Command::Ping => return Ok(Some(Notice::Pong)),
-            Command::Status => {
-                let pid_of = |stream| self.owners.get(&stream).map_or(0, |owner| owner.pid);
-                return Ok(Some(Notice::Status(status::list(
-                    core,
-                    (!session.sees_all).then_some(session.user),
-                    pid_of,
-                ))));
+            Command::SetFlow(handle, flow) => self.set_flow(stream(handle)?, *flow)?,
+            Command::QueryPath(handle) => {
+                let report = core.query_path(now, stream(handle)?)?.map(PathReport::of);
+                return answer(handle, Answer::Path(report.map(Box::new)));
+            }
+            Command::Status | Command::FullStatus => {
+                let user = (!session.sees_all).then(|| self.user_of(session.uid));
+                let (macroflows, details) = status::list(self, user).unzip();
+                return Ok(Some(match command {
+                    Command::Status => Notice::Status(macroflows),
+                    _ => Notice::FullStatus(Box::new((macroflows, details))),
+                }));
             }
         }
         Ok(None)
     }
 
-    fn open(
+    fn open_handle(
         &mut self,
         now: Time,
         session: &mut Session,
@@ -195,30 +154,11 @@ impl Hub {
         let mut info = StreamInfo::new(spec.destination, spec.mtu);
         info.dscp = Dscp::new(spec.dscp).ok_or(Error::Invalid("a DSCP must be 0 to 63"))?;
         (info.user, info.controller, info.policy) =
-            (session.user, spec.controller, Policy::new(spec.weight, spec.priority)?);
-        let stream = self.core.open(now, &info)?;
+            (session.uid, spec.controller, Policy::new(spec.weight, spec.priority)?);
+        let stream = self.open_for(now, info, Some((session.number, handle)), session.pid)?;
         session.streams.resize(session.streams.len().max(handle as usize + 1), None);
         session.streams[handle as usize] = Some(stream);
         session.open_streams += 1;
-        self.owners.insert(stream, Owner { session: session.number, handle, pid: session.pid });
         self.core.get_macroflow(stream)
-    }
-}
-
-/// The manager picks the ids, so they need no hash that resists chosen keys.
-#[derive(Debug, Default)]
-struct IdHasher(u64);
-
-impl Hasher for IdHasher {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
-    }
-
-    fn write_u32(&mut self, id: u32) {
-        self.0 = (self.0 ^ u64::from(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 }

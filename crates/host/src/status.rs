@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::streams::Streams;
+
 /// One macroflow.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -32,6 +34,9 @@ pub struct MacroflowStatus {
     pub stream_count: u32,
     /// Those streams, unless the listing has reached its limit.
     pub streams: Vec<StreamStatus>,
+    /// What its controller goes by: `guided`, `competing` or `blind`. An earlier daemon gives none.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub regime: Option<String>,
 }
 
 /// One stream.
@@ -56,29 +61,50 @@ pub struct StreamStatus {
     pub clamped_bytes: u64,
     /// What limits it.
     pub limit: String,
+    /// Where it sends to, which its siblings need not. An earlier daemon gives none.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<IpAddr>,
+    /// Its source port and destination port, if it has told them.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub ports: Option<[u16; 2]>,
+}
+
+/// What version 2 of the protocol adds to a macroflow. It travels apart, so that the rest keeps its form.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Detail {
+    regime: String,
+    streams: Vec<(Option<IpAddr>, Option<[u16; 2]>)>,
 }
 
 impl MacroflowStatus {
     /// The most macroflows and streams in one listing, which keeps it within one frame.
     pub const MOST_LISTED: usize = 8192;
+
+    pub(crate) fn with(mut self, detail: Detail) -> Self {
+        self.regime = Some(detail.regime);
+        for (stream, detail) in self.streams.iter_mut().zip(detail.streams) {
+            (stream.destination, stream.ports) = detail;
+        }
+        self
+    }
 }
 
 /// The macroflows of `user`, or of everybody.
 pub(crate) fn list(
-    core: &falcon_cm::Manager,
+    all: &Streams,
     user: Option<u32>,
-    pid_of: impl Fn(falcon_cm::StreamId) -> u32,
-) -> Vec<MacroflowStatus> {
+) -> impl Iterator<Item = (MacroflowStatus, Detail)> {
     let mut room = MacroflowStatus::MOST_LISTED;
-    let visible = core
+    let visible = all
+        .core
         .status(crate::clock::now())
-        .filter(|macroflow| user.is_none_or(|user| user == macroflow.user));
-    let listed = visible.map_while(|macroflow| {
+        .filter(move |macroflow| user.is_none_or(|user| user == macroflow.user));
+    visible.map_while(move |macroflow| {
         room = room.checked_sub(1)?;
         let streams: Vec<_> = (macroflow.streams.iter().take(room))
             .map(|stream| StreamStatus {
                 id: stream.id.0,
-                pid: pid_of(stream.id),
+                pid: all.origin(stream.id).map_or(0, |origin| origin.pid),
                 weight: stream.policy.weight(),
                 priority: stream.policy.priority(),
                 share: stream.share,
@@ -86,10 +112,20 @@ pub(crate) fn list(
                 sent_bytes: stream.sent,
                 clamped_bytes: stream.clamped,
                 limit: stream.limit.name().to_owned(),
+                destination: None,
+                ports: None,
             })
             .collect();
         room -= streams.len();
-        Some(MacroflowStatus {
+        let ends = streams.iter().map(|stream| {
+            let origin = all.origin(falcon_cm::StreamId(stream.id));
+            (
+                origin.map(|origin| origin.destination),
+                origin.and_then(|origin| Some(origin.flow?.ports)),
+            )
+        });
+        let detail = Detail { regime: macroflow.regime.name().to_owned(), streams: ends.collect() };
+        let status = MacroflowStatus {
             id: macroflow.id.0,
             destination: macroflow.destination,
             dscp: macroflow.dscp.value(),
@@ -102,7 +138,8 @@ pub(crate) fn list(
             limit: macroflow.limit.name().to_owned(),
             stream_count: macroflow.streams.len() as u32,
             streams,
-        })
-    });
-    listed.collect()
+            regime: None,
+        };
+        Some((status, detail))
+    })
 }

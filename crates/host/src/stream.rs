@@ -10,7 +10,7 @@ use falcon_cm::{
 
 use crate::client::Mailbox;
 use crate::protocol::{Answer, Command, Handle, Spec};
-use crate::{Error, Manager, clock, pmtu};
+use crate::{Error, Flow, Manager, PathReport, clock, pmtu};
 
 /// What a stream is opened with. Streams of one user share a macroflow if they agree in destination,
 /// DSCP and controller.
@@ -23,7 +23,7 @@ pub struct StreamOptions {
     pub dscp: Dscp,
     /// A static path MTU without the IP header, or `None` to follow the kernel's discovery.
     pub mtu: Option<u32>,
-    /// `aimd`, `cubic` or one of the manager's own; `None` for its default.
+    /// `aimd`, `cubic`, `falcon` or one of the manager's own; `None` for its default.
     pub controller: Option<String>,
     /// Its weight and priority among its siblings.
     pub policy: Policy,
@@ -201,6 +201,26 @@ impl Stream {
             (mailbox.spec.weight, mailbox.spec.priority) = (policy.weight(), policy.priority());
             Some(Command::SetPolicy(self.handle, policy.weight(), policy.priority()))
         });
+    }
+
+    /// Tells the flow that its packets form, so that the daemon's probes take their path among equal
+    /// ones. Call it again when the flow changes.
+    pub fn set_flow(&self, flow: Flow) -> Result<(), Error> {
+        flow.check()?;
+        self.command(|mailbox| {
+            mailbox.flow = Some(flow);
+            Some(Command::SetFlow(self.handle, Box::new(flow)))
+        });
+        Ok(())
+    }
+
+    /// `cm_query_path`: the routers' latest readings. `None` until a probe has been answered. Only the
+    /// daemon probes, and only for `falcon` streams over IPv6 while they send.
+    pub async fn query_path(&mut self) -> Option<PathReport> {
+        match self.ask(Command::QueryPath(self.handle)).await {
+            Ok(Answer::Path(report)) => report.map(|report| *report),
+            _ => None,
+        }
     }
 
     /// `cm_query`: `None` until the macroflow has had a sample of the round trip.

@@ -1,4 +1,4 @@
-//! The `falcon node` and `falcon responder` processes of a lab.
+//! The `falcon node`, `falcon responder` and `falcon manager` processes of a lab.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -157,6 +157,9 @@ fn arguments(topology: &Topology, index: usize) -> Vec<Vec<String>> {
     if node.responder {
         daemons.push(vec!["responder".to_owned(), format!("--allow={PREFIX}")]);
     }
+    if let Some(flags) = &node.manager {
+        daemons.push([&["manager".to_owned()], flags.as_slice()].concat());
+    }
     daemons
 }
 
@@ -170,7 +173,11 @@ fn spawn(
     let log = File::create(log).cannot(format!("create {}", log.display()))?;
     let mut command = namespace.command(falcon);
     // In a group of their own, they leave Ctrl-C to the lab.
-    command.args(arguments).env("NOTIFY_SOCKET", notify).process_group(0);
+    command
+        .args(arguments)
+        .env("NOTIFY_SOCKET", notify)
+        .env_remove("FALCON_MANAGER")
+        .process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     let parent = getpid();
     let end_with_parent = move || {

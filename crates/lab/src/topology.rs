@@ -48,6 +48,8 @@ pub struct Node {
     pub hash_policy: Option<u8>,
     /// Whether it runs `falcon responder`.
     pub responder: bool,
+    /// The flags with which it runs `falcon manager`, if it does.
+    pub manager: Option<Vec<String>>,
 }
 
 /// What a node runs.

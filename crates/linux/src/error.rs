@@ -27,6 +27,19 @@ pub enum Error {
         "the kernel refused the data plane ({0}); run it as root outside any user namespace, or set FALCON_BPF_LOG=1 to see the verifier's reason"
     )]
     Refused(String),
+    /// The kernel refused the congestion control.
+    #[error(
+        "the kernel refused the TCP congestion control ({0}); it needs CUBIC and BTF built in, and FALCON_BPF_LOG=1 shows the verifier's reason"
+    )]
+    TcpRefused(String),
+    /// Something else has the congestion control's name.
+    #[error(
+        "a TCP congestion control named falcon is registered, but not by this release; stop the other `falcon manager --tcp`"
+    )]
+    TcpNameTaken,
+    /// A namespace has room for one manager of TCP.
+    #[error("a `falcon manager --tcp` runs in this network namespace already; stop that one")]
+    TcpManaged,
     /// A system call failed.
     #[error("cannot {action}: {cause}")]
     System {

@@ -9,13 +9,16 @@ pub mod netlink;
 pub mod prerequisites;
 pub mod queues;
 pub mod socket;
+pub mod tcp;
 
 mod error;
+mod limits;
 mod netns;
 mod wait;
 mod worker;
 
 pub use error::{Context, Error};
+pub use limits::raise_descriptor_limit;
 pub use netns::NetworkNamespace;
 pub use wait::{Stop, wait_readable};
 pub use worker::Worker;

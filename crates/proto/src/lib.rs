@@ -24,6 +24,7 @@ mod service_rate;
 mod time;
 
 pub use backpressure::Root;
+pub use rate_limit::RateLimit;
 pub use reasons::{Counters, Reason};
 pub use receiver::Receiver;
 pub use report::{HopReport, PathReport};

@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// Allows `rate` events a second, after a burst of [`BURST`]'s worth.
+/// Allows `rate` events a second, after a burst of 50 ms' worth.
 #[derive(Debug, Clone)]
-pub(crate) struct RateLimit {
+pub struct RateLimit {
     spacing: Duration,
     full_at: Time,
 }
 
 impl RateLimit {
-    pub(crate) fn new(rate: NonZeroU32) -> Self {
+    /// A full bucket.
+    pub fn new(rate: NonZeroU32) -> Self {
         // Rounded up, so that the rate is never exceeded.
         let spacing = Duration::from_nanos(1_000_000_000u64.div_ceil(rate.get().into()));
         Self { spacing, full_at: Time::ZERO }
     }
 
-    pub(crate) fn allow(&mut self, now: Time) -> bool {
+    /// Whether one more event may happen now, which then counts.
+    pub fn allow(&mut self, now: Time) -> bool {
         let allowed = self.full_at - now <= BURST;
         if allowed {
             self.full_at = self.full_at.max(now) + self.spacing;

@@ -1,6 +1,7 @@
 //! `falcon manager status`
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use falcon_config::{Rate, Size, Span};
@@ -44,9 +45,11 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()> {
     let MacroflowStatus { id, destination, dscp, user, controller, limit, .. } = macroflow;
+    let regime = (macroflow.regime.as_ref().filter(|_| controller == "falcon"))
+        .map_or(String::new(), |regime| format!(", {}", regime.escape_debug()));
     writeln!(
         out,
-        "Macroflow {id} to {destination}, DSCP {dscp}, user {user}, {}",
+        "Macroflow {id} to {destination}, DSCP {dscp}, user {user}, {}{regime}",
         controller.escape_debug()
     )?;
     let path = macroflow
@@ -64,7 +67,7 @@ fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()>
     if !macroflow.streams.is_empty() {
         writeln!(
             out,
-            "      STREAM     PID WEIGHT PRIO SHARE OUTSTANDING     SENT  CLAMPED  LIMIT"
+            "      STREAM     PID WEIGHT PRIO SHARE OUTSTANDING     SENT  CLAMPED  LIMIT        TO"
         )?;
     }
     for stream in &macroflow.streams {
@@ -79,10 +82,16 @@ fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()>
             stream.priority,
             100.0 * stream.share
         )?;
+        let to = match (stream.destination.unwrap_or(*destination), stream.ports) {
+            (address, Some([from, to])) => {
+                format!("{} from port {from}", SocketAddr::new(address, to))
+            }
+            (address, None) => address.to_string(),
+        };
         writeln!(
             out,
-            " {outstanding:>11} {sent:>8} {clamped:>8}  {}",
-            stream.limit.escape_debug()
+            " {outstanding:>11} {sent:>8} {clamped:>8}  {:<11}  {to}",
+            stream.limit.escape_debug().to_string()
         )?;
     }
     match (macroflow.stream_count as usize).saturating_sub(macroflow.streams.len()) {

@@ -14,5 +14,7 @@ mod lossless;
 mod net;
 mod on_the_wire;
 mod paths;
+mod probing;
 mod readings;
 mod segments;
+mod tcp;

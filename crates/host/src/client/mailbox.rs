@@ -5,14 +5,15 @@ use std::task::Waker;
 
 use falcon_cm::{Estimate, Feedback, Thresholds, Time};
 
-use crate::Grant;
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
+use crate::{Flow, Grant};
 
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     pub(crate) spec: Spec,
     pub(crate) discovers_mtu: bool,
     pub(crate) thresholds: Option<Thresholds>,
+    pub(crate) flow: Option<Flow>,
     /// The requests that await their grant, and the smallest of them.
     pub(crate) requests: u32,
     pub(crate) segments: u32,
@@ -42,6 +43,7 @@ impl Mailbox {
             spec,
             discovers_mtu,
             thresholds: None,
+            flow: None,
             requests: 0,
             segments: 0,
             grants: VecDeque::new(),
@@ -141,6 +143,7 @@ impl Mailbox {
         commands.extend(
             self.thresholds.map(|thresholds| Command::Thresh(handle, thresholds.to_array())),
         );
+        commands.extend(self.flow.map(|flow| Command::SetFlow(handle, Box::new(flow))));
         commands.extend(question);
         commands.extend((0..self.requests).map(|_| Command::Request(handle, self.segments)));
         commands

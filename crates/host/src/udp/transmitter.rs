@@ -15,7 +15,7 @@ use super::packet::{self, Kind};
 use super::sender::{LONGEST_DATAGRAM, Queue, lock};
 use super::socket::{self, BUFFERS, Socket};
 use super::{HEADER_LEN, OVERHEAD};
-use crate::{Event, Grant, Stream, clock, pmtu};
+use crate::{Event, Flow, Grant, Protocol, Stream, clock, pmtu};
 
 pub(super) struct Transmitter {
     stream: Stream,
@@ -45,6 +45,10 @@ impl Transmitter {
             None,
         )?;
         socket.connect(&receiver.into())?;
+        if let Some(SocketAddr::V6(source)) = socket.local_addr()?.as_socket() {
+            let flow = Flow::new(Protocol::Udp, [source.port(), receiver.port()]);
+            stream.set_flow(flow).map_err(io::Error::other)?;
+        }
         let traffic_class = u32::from(dscp.traffic_class() | EcnCodepoint::Ect0 as u8);
         if receiver.is_ipv4() {
             socket.set_tos_v4(traffic_class)

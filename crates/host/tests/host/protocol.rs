@@ -26,7 +26,7 @@ impl Raw {
         socket.write_all(greeting).unwrap();
         let mut heard = [0; 10];
         socket.read_exact(&mut heard).unwrap();
-        assert_eq!(heard, GREETING);
+        assert_eq!(&heard, b"FALCONCM\x00\x02");
         Self(socket)
     }
 
@@ -122,7 +122,7 @@ fn random_frames_never_stop_the_daemon() {
     let mut sink = client.0.try_clone().unwrap();
     let drain = std::thread::spawn(move || std::io::copy(&mut sink, &mut std::io::sink()));
     let (frames, mut runner) = (
-        prop::collection::vec(prop_oneof![3 => 0..12u8, 1 => any::<u8>()], 0..12),
+        prop::collection::vec(prop_oneof![3 => 0..16u8, 1 => any::<u8>()], 0..12),
         TestRunner::deterministic(),
     );
     for _ in 0..20_000 {

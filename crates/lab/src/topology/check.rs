@@ -111,6 +111,7 @@ impl Checker<'_> {
                 .map(|policy| self.within(policy, "hash policy", 0..=3))
                 .transpose()?,
             responder: typed.responder.unwrap_or(typed.kind == Kind::Host),
+            manager: typed.manager.clone(),
         })
     }
 

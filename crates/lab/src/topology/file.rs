@@ -30,6 +30,7 @@ pub(super) struct Node {
     pub(super) ioam_namespace: Option<Spanned<u16>>,
     pub(super) hash_policy: Option<Spanned<u8>>,
     pub(super) responder: Option<bool>,
+    pub(super) manager: Option<Vec<String>>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -36,9 +36,13 @@ pub(super) fn check(file: &File, typed: &file::Topology, topology: &Topology) ->
         topology.nodes.iter().enumerate().filter(|(_, node)| node.kind == Kind::Switch)
     {
         let fault = |complaint| file.error_at(typed.node[index].name.span(), complaint);
-        if node.responder || node.ioam_namespace.is_some() || node.hash_policy.is_some() {
+        if node.responder
+            || node.manager.is_some()
+            || node.ioam_namespace.is_some()
+            || node.hash_policy.is_some()
+        {
             return Err(fault(
-                "a switch has no IP stack, and so no `responder`, `ioam_namespace` or `hash_policy`".to_owned(),
+                "a switch has no IP stack, and so no `responder`, `manager`, `ioam_namespace` or `hash_policy`".to_owned(),
             ));
         }
         config::of(topology, index).check().map_err(|error| fault(error.to_string()))?;

@@ -33,6 +33,21 @@ impl FlowWatch {
         Ok(Self { socket, protocol, ports })
     }
 
+    /// Turns to another flow, which is far quicker than closing one watch and opening another.
+    pub fn turn_to(
+        &mut self,
+        destination: Ipv6Addr,
+        protocol: Protocol,
+        ports: [u16; 2],
+    ) -> Result<(), Error> {
+        (self.socket.attach_filter(&filter::leaving_flow(destination, protocol, ports)))
+            .cannot("filter a packet socket")?;
+        (self.protocol, self.ports) = (protocol, ports);
+        // What waits is of the former flow.
+        self.look();
+        Ok(())
+    }
+
     /// The flow and its next hop, if a packet has left since the last call.
     pub fn look(&self) -> Option<(Flow, Neighbour)> {
         let (mut frame, mut seen) =

@@ -1,0 +1,101 @@
+//! What `falcon manager` does with privileges: it sends the probes that its controllers ask for,
+//! and guides the kernel's TCP.
+
+mod budget;
+mod probes;
+mod tcp;
+mod watches;
+mod way;
+
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use falcon_cm::StreamId;
+use falcon_host::daemon::{Extension, Streams};
+use falcon_linux::clock;
+use falcon_proto::Time;
+
+use self::probes::Probes;
+use self::tcp::Tcp;
+use crate::Error;
+
+/// How the manager probes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most probes a second, over all streams.
+    pub rate: NonZeroU32,
+    /// Whether this host's TAI clock agrees with the routers' and the receivers'.
+    pub is_synchronized: bool,
+}
+
+impl Config {
+    /// The highest [`Self::rate`].
+    pub const MAX_RATE: u32 = 1_000_000;
+}
+
+impl Default for Config {
+    /// As many probes as a responder answers by default.
+    fn default() -> Self {
+        Self { rate: const { NonZeroU32::new(10_000).unwrap() }, is_synchronized: false }
+    }
+}
+
+/// Runs within the daemon's loop.
+#[derive(Debug)]
+pub struct Services {
+    probes: Probes,
+    tcp: Option<Tcp>,
+}
+
+impl Services {
+    /// Opens the sockets.
+    pub fn open(config: Config) -> Result<Self, Error> {
+        Ok(Self { probes: Probes::open(config)?, tcp: None })
+    }
+
+    /// Registers the TCP congestion control `falcon`, and makes this namespace's sockets that use it
+    /// streams of the manager.
+    pub fn manage_tcp(&mut self) -> Result<(), Error> {
+        self.tcp = Some(Tcp::open()?);
+        Ok(())
+    }
+}
+
+impl Extension for Services {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.probes.descriptors().chain(self.tcp.as_ref().map(AsFd::as_fd)).collect()
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        self.probes
+            .next_deadline()
+            .into_iter()
+            .chain(self.tcp.as_ref().map(Tcp::next_deadline))
+            .min()
+    }
+
+    fn serve(&mut self, streams: &mut Streams) {
+        for (stream, report) in self.probes.receive() {
+            match &mut self.tcp {
+                Some(tcp) => tcp.report(clock::now(), streams, stream, &report),
+                // A stream that has just been closed needs no report.
+                None => drop(streams.core.stream_report(clock::now(), stream, &report)),
+            }
+        }
+        if let Some(tcp) = &mut self.tcp {
+            tcp.serve(clock::now(), streams);
+        }
+        self.probes.do_chores(clock::now());
+    }
+
+    fn probe(&mut self, streams: &mut Streams, stream: StreamId) {
+        if let Some(origin) = streams.origin(stream) {
+            self.probes.send(stream, origin);
+        }
+    }
+
+    fn forget(&mut self, stream: StreamId) {
+        self.probes.forget(stream);
+    }
+}

@@ -1,0 +1,212 @@
+//! The sources of the streams that the manager probes.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use falcon_cm::StreamId;
+use falcon_cm::controller::Falcon;
+use falcon_host::daemon::Origin;
+use falcon_linux::clock;
+use falcon_linux::prerequisites::{self, Capability};
+use falcon_linux::socket::{Batch, PacketSocket, RawSocket};
+use falcon_proto::{PathReport, Source, Time, source};
+use falcon_wire::header::Kind;
+use falcon_wire::{Namespace, Packet};
+use tracing::warn;
+
+use super::Config;
+use super::budget::Budget;
+use super::watches::Watches;
+use super::way::Way;
+use crate::Error;
+
+/// The most streams that are probed at once, each with a socket. One user may have half of them.
+const MOST_PROBED: usize = 2048;
+
+#[derive(Debug)]
+pub(super) struct Probes {
+    is_synchronized: bool,
+    listener: PacketSocket,
+    batch: Batch,
+    raw: RawSocket,
+    watches: Watches,
+    budget: Budget,
+    probed: HashMap<StreamId, Probed>,
+    by_port: HashMap<u16, StreamId>,
+    next_sweep: Option<Time>,
+    quiet_until: Time,
+}
+
+#[derive(Debug)]
+struct Probed {
+    source: Source,
+    way: Way,
+    uid: u32,
+    last_probe: Time,
+    /// A probe waits for the flow to show itself.
+    is_owed: bool,
+}
+
+impl Probes {
+    pub(super) fn open(config: Config) -> Result<Self, Error> {
+        prerequisites::require("probing", &[Capability::NetRaw])?;
+        falcon_linux::raise_descriptor_limit();
+        Ok(Self {
+            is_synchronized: config.is_synchronized,
+            listener: PacketSocket::listen(Kind::Return, Namespace::DEFAULT)?,
+            batch: Batch::default(),
+            raw: RawSocket::open()?,
+            watches: Watches::new()?,
+            budget: Budget::new(config.rate),
+            probed: HashMap::new(),
+            by_port: HashMap::new(),
+            next_sweep: None,
+            quiet_until: Time::ZERO,
+        })
+    }
+
+    /// Sends one probe along a stream's path, if it has one and the budget allows.
+    pub(super) fn send(&mut self, stream: StreamId, origin: &Origin) {
+        let now = clock::now();
+        let Some(destination) = probeable(origin.destination) else {
+            return;
+        };
+        if !self.budget.allow(now, origin.uid, destination) {
+            return;
+        }
+        self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
+        if let Err(error) = self.try_send(now, stream, origin, destination)
+            && now >= self.quiet_until
+        {
+            warn!("cannot probe the path to {destination}: {error}");
+            self.quiet_until = now + QUIET;
+        }
+    }
+
+    /// The answers that have come.
+    pub(super) fn receive(&mut self) -> Vec<(StreamId, PathReport)> {
+        if let Err(error) = self.listener.receive(&mut self.batch) {
+            warn!("{error}");
+        }
+        let (now, timestamp_ns) = (clock::now(), self.is_synchronized.then(clock::timestamp_ns));
+        let answers = self.batch.iter().filter_map(|(packet, _)| {
+            let port = Packet::parse(packet).ok()?.udp().ok()?.destination_port;
+            let stream = *self.by_port.get(&port)?;
+            let Probed { source, way, .. } = self.probed.get_mut(&stream)?;
+            if let Some(timestamp_ns) = timestamp_ns {
+                source.synchronize(now, timestamp_ns);
+            }
+            let report = source.receive(now, packet).ok()?;
+            self.budget.note_answer(way.destination, report.rtt);
+            Some((stream, report))
+        });
+        answers.collect()
+    }
+
+    pub(super) fn forget(&mut self, stream: StreamId) {
+        if let Some(probed) = self.probed.remove(&stream) {
+            self.by_port.remove(&probed.way.port());
+        }
+    }
+
+    /// Those whose input calls for [`Self::receive`] and [`Self::do_chores`].
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.watches.descriptors().chain([self.listener.as_fd()])
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.next_sweep.into_iter().chain(self.watches.next_deadline()).min()
+    }
+
+    /// Sends the probes that waited for their flow, and lets go of streams that are no longer probed.
+    pub(super) fn do_chores(&mut self, now: Time) {
+        for (stream, seen) in self.watches.take_ended(now) {
+            let Some(probed) = self.probed.get_mut(&stream) else { continue };
+            probed.way.note_seen(now, seen);
+            if probed.is_owed {
+                // The next probe meets the same error, and logs it.
+                let _ = probed.send(&self.raw);
+            }
+        }
+        if self.next_sweep.is_some_and(|due| now >= due) {
+            self.probed.retain(|_, probed| now - probed.last_probe < IDLE_LIFETIME);
+            self.by_port.retain(|_, stream| self.probed.contains_key(stream));
+            self.budget.sweep(now);
+            let is_done = self.watches.close_spare() && self.probed.is_empty();
+            self.next_sweep = (!is_done).then_some(now + SWEEP_PERIOD);
+        }
+    }
+
+    fn try_send(
+        &mut self,
+        now: Time,
+        stream: StreamId,
+        origin: &Origin,
+        to: Ipv6Addr,
+    ) -> io::Result<()> {
+        if !self.probed.contains_key(&stream) {
+            self.make_room(origin.uid)?;
+            self.admit(stream, origin, to)?;
+        }
+        let probed = self.probed.get_mut(&stream).ok_or(io::ErrorKind::NotFound)?;
+        probed.last_probe = now;
+        let to_watch = probed.way.follow(now, origin.flow);
+        let is_watched = to_watch.is_some_and(|flow| self.watches.start(now, stream, &flow));
+        // A report of another path would put the stream in the wrong macroflow.
+        probed.is_owed = is_watched && !probed.way.is_following();
+        if probed.is_owed { Ok(()) } else { probed.send(&self.raw) }
+    }
+
+    /// At a limit, the user's stream that was probed longest ago makes way.
+    fn make_room(&mut self, uid: u32) -> io::Result<()> {
+        let of_user = || self.probed.iter().filter(|(_, probed)| probed.uid == uid);
+        if self.probed.len() >= MOST_PROBED || of_user().count() >= MOST_PROBED / 2 {
+            let (&oldest, _) =
+                of_user().min_by_key(|(_, probed)| probed.last_probe).ok_or_else(|| {
+                    io::Error::other(format!("other users have all {MOST_PROBED} probed streams"))
+                })?;
+            self.forget(oldest);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, stream: StreamId, origin: &Origin, to: Ipv6Addr) -> io::Result<()> {
+        let (mut config, mut seed) = (source::Config::default(), [0; 32]);
+        (config.monitored, config.fields) = (origin.dscp, Falcon::FIELDS);
+        config.measures_loops = !self.is_synchronized;
+        getrandom::fill(&mut seed).map_err(io::Error::other)?;
+        let (source, way) = (Source::new(config, seed), Way::open(to)?);
+        self.by_port.insert(way.port(), stream);
+        self.probed.insert(
+            stream,
+            Probed { source, way, uid: origin.uid, last_probe: Time::ZERO, is_owed: false },
+        );
+        Ok(())
+    }
+}
+
+impl Probed {
+    fn send(&mut self, raw: &RawSocket) -> io::Result<()> {
+        let now = clock::now();
+        while self.source.poll_timeout(now).is_some() {}
+        self.is_owed = false;
+        self.way.send(self.source.probe(now, Duration::ZERO).as_ref(), raw)
+    }
+}
+
+/// Only the way to one other host, by IPv6, can have FALCON routers.
+fn probeable(destination: IpAddr) -> Option<Ipv6Addr> {
+    let IpAddr::V6(address) = destination else {
+        return None;
+    };
+    let is_near = address.is_loopback() || address.is_unicast_link_local();
+    (!is_near && !address.is_multicast() && !address.is_unspecified()).then_some(address)
+}
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+/// As long as a source remembers its baseline.
+const IDLE_LIFETIME: Duration = Duration::from_secs(10);
+const QUIET: Duration = Duration::from_secs(10);

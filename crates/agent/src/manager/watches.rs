@@ -1,0 +1,86 @@
+//! Watching flows leave, for the labels that Linux picks and does not tell.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
+use std::time::Duration;
+
+use falcon_cm::StreamId;
+use falcon_linux::socket::FlowWatch;
+use falcon_linux::{Context, Error};
+use falcon_proto::Time;
+use falcon_wire::follow::Flow;
+
+/// Each open watch costs every packet of the host a little, so they are few and soon closed.
+#[derive(Debug)]
+pub(super) struct Watches {
+    /// Each with the time at which it is given up, oldest first.
+    busy: Vec<(StreamId, FlowWatch, Time)>,
+    spare: Vec<FlowWatch>,
+    /// To a thread that closes them, since the kernel takes milliseconds over that.
+    closer: SyncSender<FlowWatch>,
+}
+
+impl Watches {
+    pub(super) fn new() -> Result<Self, Error> {
+        let (closer, to_close) = sync_channel(MOST_BUSY);
+        std::thread::Builder::new()
+            .name("falcon-closer".to_owned())
+            .spawn(move || to_close.into_iter().for_each(drop))
+            .cannot("start a thread")?;
+        Ok(Self { busy: Vec::new(), spare: Vec::new(), closer })
+    }
+
+    /// Says whether the stream's flow is now being watched.
+    pub(super) fn start(&mut self, now: Time, stream: StreamId, flow: &Flow) -> bool {
+        if self.busy.iter().any(|&(watched, ..)| watched == stream) {
+            return true;
+        }
+        if self.busy.len() == MOST_BUSY {
+            return false;
+        }
+        let Flow { destination, protocol, ports, .. } = *flow;
+        let watch = match self.spare.pop() {
+            Some(mut watch) => watch.turn_to(destination, protocol, ports).map(|()| watch),
+            None => FlowWatch::open(destination, protocol, ports),
+        };
+        watch.map(|watch| self.busy.push((stream, watch, now + PATIENCE))).is_ok()
+    }
+
+    /// The watches that have ended, with what each has seen.
+    pub(super) fn take_ended(&mut self, now: Time) -> Vec<(StreamId, Option<Flow>)> {
+        let mut ended = Vec::new();
+        for (stream, watch, deadline) in std::mem::take(&mut self.busy) {
+            let seen = watch.look().map(|(flow, _)| flow);
+            if seen.is_some() || now >= deadline {
+                ended.push((stream, seen));
+                self.spare.push(watch);
+            } else {
+                self.busy.push((stream, watch, deadline));
+            }
+        }
+        ended
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.busy.iter().map(|(_, watch, _)| watch.as_fd())
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.busy.first().map(|&(.., deadline)| deadline)
+    }
+
+    /// Closes those that are not in use. Says whether none is left open.
+    pub(super) fn close_spare(&mut self) -> bool {
+        while let Some(watch) = self.spare.pop() {
+            if let Err(TrySendError::Full(watch)) = self.closer.try_send(watch) {
+                self.spare.push(watch);
+                return false;
+            }
+        }
+        self.busy.is_empty()
+    }
+}
+
+const MOST_BUSY: usize = 16;
+/// A flow that has not shown itself by then may leave by a link that is not Ethernet.
+const PATIENCE: Duration = Duration::from_millis(250);

@@ -1,0 +1,89 @@
+//! How one stream's probes leave: in the guise of its flow, or as a flow of their own.
+
+use std::io;
+use std::net::{Ipv6Addr, SocketAddrV6};
+use std::time::Duration;
+
+use falcon_linux::socket::{HopByHopSocket, RawSocket};
+use falcon_proto::Time;
+use falcon_proto::source::HOP_LIMIT;
+use falcon_wire::follow::{Flow, Protocol};
+use falcon_wire::{DEFAULT_PORT, Dscp, ipv6};
+
+#[derive(Debug)]
+pub(super) struct Way {
+    /// It sends the probes that follow no flow, and holds the port to which all answers come.
+    socket: HopByHopSocket,
+    own: SocketAddrV6,
+    pub(super) destination: Ipv6Addr,
+    told: Option<falcon_host::Flow>,
+    followed: Option<Flow>,
+    next_watch: Time,
+}
+
+impl Way {
+    pub(super) fn open(destination: Ipv6Addr) -> io::Result<Self> {
+        let responder = SocketAddrV6::new(destination, DEFAULT_PORT, 0, 0);
+        let socket = HopByHopSocket::connect(responder, Dscp::PRIORITY, HOP_LIMIT)?;
+        let own = socket.source().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { socket, own, destination, told: None, followed: None, next_watch: Time::ZERO })
+    }
+
+    /// The port to which answers come.
+    pub(super) fn port(&self) -> u16 {
+        self.own.port()
+    }
+
+    /// Takes in what the stream says of its flow. Gives that flow if it is time to watch it leave,
+    /// with the label and the source address still to be found.
+    pub(super) fn follow(&mut self, now: Time, told: Option<falcon_host::Flow>) -> Option<Flow> {
+        if self.told != told {
+            (self.told, self.followed, self.next_watch) = (told, None, now);
+        }
+        let told = told?;
+        let source = told.source.filter(|source| !source.is_unspecified());
+        let flow = Flow {
+            source: source.unwrap_or(*self.own.ip()),
+            destination: self.destination,
+            label: told.label.unwrap_or(0),
+            protocol: match told.protocol {
+                falcon_host::Protocol::Tcp => Protocol::Tcp,
+                _ => Protocol::Udp,
+            },
+            ports: told.ports,
+        };
+        self.followed = told.label.map(|_| flow).or(self.followed);
+        (told.label.is_none() && now >= self.next_watch).then_some(flow)
+    }
+
+    /// Whether its probes take the flow's path.
+    pub(super) fn is_following(&self) -> bool {
+        self.followed.is_some()
+    }
+
+    /// Takes in the end of a watch, which may have seen nothing.
+    pub(super) fn note_seen(&mut self, now: Time, seen: Option<Flow>) {
+        let is_wanted = |seen: &Flow| {
+            self.told.is_some_and(|told| told.label.is_none() && told.ports == seen.ports)
+        };
+        self.followed = seen.filter(is_wanted).or(self.followed);
+        self.next_watch = now + if self.is_following() { WATCH_PERIOD } else { WATCH_RETRY };
+    }
+
+    /// Sends a P with this Hop-by-Hop header.
+    pub(super) fn send(&self, header: &[u8], raw: &RawSocket) -> io::Result<()> {
+        let Some(flow) = &self.followed else {
+            // A send also fails for an ICMP error about an earlier probe, and thereby clears it.
+            return self.socket.send(header).or_else(|_| self.socket.send(header));
+        };
+        let (mut packet, own_ports) = ([0; ipv6::MIN_MTU], [self.port(), DEFAULT_PORT]);
+        let len = flow
+            .emit_probe(header, Dscp::PRIORITY, HOP_LIMIT, own_ports, &mut packet)
+            .map_err(io::Error::other)?;
+        raw.send_as(flow, &packet[..len])
+    }
+}
+
+/// Linux changes the label that it picked for a socket only after trouble on the path.
+const WATCH_PERIOD: Duration = Duration::from_secs(30);
+const WATCH_RETRY: Duration = Duration::from_secs(1);

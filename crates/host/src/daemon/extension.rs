@@ -1,0 +1,42 @@
+//! How the parts of `falcon manager` that need privileges join the daemon's loop.
+
+use std::os::fd::BorrowedFd;
+
+use falcon_cm::{StreamId, Time};
+
+use super::Streams;
+
+/// Sends the daemon's probes, and may open streams of its own. No call may block.
+pub trait Extension {
+    /// Those whose input ends the daemon's wait.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// When [`Self::serve`] is due without any input.
+    fn next_deadline(&self) -> Option<Time>;
+
+    /// Called when a descriptor has input, and at the deadline.
+    fn serve(&mut self, streams: &mut Streams);
+
+    /// The manager wants one probe along this stream's path now.
+    fn probe(&mut self, streams: &mut Streams, stream: StreamId);
+
+    /// The stream has been closed.
+    fn forget(&mut self, stream: StreamId);
+}
+
+/// No extension.
+impl Extension for () {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        None
+    }
+
+    fn serve(&mut self, _: &mut Streams) {}
+
+    fn probe(&mut self, _: &mut Streams, _: StreamId) {}
+
+    fn forget(&mut self, _: StreamId) {}
+}

@@ -1,0 +1,169 @@
+//! The greeting and the frames in which messages travel.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Each side starts with these bytes: a name, then its highest version.
+const GREETING: [u8; 10] = *b"FALCONCM\x00\x02";
+/// The longest frame that is accepted.
+const MAX_FRAME: usize = 1 << 20;
+
+/// One end of a connection. A frame is a 32-bit length, then whole messages. It never blocks.
+#[derive(Debug)]
+pub(crate) struct Wire {
+    pub(crate) socket: UnixStream,
+    /// The highest that the other side speaks, or 0 before its greeting.
+    version: u16,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// Where in `output` the frame that still takes messages starts.
+    open_frame: Option<usize>,
+}
+
+impl Wire {
+    pub(crate) fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket,
+            version: 0,
+            input: Vec::new(),
+            output: GREETING.to_vec(),
+            open_frame: None,
+        })
+    }
+
+    pub(crate) fn is_greeted(&self) -> bool {
+        self.version > 0
+    }
+
+    /// Whether the other side knows of flows, paths and regimes.
+    pub(crate) fn has_version_2(&self) -> bool {
+        self.version >= 2
+    }
+
+    /// The bytes that wait to be written.
+    pub(crate) fn backlog(&self) -> usize {
+        self.output.len()
+    }
+
+    pub(crate) fn push(&mut self, message: &impl Serialize) {
+        let start = self
+            .open_frame
+            .filter(|start| self.output.len() - start < FULL_FRAME)
+            .unwrap_or_else(|| {
+                self.output.extend([0; 4]);
+                self.output.len() - 4
+            });
+        self.open_frame = Some(start);
+        postcard::to_extend(message, Appender(&mut self.output))
+            .expect("a vector has room for any message");
+        let len = (self.output.len() - start - 4) as u32;
+        self.output[start..start + 4].copy_from_slice(&len.to_be_bytes());
+    }
+
+    /// Writes as much as the socket takes.
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        if self.output.is_empty() {
+            return Ok(());
+        }
+        self.open_frame = None;
+        // The standard library sends with MSG_NOSIGNAL, so a C program gets no SIGPIPE.
+        let written = ignoring_would_block(self.socket.write(&self.output))?;
+        self.output.drain(..written.unwrap_or(0));
+        Ok(())
+    }
+
+    /// Reads once, and hands over each whole frame: all its messages, or why it is garbled. An error
+    /// means that the connection is of no more use.
+    pub(crate) fn receive<M: DeserializeOwned>(
+        &mut self,
+        messages: &mut Vec<M>,
+        faults: &mut Vec<String>,
+    ) -> io::Result<()> {
+        let mut chunk = [0; FULL_FRAME];
+        match ignoring_would_block(self.socket.read(&mut chunk))? {
+            Some(0) => {
+                return Err(io::Error::new(
+                    io::ErrorKind::UnexpectedEof,
+                    "it closed the connection",
+                ));
+            }
+            len => self.input.extend(&chunk[..len.unwrap_or(0)]),
+        }
+        let mut rest = self.input.as_slice();
+        if !self.is_greeted() {
+            let Some((greeting, after)) = rest.split_first_chunk() else {
+                return Ok(());
+            };
+            (self.version, rest) = (version_in(greeting)?, after);
+        }
+        while let Some((len, after)) = rest.split_first_chunk() {
+            let len = u32::from_be_bytes(*len) as usize;
+            if len > MAX_FRAME {
+                return Err(io::Error::other(format!(
+                    "a frame of {len} bytes exceeds the limit of {MAX_FRAME}"
+                )));
+            }
+            let Some((frame, after)) = after.split_at_checked(len) else {
+                break;
+            };
+            faults.extend(
+                decode(frame, messages).err().map(|error| format!("a frame is garbled: {error}")),
+            );
+            rest = after;
+        }
+        self.input.drain(..self.input.len() - rest.len());
+        Ok(())
+    }
+}
+
+/// Adds all of a frame's messages, or none.
+fn decode<M: DeserializeOwned>(mut frame: &[u8], messages: &mut Vec<M>) -> postcard::Result<()> {
+    let before = messages.len();
+    while !frame.is_empty() {
+        let (message, rest) =
+            postcard::take_from_bytes(frame).inspect_err(|_| messages.truncate(before))?;
+        messages.push(message);
+        frame = rest;
+    }
+    Ok(())
+}
+
+fn version_in(greeting: &[u8; GREETING.len()]) -> io::Result<u16> {
+    let [name @ .., high, low] = *greeting;
+    match u16::from_be_bytes([high, low]) {
+        _ if !GREETING.starts_with(&name) => {
+            Err(io::Error::other("it does not speak the manager's protocol"))
+        }
+        // A later release also speaks every earlier version.
+        version @ 1.. => Ok(version),
+        version => Err(io::Error::other(format!(
+            "it speaks protocol version {version}, and this release speaks 1 and 2"
+        ))),
+    }
+}
+
+fn ignoring_would_block(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+        {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Extend<u8> for Appender<'_> {
+    fn extend<I: IntoIterator<Item = u8>>(&mut self, bytes: I) {
+        self.0.extend(bytes);
+    }
+}
+
+/// A frame takes no more messages beyond this length.
+const FULL_FRAME: usize = 32 * 1024;

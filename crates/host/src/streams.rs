@@ -1,0 +1,167 @@
+//! One [`falcon_cm::Manager`], and whose each of its streams is.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
+use std::net::IpAddr;
+
+use falcon_cm::{Dscp, Error, Event, StreamId, StreamInfo, Time};
+
+use crate::Flow;
+use crate::daemon::Sharing;
+use crate::protocol::{Handle, Notice};
+
+/// All of a manager's streams: its clients', and those of its [`crate::daemon::Extension`].
+#[derive(Debug)]
+pub struct Streams {
+    /// The manager. Streams are opened and closed through [`Self::open`] and [`Self::close`].
+    pub core: falcon_cm::Manager,
+    sharing: Sharing,
+    owners: HashMap<StreamId, Owner, BuildHasherDefault<IdHasher>>,
+    /// `None` where there is no extension.
+    chores: Option<VecDeque<Chore>>,
+}
+
+/// Who sends a stream, and where.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The user id, whether or not that user shares macroflows with others.
+    pub uid: u32,
+    /// The process, or 0 for a stream of the extension.
+    pub pid: u32,
+    /// Where it sends to. An IPv4-mapped address is given as IPv4.
+    pub destination: IpAddr,
+    /// The class that it sends in.
+    pub dscp: Dscp,
+    /// Its flow, if it has told it.
+    pub flow: Option<Flow>,
+}
+
+#[derive(Debug)]
+struct Owner {
+    /// The number of its client's session, and its handle there.
+    client: Option<(u32, Handle)>,
+    /// Apart, so that the table stays small for the lookup of each grant.
+    origin: Box<Origin>,
+}
+
+/// What the extension has to hear of.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Chore {
+    Probe(StreamId),
+    Forget(StreamId),
+}
+
+impl Streams {
+    /// Opens a stream of the user id in `info`. It gets no callbacks.
+    pub fn open(&mut self, now: Time, info: StreamInfo) -> Result<StreamId, Error> {
+        self.open_for(now, info, None, 0)
+    }
+
+    /// Closes a stream, if it is open.
+    pub fn close(&mut self, now: Time, stream: StreamId) {
+        if self.core.close(now, stream).is_ok() {
+            self.owners.remove(&stream);
+            self.note(Chore::Forget(stream));
+        }
+    }
+
+    /// `None` if the stream is not open.
+    pub fn origin(&self, stream: StreamId) -> Option<&Origin> {
+        Some(&self.owners.get(&stream)?.origin)
+    }
+
+    /// Takes in a stream's flow, for its next probes to follow.
+    pub fn set_flow(&mut self, stream: StreamId, flow: Flow) -> Result<(), Error> {
+        flow.check()?;
+        self.owners.get_mut(&stream).ok_or(Error::UnknownStream(stream))?.origin.flow = Some(flow);
+        Ok(())
+    }
+
+    pub(crate) fn new(config: falcon_cm::Config, sharing: Sharing) -> Result<Self, Error> {
+        let chores = config.has_prober.then(VecDeque::new);
+        let core = falcon_cm::Manager::new(config)?;
+        Ok(Self { core, sharing, owners: HashMap::default(), chores })
+    }
+
+    pub(crate) fn open_for(
+        &mut self,
+        now: Time,
+        mut info: StreamInfo,
+        client: Option<(u32, Handle)>,
+        pid: u32,
+    ) -> Result<StreamId, Error> {
+        let (uid, destination) = (info.user, info.destination.to_canonical());
+        info.user = self.user_of(uid);
+        let stream = self.core.open(now, &info)?;
+        let origin = Box::new(Origin { uid, pid, destination, dscp: info.dscp, flow: None });
+        self.owners.insert(stream, Owner { client, origin });
+        Ok(stream)
+    }
+
+    /// The user whose macroflows hold the streams of `uid`.
+    pub(crate) fn user_of(&self, uid: u32) -> u32 {
+        match &self.sharing {
+            Sharing::Everybody => 0,
+            Sharing::Among(users) if users.contains(&uid) => users[0],
+            _ => uid,
+        }
+    }
+
+    /// The next callback, with the number of the session that it is for.
+    #[inline]
+    pub(crate) fn poll(&mut self, now: Time) -> Option<(u32, Notice)> {
+        loop {
+            let (stream, notice): (_, &dyn Fn(Handle) -> Notice) = match self.core.poll(now)? {
+                Event::Grant { stream, bytes, expires } => {
+                    (stream, &move |handle| Notice::Grant(handle, bytes, expires.as_nanos()))
+                }
+                Event::Rate { stream, estimate } => {
+                    (stream, &move |handle| Notice::Rate(handle, estimate.into()))
+                }
+                Event::Probe { stream } => {
+                    self.note(Chore::Probe(stream));
+                    continue;
+                }
+                _ => continue,
+            };
+            if let Some((session, handle)) = self.owners.get(&stream).and_then(|owner| owner.client)
+            {
+                return Some((session, notice(handle)));
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.core.next_deadline()
+    }
+
+    pub(crate) fn next_chore(&mut self) -> Option<Chore> {
+        self.chores.as_mut()?.pop_front()
+    }
+
+    fn note(&mut self, chore: Chore) {
+        if let Some(chores) = &mut self.chores {
+            chores.push_back(chore);
+        }
+    }
+}
+
+/// The manager picks the ids, so they need no hash that resists chosen keys.
+#[derive(Debug, Default)]
+struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
+    }
+
+    fn write_u32(&mut self, id: u32) {
+        self.0 = (self.0 ^ u64::from(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+}

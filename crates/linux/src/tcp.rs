@@ -1,0 +1,147 @@
+//! The TCP congestion control `falcon`, and the table through which a manager guides its sockets.
+//!
+//! The name is global to the kernel, so all managers hold one registration, which ends with the last
+//! of them. Each enters a table of its own under its network namespace.
+
+mod registration;
+mod table;
+
+pub use table::{Counts, Description, Guidance, MAX_SOCKETS, Slot, SlotId};
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::rc::Rc;
+use std::time::Duration;
+
+use falcon_proto::Time;
+use libbpf_rs::{MapHandle, MapType, RingBuffer, RingBufferBuilder, libbpf_sys};
+
+use self::registration::Registration;
+use self::table::Table;
+use crate::prerequisites::{self, Capability};
+use crate::{Context, Error, clock};
+
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, unreachable_pub, unsafe_op_in_unsafe_fn)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/tcp.skel.rs"));
+}
+
+/// The `falcon` sockets of one network namespace. Once this is dropped, or the process ends, they go
+/// on as CUBIC.
+#[derive(Debug)]
+pub struct Sockets {
+    registration: Registration,
+    cookie: u64,
+    table: Table,
+    bell: MapHandle,
+    ring: RingBuffer<'static>,
+    rung: Rc<RefCell<Vec<SlotId>>>,
+    last_beat: Time,
+    /// An abstract name belongs to the namespace, and is free again however its holder ends.
+    _claim: UnixDatagram,
+}
+
+impl Sockets {
+    /// [`Self::beat`] is due this often.
+    pub const BEAT_PERIOD: Duration = Duration::from_secs(5);
+
+    /// Takes charge of the calling thread's namespace, and registers `falcon` unless that is done.
+    pub fn open() -> Result<Self, Error> {
+        prerequisites::require("managing TCP", &[Capability::SysAdmin, Capability::NetAdmin])?;
+        prerequisites::require_kernel()?;
+        let claim = match SocketAddr::from_abstract_name("falcon/tcp")
+            .and_then(|name| UnixDatagram::bind_addr(&name))
+        {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                return Err(Error::TcpManaged);
+            }
+            claim => claim.cannot("claim this namespace's TCP")?,
+        };
+        if std::env::var_os("FALCON_BPF_LOG").is_none() {
+            libbpf_rs::set_print(None);
+        }
+        let (table, rung) = (Table::new()?, Rc::default());
+        let (bell, ring) = new_bell(Rc::clone(&rung)).map_err(refused)?;
+        let sockets = Self {
+            registration: Registration::join(table.as_fd(), bell.as_fd())?,
+            cookie: crate::socket::network_cookie().cannot("identify the network namespace")?,
+            table,
+            bell,
+            ring,
+            rung,
+            last_beat: clock::now(),
+            _claim: claim,
+        };
+        sockets.registration.remove_abandoned(|table| {
+            Table::last_beat(table).is_some_and(|beat| clock::now() - beat > ABANDONED_AFTER)
+        });
+        sockets.enter().map(|()| sockets)
+    }
+
+    /// The slots whose sockets are new, have closed, or have stirred while unwatched.
+    pub fn take_rung(&mut self) -> Vec<SlotId> {
+        // Only a callback could make it fail.
+        let _ = self.ring.consume();
+        self.rung.take()
+    }
+
+    /// One socket's part of the table.
+    pub fn slot(&self, id: SlotId) -> Slot<'_> {
+        self.table.slot(id)
+    }
+
+    /// Shows other managers that this one lives, so that they leave its table in place.
+    pub fn beat(&mut self, now: Time) -> Result<(), Error> {
+        self.table.beat(now);
+        let silence = now - std::mem::replace(&mut self.last_beat, now);
+        if silence > ABANDONED_AFTER / 2 { self.enter() } else { Ok(()) }
+    }
+
+    fn enter(&self) -> Result<(), Error> {
+        self.table.beat(clock::now());
+        self.registration.enter(self.cookie, self.table.as_fd(), self.bell.as_fd())
+    }
+}
+
+/// Readable when [`Sockets::take_rung`] has something.
+impl AsFd for Sockets {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+impl Drop for Sockets {
+    fn drop(&mut self) {
+        self.registration.remove(self.cookie);
+    }
+}
+
+fn new_bell(rung: Rc<RefCell<Vec<SlotId>>>) -> libbpf_rs::Result<(MapHandle, RingBuffer<'static>)> {
+    let bell =
+        MapHandle::create(MapType::RingBuf, Some("falcon_bell"), 0, 0, BELL_BYTES, &map_options())?;
+    let mut builder = RingBufferBuilder::new();
+    builder.add(&bell, move |record| {
+        let index = record.first_chunk().map(|index| u32::from_ne_bytes(*index));
+        rung.borrow_mut().extend(index.and_then(SlotId::new));
+        0
+    })?;
+    let ring = builder.build()?;
+    Ok((bell, ring))
+}
+
+fn map_options() -> libbpf_sys::bpf_map_create_opts {
+    let sz = size_of::<libbpf_sys::bpf_map_create_opts>() as _;
+    libbpf_sys::bpf_map_create_opts { sz, ..Default::default() }
+}
+
+fn refused(error: libbpf_rs::Error) -> Error {
+    Error::TcpRefused(format!("{error:#}"))
+}
+
+/// A ring takes 16 bytes, and a socket rings at most three times before its manager looks.
+const BELL_BYTES: u32 = (64 * MAX_SOCKETS as u32).next_power_of_two();
+/// The table of a manager that was killed is removed by one that starts this much later.
+const ABANDONED_AFTER: Duration = Duration::from_secs(30);

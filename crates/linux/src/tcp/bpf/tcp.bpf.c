@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The congestion control `falcon`: the manager's window and rate while they are fresh, else CUBIC.
+
+#include "cubic.h"
+#include "report.h"
+
+// Enough for acknowledgments not to be delayed.
+#define LEAST_WINDOW 4
+// A packet's gap cannot be shortened once it has begun, so none is longer than this or a round trip.
+#define LONGEST_GAP_US 100000
+// Guidance that ends within this many round trips has not found the path's rate.
+#define START_ROUNDS 8
+
+static __always_inline void obey(struct sock *sk, const struct slot *slot)
+{
+	struct tcp_sock *tp = tcp_sk(sk);
+	struct state *state = state_of(sk);
+	__u64 mtu = tp->mss_cache + tp->tcp_header_len, srtt = tp->srtt_us >> SRTT_SHIFT;
+	__u64 window = (slot->window + mtu - 1) / mtu, rate = slot->rate * tp->mss_cache / mtu;
+	__u64 least = tp->mss_cache * MICROS_A_SECOND / (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US);
+
+	if (!state->is_guided)
+		state->guided_since = coarse_ms(sk);
+	state->is_guided = true;
+	if (sk->sk_pacing_status == SK_PACING_NONE) {
+		sk->sk_pacing_status = SK_PACING_NEEDED;
+		state->has_begun_pacing = true;
+	}
+	set_rate(sk, rate > least ? rate : least);
+	window = window > LEAST_WINDOW ? window : LEAST_WINDOW;
+	window = window < tp->snd_cwnd_clamp ? window : tp->snd_cwnd_clamp;
+	// After a timeout the socket starts from one packet, whatever the manager has yet to hear.
+	if (state->ca_state != TCP_CA_Loss || window < tp->snd_cwnd)
+		tp->snd_cwnd = window;
+}
+
+// CUBIC goes on from the rate that was last allowed, and not from a window that pacing kept unfilled.
+static __always_inline void go_alone(struct sock *sk)
+{
+	struct tcp_sock *tp = tcp_sk(sk);
+	struct state *state = state_of(sk);
+	__u64 srtt = tp->srtt_us >> SRTT_SHIFT, guided_ms = coarse_ms(sk) - state->guided_since;
+	__u64 window = sk->sk_pacing_rate * srtt / MICROS_A_SECOND / (tp->mss_cache ?: 1);
+
+	window = window > TCP_INIT_CWND ? window : TCP_INIT_CWND;
+	if (window < tp->snd_cwnd)
+		tp->snd_cwnd = window;
+	if (state->ca_state <= TCP_CA_Disorder && guided_ms * 1000 > START_ROUNDS * srtt)
+		tp->snd_ssthresh = tp->snd_cwnd;
+	// An application that has set a rate of its own since still needs the pacing.
+	if (state->has_begun_pacing && sk->sk_pacing_status == SK_PACING_NEEDED &&
+	    sk->sk_max_pacing_rate == ~0UL)
+		sk->sk_pacing_status = SK_PACING_NONE;
+	state->is_guided = false;
+	state->has_begun_pacing = false;
+	cubictcp_init(sk);
+	set_ordinary_rate(sk);
+}
+
+// Tells the manager the socket's counts, and applies its answer. Says whether there is one.
+static __always_inline bool consult(struct sock *sk)
+{
+	struct slot *slot = report(sk);
+
+	if (slot && tcp_sk(sk)->tcp_clock_cache < slot->expires)
+		obey(sk, slot);
+	else if (state_of(sk)->is_guided)
+		go_alone(sk);
+	return state_of(sk)->is_guided;
+}
+
+// A hook's arguments come as an array, and the first is always the socket.
+static __always_inline struct sock *socket_in(const __u64 *arguments)
+{
+	return (struct sock *)arguments[0];
+}
+
+SEC("struct_ops")
+void falcon_init(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	struct state *state = state_of(sk);
+
+	take_news(sk);
+	state->index = 0;
+	state->looked_at = coarse_ms(sk) - LOOK_PERIOD_MS;
+	state->is_started = true;
+	cubictcp_init(sk);
+	set_ordinary_rate(sk);
+}
+
+SEC("struct_ops")
+void falcon_release(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	struct slot *slot = slot_of(sk);
+
+	if (state_of(sk)->is_guided)
+		go_alone(sk);
+	if (slot) {
+		count(sk, slot);
+		__sync_lock_test_and_set(&slot->is_closed, 1);
+		ring(sk);
+	}
+	state_of(sk)->index = 0;
+	state_of(sk)->is_started = false;
+}
+
+SEC("struct_ops")
+void falcon_control(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	struct state *state = state_of(sk);
+	struct news news = take_news(sk);
+
+	if (!state->is_started)
+		return;
+	if (state->ca_state == TCP_CA_Loss)
+		grow(sk, news);
+	if (consult(sk))
+		return;
+	if (is_reducing(state->ca_state))
+		reduce(sk, news);
+	else if (state->ca_state != TCP_CA_Loss)
+		grow(sk, news);
+	set_ordinary_rate(sk);
+}
+
+// The kernel asks before each transmission, so a new rate need not wait for an acknowledgment.
+SEC("struct_ops")
+__u32 falcon_tso_segs(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+
+	return consult(sk) ? 1 : sock_net(sk)->ipv4.sysctl_tcp_min_tso_segs;
+}
+
+SEC("struct_ops")
+__u32 falcon_ssthresh(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+
+	state_of(sk)->prr_delivered = 0;
+	return cubictcp_recalc_ssthresh(sk);
+}
+
+SEC("struct_ops")
+void falcon_state(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	struct tcp_sock *tp = tcp_sk(sk);
+	struct state *state = state_of(sk);
+	__u8 before = state->ca_state, after = arguments[1];
+
+	state->ca_state = after;
+	cubictcp_state(sk, after);
+	if (after == TCP_CA_Loss) {
+		struct slot *slot = slot_of(sk);
+
+		if (slot)
+			slot->timeouts++;
+	} else if (is_reducing(before) && !is_reducing(after) && !state->is_guided &&
+		   (before == TCP_CA_CWR || tp->undo_marker) && tp->snd_ssthresh < TCP_INFINITE_SSTHRESH) {
+		// A reduction that has not been undone ends at its threshold.
+		tp->snd_cwnd = tp->snd_ssthresh;
+	}
+}
+
+SEC("struct_ops")
+void falcon_event(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	enum tcp_ca_event event = arguments[1];
+
+	if (event == CA_EVENT_TX_START && !state_of(sk)->is_guided)
+		restart_after_idle(sk);
+	cubictcp_cwnd_event(sk, event);
+}
+
+SEC("struct_ops")
+void falcon_acked(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	const struct ack_sample *sample = (const struct ack_sample *)arguments[1];
+	struct slot *slot = slot_of(sk);
+
+	if (slot && sample->rtt_us > 0)
+		slot->rtt_us = sample->rtt_us;
+	if (!state_of(sk)->is_guided)
+		cubictcp_acked(sk, sample);
+}
+
+SEC("struct_ops")
+__u32 falcon_undo(__u64 *arguments)
+{
+	return tcp_reno_undo_cwnd(socket_in(arguments));
+}
+
+// Not restricted, or neither a user's socket nor a namespace's sysctl could choose it.
+SEC(".struct_ops.link")
+struct tcp_congestion_ops falcon_tcp_v1 = {
+	.init = falcon_init,
+	.release = falcon_release,
+	.ssthresh = falcon_ssthresh,
+	.set_state = falcon_state,
+	.cwnd_event = falcon_event,
+	.pkts_acked = falcon_acked,
+	.min_tso_segs = falcon_tso_segs,
+	.cong_control = falcon_control,
+	.undo_cwnd = falcon_undo,
+	.flags = TCP_CONG_NON_RESTRICTED,
+	.name = "falcon",
+};
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,213 @@
+//! The memory that a manager shares with its sockets, so that neither side makes a system call.
+
+use std::marker::PhantomData;
+use std::net::{Ipv6Addr, SocketAddrV6};
+use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use falcon_proto::Time;
+use falcon_wire::Dscp;
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
+use nix::sys::mman::{self, ProtFlags, mmap, munmap};
+
+use super::skeleton::types::{slot, table};
+use super::{map_options, refused};
+use crate::{Context, Error};
+
+/// The most sockets that one manager knows of. Further ones are CUBIC.
+pub const MAX_SOCKETS: usize = size_of::<table>() / size_of::<slot>() - 1;
+
+/// A socket's place in the table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SlotId(u32);
+
+/// What a socket says of itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Description {
+    /// Its owner.
+    pub uid: u32,
+    /// Its own end. Over IPv4 only the port is known.
+    pub source: SocketAddrV6,
+    /// The other end, which over IPv4 is a mapped address.
+    pub destination: SocketAddrV6,
+    /// Its present flow label.
+    pub label: u32,
+    /// The class that it sends in.
+    pub dscp: Dscp,
+    /// Its largest packet, without the IP header.
+    pub mtu: u32,
+}
+
+/// A socket's running totals, which wrap. Bytes leave out the IP header and include all others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The bytes sent, retransmissions included.
+    pub sent: u32,
+    /// Those of them that have arrived or are taken as lost.
+    pub settled: u32,
+    /// The packets taken as lost.
+    pub lost: u32,
+    /// The packets that arrived with an ECN mark.
+    pub marked: u32,
+    /// Its retransmission timeouts.
+    pub timeouts: u32,
+    /// Its latest sample of the round trip.
+    pub rtt: Option<Duration>,
+}
+
+/// What a socket is to do in place of CUBIC.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Guidance {
+    /// The bytes that it may have in flight.
+    pub window: u64,
+    /// Its pace, in bits a second.
+    pub rate: u64,
+    /// From then on it is CUBIC again.
+    pub expires: Time,
+}
+
+/// One socket's part of the table.
+#[derive(Debug, Clone, Copy)]
+pub struct Slot<'a>(*mut slot, PhantomData<&'a Table>);
+
+#[derive(Debug)]
+pub(super) struct Table {
+    map: MapHandle,
+    memory: NonNull<slot>,
+}
+
+/// One field of a [`Slot`], which the kernel reads and writes at any time.
+macro_rules! field {
+    ($slot:expr, $atomic:ty, $($field:tt)+) => {
+        // SAFETY: the field is aligned, stays mapped while the slot's table is borrowed, and this
+        // process only ever reaches it atomically.
+        unsafe { <$atomic>::from_ptr(&raw mut (*$slot.0).$($field)+) }
+    };
+}
+
+impl SlotId {
+    /// Place 0 holds the manager's own sign of life.
+    pub(super) fn new(index: u32) -> Option<Self> {
+        (1..=MAX_SOCKETS as u32).contains(&index).then_some(Self(index))
+    }
+}
+
+impl Table {
+    pub(super) fn new() -> Result<Self, Error> {
+        let mut options = map_options();
+        options.map_flags = libbpf_sys::BPF_F_MMAPABLE;
+        let (size, count) = (size_of::<slot>() as u32, MAX_SOCKETS as u32 + 1);
+        let map = MapHandle::create(MapType::Array, Some("falcon_table"), 4, size, count, &options)
+            .map_err(refused)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks the place, so no existing memory is touched.
+        let memory = unsafe { mmap(None, LEN, access, mman::MapFlags::MAP_SHARED, &map, 0) };
+        Ok(Self { memory: memory.cannot("map the table of sockets")?.cast(), map })
+    }
+
+    pub(super) fn slot(&self, id: SlotId) -> Slot<'_> {
+        Slot(self.memory.as_ptr().wrapping_add(id.0 as usize), PhantomData)
+    }
+
+    pub(super) fn beat(&self, now: Time) {
+        let own = self.slot(SlotId(0));
+        field!(own, AtomicU64, expires).store(now.as_nanos(), Release);
+    }
+
+    /// Of any manager's table.
+    pub(super) fn last_beat(table: &MapHandle) -> Option<Time> {
+        let own = table.lookup(&0u32.to_ne_bytes(), MapFlags::ANY).ok()??;
+        let nanos = own.get(std::mem::offset_of!(slot, expires)..)?.first_chunk()?;
+        Some(Time::from_nanos(u64::from_ne_bytes(*nanos)))
+    }
+}
+
+impl AsFd for Table {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.as_fd()
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and no slot outlives the table.
+        let _ = unsafe { munmap(self.memory.cast(), LEN.get()) };
+    }
+}
+
+impl Slot<'_> {
+    /// `None` while no socket has the slot.
+    pub fn description(self) -> Option<Description> {
+        if field!(self, AtomicU32, is_described).load(Acquire) == 0 {
+            return None;
+        }
+        let end = |words: [&AtomicU32; 4], port: &AtomicU32| {
+            let words = words.map(|word| word.load(Acquire).to_ne_bytes());
+            let address =
+                Ipv6Addr::from(std::array::from_fn::<_, 16, _>(|at| words[at / 4][at % 4]));
+            SocketAddrV6::new(address, port.load(Acquire) as u16, 0, 0)
+        };
+        let source = std::array::from_fn(|at| field!(self, AtomicU32, source[at]));
+        let destination = std::array::from_fn(|at| field!(self, AtomicU32, destination[at]));
+        Some(Description {
+            uid: field!(self, AtomicU32, uid).load(Acquire),
+            source: end(source, field!(self, AtomicU32, source_port)),
+            destination: end(destination, field!(self, AtomicU32, destination_port)),
+            label: field!(self, AtomicU32, label).load(Acquire),
+            dscp: Dscp::new(field!(self, AtomicU32, traffic_class).load(Acquire) as u8 >> 2)?,
+            mtu: field!(self, AtomicU32, mtu).load(Acquire),
+        })
+    }
+
+    /// They are read in the reverse of the order in which they are written, so that nothing is lost
+    /// before it is settled, or settled before it is sent.
+    pub fn counts(self) -> Counts {
+        let rtt_us = field!(self, AtomicU32, rtt_us).load(Acquire);
+        Counts {
+            timeouts: field!(self, AtomicU32, timeouts).load(Acquire),
+            lost: field!(self, AtomicU32, lost).load(Acquire),
+            settled: field!(self, AtomicU32, settled).load(Acquire),
+            marked: field!(self, AtomicU32, marked).load(Acquire),
+            sent: field!(self, AtomicU32, sent).load(Acquire),
+            rtt: (rtt_us > 0).then(|| Duration::from_micros(rtt_us.into())),
+        }
+    }
+
+    /// Whether the socket has closed, or chosen another congestion control. Then [`Self::free`] is due.
+    pub fn is_closed(self) -> bool {
+        field!(self, AtomicU32, is_closed).load(Acquire) != 0
+    }
+
+    /// Takes effect with the socket's next packet or acknowledgment. `None` leaves it to CUBIC.
+    pub fn guide(self, guidance: Option<Guidance>) {
+        if let Some(Guidance { window, rate, .. }) = guidance {
+            field!(self, AtomicU64, window).store(window.min(LARGEST), Release);
+            field!(self, AtomicU64, rate).store((rate / 8).min(LARGEST), Release);
+        }
+        let expires = guidance.map_or(0, |guidance| guidance.expires.as_nanos());
+        field!(self, AtomicU64, expires).store(expires, Release);
+    }
+
+    /// Has the socket ring the bell when it next stirs.
+    pub fn unwatch(self) {
+        field!(self, AtomicU32, is_unwatched).store(1, Release);
+    }
+
+    /// Makes the slot of a closed socket as new.
+    pub fn free(self) {
+        const { assert!(std::mem::offset_of!(slot, owner) == 0) };
+        // The owner goes last, since the next socket may come at once.
+        for word in (0..size_of::<slot>() / 4).rev() {
+            // SAFETY: as for any field. The word lies within the slot, which holds only integers.
+            unsafe { AtomicU32::from_ptr(self.0.cast::<u32>().add(word)) }.store(0, Release);
+        }
+    }
+}
+
+const LEN: NonZeroUsize = NonZeroUsize::new(size_of::<table>()).unwrap();
+/// Keeps the programs' products within 64 bits.
+const LARGEST: u64 = 1 << 38;
