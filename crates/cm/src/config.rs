@@ -32,6 +32,9 @@ pub struct Config {
     /// How late the owner's timers may be, and so how much a paced macroflow may send at once: at most
     /// 10 ms, and 1 ms by default.
     pub pacing_slack: Duration,
+    /// The bits a second of the host's link, at least 1000. If they are known, a stream's first window is
+    /// granted ahead of other macroflows, for up to half of the link's time.
+    pub uplink_rate: Option<u64>,
     controllers: Vec<(String, Arc<MakeController>)>,
     scheduler: Arc<MakeScheduler>,
 }
@@ -45,6 +48,7 @@ impl Default for Config {
             controller: "cubic".to_owned(),
             has_prober: false,
             pacing_slack: Duration::from_millis(1),
+            uplink_rate: None,
             controllers: Vec::new(),
             scheduler: Arc::new(|| Box::new(Weighted::default())),
         };
@@ -94,6 +98,9 @@ impl Config {
         }
         if self.pacing_slack > Duration::from_millis(10) {
             return Err(Error::Invalid("the pacing slack must be at most 10 ms"));
+        }
+        if self.uplink_rate.is_some_and(|rate| rate < 1000) {
+            return Err(Error::Invalid("the uplink's rate must be at least 1 kb/s"));
         }
         self.controller_index(None).map(drop)
     }

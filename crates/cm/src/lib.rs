@@ -40,6 +40,7 @@ mod rates;
 mod rtt;
 mod stream;
 mod table;
+mod uplink;
 
 pub use config::{Config, StreamInfo};
 pub use error::Error;

@@ -64,6 +64,8 @@ pub(crate) struct Macroflow {
     pub(crate) timer: u64,
     /// When its last stream left.
     pub(crate) emptied: u64,
+    /// What is left of the first window of its newest stream.
+    pub(crate) first_bytes: u32,
     pub(crate) probes: Option<Box<Pace>>,
     /// The bottleneck whose streams it gathers.
     pub(crate) group: Option<(Key, LinkId)>,
@@ -103,6 +105,7 @@ impl Macroflow {
             is_ready: false,
             timer: u64::MAX,
             emptied: now,
+            first_bytes: 0,
             probes: None,
             group: None,
         };

@@ -20,6 +20,7 @@ use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
 use crate::stream::{NO_ROUTE, Stream, Watch};
 use crate::table::Table;
+use crate::uplink::Uplink;
 use crate::{Config, Error, Estimate, Feedback, MacroflowId, StreamId, StreamInfo, Thresholds};
 
 /// The most requests that one stream may have waiting.
@@ -70,6 +71,7 @@ pub struct Manager {
     rate_events: VecDeque<(StreamId, Estimate)>,
     probe_events: VecDeque<StreamId>,
     routes: Routes,
+    uplink: Option<Uplink>,
 }
 
 impl Manager {
@@ -78,6 +80,7 @@ impl Manager {
         config.check()?;
         Ok(Self {
             grant_lifetime: config.grant_lifetime.as_nanos() as u64,
+            uplink: config.uplink_rate.map(Uplink::new),
             config,
             streams: Table::default(),
             macroflows: Table::default(),
@@ -150,7 +153,11 @@ impl Manager {
             macroflow.sent(now, stream, bytes);
         }
         macroflow.activate(now, stream);
-        if stream.route != NO_ROUTE && bytes > 0 && self.config.has_prober {
+        let (is_on_route, is_first) = (stream.route != NO_ROUTE, macroflow.first_bytes > 0);
+        if is_first {
+            self.spend_first_window(now, id.0, bytes);
+        }
+        if is_on_route && bytes > 0 && self.config.has_prober {
             self.pace_probes(now, id.0, bytes);
         }
         self.settle(now, id.0);

@@ -31,6 +31,8 @@ pub(crate) struct Flow {
     /// With a rate, it is cross traffic that nothing acknowledges or controls. Its rate and size
     /// then count whole frames.
     pub(crate) rate: Option<u64>,
+    /// It runs a CUBIC of its own, whatever the scenario's scheme.
+    pub(crate) is_rival: bool,
     /// What its pattern is told once the receiver has it all, and once the sender knows.
     pub(crate) when_received: Option<u32>,
     pub(crate) when_acknowledged: Option<u32>,
@@ -70,6 +72,7 @@ impl Flow {
             source_port: None,
             destination_port: 100,
             rate: None,
+            is_rival: false,
             when_received: None,
             when_acknowledged: None,
         }

@@ -30,8 +30,8 @@ pub struct Falcon {
     rivalry: Rivalry,
     /// What the readings allow, while there are any.
     rate: Option<f64>,
-    /// The highest rate of about the last round trip, whose bytes are still on their way.
-    peak: f64,
+    /// The bytes that would be on their way if there were no queue.
+    flight: f64,
     initial_window: f64,
     /// From the latest reports.
     baseline: f64,
@@ -65,7 +65,7 @@ impl Falcon {
             history: History::default(),
             rivalry: Rivalry::default(),
             rate: None,
-            peak: 0.0,
+            flight: 0.0,
             initial_window: start.initial_window as f64,
             baseline: 0.0,
             queuing: 0.0,
@@ -131,7 +131,12 @@ impl Falcon {
     }
 
     fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
-        let sender = Sender { now, history: &self.history, gains: &self.gains, rtt: report.rtt };
+        let sender = Sender {
+            now,
+            history: &self.history,
+            gains: &self.gains,
+            rtt: report.rtt.max(report.baseline_rtt),
+        };
         for hop in &report.hops {
             match self.links.iter().position(|link| link.is(hop)) {
                 Some(known) => self.links[known].read(hop, &sender),
@@ -190,7 +195,7 @@ impl Controller for Falcon {
         if (self.is_partly_seen || self.has_hidden_queue) && ceiling < rate * rtt {
             return capped(rate, cubic.window, Regime::Blind);
         }
-        let window = self.gains.window * self.peak * rtt + SPARE_PACKETS * f64::from(path.mtu);
+        let window = self.gains.window * self.flight + SPARE_PACKETS * f64::from(path.mtu);
         let rate = bits(rate.min(2.0 * ceiling / rtt));
         Allowance {
             regime: Regime::Guided,
@@ -206,7 +211,7 @@ impl Controller for Falcon {
         {
             // The queues have moved on, and the last rate is no worse a guess than a cold start.
             *rate = rate.max(self.initial_window / self.baseline.max(1.0));
-            (self.peak, self.unheard_since) = (*rate, None);
+            (self.flight, self.unheard_since) = (*rate * self.baseline, None);
         }
         self.last_send = now;
         self.unheard_since.get_or_insert(now);
@@ -218,6 +223,11 @@ impl Controller for Falcon {
         let mut update = *update;
         update.may_grow &=
             2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
+        if update.congestion == Some(Congestion::Signalled)
+            && self.rivalry.passes_over_loss(now.as_nanos())
+        {
+            update.congestion = None;
+        }
         if self.rate.is_some() && self.rivalry.stance() == Stance::Yielding {
             let is_explained = self.last_queue > 0
                 && (now.as_nanos().saturating_sub(self.last_queue) as f64)
@@ -253,7 +263,7 @@ impl Controller for Falcon {
             self.links.clear();
             self.history.restart(now, self.granted_rate(&self.query(path), path));
         }
-        self.history.advance(now, self.least_gap() / 2);
+        self.history.advance(now);
         self.take_readings(now, report, path);
         (self.last_report, self.unheard_since) = (now, None);
         let is_read = |hop| self.links.iter().any(|link| link.is(hop));
@@ -268,7 +278,7 @@ impl Controller for Falcon {
         self.answer_len = answer_len(report.hops.len(), link.is_lossless);
         self.watch_rivals(now, rate, path);
         self.rate = Some(rate);
-        self.peak = rate.max(self.peak * (1.0 - self.gains.window_decay * elapsed / rtt));
+        self.flight = (rate * rtt).max(self.history.granted_within(rtt));
         self.history.set_rate(self.granted_rate(&self.query(path), path));
     }
 

@@ -89,8 +89,12 @@ impl Manager {
             due = macroflow.next_telling;
         }
         if macroflow.can_grant() {
-            if now < macroflow.pacer.release {
-                due = due.min(macroflow.pacer.release);
+            let mut release = macroflow.pacer.release;
+            if let Some(uplink) = self.uplink.as_mut().filter(|_| macroflow.first_bytes == 0) {
+                release = release.max(uplink.admits(now, id));
+            }
+            if now < release {
+                due = due.min(release);
             } else if let Some(grant) = self.grant(now, id) {
                 return Some(grant);
             }
@@ -112,6 +116,9 @@ impl Manager {
         let id = macroflow.stream_at(member)?;
         let stream = self.streams.get_mut(id).filter(|stream| stream.demand == Demand::Waiting)?;
         let (bytes, expires) = macroflow.grant(now, stream, self.grant_lifetime);
+        if let Some(uplink) = self.uplink.as_mut().filter(|_| macroflow.first_bytes > 0) {
+            uplink.granted(now, bytes, self.config.initial_window * stream.mtu);
+        }
         if macroflow.waiting == 0 && macroflow.watchers == 0 {
             macroflow.is_ready = false;
             self.ready.pop_front();
@@ -120,6 +127,22 @@ impl Manager {
             self.set_stream_timer(now, id);
         }
         Some(Event::Grant { stream: StreamId(id), bytes, expires: time(expires) })
+    }
+
+    /// The macroflows that have waited for a first window may go on sooner than their timers say.
+    #[cold]
+    pub(super) fn spend_first_window(&mut self, now: u64, id: u32, bytes: u32) {
+        let stream = &self.streams[id];
+        let macroflow = &mut self.macroflows[stream.macroflow];
+        macroflow.first_bytes = macroflow.first_bytes.saturating_sub(bytes);
+        if let Some(uplink) = &mut self.uplink {
+            uplink.sent(now, bytes, self.config.initial_window * stream.mtu);
+            for waiting in std::mem::take(&mut uplink.waiting) {
+                if self.macroflows.get(waiting).is_some() {
+                    self.wake(waiting);
+                }
+            }
+        }
     }
 
     /// Visits every stream, so a large macroflow does it less often.

@@ -38,6 +38,7 @@ impl Manager {
         };
         let id = self.streams.insert(Stream::new(info.mtu, info.policy));
         self.join(now, id, macroflow, Demand::Idle);
+        self.macroflows[macroflow].first_bytes = self.config.initial_window * info.mtu;
         self.enter_route(id, key, false);
         Ok(StreamId(id))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use falcon_cm::controller::{Acknowledgment, Congestion, Controller, Path, Start, Update};
+use falcon_cm::controller::{Acknowledgment, Congestion, Controller, Cubic, Path, Start, Update};
 use falcon_cm::{Feedback, LossMode, Time};
 use falcon_proto::PathReport;
 
@@ -137,6 +137,9 @@ impl Engine<'_> {
         let (scenario, transport) = (self.scenario, &self.scenario.transport);
         let (window, owner) = if spec.rate.is_some() {
             (u64::MAX, Owner::Nobody)
+        } else if spec.is_rival {
+            let start = Start::new(RIVAL_PACKETS * u64::from(transport.payload), transport.payload);
+            (0, Owner::Flow(Box::new(Cubic::new(start))))
         } else if transport.is_managed {
             (0, self.open_stream(id, spec, line_rate).map_or(Owner::Nobody, Owner::Manager))
         } else {
@@ -207,5 +210,7 @@ impl Engine<'_> {
     }
 }
 
+/// RFC 6928.
+const RIVAL_PACKETS: u64 = 10;
 /// Whatever a controller says, as in the manager.
 const SLOWEST: u64 = 1000;

@@ -142,9 +142,10 @@ impl Engine<'_> {
             control: self.make_control(id as u32, &spec, [line_rate, slowest], base_rtt),
             sender,
             receiver: Receiver::default(),
-            listener: (spec.rate.is_none() && transport.signal != Signal::Echo).then(|| {
-                Box::new(Listener::new(self.scenario, spec.class, base_rtt, &mut self.random))
-            }),
+            listener: (spec.rate.is_none() && !spec.is_rival && transport.signal != Signal::Echo)
+                .then(|| {
+                    Box::new(Listener::new(self.scenario, spec.class, base_rtt, &mut self.random))
+                }),
             steering: spec.rate.is_none().then(|| self.make_steering()).flatten(),
             label: 0,
             spec,

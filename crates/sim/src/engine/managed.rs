@@ -49,7 +49,8 @@ impl Engine<'_> {
                         });
                     config.controller.clone_from(&transport.scheme.name);
                     config.initial_window = transport.initial_packets(extent.bdp);
-                    config.has_prober = transport.signal == Signal::Falcon;
+                    config.uplink_rate = transport.favours_first_windows.then_some(line_rate);
+                    config.has_prober = transport.signal != Signal::Echo;
                     config.pacing_slack = std::time::Duration::ZERO;
                     vacant.insert(Box::new(Host {
                         manager: Manager::new(config)?,
@@ -160,8 +161,10 @@ impl Engine<'_> {
                 && let Some(&id) = state.flows.get(&stream)
                 && let Some(listener) = &mut self.flows[id as usize].listener
             {
-                listener.is_paced_by_manager = true;
-                self.schedule_probe(id);
+                listener.follow_manager();
+                if listener.source.is_some() {
+                    self.schedule_probe(id);
+                }
             }
         }
         let deadline =

@@ -22,6 +22,7 @@ pub(super) struct Listener {
     pub(super) source: Option<Source>,
     /// Whether its manager says when to probe, in place of what follows.
     pub(super) is_paced_by_manager: bool,
+    is_sample_due: bool,
     interval: u64,
     /// The payload that must be sent between two samples, and what is still missing of it.
     spacing: u64,
@@ -77,6 +78,7 @@ impl Listener {
         Self {
             source,
             is_paced_by_manager: false,
+            is_sample_due: false,
             interval,
             spacing,
             bytes_to_go: 0,
@@ -88,9 +90,17 @@ impl Listener {
         }
     }
 
+    /// Follows the manager's call for a probe. Without a source, the next data packet stands in.
+    pub(super) fn follow_manager(&mut self) {
+        (self.is_paced_by_manager, self.is_sample_due) = (true, self.source.is_none());
+    }
+
     /// Whether a data packet brings a probe with it, or asks the switches for notices. Going by bytes
     /// too keeps telemetry to a share of the data, however many flows crowd a link.
     pub(super) fn takes_sample(&mut self, now: u64, payload: u32) -> bool {
+        if self.is_paced_by_manager {
+            return std::mem::take(&mut self.is_sample_due);
+        }
         self.bytes_to_go = self.bytes_to_go.saturating_sub(payload.into());
         let is_due = now >= self.next_sample && self.bytes_to_go == 0;
         if is_due {

@@ -121,6 +121,7 @@ pub(crate) struct Transport {
     pub(crate) recovery: Option<Recovery>,
     pub(crate) min_timeout: Optional<Span>,
     pub(crate) priority_acks: bool,
+    pub(crate) first_windows_first: Option<bool>,
     pub(crate) manager: Option<bool>,
     pub(crate) own_rtt: bool,
     pub(crate) path_choice: Optional<super::PathChoice>,
@@ -158,6 +159,8 @@ pub(crate) struct Flow {
     pub(crate) size: Optional<Size>,
     pub(crate) start: Optional<Span>,
     pub(crate) class: Optional<String>,
+    #[serde(default)]
+    pub(crate) rival: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -104,7 +104,14 @@ impl<'a, 'f> Builder<'a, 'f> {
         let (start, class) =
             (self.reader.time(&flow.start, 0)?.unwrap_or(0), self.class(&flow.class)?);
         for (from, to) in self.pairs(&flow.from, &flow.to)? {
-            listed.push((start, Flow { class, ..Flow::new(from, to, size.unwrap_or(ENDLESS)) }));
+            listed.push((
+                start,
+                Flow {
+                    class,
+                    is_rival: flow.rival,
+                    ..Flow::new(from, to, size.unwrap_or(ENDLESS))
+                },
+            ));
         }
         let limit = limits::LISTED_FLOWS;
         self.reader.require(

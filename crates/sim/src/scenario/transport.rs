@@ -36,6 +36,7 @@ pub(crate) struct Transport {
     pub(crate) path_choice: PathChoice,
     pub(crate) plb: PlbSettings,
     initial_window: Option<u32>,
+    pub(crate) favours_first_windows: bool,
 }
 
 impl Transport {
@@ -85,6 +86,7 @@ impl Transport {
             has_priority_acks: spelled.priority_acks,
             is_managed: spelled.manager.unwrap_or(scheme.is_managed),
             has_own_rtt: spelled.own_rtt,
+            favours_first_windows: spelled.first_windows_first.unwrap_or(scheme.starts_fast),
             path_choice: PathChoice::new(reader, spelled, signal, fields)?,
             plb: PlbSettings::new(reader, &spelled.plb)?,
             initial_window: (spelled.initial_window.as_ref())

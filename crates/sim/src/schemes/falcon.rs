@@ -8,7 +8,7 @@ use super::{Scheme, Setting, Signal};
 type Gain = fn(&mut Gains) -> &mut f64;
 
 /// Each with its least and greatest value.
-const GAINS: [(&str, Gain, f64, f64); 17] = [
+const GAINS: [(&str, Gain, f64, f64); 16] = [
     ("fill", |gains| &mut gains.fill, 0.0, 2.0),
     ("cut", |gains| &mut gains.cut, 0.0, 2.0),
     ("drain", |gains| &mut gains.drain, 0.0, 10.0),
@@ -24,7 +24,6 @@ const GAINS: [(&str, Gain, f64, f64); 17] = [
     ("margin", |gains| &mut gains.margin, 0.0, 0.9),
     ("headroom", |gains| &mut gains.headroom, 0.0, 100.0),
     ("window", |gains| &mut gains.window, 0.5, 100.0),
-    ("window_decay", |gains| &mut gains.window_decay, 0.0, 100.0),
     ("spacing", |gains| &mut gains.spacing, 1.0, 1e6),
 ];
 

@@ -42,21 +42,34 @@ impl History {
         self.rate
     }
 
-    /// Moves on to `now`, which is kept for later unless an entry is within `grain` of it.
-    pub(super) fn advance(&mut self, now: u64, grain: u64) {
+    pub(super) fn advance(&mut self, now: u64) {
         let (then, totals) = &mut self.now;
         totals.granted += self.rate * (now - *then) as f64;
         totals.sent += std::mem::take(&mut self.unrecorded);
-        *then = now;
-        if self.past.back().is_none_or(|last| now - last.0 > grain) {
-            if self.past.len() == ENTRIES
-                && let Some((time, oldest)) = self.past.pop_front()
-            {
-                let (next_time, next) = self.past[0];
-                self.first_rate = (next.granted - oldest.granted) / (next_time - time) as f64;
-            }
-            self.past.push_back(self.now);
+        if std::mem::replace(then, now) == now {
+            return;
         }
+        if self.past.len() == ENTRIES {
+            self.thin(now);
+        }
+        self.past.push_back(self.now);
+    }
+
+    /// A far link's loop is long, and it needs the past only coarsely.
+    fn thin(&mut self, now: u64) {
+        let mut kept = None;
+        self.past.retain(|&(time, _)| {
+            let is_needed = kept.is_none_or(|kept| (time - kept) * ENTRIES_AN_AGE >= now - time);
+            kept = is_needed.then_some(time).or(kept);
+            is_needed
+        });
+        let surplus = self.past.len().saturating_sub(ENTRIES * 7 / 8);
+        self.past.drain(..surplus);
+    }
+
+    /// The bytes that were granted in the last `span` nanoseconds.
+    pub(super) fn granted_within(&self, span: f64) -> f64 {
+        self.now.1.granted - self.before(span).granted
     }
 
     /// The totals as they stood `age` nanoseconds ago.
@@ -82,5 +95,6 @@ impl History {
     }
 }
 
-/// Sixteen loops of the limiting link, or more.
+/// They reach back millions of times as far as the time between two reports.
 const ENTRIES: usize = 256;
+const ENTRIES_AN_AGE: u64 = 12;

@@ -50,8 +50,6 @@ pub struct Gains {
     pub headroom: f64,
     /// The window, over rate times round trip.
     pub window: f64,
-    /// The part of the window that a lower rate takes away in one round trip.
-    pub window_decay: f64,
     /// The bytes of data for each byte of P'.
     pub spacing: f64,
 }
@@ -59,22 +57,21 @@ pub struct Gains {
 impl Default for Gains {
     fn default() -> Self {
         Self {
-            fill: 0.8,
-            cut: 0.8,
-            drain: 0.4,
-            fairness: 0.25,
-            push: 0.04,
-            give: 0.15,
-            queue: 3000.0,
-            foresight: 0.5,
-            smoothing: 0.25,
-            least_packets: 4.0,
-            join: 0.3,
+            fill: 0.7,
+            cut: 0.25,
+            drain: 0.5,
+            fairness: 0.3,
+            push: 0.014,
+            give: 0.12,
+            queue: 4000.0,
+            foresight: 1.0,
+            smoothing: 0.3,
+            least_packets: 3.0,
+            join: 0.38,
             youth: 2.0,
-            margin: 0.0,
+            margin: 0.12,
             headroom: 1.0,
-            window: 1.25,
-            window_decay: 0.3,
+            window: 1.05,
             spacing: 50.0,
         }
     }
@@ -214,7 +211,7 @@ impl Link {
 
     fn decide(&mut self, hop: &HopReport, sender: &Sender<'_>, span: f64) {
         let (gains, capacity, reading) = (sender.gains, self.capacity, &hop.reading);
-        self.is_lossless = reading.throttled.is_some() || reading.headroom.is_some();
+        self.is_lossless = reading.throttling.is_some() || reading.headroom.is_some();
         // The node knows better how fast a class drains that shares its link.
         let told = hop.queue_delay.map_or(0.0, |delay| delay.as_nanos() as f64);
         self.delay = told.clamp(self.depth / capacity, SLOWEST_SERVICE * self.depth / capacity);
@@ -223,26 +220,33 @@ impl Link {
             Some(share) if self.leaving > BEYOND_CEILING * capacity => share.fraction() * capacity,
             _ => self.leaving.min(capacity),
         };
-        let load = ((leaving + self.growth) / capacity).max(LEAST_LOAD) / (1.0 - gains.margin);
+        let load = ((leaving + self.growth) / capacity).max(LEAST_LOAD)
+            / if self.is_lossless { 1.0 - gains.margin } else { 1.0 };
         let lag = self.loop_delay + self.smoothing_time(gains) + span;
         let before = self.granted.min(UNUSED * self.sending + PACKET / lag).max(f64::MIN_POSITIVE);
 
         // What this sender has done since, others are likely to have done too.
-        let since = (sender.history.before(0.0).granted - self.totals.granted) / self.loop_delay;
+        let since = sender.history.granted_within(self.loop_delay) / self.loop_delay;
         let coming = load * since / self.granted.max(f64::MIN_POSITIVE) - 1.0;
         let delay =
             (self.delay + gains.foresight * coming.clamp(-1.0, 1.0) * self.loop_delay).max(0.0);
-        let fullness = delay / (delay + gains.queue / capacity);
+        let fullness = self.delay / (self.delay + gains.queue / capacity);
         let smallness = (capacity / before).ln().clamp(0.0, MOST_SMALLNESS);
         let price =
             (1.0 - fullness) * (gains.push + gains.fairness * smallness) - fullness * gains.give;
+        let settled =
+            gains.queue / capacity * (gains.push + gains.fairness * smallness) / gains.give;
+        let delay = (delay - TOLERATED * settled).max(0.0);
         let power = if load < 1.0 { gains.fill } else { gains.cut };
         let mut allowed =
             before * (price - power * load.ln()).exp() / (1.0 + gains.drain * delay / lag);
 
         if sender.now <= self.young_until {
             let room = (capacity * (1.0 - load) + before).max(gains.join * capacity);
-            allowed = allowed.max(room / (1.0 + self.depth / gains.queue));
+            allowed = allowed.max(
+                room / (1.0
+                    + self.depth / (gains.queue + CROWDED_LOOPS * capacity * self.loop_delay)),
+            );
         }
         if let Some((headroom, buffered)) = reading.headroom.zip(reading.buffered) {
             let used = f64::from(buffered) / (f64::from(buffered) + f64::from(headroom)).max(1.0);
@@ -265,6 +269,10 @@ fn loop_of(hop: &HopReport, sender: &Sender<'_>) -> f64 {
 const PACKET: f64 = 1500.0;
 /// A rate that was granted counts up to this multiple of what was sent.
 const UNUSED: f64 = 1.5;
+/// A queue is drained beyond this multiple of the one at which the price is zero.
+const TOLERATED: f64 = 1.3;
+/// A queue of this many loops halves what a newcomer takes.
+const CROWDED_LOOPS: f64 = 0.3;
 const BEYOND_CEILING: f64 = 1.3;
 const LEAST_LOAD: f64 = 1e-4;
 const SLOWEST_SERVICE: f64 = 4.0;

@@ -26,6 +26,12 @@ pub(super) struct Rivalry {
     /// A time for which a long queue has stood.
     siege: Option<Siege>,
     contest: Option<Contest>,
+    /// When it last watched, and the sender's greatest recent part of the link.
+    watched: u64,
+    best_share: f64,
+    /// When the sender last lost data, and the queue's depth times the time since.
+    last_loss: Option<(u64, f64)>,
+    has_new_loss: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +54,8 @@ struct Contest {
     test: Option<Test>,
     /// Whether the last test began at too short a queue to tell.
     was_unclear: bool,
+    /// The cuts that the sender may pass over while rivals make room, and until when.
+    grace: (u8, u64),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -79,42 +87,77 @@ impl Rivalry {
         rtt: f64,
         gains: &Gains,
     ) {
+        let elapsed = (now - std::mem::replace(&mut self.watched, now)) as f64;
         if let Some(contest) = &mut self.contest {
             let link = links.iter().find(|link| link.id == contest.link);
             if !link.is_some_and(|link| contest.goes_on(now, link, rtt, gains)) {
-                *self = Self::default();
+                (self.contest, self.siege, self.last_loss) = (None, None, None);
             }
-        } else if fullest.is_lossless || fullest.depth < LONG_QUEUE * gains.queue {
-            self.siege = None;
-        } else {
-            let new = Siege { since: now, delay: fullest.delay, rate };
-            let siege = self.siege.get_or_insert(new);
-            let patience = (SIEGE_LOOPS * (fullest.loop_delay + fullest.delay).max(rtt)) as u64;
-            if now - siege.since < patience.max(SHORTEST_SIEGE) {
-                return;
-            }
-            let is_starved = rate < (siege.rate / STARVED).max(FEW_BYTES / rtt);
-            if is_starved && fullest.delay > DRAINING * siege.delay {
-                self.contest = Some(Contest::new(now, fullest));
-            } else {
-                *siege = Siege { rate: siege.rate.max(rate), ..new };
-            }
+            return;
         }
+        let share = fullest.sending / fullest.capacity;
+        self.best_share = share.max(self.best_share - elapsed / MEMORY as f64);
+        if !fullest.is_lossless
+            && (self.is_starved(now, fullest, rate, rtt, gains)
+                | (self.keeps_losing(now, fullest.depth * elapsed, rtt, gains)
+                    && share < SMALL_SHARE))
+        {
+            // A rival with the whole link needs two cuts to give back half.
+            let cuts = if self.best_share > SMALL_SHARE { 2 } else { 1 };
+            self.contest = Some(Contest {
+                link: fullest.id,
+                half: fullest.capacity / 2.0,
+                last_full: now,
+                period: period(fullest),
+                test: None,
+                was_unclear: false,
+                grace: (cuts, now + (GRACE_RTTS * (rtt + fullest.delay)) as u64),
+            });
+            self.best_share = 0.0;
+        }
+    }
+
+    /// Notes a loss, and says whether it should leave CUBIC's window alone.
+    pub(super) fn passes_over_loss(&mut self, now: u64) -> bool {
+        self.has_new_loss = self.contest.is_none();
+        let Some(Contest { grace: (cuts @ 1.., until), .. }) = &mut self.contest else {
+            return false;
+        };
+        *cuts -= 1;
+        now < *until
+    }
+
+    /// Whether a long queue has stood, however far the sender gave way.
+    fn is_starved(&mut self, now: u64, link: &Link, rate: f64, rtt: f64, gains: &Gains) -> bool {
+        if link.depth < LONG_QUEUE * gains.queue {
+            self.siege = None;
+            return false;
+        }
+        let new = Siege { since: now, delay: link.delay, rate };
+        let siege = self.siege.get_or_insert(new);
+        let patience = (SIEGE_LOOPS * (link.loop_delay + link.delay).max(rtt)) as u64;
+        if now - siege.since < patience.max(SHORTEST_SIEGE) {
+            return false;
+        }
+        let past = std::mem::replace(siege, Siege { rate: siege.rate.max(rate), ..new });
+        rate < (past.rate / STARVED).max(FEW_BYTES / rtt) && link.delay > DRAINING * past.delay
+    }
+
+    /// Whether losses recur at a queue that stands between them. A small buffer shows its rivals so.
+    fn keeps_losing(&mut self, now: u64, queued: f64, rtt: f64, gains: &Gains) -> bool {
+        self.last_loss.iter_mut().for_each(|(_, sum)| *sum += queued);
+        let is_same_event = |(then, _)| ((now - then) as f64) < LOSS_EVENT_RTTS * rtt;
+        if !std::mem::take(&mut self.has_new_loss) || self.last_loss.is_some_and(is_same_event) {
+            return false;
+        }
+        self.last_loss.replace((now, 0.0)).is_some_and(|(then, sum)| {
+            (SHORTEST_SIEGE..MEMORY).contains(&(now - then))
+                && sum / (now - then) as f64 > LONG_QUEUE * gains.queue
+        })
     }
 }
 
 impl Contest {
-    fn new(now: u64, link: &Link) -> Self {
-        Self {
-            link: link.id,
-            half: link.capacity / 2.0,
-            last_full: now,
-            period: period(link),
-            test: None,
-            was_unclear: false,
-        }
-    }
-
     fn goes_on(&mut self, now: u64, link: &Link, rtt: f64, gains: &Gains) -> bool {
         let others = (link.leaving - link.sending) / link.capacity;
         let is_short = link.depth < LONG_QUEUE * gains.queue;
@@ -165,6 +208,10 @@ const STARVED: f64 = 16.0;
 const FEW_BYTES: f64 = 3000.0;
 /// A queue that keeps less of its delay over a siege is on its way down.
 const DRAINING: f64 = 0.9;
+const SMALL_SHARE: f64 = 0.4;
+const MEMORY: u64 = 10 * SECOND;
+const LOSS_EVENT_RTTS: f64 = 8.0;
+const GRACE_RTTS: f64 = 5.0;
 const NEARLY_FULL: f64 = 0.8;
 const TEST_SHARE: f64 = 0.25;
 /// The part of a window's expected rise that counts as one, and what counts as a fall.
