@@ -22,7 +22,7 @@ pub(crate) enum Command {
     /// Build a test network out of namespaces, and run commands in it
     #[command(subcommand)]
     Lab(lab::Command),
-    /// Watch a queue fill on a built-in 200 ms path, and compare FALCON with an echo
+    /// Compare FALCON with an echo on a built-in path, then its TCP with BBR and CUBIC
     Demo,
 }
 

@@ -18,12 +18,7 @@ use crate::topology::{Kind, PREFIX, Topology};
 use crate::{Error, shaping};
 
 #[derive(Debug)]
-pub(crate) struct Daemons {
-    running: Vec<Daemon>,
-    falcon: PathBuf,
-    directory: PathBuf,
-    notify: UnixDatagram,
-}
+pub(crate) struct Daemons(Vec<Daemon>);
 
 #[derive(Debug)]
 struct Daemon {
@@ -41,69 +36,49 @@ impl Daemons {
         directory: &Path,
         stop: &Stop,
     ) -> Result<Self, Error> {
-        let notify_path = directory.join(NOTIFY);
+        let notify_path = directory.join("notify");
         let notify =
             UnixDatagram::bind(&notify_path).cannot(format!("bind {}", notify_path.display()))?;
-        let mut daemons = Self {
-            running: Vec::new(),
-            falcon: falcon.into(),
-            directory: directory.into(),
-            notify,
-        };
+        let mut daemons = Self(Vec::new());
         let mut starting = 0;
         for (index, node) in topology.nodes.iter().enumerate() {
             for arguments in arguments(topology, index) {
-                let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-                daemons.spawn(&node.name, network.namespace(index), &arguments)?;
+                let log = directory.join(format!("{}.{}.log", node.name, arguments[0]));
+                let child =
+                    spawn(network.namespace(index), falcon, &arguments, &log, &notify_path)?;
+                daemons.0.push(Daemon { name: name(&node.name, &arguments[0]), log, child });
                 starting += 1;
                 if starting == STARTING_AT_ONCE {
-                    daemons.await_one(stop)?;
+                    daemons.await_one(&notify, stop)?;
                     starting -= 1;
                 }
             }
         }
-        (0..starting).try_for_each(|_| daemons.await_one(stop))?;
+        (0..starting).try_for_each(|_| daemons.await_one(&notify, stop))?;
         Ok(daemons)
     }
 
-    pub(crate) fn spawn(
-        &mut self,
-        node: &str,
-        namespace: &NetworkNamespace,
-        arguments: &[&str],
-    ) -> Result<(), Error> {
-        let command = arguments.first().copied().unwrap_or_default();
-        let log = self.directory.join(format!("{node}.{command}.log"));
-        let child = spawn(namespace, &self.falcon, arguments, &log, &self.directory.join(NOTIFY))?;
-        self.running.push(Daemon { name: name(node, command), log, child });
-        Ok(())
-    }
-
     pub(crate) fn kill(&mut self, node: &str, command: &str) -> bool {
-        let found = self.running.iter_mut().find(|daemon| daemon.name == name(node, command));
+        let found = self.0.iter_mut().find(|daemon| daemon.name == name(node, command));
         found.is_some_and(|daemon| !daemon.has_ended() && daemon.child.kill().is_ok())
     }
 
     pub(crate) fn reap(&mut self) -> Vec<String> {
-        self.running.extract_if(.., Daemon::has_ended).map(|daemon| daemon.name).collect()
+        self.0.extract_if(.., Daemon::has_ended).map(|daemon| daemon.name).collect()
     }
 
-    pub(crate) fn await_one(&mut self, stop: &Stop) -> Result<(), Error> {
+    fn await_one(&mut self, notify: &UnixDatagram, stop: &Stop) -> Result<(), Error> {
         let deadline = Instant::now() + START_LIMIT;
         while Instant::now() < deadline {
             let [notified, stopped] =
-                wait_readable([self.notify.as_fd(), stop.as_fd()], Some(EXIT_CHECK))?;
+                wait_readable([notify.as_fd(), stop.as_fd()], Some(EXIT_CHECK))?;
             if stopped {
                 return Err(Error::Interrupted);
             }
             if notified {
-                return Ok(self
-                    .notify
-                    .recv(&mut [0; 16])
-                    .map(drop)
-                    .cannot("hear from a daemon")?);
+                return Ok(notify.recv(&mut [0; 16]).map(drop).cannot("hear from a daemon")?);
             }
-            if let Some(ended) = self.running.extract_if(.., Daemon::has_ended).next() {
+            if let Some(ended) = self.0.extract_if(.., Daemon::has_ended).next() {
                 let log = fs::read_to_string(&ended.log).unwrap_or_default();
                 let last_words =
                     log.lines().last().unwrap_or("it said nothing").trim_start_matches("falcon: ");
@@ -126,10 +101,10 @@ impl Daemon {
 impl Drop for Daemons {
     /// They hold nothing that outlives the lab, so they need no notice.
     fn drop(&mut self) {
-        for daemon in &mut self.running {
+        for daemon in &mut self.0 {
             let _ = daemon.child.kill();
         }
-        for daemon in &mut self.running {
+        for daemon in &mut self.0 {
             let _ = daemon.child.wait();
         }
     }
@@ -166,7 +141,7 @@ fn arguments(topology: &Topology, index: usize) -> Vec<Vec<String>> {
 fn spawn(
     namespace: &NetworkNamespace,
     falcon: &Path,
-    arguments: &[&str],
+    arguments: &[String],
     log: &Path,
     notify: &Path,
 ) -> Result<Child, Error> {
@@ -191,6 +166,5 @@ fn spawn(
 
 /// Loading the data plane keeps a core busy, so a large lab starts its daemons a few at a time.
 const STARTING_AT_ONCE: usize = 4;
-const NOTIFY: &str = "notify";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const EXIT_CHECK: Duration = Duration::from_millis(50);

@@ -75,13 +75,6 @@ impl Lab {
         self.entry.directory()
     }
 
-    /// Starts `falcon` with these arguments on a node, as one more daemon, and waits until it is ready.
-    pub fn start(&mut self, node: &str, arguments: &[&str], stop: &Stop) -> Result<(), Error> {
-        let namespace = self.node(node)?.0.clone();
-        self.daemons.spawn(node, &namespace, arguments)?;
-        self.daemons.await_one(stop)
-    }
-
     /// Kills a node's daemon, such as `responder`, without notice. Says whether there was one.
     pub fn kill(&mut self, node: &str, daemon: &str) -> bool {
         self.daemons.kill(node, daemon)

@@ -74,11 +74,11 @@ pub fn topology(text: &str) -> Result<Topology, falcon_config::Error> {
     Ok(Topology { is_punctual: false, ..Topology::parse(&File::new("a trial", text))? })
 }
 
-/// Starts `falcon manager` on a node, and if asked lets it drive the kernel's TCP.
-pub fn start_manager(lab: &mut Lab, node: &str, tcp: bool, stop: &Stop) -> Result<(), Error> {
-    let mut arguments = vec!["manager"];
-    arguments.extend(tcp.then_some("--tcp"));
-    lab.start(node, &arguments, stop)
+/// Has these nodes run `falcon manager --tcp`.
+pub fn add_managers(topology: &mut Topology, nodes: &[&str]) {
+    for node in topology.nodes.iter_mut().filter(|node| nodes.contains(&node.name.as_str())) {
+        node.manager = Some(vec!["--tcp".to_owned()]);
+    }
 }
 
 /// What one transfer did beside the square wave.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use falcon_host::{Error, Event, Grant, Manager, Policy, Stream, StreamOptions};
+use falcon_host::{Error, Event, Grant, Manager, Policy, Protocol, Stream, StreamOptions};
 
 use crate::ledger::{Ledger, Route};
 
@@ -91,7 +91,14 @@ impl Flow {
         let mut options = StreamOptions::to(route.peer.ip().to_canonical());
         (options.mtu, options.controller, options.policy) =
             (Some(self.ledger.mtu), Some(controller), policy);
-        self.state = State::Opening(Box::pin(async move { manager.open(&options).await }));
+        self.state = State::Opening(Box::pin(async move {
+            let stream = manager.open(&options).await?;
+            if options.destination.is_ipv6() {
+                let ports = [route.local_port, route.peer.port()];
+                stream.set_flow(falcon_host::Flow::new(Protocol::Udp, ports))?;
+            }
+            Ok(stream)
+        }));
         self.ledger.restart(Some(0));
     }
 }

@@ -61,13 +61,11 @@ impl Contender {
     }
 
     /// A new lab, so that no run learns from another, with what this contender needs on `senders`.
-    fn lab(self, topology: Topology, senders: &[&str]) -> Lab {
-        let stop = Stop::new().unwrap();
-        let mut lab = Lab::up(&unique_name(), topology, Path::new(FALCON), &stop).unwrap();
-        for sender in senders.iter().filter(|_| self.is_falcon()) {
-            trial::start_manager(&mut lab, sender, self == Self::Falcon, &stop).unwrap();
+    fn lab(self, mut topology: Topology, senders: &[&str]) -> Lab {
+        if self.is_falcon() {
+            trial::add_managers(&mut topology, senders);
         }
-        lab
+        Lab::up(&unique_name(), topology, Path::new(FALCON), &Stop::new().unwrap()).unwrap()
     }
 
     fn start(self, lab: &Lab, ends: [&str; 2], length: Duration) -> Result<Transfer, Error> {

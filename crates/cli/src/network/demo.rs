@@ -1,5 +1,6 @@
 //! `falcon demo`
 
+mod contest;
 mod freshness;
 
 use std::io::{self, Write};
@@ -38,7 +39,7 @@ const INTERVAL: Duration = Duration::from_millis(2);
 const LOAD_RATE: u64 = 40_000_000;
 /// The load is off for this long, then on for as long.
 const PHASE: Duration = Duration::from_millis(1500);
-const PHASES: u32 = 9;
+const PHASES: u32 = 5;
 
 pub(super) fn run() -> anyhow::Result<()> {
     use Capability::{NetAdmin, NetRaw, SysAdmin};
@@ -59,6 +60,9 @@ pub(super) fn run() -> anyhow::Result<()> {
     let freshness = lab.node("sender")?.0.run(|| watch(&lab, &stop))??;
     ensure!(!stop.is_given(), falcon_lab::Error::Interrupted);
     write!(io::stdout(), "\n{}", freshness.summary(lab.topology())?)?;
+    drop(lab);
+    writeln!(io::stdout(), "\n{}", contest::INTRODUCTION)?;
+    write!(io::stdout(), "{}", contest::run(&stop)?)?;
     Ok(())
 }
 
