@@ -9,9 +9,11 @@ use std::num::NonZeroU16;
 
 use anyhow::Context;
 use falcon_config::{Size, Span};
-use falcon_wire::Dscp;
+use falcon_proto::{Sampler, Sampling};
+use falcon_wire::{Block, Dscp, Namespace};
+use ipnet::Ipv6Net;
 
-use crate::values::Typed;
+use crate::values::{Typed, spelling, wrong};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -43,7 +45,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SIZE", conflicts_with = "time")]
     bytes: Option<Size>,
 
-    /// The controller: aimd, cubic, or falcon, which needs `falcon manager` [default: the manager's]
+    /// The controller: aimd, cubic, or falcon, which needs `falcon manager` or --in-band [default: the manager's]
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
 
@@ -71,6 +73,28 @@ pub(crate) struct Arguments {
     #[arg(long, conflicts_with = "manager")]
     embedded: bool,
 
+    /// Probe with a sample of the data: once in a TIME or a SIZE, or N times a round trip. It needs IPv6
+    /// and CAP_NET_RAW, and implies --embedded unless --manager is given
+    #[arg(long, value_name = "TIME|SIZE|N/rtt", conflicts_with = "server")]
+    in_band: Option<Typed<Sampling>>,
+
+    /// Answer the in-band probes of these sources, which needs CAP_NET_RAW
+    #[arg(
+        long,
+        value_name = "PREFIX[,PREFIX]",
+        value_delimiter = ',',
+        conflicts_with = "destination"
+    )]
+    allow: Vec<Typed<Ipv6Net>>,
+
+    /// The domain's IOAM namespace, for in-band probes
+    #[arg(long, default_value = "0x7A1C", value_name = "ID")]
+    namespace: Typed<Namespace>,
+
+    /// The domain's SID block, for the answers to them [default: 5f00::/32]
+    #[arg(long, value_name = "PREFIX", requires = "allow")]
+    block: Option<Typed<Block>>,
+
     /// The time between reports, at least 10ms
     #[arg(long, short, default_value = "1s", value_name = "TIME")]
     interval: Span,
@@ -79,6 +103,29 @@ pub(crate) struct Arguments {
     #[arg(long)]
     json: bool,
 }
+
+spelling!(Sampling, |text| {
+    let count = match text.to_ascii_lowercase().as_str() {
+        "rtt" => "1".parse().ok(),
+        other => other.strip_suffix("/rtt").and_then(|count| count.trim().parse().ok()),
+    };
+    let time = text.parse().ok().filter(|Span(time)| *time >= Sampler::LEAST_GAP);
+    let bytes = text
+        .parse()
+        .ok()
+        .filter(|_| text.ends_with(['B', 'b']))
+        .and_then(|Size(bytes)| bytes.try_into().ok());
+    (count.map(Sampling::PerRoundTrip))
+        .or(time.map(|Span(time)| Sampling::Time(time)))
+        .or(bytes.map(Sampling::Bytes))
+        .ok_or_else(|| {
+            wrong(
+                text,
+                "a sampling",
+                "a time of at least 100us, a size such as 64KB, or a count such as 4/rtt",
+            )
+        })
+});
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     anyhow::ensure!(

@@ -1,8 +1,10 @@
 //! How flags spell their values. A configuration file spells them the same way.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use falcon_wire::Dscp;
+use falcon_wire::{Block, Dscp, Namespace};
+use ipnet::Ipv6Net;
 use serde::{Deserialize, Deserializer};
 
 /// A value of another crate's type, with this command's spelling.
@@ -39,6 +41,31 @@ spelling!(Dscp, |text| {
         .ok_or_else(|| {
             wrong(text, "a DSCP", "a number from 0 to 63, or a name such as AF11, EF or CS6")
         })
+});
+
+spelling!(Namespace, |text| {
+    (number(text).and_then(|id| id.try_into().ok()).map(Namespace))
+        .ok_or_else(|| wrong(text, "an IOAM namespace", "a number from 0 to 65535, such as 0x7A1C"))
+});
+
+spelling!(Block, |text| {
+    (text.parse::<Ipv6Net>().ok())
+        .filter(|prefix| prefix.prefix_len() == Block::PREFIX_LEN && *prefix == prefix.trunc())
+        .filter(|prefix| !prefix.addr().is_multicast() && !prefix.addr().is_unspecified())
+        .map(|prefix| Block((prefix.addr().to_bits() >> 96) as u32))
+        .ok_or_else(|| {
+            wrong(text, "a SID block", "a unicast IPv6 prefix of 32 bits, such as 5f00::/32")
+        })
+});
+
+spelling!(Ipv6Net, |text| {
+    if text.split('/').next().is_some_and(|address| address.parse::<Ipv4Addr>().is_ok()) {
+        return Err(format!(
+            "`{text}` is IPv4, but FALCON runs over IPv6 only; give an IPv6 prefix"
+        ));
+    }
+    (text.parse().or_else(|_| text.parse::<Ipv6Addr>().map(Ipv6Net::from)))
+        .map_err(|_| wrong(text, "a prefix", "one such as 2001:db8::/32, or a single address"))
 });
 
 pub(crate) fn wrong(text: &str, what: &str, fix: &str) -> String {

@@ -113,6 +113,18 @@ impl Client {
         must_wake
     }
 
+    /// Hands readings to an embedded manager. The daemon takes none, since they could be made up.
+    #[cfg(feature = "udp")]
+    pub(crate) fn report_path(
+        &mut self,
+        handle: Handle,
+        report: &falcon_proto::PathReport,
+    ) -> bool {
+        let Backend::Embedded(hub, session) = &mut self.backend else { return false };
+        let stream = session.streams.get(handle as usize).copied().flatten();
+        stream.is_some_and(|stream| hub.core.stream_report(clock::now(), stream, report).is_ok())
+    }
+
     /// Sends the queued commands now. The driver sees any error for itself.
     pub(crate) fn flush(&mut self) {
         if let Backend::Daemon { wire, .. } = &mut self.backend {

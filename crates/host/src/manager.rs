@@ -34,7 +34,8 @@ impl Manager {
         Ok(global.insert(manager).clone())
     }
 
-    /// A manager of its own within this process. It sends no probes, so `falcon` behaves as CUBIC.
+    /// A manager of its own within this process. It sends no probes, so `falcon` behaves as CUBIC
+    /// unless a stream probes in-band.
     pub fn embedded(config: Config) -> Result<Self, Error> {
         Self::start(Client::embedded(config)?)
     }

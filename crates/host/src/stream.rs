@@ -72,8 +72,8 @@ pub enum Event {
 /// One flow of packets to one destination. Its futures work on any runtime, and are cancel-safe.
 #[derive(Debug)]
 pub struct Stream {
-    manager: Manager,
-    handle: Handle,
+    pub(crate) manager: Manager,
+    pub(crate) handle: Handle,
 }
 
 impl Stream {

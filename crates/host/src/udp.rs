@@ -3,14 +3,22 @@
 //! A [`Sender`] queues datagrams and sends them as the manager grants. A [`Receiver`] tells it what
 //! arrived and what was marked by ECN. Datagrams may be lost, repeated or reordered as any UDP's may,
 //! and nothing is sent again. `docs/manager-protocol.md` specifies the packets.
+//!
+//! With [`Sender::connect_in_band`] and [`Receiver::answer_probes`], the data itself probes its path.
 
+mod answerer;
 mod flight;
+mod in_band;
 mod packet;
 mod receiver;
 mod sender;
 mod socket;
+mod tap;
 mod transmitter;
 
+pub use falcon_proto::Sampling;
+pub use falcon_proto::receiver::Config as Answering;
+pub use in_band::InBand;
 pub use receiver::Receiver;
 pub use sender::{Monitor, Sender, Stats};
 

@@ -20,6 +20,7 @@ mod rate_limit;
 mod readings;
 mod reasons;
 mod report;
+mod sampler;
 mod service_rate;
 mod time;
 
@@ -28,6 +29,7 @@ pub use rate_limit::RateLimit;
 pub use reasons::{Counters, Reason};
 pub use receiver::Receiver;
 pub use report::{HopReport, PathReport};
+pub use sampler::{Sampler, Sampling};
 pub use source::Source;
 pub use time::Time;
 pub use transit::Transit;

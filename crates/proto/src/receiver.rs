@@ -138,6 +138,19 @@ impl Receiver {
         host: &mut impl Host,
         out: &mut [u8; MAX_ANSWER_LEN],
     ) -> Result<usize, Outcome> {
+        self.answer_carrying(now, packet, &[], host, out).map(|(len, _)| len)
+    }
+
+    /// The same, with `data` such as an acknowledgment at the end of P' (F11). Also says whether the
+    /// readings have left room for that.
+    pub fn answer_carrying(
+        &mut self,
+        now: Time,
+        packet: &[u8],
+        data: &[u8],
+        host: &mut impl Host,
+        out: &mut [u8; MAX_ANSWER_LEN],
+    ) -> Result<(usize, bool), Outcome> {
         let config = &self.config;
         if !header::is_claimed(packet, config.namespace)
             || !host.owns(ipv6::Header::parse(packet)?.destination)
@@ -177,7 +190,9 @@ impl Receiver {
             )?;
         }
         let header = request.return_header(words);
-        let answer = Datagram {
+        let is_copied =
+            payload.get_mut(len..len + data.len()).map(|room| room.copy_from_slice(data)).is_some();
+        let answer = |len| Datagram {
             source: probe.ip.destination,
             segments: way.segments.as_slice(),
             dscp: request.return_class,
@@ -190,13 +205,14 @@ impl Receiver {
                 payload: &payload[..len],
             },
         };
-        Ok(answer.emit_with(
-            srh::Style {
-                is_reduced: way.segments.is_compressed,
-                is_oam: request.form == Form::InUdp,
-            },
-            out,
-        )?)
+        let style = srh::Style {
+            is_reduced: way.segments.is_compressed,
+            is_oam: request.form == Form::InUdp,
+        };
+        if is_copied && let Ok(len) = answer(len + data.len()).emit_with(style, out) {
+            return Ok((len, true));
+        }
+        Ok((answer(len).emit_with(style, out)?, false))
     }
 }
 

@@ -54,6 +54,11 @@ pub const HOP_WORDS: usize = PROBE_TRACE.node_words();
 /// The most entries that P holds.
 pub const MAX_HOPS: usize = ioam::MAX_WORDS / HOP_WORDS;
 
+/// The longest header of a P that records ids only (F6).
+pub const MAX_PROBE_LEN: usize =
+    (mark_at(MAX_HOPS) + Ranging::LEN + ioam::HEADER_LEN + 4 * HOP_WORDS * MAX_HOPS)
+        .next_multiple_of(8);
+
 /// The words of an entry in P' that reports `fields`.
 pub const fn reading_words(fields: Fields) -> usize {
     HOP_WORDS + 1 + fields.words()

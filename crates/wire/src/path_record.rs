@@ -136,7 +136,7 @@ impl PathRecord {
         Ok(bytes.len())
     }
 
-    fn encoded_len(&self) -> usize {
+    pub(crate) fn encoded_len(&self) -> usize {
         HEADER_LEN + if self.digest.is_some() { 4 } else { HOP_LEN * self.count }
     }
 

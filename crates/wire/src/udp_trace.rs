@@ -45,6 +45,14 @@ pub fn traces(
     places(payload, namespace).map(move |at| Ok(Trace::already_checked(&payload[at?..])))
 }
 
+/// What follows the path record and its traces: the data that P' rides on (F11).
+pub fn data_after(payload: &[u8], namespace: Namespace) -> Option<&[u8]> {
+    let record = path_record::PathRecord::parse(payload).ok()?.encoded_len();
+    let end = traces(payload, namespace)
+        .try_fold(record, |at, trace| Some(at + ioam::HEADER_LEN + 4 * trace.ok()?.words()));
+    payload.get(end?..)
+}
+
 /// Adds an entry to a whole UDP `datagram`. Gives `false` if there is no room.
 pub(crate) fn add_entry(
     datagram: &mut [u8],

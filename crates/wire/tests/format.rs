@@ -98,6 +98,7 @@ fn the_extensions_are_as_specified() {
 
     let supplying = request.probe_header_supplying(&[sid]);
     assert_eq!(hex(&supplying.as_ref()[40..60]), "03040000 5f000000 00010002 00000000 00000000");
+    assert_eq!(request.probe_header(99).as_ref().len(), header::MAX_PROBE_LEN);
     for longest in [request.probe_header_for_sids(99), request.probe_header_supplying(&[sid; 99])] {
         assert_eq!(Header::new(longest.as_ref()).unwrap().request(), &request);
     }
@@ -239,6 +240,8 @@ proptest! {
             let listed = usize::from(record.routers() - record.unobserved());
             prop_assert_eq!(record.hops().len(), if record == record.digested() { 0 } else { listed });
         }
+        let data = falcon_wire::udp_trace::data_after(packet.payload.get(8..).unwrap_or_default(), falcon_wire::Namespace::DEFAULT);
+        prop_assert!(data.map_or(0, <[u8]>::len) < bytes.len());
         prop_assert!(packet.udp().map_or(0, |udp| udp.payload.len()) < bytes.len());
         prop_assert!(packet.srh.map_or(0, |srh| 16 * srh.segments().count() + srh.tlvs().len()) < bytes.len());
         let hop_by_hop = packet.hop_by_hop.unwrap_or_default();

@@ -1,15 +1,12 @@
 //! The values that only the network's commands take.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
 use falcon_config::{Rate, Size, Span};
 use falcon_linux::netlink::Handle;
 use falcon_proto::meter::Threshold;
-use falcon_wire::{Block, Dscp, Namespace, NodeId};
-use ipnet::Ipv6Net;
+use falcon_wire::{Dscp, NodeId};
 
 pub(super) use crate::values::Typed;
-use crate::values::{number, spelling, wrong};
+use crate::values::{spelling, wrong};
 
 /// `[IF:]DSCP=QDISC_HANDLE`
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,31 +48,6 @@ spelling!(NodeId, |text| {
         .ok_or_else(|| wrong(text, "a node id", "a number from 1 to 65535"))
 });
 
-spelling!(Namespace, |text| {
-    (number(text).and_then(|id| id.try_into().ok()).map(Namespace))
-        .ok_or_else(|| wrong(text, "an IOAM namespace", "a number from 0 to 65535, such as 0x7A1C"))
-});
-
-spelling!(Block, |text| {
-    (text.parse::<Ipv6Net>().ok())
-        .filter(|prefix| prefix.prefix_len() == Block::PREFIX_LEN && *prefix == prefix.trunc())
-        .filter(|prefix| !prefix.addr().is_multicast() && !prefix.addr().is_unspecified())
-        .map(|prefix| Block((prefix.addr().to_bits() >> 96) as u32))
-        .ok_or_else(|| {
-            wrong(text, "a SID block", "a unicast IPv6 prefix of 32 bits, such as 5f00::/32")
-        })
-});
-
-spelling!(Ipv6Net, |text| {
-    if text.split('/').next().is_some_and(|address| address.parse::<Ipv4Addr>().is_ok()) {
-        return Err(format!(
-            "`{text}` is IPv4, but FALCON runs over IPv6 only; give an IPv6 prefix"
-        ));
-    }
-    (text.parse().or_else(|_| text.parse::<Ipv6Addr>().map(Ipv6Net::from)))
-        .map_err(|_| wrong(text, "a prefix", "one such as 2001:db8::/32, or a single address"))
-});
-
 spelling!(Threshold, |text| {
     (text.parse().ok().map(|Span(delay)| Threshold::Delay(delay)))
         .or_else(|| {
@@ -114,6 +86,8 @@ spelling!(Capacity, |text| {
 
 #[cfg(test)]
 mod tests {
+    use falcon_wire::Block;
+
     use super::*;
     use crate::values::tests::parse;
 

@@ -22,13 +22,21 @@ pub(super) async fn run(destination: &str, arguments: &Arguments) -> anyhow::Res
     let manager = manager(arguments)?;
     let (mut monitors, mut streams) = (Vec::new(), JoinSet::new());
     for &weight in arguments.weights.iter().cycle().take(arguments.streams.into()) {
-        let sender = Sender::connect(&manager, &options(address, weight, arguments)?, port).await?;
+        let options = options(address, weight, arguments)?;
+        let sender = match arguments.in_band {
+            Some(sampling) => {
+                let mut in_band = udp::InBand::new(sampling.0);
+                in_band.namespace = arguments.namespace.0;
+                Sender::connect_in_band(&manager, &options, port, in_band).await?
+            }
+            None => Sender::connect(&manager, &options, port).await?,
+        };
         monitors.push(sender.monitor());
         streams.spawn(send(sender, arguments.bytes.map(|size| size.0)));
     }
     let stats = || monitors.iter().map(udp::Monitor::stats).collect::<Vec<_>>();
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let mut report = Report::start(address, &manager, arguments)?;
+    let mut report = Report::start(address, &manager, &monitors, arguments)?;
 
     let start = Instant::now();
     let end = arguments.bytes.is_none().then(|| start + arguments.time.0);
@@ -107,7 +115,10 @@ fn resolve(destination: &str) -> anyhow::Result<IpAddr> {
 
 fn manager(arguments: &Arguments) -> Result<Manager, falcon_host::Error> {
     let address = crate::manager::address(arguments.manager.as_deref());
-    match (!arguments.embedded).then(|| Manager::connect(&address)) {
+    // Only an embedded manager takes in-band readings.
+    let is_embedded =
+        arguments.embedded || (arguments.in_band.is_some() && arguments.manager.is_none());
+    match (!is_embedded).then(|| Manager::connect(&address)) {
         Some(connected) if connected.is_ok() || arguments.manager.is_some() => connected,
         _ => Manager::embedded(Config::default()),
     }

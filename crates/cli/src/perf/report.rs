@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use falcon_config::{Rate, Span};
-use falcon_host::Manager;
-use falcon_host::udp::Stats;
+use falcon_host::udp::{Monitor, Stats};
+use falcon_host::{Manager, PathReport};
 use serde::Serialize;
 
 use super::Arguments;
 
 pub(super) struct Report {
     manager: Manager,
+    monitors: Vec<Monitor>,
     is_json: bool,
     last: (Duration, Vec<Stats>),
 }
@@ -39,12 +40,52 @@ struct Row {
     delivered_packets: u64,
     lost_packets: u64,
     marked_packets: u64,
+    samples: u64,
+    path_reports: u64,
+    /// Of one stream.
+    path: Option<Path>,
+}
+
+/// The latest answer to an in-band probe.
+#[derive(Serialize)]
+struct Path {
+    queue_delay_us: Option<u64>,
+    bottleneck: Option<u16>,
+    unobserved_hops: u8,
+    hops: Vec<Hop>,
+}
+
+#[derive(Serialize)]
+struct Hop {
+    node: u16,
+    egress: u16,
+    queue_bytes: Option<u32>,
+    queue_delay_us: Option<u64>,
+}
+
+impl From<PathReport> for Path {
+    fn from(report: PathReport) -> Self {
+        let microseconds = |delay: Duration| delay.as_micros() as u64;
+        let hops = report.hops.iter().map(|hop| Hop {
+            node: hop.node,
+            egress: hop.egress,
+            queue_bytes: hop.queue_bytes,
+            queue_delay_us: hop.queue_delay.map(microseconds),
+        });
+        Self {
+            queue_delay_us: report.queue_delay.map(microseconds),
+            bottleneck: report.bottleneck.map(|place| report.hops[place].node),
+            unobserved_hops: report.unobserved_hops,
+            hops: hops.collect(),
+        }
+    }
 }
 
 impl Report {
     pub(super) fn start(
         destination: IpAddr,
         manager: &Manager,
+        monitors: &[Monitor],
         arguments: &Arguments,
     ) -> io::Result<Self> {
         if !arguments.json {
@@ -57,7 +98,12 @@ impl Report {
             writeln!(io::stdout(), "        SECONDS STREAM       RATE      RTT   LOSS MARKED")?;
         }
         let last = (Duration::ZERO, vec![Stats::default(); arguments.streams.into()]);
-        Ok(Self { manager: manager.clone(), is_json: arguments.json, last })
+        Ok(Self {
+            manager: manager.clone(),
+            monitors: monitors.to_vec(),
+            is_json: arguments.json,
+            last,
+        })
     }
 
     pub(super) fn interval(&mut self, elapsed: Duration, stats: &[Stats]) -> io::Result<()> {
@@ -103,6 +149,9 @@ impl Report {
                 delivered_packets: gain(|stats| stats.delivered_packets),
                 lost_packets: gain(|stats| stats.lost_packets),
                 marked_packets: gain(|stats| stats.marked_packets),
+                samples: gain(|stats| stats.samples),
+                path_reports: gain(|stats| stats.path_reports),
+                path: None,
             }
         };
         Line {
@@ -115,7 +164,11 @@ impl Report {
             streams: before
                 .chunks(1)
                 .zip(after.chunks(1))
-                .map(|(before, after)| row(before, after))
+                .zip(&self.monitors)
+                .map(|((before, after), monitor)| Row {
+                    path: monitor.path().map(Path::from),
+                    ..row(before, after)
+                })
                 .collect(),
         }
     }
@@ -137,9 +190,17 @@ impl Report {
                 / (row.lost_packets + row.delivered_packets).max(1) as f64;
             let (span, rate) =
                 (format!("{:.2}-{:.2}", line.start_s, line.end_s), Rate(row.bits_per_second));
+            let queue = match row.path.as_ref().map(|path| (path.queue_delay_us, path.bottleneck)) {
+                Some((Some(delay), Some(node))) => {
+                    format!("  {} queued, most at node {node}", Span(Duration::from_micros(delay)))
+                }
+                Some((Some(_), None)) => "  no queue".to_owned(),
+                None if row.samples > 0 && name != "all" => "  no answer to the probes".to_owned(),
+                _ => String::new(),
+            };
             writeln!(
                 out,
-                "{span:>15} {name:>6} {rate:>10} {rtt:>8} {loss:>5.2}% {:>6}",
+                "{span:>15} {name:>6} {rate:>10} {rtt:>8} {loss:>5.2}% {:>6}{queue}",
                 row.marked_packets
             )?;
         }

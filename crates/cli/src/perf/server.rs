@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
 use falcon_config::Rate;
-use falcon_host::udp::Receiver;
+use falcon_host::udp::{Answering, Receiver};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Arguments;
@@ -22,6 +22,13 @@ pub(super) async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut receiver = bound.map_err(|error| {
         anyhow!("cannot listen on UDP port {port} ({error}); choose another --port or --bind")
     })?;
+    if !arguments.allow.is_empty() {
+        ensure!(arguments.allow.len() <= 1024, "--allow takes at most 1024 prefixes; merge some");
+        let mut settings = Answering::new(arguments.allow.iter().map(|prefix| prefix.0).collect());
+        settings.namespace = arguments.namespace.0;
+        settings.block = arguments.block.map_or(settings.block, |block| block.0);
+        receiver.answer_probes(settings).context("cannot answer probes")?;
+    }
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
     eprintln!("Listening on {}.", receiver.local_addr()?);
 

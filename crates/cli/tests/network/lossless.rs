@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::process::Command;
 use std::time::Duration;
 
+use falcon_linux::socket::FrameSocket;
 use falcon_testkit::{eventually, holds, output_of, require_root};
+use falcon_wire::header::Header;
+use falcon_wire::{Dscp, Fields, Packet};
 use serde_json::{Value, json};
 
 use crate::net::{Net, Process, column, number};
@@ -122,5 +125,31 @@ fn the_delay_of_classes_that_share_a_link_is_what_their_packets_meet() {
         // 200 kB at a quarter of the link, and at three quarters.
         assert_estimates_what_probes_meet(&net, 0, 700_000..1_000_000);
         assert_estimates_what_probes_meet(&net, 10, 230_000..330_000);
+    }
+}
+
+#[test]
+fn flow_control_is_asked_about_only_where_it_runs_and_congestion_marks_no_answer() {
+    require_root!();
+    let standing =
+        "a d; rate = '10Mbit', buffer = '1MB', classes = [{ dscp = 10, ceiling = '64kbit' }]";
+    let lossy = Net::up("s:host a:falcon d:host", &["s a", standing]);
+    lossy.sender("s", "d", 10).burst(700);
+    lossy.answer_where("--dscp 10", |line| line["hops"][0]["congested"] == true);
+    for (net, has_flow_control) in [(lossy, false), (lossless("pfc"), true)] {
+        let capture =
+            net.namespace("s").run(|| FrameSocket::open("eth0", 8 << 20)).unwrap().unwrap();
+        let (mut buffer, mut is_asked, mut seen) = ([0; 2048], false, 0);
+        eventually(|| {
+            net.trace("--dscp 10 --count 10");
+            while let Some(frame) = capture.receive(&mut buffer) {
+                let Ok(packet) = Packet::parse(&frame[14..]) else { continue };
+                let Some(Ok(header)) = packet.hop_by_hop.map(Header::new) else { continue };
+                assert_eq!(packet.ip.traffic_class, Dscp::PRIORITY.traffic_class());
+                is_asked |= header.request().fields.0 & Fields::FLOW_CONTROL.0 != 0;
+                seen += 1;
+            }
+            holds(seen >= 20 && is_asked == has_flow_control, (seen, is_asked))
+        });
     }
 }

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use quinn_udp::{EcnCodepoint, RecvMeta, Transmit};
 
-use super::HEADER_LEN;
+use super::answerer::Answerer;
 use super::packet::{self, Kind, MAX_RANGES};
 use super::socket::{self, BUFFER_LEN, BUFFERS, Socket};
+use super::{Answering, HEADER_LEN};
 
 /// Receives from any number of [`super::Sender`]s, and tells each what arrived.
 ///
@@ -22,6 +23,7 @@ pub struct Receiver {
     /// The senders heard lately, and those heard before that. One that is forgotten starts afresh.
     senders: [HashMap<(SocketAddr, u32), Arrivals>; 2],
     feedback: Vec<u8>,
+    answerer: Option<Answerer>,
 }
 
 /// What has come from one sender.
@@ -54,7 +56,16 @@ impl Receiver {
             unread: VecDeque::new(),
             senders: Default::default(),
             feedback: Vec::new(),
+            answerer: None,
         })
+    }
+
+    /// From now on answers the probes on its senders' data, each on a feedback packet. The port of
+    /// `settings` is not used. It needs CAP_NET_RAW.
+    pub fn answer_probes(&mut self, mut settings: Answering) -> io::Result<()> {
+        settings.port = self.local_addr()?.port();
+        self.answerer = Some(Answerer::open(settings)?);
+        Ok(())
     }
 
     /// The address that it is bound to.
@@ -77,6 +88,7 @@ impl Receiver {
 
     /// One feedback packet covers each run of packets from one sender.
     fn take_in(&mut self, metas: &[RecvMeta]) {
+        self.answerer.iter_mut().for_each(Answerer::collect);
         let mut owed = None;
         for (index, meta) in metas.iter().enumerate() {
             for start in (0..meta.len).step_by(meta.stride.max(1)) {
@@ -119,14 +131,17 @@ impl Receiver {
         feedback.clear();
         feedback.extend(packet::header(Kind::Feedback, sender.1, arrivals.marked));
         feedback.extend(arrivals.ranges.iter().flat_map(packet::range_bytes));
-        // The next feedback repeats what a lost one said.
-        let _ = self.socket.send(&Transmit {
-            destination: sender.0,
-            ecn: None,
-            contents: &feedback,
-            segment_size: None,
-            src_ip: local,
-        });
+        if !self.answerer.as_mut().is_some_and(|answerer| answerer.answer(sender, local, &feedback))
+        {
+            // The next feedback repeats what a lost one said.
+            let _ = self.socket.send(&Transmit {
+                destination: sender.0,
+                ecn: None,
+                contents: &feedback,
+                segment_size: None,
+                src_ip: local,
+            });
+        }
         self.feedback = feedback;
     }
 }

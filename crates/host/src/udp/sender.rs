@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use falcon_cm::Time;
+
 use super::transmitter::Transmitter;
-use super::{HEADER_LEN, OVERHEAD};
+use super::{HEADER_LEN, InBand, OVERHEAD};
 use crate::error::cannot;
-use crate::{Error, Estimate, Manager, StreamOptions, Thresholds};
+use crate::{Error, Estimate, Manager, PathReport, StreamOptions, Thresholds, clock};
 
 /// Sends datagrams to one [`super::Receiver`], no faster than the manager allows.
 ///
@@ -40,6 +42,10 @@ pub struct Stats {
     pub srtt: Option<Duration>,
     /// The share that the manager last told it, to within a tenth.
     pub estimate: Option<Estimate>,
+    /// Those that have carried an in-band probe.
+    pub samples: u64,
+    /// The answers to those probes.
+    pub path_reports: u64,
 }
 
 /// What the application and the transmitter share.
@@ -50,6 +56,10 @@ pub(super) struct Queue {
     pub(super) start: usize,
     pub(super) lengths: VecDeque<u32>,
     pub(super) mtu: u32,
+    /// With in-band probes, the longest payload that can carry one.
+    pub(super) sample_room: Option<usize>,
+    /// The latest in-band report, and when it came.
+    pub(super) path: Option<(falcon_proto::PathReport, Time)>,
     pub(super) is_settled: bool,
     pub(super) stats: Stats,
     pub(super) error: Option<io::Error>,
@@ -68,26 +78,56 @@ impl Sender {
         options: &StreamOptions,
         port: u16,
     ) -> Result<Self, Error> {
+        Self::open(manager, options, port, None).await
+    }
+
+    /// The same, with FALCON's probe on a sample of the datagrams. It needs IPv6 and CAP_NET_RAW.
+    ///
+    /// The answers go to [`Self::path`], and in an embedded manager to the stream's controller. The
+    /// daemon believes no application's readings, and sends probes of its own.
+    pub async fn connect_in_band(
+        manager: &Manager,
+        options: &StreamOptions,
+        port: u16,
+        in_band: InBand,
+    ) -> Result<Self, Error> {
+        Self::open(manager, options, port, Some(in_band)).await
+    }
+
+    async fn open(
+        manager: &Manager,
+        options: &StreamOptions,
+        port: u16,
+        in_band: Option<InBand>,
+    ) -> Result<Self, Error> {
         let receiver = SocketAddr::new(options.destination.to_canonical(), port);
         let stream = manager.open(options).await?;
         stream.thresh(Thresholds::default());
         let queue =
             Arc::new(Mutex::new(Queue { mtu: stream.mtu(), is_settled: true, ..Queue::default() }));
-        let mut transmitter = Transmitter::new(stream, receiver, options.dscp, queue.clone())
-            .map_err(cannot(format!("send to {receiver}")))?;
+        let mut transmitter =
+            Transmitter::new(stream, receiver, options.dscp, in_band, queue.clone())
+                .map_err(cannot(format!("send to {receiver}")))?;
         let task =
             tokio::spawn(async move { poll_fn(|cx| transmitter.poll(cx)).await }).abort_handle();
         Ok(Self { queue, task })
     }
 
-    /// The longest payload that the path carries now.
+    /// The longest payload that the path carries now, with room for any in-band probe. A datagram that
+    /// takes some of that room is still sent, but is never a sample.
     pub fn max_payload(&self) -> usize {
-        lock(&self.queue).max_payload()
+        let queue = lock(&self.queue);
+        queue.max_payload().min(queue.sample_room.unwrap_or(usize::MAX))
+    }
+
+    /// The latest answer to an in-band probe.
+    pub fn path(&self) -> Option<PathReport> {
+        self.monitor().path()
     }
 
     /// Queues one datagram, waiting while the queue is full.
     ///
-    /// It fails for a payload beyond [`Self::max_payload`], and once for each error that the network
+    /// It fails for a payload that the path does not carry, and once for each error that the network
     /// has reported, such as a port on which nobody listens.
     pub async fn send(&mut self, payload: &[u8]) -> io::Result<()> {
         self.when(
@@ -140,6 +180,14 @@ impl Monitor {
     /// The counts so far.
     pub fn stats(&self) -> Stats {
         lock(&self.0).stats
+    }
+
+    /// The latest answer to an in-band probe.
+    pub fn path(&self) -> Option<PathReport> {
+        lock(&self.0)
+            .path
+            .as_ref()
+            .map(|(report, came)| PathReport::of((report, clock::now() - *came)))
     }
 }
 

@@ -11,6 +11,7 @@ use quinn_udp::{EcnCodepoint, RecvMeta};
 use tokio::time::{Instant, Sleep};
 
 use super::flight::Flight;
+use super::in_band::{self, InBand, Prober};
 use super::packet::{self, Kind};
 use super::sender::{LONGEST_DATAGRAM, Queue, lock};
 use super::socket::{self, BUFFERS, Socket};
@@ -30,6 +31,7 @@ pub(super) struct Transmitter {
     timer: Pin<Box<Sleep>>,
     timer_due: Option<Time>,
     buffers: Vec<u8>,
+    prober: Option<Prober>,
 }
 
 impl Transmitter {
@@ -37,6 +39,7 @@ impl Transmitter {
         stream: Stream,
         receiver: SocketAddr,
         dscp: Dscp,
+        in_band: Option<InBand>,
         queue: Arc<Mutex<Queue>>,
     ) -> io::Result<Self> {
         let socket = socket2::Socket::new(
@@ -57,7 +60,11 @@ impl Transmitter {
         }?;
         let socket = Socket::new(UdpSocket::from(socket))?;
         pmtu::discover_on(&socket.inner, receiver.is_ipv4())?;
+        let prober =
+            in_band.map(|settings| Prober::open(settings, &socket.inner, dscp)).transpose()?;
+        lock(&queue).sample_room = prober.as_ref().map(Prober::room);
         Ok(Self {
+            prober,
             stream,
             max_segments: socket.state.max_gso_segments(),
             socket,
@@ -76,12 +83,13 @@ impl Transmitter {
         let queue = self.queue.clone();
         let mut queue = lock(&queue);
         self.hear(cx, &mut queue);
+        self.hear_answers(cx, &mut queue);
         self.request(&queue);
         for turn in 1.. {
             match self.stream.poll_event(cx) {
                 Poll::Ready(Event::Grant(grant)) => self.spend(grant, &mut queue),
                 Poll::Ready(Event::Rate(estimate)) => self.flight.stats.estimate = Some(estimate),
-                Poll::Ready(Event::Mtu(mtu)) => queue.mtu = mtu,
+                Poll::Ready(Event::Mtu(mtu)) => self.set_mtu(mtu, &mut queue),
                 Poll::Pending => break,
             }
             if turn == EVENTS_A_TURN {
@@ -91,6 +99,7 @@ impl Transmitter {
         }
         self.watch_for_silence(cx);
 
+        queue.sample_room = self.prober.as_ref().map(Prober::room);
         (queue.stats, queue.is_settled) =
             (self.flight.stats, queue.lengths.is_empty() && self.flight.is_empty());
         if queue.error.is_some()
@@ -128,6 +137,29 @@ impl Transmitter {
                 }
             }
         }
+    }
+
+    fn hear_answers(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
+        let Some(prober) = &mut self.prober else { return };
+        let mut buffer = [0; falcon_wire::ipv6::MIN_MTU];
+        while let Some((path, feedback)) = prober.poll_answer(cx, &mut buffer) {
+            let now = clock::now();
+            if let Some(path) = path {
+                self.stream.report_path(&path);
+                self.flight.stats.path_reports += 1;
+                queue.path = Some((path, now));
+            }
+            if let Some((_, marked, ranges)) =
+                packet::parse(Kind::Feedback, feedback).filter(|(token, ..)| *token == self.token)
+            {
+                report(&self.stream, self.flight.acknowledge(now, marked, packet::ranges(ranges)));
+            }
+        }
+    }
+
+    fn set_mtu(&mut self, mtu: u32, queue: &mut Queue) {
+        queue.mtu = mtu;
+        self.prober.iter_mut().for_each(Prober::measure_room);
     }
 
     /// A second request waits behind the first, so that the stream keeps its turn meanwhile.
@@ -171,18 +203,32 @@ impl Transmitter {
         let counted = len - HEADER_LEN + OVERHEAD;
         let most =
             (allowed as usize / counted).min(self.max_segments).min(LONGEST_DATAGRAM / counted);
+        let (now, srtt) = (clock::now(), self.flight.stats.srtt);
+        let prober = self.prober.as_mut().filter(|_| most > 0);
+        let probe = prober.and_then(|prober| prober.sample(now, len - HEADER_LEN, srtt));
+        let most = match self.prober.as_ref().and_then(|prober| prober.sampler.bytes_until_due()) {
+            // Segmentation would repeat the header in every packet.
+            _ if probe.is_some() => 1,
+            Some(bytes) => most.min((bytes as usize).div_ceil(counted)),
+            None => most,
+        };
         let count =
             queue.lengths.iter().take(most).take_while(|&&next| next as usize == len).count();
         let contents = &mut queue.bytes[queue.start..][..count * len];
         for (datagram, number) in contents.chunks_exact_mut(len).zip(self.flight.next_number()..) {
             datagram[..HEADER_LEN].copy_from_slice(&packet::header(Kind::Data, self.token, number));
         }
-        let now = clock::now();
+        let send = || match &probe {
+            Some(header) => in_band::send(&self.socket.inner, contents, header.as_ref()),
+            None => self.socket.send_run(contents, len),
+        };
         // Whatever this host refuses is lost, which slows the stream as a full queue should.
-        if let Err(error) = (count > 0).then(|| self.socket.send_run(contents, len))? {
+        if let Err(error) = (count > 0).then(send)? {
             self.note(error, queue);
         }
         (0..count).for_each(|_| self.flight.sent(now, counted as u32));
+        self.flight.stats.samples += u64::from(probe.is_some());
+        self.prober.iter_mut().for_each(|prober| prober.sampler.on_sent((count * counted) as u64));
         queue.lengths.drain(..count);
         queue.start += count * len;
         Some((count * counted) as u32)
@@ -190,7 +236,7 @@ impl Transmitter {
 
     fn note(&mut self, error: io::Error, queue: &mut Queue) {
         match error.raw_os_error() {
-            Some(libc::EMSGSIZE | libc::EINVAL) => queue.mtu = self.stream.refresh_mtu(),
+            Some(libc::EMSGSIZE | libc::EINVAL) => self.set_mtu(self.stream.refresh_mtu(), queue),
             // The interface cannot segment.
             Some(libc::EIO) => self.max_segments = 1,
             Some(libc::EAGAIN | libc::ENOBUFS) => {}

@@ -3,6 +3,7 @@
 mod backpressure;
 mod baseline;
 mod forms;
+mod in_band;
 mod loops;
 mod meter;
 mod path;

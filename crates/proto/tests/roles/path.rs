@@ -71,7 +71,7 @@ impl Router for Node {
     }
 }
 
-struct Host;
+pub(crate) struct Host;
 
 impl receiver::Host for Host {
     fn owns(&self, address: Ipv6Addr) -> bool {

@@ -94,10 +94,13 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	    (struct hop){hop_limit_and_node(packet->ip.hop_limit - 1), bpf_htons(arrival->id),
 			 adjacency ? bpf_htons(neighbour_interface(key)) : UNKNOWN_INTERFACE};
 	read_forward_queue(skb, arrival, packet->option.monitored, fields, &reading);
-	__u32 words = pack_snapshot(&reading, fields, &entry);
-	if (words > FIELD_BITS)
-		words = FIELD_BITS;
-	words += HOP_WORDS + 1;
+	__u64 packed = pack_snapshot(&reading, fields, &entry);
+	// Bounded by masks that the compiler must keep: the verifier loses what a comparison or a
+	// narrow type has shown, once the value is spilled.
+	__u64 last = fields >> (FIELD_BITS - 1);
+	barrier_var(last);
+	__u64 words = (packed - last) % FIELD_BITS + last % 2 + HOP_WORDS + 1;
+	barrier_var(words);
 	if (packet->option.form == FORM_TRACE)
 		outcome = add_entry(skb, packet, &entry, words, OUTCOME_RETURNED);
 	else if (packet->option.form == FORM_AGGREGATE)
@@ -147,9 +150,8 @@ static __noinline int arrive(struct __sk_buff *skb)
 	bool is_for_us = is_local_sid(&packet.ip);
 	if (outcome == WELL_FORMED && packet.option.kind == KIND_PROBE) {
 		count(record(skb, &packet, arrival));
-		bool follows = packet.option.next_header == NEXT_DESTINATION_OPTIONS;
-		int verdict = follows && arrival->steers ? steer(skb, &packet, arrival->routed_as)
-							 : NOT_STEERED;
+		int verdict =
+		    arrival->steers ? steer(skb, &packet, arrival->routed_as) : NOT_STEERED;
 		return verdict == NOT_STEERED ? NEXT_PROGRAM : verdict;
 	}
 	if (outcome == WELL_FORMED && !is_for_us)

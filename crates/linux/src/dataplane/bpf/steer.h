@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Sends a P that follows a flow the way of that flow (F4).
+// Sends a P that follows a flow (F4), or rides on its data (F3), the way of that flow.
 //
 // Linux's default ECMP hash takes in the first Next Header, which in P is Hop-by-Hop. So the route
 // is looked up here, with the flow's protocol. Under the other policies the kernel is right by
@@ -12,28 +12,39 @@
 #define FLOW_LABEL_MASK 0xfffffU
 #define DSCP_SHIFT 22
 #define NOT_STEERED 0
+#define UDP_HEADER_LEN 8
 
-// The Destination Options of such a P, and the ports after them.
-struct followed {
-	__u8 protocol;
-	__u8 options[FOLLOW_OPTIONS_LEN - 1];
-	__be16 source_port;
-	__be16 destination_port;
-};
+// Finds the protocol and the ports of the flow that a P follows or rides on, if there is one.
+static __always_inline bool find_flow(struct __sk_buff *skb, const struct packet *packet,
+				      struct bpf_fib_lookup *route)
+{
+	__u8 protocol = packet->option.next_header;
+	__u32 at = packet->header_end;
+	__be16 ports[2];
+
+	if (protocol == NEXT_DESTINATION_OPTIONS) {
+		if (LOAD(skb, at, &protocol))
+			return false;
+		at += FOLLOW_OPTIONS_LEN;
+	} else if (protocol != NEXT_UDP || at + UDP_HEADER_LEN >= packet->end) {
+		return false;
+	}
+	if (at + sizeof(ports) > packet->end || LOAD(skb, at, &ports))
+		return false;
+	route->l4_protocol = protocol;
+	route->sport = ports[0];
+	route->dport = ports[1];
+	return true;
+}
 
 // Gives a verdict, or NOT_STEERED to leave the packet to the kernel.
 static __noinline int steer(struct __sk_buff *skb, struct packet *packet, __u32 routed_as)
 {
 	__u32 label = bpf_ntohl(packet->ip.version_class_label) & FLOW_LABEL_MASK;
 	struct bpf_fib_lookup route = {.family = FAMILY_IPV6, .ifindex = routed_as};
-	struct followed flow;
 
-	if (packet->ip.hop_limit <= 1 || packet->header_end + sizeof(flow) > packet->end ||
-	    LOAD(skb, packet->header_end, &flow))
+	if (packet->ip.hop_limit <= 1 || !find_flow(skb, packet, &route))
 		return NOT_STEERED;
-	route.l4_protocol = flow.protocol;
-	route.sport = flow.source_port;
-	route.dport = flow.destination_port;
 	route.flowinfo = bpf_htonl((__u32)packet->option.monitored << DSCP_SHIFT | label);
 	__builtin_memcpy(route.ipv6_src, packet->ip.source, sizeof(route.ipv6_src));
 	__builtin_memcpy(route.ipv6_dst, packet->ip.destination, sizeof(route.ipv6_dst));

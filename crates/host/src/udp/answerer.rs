@@ -1,0 +1,97 @@
+//! A receiver's P' on the feedback that it sends anyway (F11).
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use falcon_cm::Dscp;
+use falcon_proto::receiver::{self, Config, MAX_ANSWER_LEN};
+use falcon_wire::Packet;
+use falcon_wire::header::Kind;
+use nix::sys::socket::LinkAddr;
+
+use super::packet;
+use super::socket::BUFFER_LEN;
+use super::tap::Tap;
+use crate::clock;
+
+#[derive(Debug)]
+pub(super) struct Answerer {
+    receiver: falcon_proto::Receiver,
+    tap: Tap,
+    buffer: Vec<u8>,
+    /// By each sender's address, port and token: its latest P, and the neighbour that it came from.
+    waiting: HashMap<(IpAddr, u16, u32), (Vec<u8>, LinkAddr)>,
+}
+
+/// The address at which the socket has received a sender's data.
+struct Local(Option<IpAddr>);
+
+impl Answerer {
+    pub(super) fn open(config: Config) -> io::Result<Self> {
+        Ok(Self {
+            tap: Tap::open(Kind::Probe, config.namespace, config.port)?,
+            receiver: falcon_proto::Receiver::new(config),
+            buffer: vec![0; BUFFER_LEN],
+            waiting: HashMap::new(),
+        })
+    }
+
+    /// Takes in the P that have come. Their data comes through the UDP socket, as all other does.
+    pub(super) fn collect(&mut self) {
+        for _ in 0..MOST_WAITING {
+            let Ok((len, Some(neighbour))) = self.tap.receive(&mut self.buffer) else { return };
+            let probe = &self.buffer[..len];
+            let Some(sender) = sender_of(probe) else { continue };
+            if self.waiting.len() == MOST_WAITING {
+                self.waiting.clear();
+            }
+            self.waiting.insert(sender, (probe.to_vec(), neighbour));
+        }
+    }
+
+    /// Answers the sender's P, if one waits. Says whether `feedback` has left with that answer.
+    pub(super) fn answer(
+        &mut self,
+        (sender, token): (SocketAddr, u32),
+        local: Option<IpAddr>,
+        feedback: &[u8],
+    ) -> bool {
+        let Some((probe, neighbour)) = self.waiting.remove(&(sender.ip(), sender.port(), token))
+        else {
+            return false;
+        };
+        let mut answer = [0; MAX_ANSWER_LEN];
+        let answered = self.receiver.answer_carrying(
+            clock::now(),
+            &probe,
+            feedback,
+            &mut Local(local),
+            &mut answer,
+        );
+        answered.is_ok_and(|(len, is_carried)| {
+            self.tap.send(&answer[..len], &neighbour).is_ok() && is_carried
+        })
+    }
+}
+
+fn sender_of(probe: &[u8]) -> Option<(IpAddr, u16, u32)> {
+    let probe = Packet::parse(probe).ok()?;
+    let udp = probe.udp().ok()?;
+    let (token, ..) = packet::parse(packet::Kind::Data, udp.payload)?;
+    Some((probe.ip.source.into(), udp.source_port, token))
+}
+
+impl receiver::Host for Local {
+    fn owns(&self, address: Ipv6Addr) -> bool {
+        self.0 == Some(address.into())
+    }
+
+    fn wait(&mut self, _: Dscp) -> Option<Duration> {
+        None
+    }
+}
+
+/// A P waits only until its data is read, unless the socket has dropped that.
+const MOST_WAITING: usize = 1024;

@@ -1,0 +1,154 @@
+//! A sender's P on a sample of its data packets (F3), and the P' that come back on feedback (F11).
+
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use falcon_cm::{Dscp, Time};
+use falcon_proto::{PathReport, Sampler, Sampling, Source, source};
+use falcon_wire::header::{self, HeaderBytes, Kind};
+use falcon_wire::{Namespace, Packet, ipv6, udp_trace};
+use socket2::{MsgHdr, SockRef};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::net::UdpSocket;
+
+use super::OVERHEAD;
+use super::tap::Tap;
+use crate::protocol::Command;
+use crate::{Stream, clock, pmtu};
+
+/// How a sender probes its path with its own data packets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InBand {
+    /// How often.
+    pub sampling: Sampling,
+    /// The class in which answers should travel.
+    pub return_class: Dscp,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+}
+
+impl InBand {
+    /// In the default namespace, with answers in the priority class.
+    pub fn new(sampling: Sampling) -> Self {
+        Self { sampling, return_class: Dscp::PRIORITY, namespace: Namespace::DEFAULT }
+    }
+}
+
+impl Stream {
+    pub(super) fn report_path(&self, report: &PathReport) {
+        let mut client = self.manager.shared().lock();
+        if client.report_path(self.handle, report) {
+            // Any command has the grants handed out that the readings may have freed.
+            self.manager.shared().submit(client, Command::Ping);
+        }
+    }
+}
+
+pub(super) struct Prober {
+    pub(super) sampler: Sampler,
+    source: Source,
+    namespace: Namespace,
+    tap: AsyncFd<Tap>,
+    destination: IpAddr,
+    /// The longest payload with room for the longest P (F6), and when that was looked up. A stream's
+    /// static MTU may be below the path's, and so leave room by itself.
+    room: (usize, Time),
+}
+
+impl Prober {
+    pub(super) fn open(settings: InBand, socket: &UdpSocket, class: Dscp) -> io::Result<Self> {
+        let (SocketAddr::V6(own), receiver) = (socket.local_addr()?, socket.peer_addr()?) else {
+            return Err(io::Error::other("in-band probes need IPv6"));
+        };
+        SockRef::from(socket).set_unicast_hops_v6(source::HOP_LIMIT.into())?;
+        let tap = Tap::open(Kind::Return, settings.namespace, own.port())?;
+        let mut config = source::Config::default();
+        (config.monitored, config.return_class) = (class, settings.return_class);
+        (config.namespace, config.measures_loops) = (settings.namespace, true);
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(io::Error::other)?;
+        let mut prober = Self {
+            sampler: Sampler::new(settings.sampling),
+            source: Source::new(config, seed),
+            namespace: settings.namespace,
+            // SAFETY: a tap owns its one descriptor, and closes it only when dropped.
+            tap: unsafe { AsyncFd::register_with_interest(tap, Interest::READABLE) }?,
+            destination: receiver.ip(),
+            room: (0, Time::ZERO),
+        };
+        prober.measure_room();
+        Ok(prober)
+    }
+
+    /// The longest payload that can carry P.
+    pub(super) fn room(&self) -> usize {
+        self.room.0
+    }
+
+    pub(super) fn measure_room(&mut self) {
+        let mtu = pmtu::of(self.destination).unwrap_or(pmtu::least(self.destination));
+        self.room = ((mtu as usize).saturating_sub(OVERHEAD + header::MAX_PROBE_LEN), clock::now());
+    }
+
+    /// The header for the next datagram, if that is to be a sample. It must then leave alone.
+    pub(super) fn sample(
+        &mut self,
+        now: Time,
+        payload: usize,
+        rtt: Option<Duration>,
+    ) -> Option<HeaderBytes> {
+        if !self.sampler.is_due(now, rtt) {
+            return None;
+        }
+        if now - self.room.1 >= ROOM_LIFETIME {
+            self.measure_room();
+        }
+        if payload > self.room() {
+            return None;
+        }
+        while self.source.poll_timeout(now).is_some() {}
+        self.sampler.on_sample(now);
+        Some(self.source.probe(now, Duration::ZERO))
+    }
+
+    /// The report of the next P', if that was awaited, and the feedback that it carries.
+    pub(super) fn poll_answer<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &'a mut [u8; ipv6::MIN_MTU],
+    ) -> Option<(Option<PathReport>, &'a [u8])> {
+        let len = loop {
+            let Poll::Ready(Ok(mut ready)) = self.tap.poll_read_ready(cx) else { return None };
+            if let Ok(received) = ready.try_io(|tap| tap.get_ref().receive(buffer)) {
+                break received.map_or(0, |(len, _)| len);
+            }
+        };
+        let packet = &buffer[..len];
+        let report = self.source.receive(clock::now(), packet).ok();
+        if report.is_some() {
+            self.sampler.on_answer();
+        }
+        let udp = Packet::parse(packet).and_then(|packet| packet.udp()).ok();
+        let feedback = udp.and_then(|udp| udp_trace::data_after(udp.payload, self.namespace));
+        Some((report, feedback.unwrap_or_default()))
+    }
+}
+
+/// Sends one datagram with a Hop-by-Hop header, on a connected socket.
+pub(super) fn send(socket: &UdpSocket, datagram: &[u8], hop_by_hop: &[u8]) -> io::Result<()> {
+    // The kernel's `struct cmsghdr`, and its data.
+    let len = size_of::<libc::cmsghdr>() + hop_by_hop.len();
+    let (level, kind) = (libc::IPPROTO_IPV6.to_ne_bytes(), libc::IPV6_HOPOPTS.to_ne_bytes());
+    let control = [&len.to_ne_bytes()[..], &level, &kind, hop_by_hop].concat();
+    let buffers = [IoSlice::new(datagram)];
+    SockRef::from(socket)
+        .sendmsg(&MsgHdr::new().with_buffers(&buffers).with_control(&control), 0)
+        .map(drop)
+}
+
+/// As often as a stream asks for its own MTU.
+const ROOM_LIFETIME: Duration = Duration::from_millis(500);

@@ -1,0 +1,90 @@
+//! The FALCON packets of one UDP port, below the IP stack. The stack would drop a P' for its SRH, would
+//! not say which neighbour a P came from, and would route a P' rather than send it there.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use falcon_wire::header::{self, Kind};
+use falcon_wire::{Namespace, ipv6};
+use libc::{
+    BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LSH, BPF_MISC,
+    BPF_RET, BPF_W, BPF_X,
+};
+use nix::sys::socket::{LinkAddr, MsgFlags, recvfrom, sendto};
+use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+
+/// A packet socket that never blocks.
+#[derive(Debug)]
+pub(super) struct Tap(Socket);
+
+impl Tap {
+    /// What comes before the filter is in place may be any packet.
+    pub(super) fn open(kind: Kind, namespace: Namespace, port: u16) -> io::Result<Self> {
+        let ipv6 = Protocol::from(i32::from((libc::ETH_P_IPV6 as u16).to_be()));
+        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(ipv6)).map_err(
+            |error| match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    io::Error::new(error.kind(), "in-band probes need root or CAP_NET_RAW")
+                }
+                _ => error,
+            },
+        )?;
+        socket.attach_filter(&filter(kind, namespace, port))?;
+        Ok(Self(socket))
+    }
+
+    /// The length of the next packet, and the neighbour that it came from.
+    pub(super) fn receive(&self, buffer: &mut [u8]) -> io::Result<(usize, Option<LinkAddr>)> {
+        Ok(recvfrom(self.as_raw_fd(), buffer)?)
+    }
+
+    pub(super) fn send(&self, packet: &[u8], to: &LinkAddr) -> io::Result<()> {
+        Ok(sendto(self.as_raw_fd(), packet, to, MsgFlags::empty()).map(drop)?)
+    }
+}
+
+impl AsRawFd for Tap {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+fn filter(kind: Kind, namespace: Namespace, port: u16) -> Vec<SockFilter> {
+    let step = |code: u32, value: usize| SockFilter::new(code as u16, 0, 0, value as u32);
+    let unless = |value: usize, skipped| {
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, skipped, value as u32)
+    };
+    let require = |load: u32, at: usize, value: usize| {
+        let skip_if_equal = SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 1, 0, value as u32);
+        [step(BPF_LD | load, at), skip_if_equal, step(BPF_RET, 0)]
+    };
+    // The index register holds the length of the extension headers so far, and starts at 0.
+    let skip_header = || {
+        [
+            step(BPF_LD | BPF_B | BPF_IND, ipv6::HEADER_LEN + 1),
+            step(BPF_ALU | BPF_ADD, 1),
+            step(BPF_ALU | BPF_LSH, 3),
+            step(BPF_ALU | BPF_ADD | BPF_X, 0),
+            step(BPF_MISC, 0),
+        ]
+    };
+    let packet_type = (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32 as usize;
+    let mut program = Vec::new();
+    program.extend(require(BPF_B | BPF_ABS, ipv6::NEXT_HEADER_AT, ipv6::HOP_BY_HOP.into()));
+    program.extend(require(
+        BPF_H | BPF_ABS,
+        ipv6::HEADER_LEN + header::NAMESPACE_AT,
+        namespace.0.into(),
+    ));
+    program.extend(require(BPF_B | BPF_ABS, ipv6::HEADER_LEN + header::KIND_AT, kind as usize));
+    program.extend(require(BPF_W | BPF_ABS, packet_type, libc::PACKET_HOST.into()));
+    program.extend(skip_header());
+    program.extend([
+        step(BPF_LD | BPF_B | BPF_ABS, ipv6::HEADER_LEN),
+        unless(ipv6::ROUTING.into(), 5),
+    ]);
+    program.extend(skip_header());
+    program.extend(require(BPF_H | BPF_IND, ipv6::HEADER_LEN + 2, port.into()));
+    program.push(step(BPF_RET, usize::MAX));
+    program
+}
