@@ -78,18 +78,15 @@ impl Probes {
             return;
         }
         self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
-        if let Err(error) = self.try_send(now, stream, origin, destination)
-            && now >= self.quiet_until
-        {
-            warn!("cannot probe the path to {destination}: {error}");
-            self.quiet_until = now + QUIET;
+        if let Err(error) = self.try_send(now, stream, origin, destination) {
+            self.complain(format_args!("cannot probe the path to {destination}: {error}"));
         }
     }
 
     /// The answers that have come.
     pub(super) fn receive(&mut self) -> Vec<(StreamId, PathReport)> {
         if let Err(error) = self.listener.receive(&mut self.batch) {
-            warn!("{error}");
+            self.complain(format_args!("{error}"));
         }
         let (now, timestamp_ns) = (clock::now(), self.is_synchronized.then(clock::timestamp_ns));
         let answers = self.batch.iter().filter_map(|(packet, _)| {
@@ -137,6 +134,14 @@ impl Probes {
             self.budget.sweep(now);
             let is_done = self.watches.close_spare() && self.probed.is_empty();
             self.next_sweep = (!is_done).then_some(now + SWEEP_PERIOD);
+        }
+    }
+
+    /// At a pace that no client can raise.
+    fn complain(&mut self, complaint: std::fmt::Arguments<'_>) {
+        if clock::now() >= self.quiet_until {
+            warn!("{complaint}");
+            self.quiet_until = clock::now() + QUIET;
         }
     }
 

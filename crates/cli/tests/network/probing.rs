@@ -14,8 +14,12 @@ use serde_json::Value;
 use crate::net::{FALCON, Net, Process, number};
 
 pub(crate) fn macroflows(net: &Net, node: &str) -> Vec<Value> {
-    let status = output_of(&mut net.falcon(node, "manager status --json"));
-    serde_json::from_str::<Value>(&status).unwrap()["macroflows"].as_array().unwrap().clone()
+    // On a loaded machine the command may give up before the manager answers.
+    let status: Value = eventually(|| {
+        let output = net.falcon(node, "manager status --json").output().unwrap();
+        serde_json::from_slice(&output.stdout).map_err(|_| format!("{output:?}"))
+    });
+    status["macroflows"].as_array().unwrap().clone()
 }
 
 /// Waits until a macroflow of `node` that has streams is in one of `regimes`.

@@ -66,7 +66,7 @@ pub struct Guidance {
     pub window: u64,
     /// Its pace, in bits a second.
     pub rate: u64,
-    /// From then on it is CUBIC again.
+    /// From then on it is CUBIC again. At most a second ahead.
     pub expires: Time,
 }
 

@@ -1,7 +1,8 @@
-//! The BPF programs, fed frames through `BPF_PROG_TEST_RUN`, beside real qdiscs.
+//! The BPF programs: the node's, fed frames through `BPF_PROG_TEST_RUN` beside real qdiscs, and TCP's.
 
 mod neighbours;
 mod qdiscs;
 mod rig;
 mod stock;
+mod tcp;
 mod twin;

@@ -22,9 +22,9 @@ static __always_inline struct news take_news(struct sock *sk)
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct state *state = state_of(sk);
 	struct news news = {
-		.delivered = tp->delivered - state->delivered,
-		.lost = tp->lost - state->lost,
-		.has_advanced = tp->snd_una != state->snd_una,
+	    .delivered = tp->delivered - state->delivered,
+	    .lost = tp->lost - state->lost,
+	    .has_advanced = tp->snd_una != state->snd_una,
 	};
 
 	state->delivered = tp->delivered;
@@ -39,7 +39,8 @@ static __always_inline bool is_reducing(__u8 ca_state)
 	return ca_state == TCP_CA_CWR || ca_state == TCP_CA_Recovery;
 }
 
-// Proportional rate reduction (RFC 6937), with the slow-start bound only while nothing more is lost.
+// Proportional rate reduction (RFC 6937), with the slow-start bound only while nothing more is
+// lost.
 static __always_inline void reduce(struct sock *sk, struct news news)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
@@ -87,7 +88,7 @@ static __always_inline void set_ordinary_rate(struct sock *sk)
 	if (tp->snd_cwnd < tp->snd_ssthresh / 2)
 		percent = sock_net(sk)->ipv4.sysctl_tcp_pacing_ss_ratio;
 	set_rate(sk, packets * tp->mss_cache * percent * ((MICROS_A_SECOND / 100) << SRTT_SHIFT) /
-			     (tp->srtt_us ?: 1));
+			 (tp->srtt_us ?: 1));
 }
 
 // RFC 2861: the window halves for each timeout that has passed in silence.

@@ -6,8 +6,11 @@
 
 // Enough for acknowledgments not to be delayed.
 #define LEAST_WINDOW 4
-// A packet's gap cannot be shortened once it has begun, so none is longer than this or a round trip.
+// A packet's gap cannot be shortened once it has begun, so none is longer than this or a round
+// trip.
 #define LONGEST_GAP_US 100000
+// An expiry further off is on another clock, such as that of a time namespace.
+#define LONGEST_LEASE_NS 1000000000
 // Guidance that ends within this many round trips has not found the path's rate.
 #define START_ROUNDS 8
 
@@ -17,7 +20,8 @@ static __always_inline void obey(struct sock *sk, const struct slot *slot)
 	struct state *state = state_of(sk);
 	__u64 mtu = tp->mss_cache + tp->tcp_header_len, srtt = tp->srtt_us >> SRTT_SHIFT;
 	__u64 window = (slot->window + mtu - 1) / mtu, rate = slot->rate * tp->mss_cache / mtu;
-	__u64 least = tp->mss_cache * MICROS_A_SECOND / (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US);
+	__u64 least =
+	    tp->mss_cache * MICROS_A_SECOND / (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US);
 
 	if (!state->is_guided)
 		state->guided_since = coarse_ms(sk);
@@ -34,7 +38,8 @@ static __always_inline void obey(struct sock *sk, const struct slot *slot)
 		tp->snd_cwnd = window;
 }
 
-// CUBIC goes on from the rate that was last allowed, and not from a window that pacing kept unfilled.
+// CUBIC goes on from the rate that was last allowed, and not from a window that pacing kept
+// unfilled.
 static __always_inline void go_alone(struct sock *sk)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
@@ -62,7 +67,7 @@ static __always_inline bool consult(struct sock *sk)
 {
 	struct slot *slot = report(sk);
 
-	if (slot && tcp_sk(sk)->tcp_clock_cache < slot->expires)
+	if (slot && slot->expires - tcp_sk(sk)->tcp_clock_cache <= LONGEST_LEASE_NS)
 		obey(sk, slot);
 	else if (state_of(sk)->is_guided)
 		go_alone(sk);
@@ -160,7 +165,8 @@ void falcon_state(__u64 *arguments)
 		if (slot)
 			slot->timeouts++;
 	} else if (is_reducing(before) && !is_reducing(after) && !state->is_guided &&
-		   (before == TCP_CA_CWR || tp->undo_marker) && tp->snd_ssthresh < TCP_INFINITE_SSTHRESH) {
+		   (before == TCP_CA_CWR || tp->undo_marker) &&
+		   tp->snd_ssthresh < TCP_INFINITE_SSTHRESH) {
 		// A reduction that has not been undone ends at its threshold.
 		tp->snd_cwnd = tp->snd_ssthresh;
 	}
@@ -199,17 +205,17 @@ __u32 falcon_undo(__u64 *arguments)
 // Not restricted, or neither a user's socket nor a namespace's sysctl could choose it.
 SEC(".struct_ops.link")
 struct tcp_congestion_ops falcon_tcp_v1 = {
-	.init = falcon_init,
-	.release = falcon_release,
-	.ssthresh = falcon_ssthresh,
-	.set_state = falcon_state,
-	.cwnd_event = falcon_event,
-	.pkts_acked = falcon_acked,
-	.min_tso_segs = falcon_tso_segs,
-	.cong_control = falcon_control,
-	.undo_cwnd = falcon_undo,
-	.flags = TCP_CONG_NON_RESTRICTED,
-	.name = "falcon",
+    .init = falcon_init,
+    .release = falcon_release,
+    .ssthresh = falcon_ssthresh,
+    .set_state = falcon_state,
+    .cwnd_event = falcon_event,
+    .pkts_acked = falcon_acked,
+    .min_tso_segs = falcon_tso_segs,
+    .cong_control = falcon_control,
+    .undo_cwnd = falcon_undo,
+    .flags = TCP_CONG_NON_RESTRICTED,
+    .name = "falcon",
 };
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
