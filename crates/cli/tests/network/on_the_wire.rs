@@ -110,6 +110,8 @@ fn a_node_sends_one_packet_for_each_that_it_gets() {
     let mut tcpdump = net.namespace("a").command("tcpdump");
     let mut capture = Process::spawn(tcpdump.args([
         "--immediate-mode",
+        // At the default length, the ring holds so few frames that a burst overruns it.
+        "--snapshot-length=512",
         "-nl",
         "-Q",
         "out",
