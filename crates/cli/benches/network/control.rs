@@ -78,18 +78,13 @@ impl Contender {
     }
 }
 
-/// Runs each case in a lab of its own, all at once. Three labs take less than one core.
+/// Runs each case in a lab of its own, all at once. Three labs take little more than one core.
 fn at_once<C: Copy + Send, T: Send>(cases: &[C], run: impl Fn(C) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let run = &run;
         let threads: Vec<_> = cases.iter().map(|&case| scope.spawn(move || run(case))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
-}
-
-/// The first contender has the machine to itself, since a millisecond shows in its queue.
-fn first_alone<T: Send>(all: &[Contender], run: impl Fn(Contender) -> T + Sync) -> Vec<T> {
-    [run(all[0])].into_iter().chain(at_once(&all[1..], &run)).collect()
 }
 
 fn milliseconds(span: Duration) -> f64 {

@@ -8,7 +8,7 @@ use falcon_lab::Topology;
 use falcon_lab::trial::{self, BUFFER, Cargo, Gauge, RATE};
 
 use super::sheet::{GOODPUT, Sheet, goodput_line};
-use super::{Contender, first_alone, milliseconds};
+use super::{Contender, at_once, milliseconds};
 use crate::Target;
 use crate::net::topology;
 
@@ -30,9 +30,9 @@ pub(crate) fn run() {
     let all = Contender::all();
     Sheet::fill(|sheet| {
         for place in ["before", "after"] {
-            let races = first_alone(&all, |contender| Race::run(contender, place == "before"));
+            let races = at_once(&all, |contender| Race::run(contender, place == "before"));
             for (who, race) in all.iter().zip(&races) {
-                race.describe(sheet, &format!("delays {place}, {}", who.name()), who.is_falcon());
+                race.describe(sheet, &format!("{place}, {}", who.name()), who.is_falcon());
             }
             let race = &races[0];
             let lines = FLOWS

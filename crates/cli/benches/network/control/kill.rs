@@ -31,7 +31,7 @@ pub(crate) fn run() {
             let survivors = at_once(&VICTIMS, |victim| Survivor::run(falcon, Some(victim)));
             let mut lines = Vec::new();
             for ((_, daemon), survivor) in VICTIMS.iter().zip(survivors) {
-                let case = format!("{} without its {daemon}", falcon.name());
+                let case = format!("{}, {daemon} killed", falcon.name());
                 survivor.describe(sheet, &case, Target::AtMost(3.0));
                 let whole = survivor.after.start - WARM_UP..survivor.after.end;
                 lines.push(goodput_line(daemon, &survivor.cargo, &whole));
@@ -69,12 +69,12 @@ impl Survivor {
 
         let waits = self.cargo.waits(&self.after);
         let longest = waits.iter().map(|wait| wait.end - wait.start).max().unwrap();
-        sheet.add(format!("{case}: reader waits"), milliseconds(longest), "ms", Target::None);
+        sheet.add(format!("{case}: longest wait"), milliseconds(longest), "ms", Target::None);
         let round_trips = waits.iter().map(|wait| {
             let queue = self.gauge.delay(&(wait.start - RTT..wait.end), 100);
             (wait.end - wait.start).div_duration_f64(RTT + queue)
         });
-        let what = format!("{case}: over the RTT then");
+        let what = format!("{case}: in RTTs then");
         sheet.add(what, round_trips.fold(0.0, f64::max), "RTTs", target);
         let goodput = self.cargo.goodput(&self.after) / 1e6;
         sheet.add(format!("{case}: goodput"), goodput, "Mb/s", Target::None);

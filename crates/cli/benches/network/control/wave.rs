@@ -4,7 +4,7 @@ use falcon_lab::trial::{self, BUFFER, Bottleneck, Outcome};
 use falcon_linux::Stop;
 
 use super::sheet::{DELAY, GOODPUT, Sheet, delay_line, goodput_line};
-use super::{Contender, at_once, first_alone, milliseconds};
+use super::{Contender, at_once, milliseconds};
 use crate::Target;
 
 pub(crate) fn near() {
@@ -25,7 +25,9 @@ pub(crate) fn plain() {
 }
 
 fn shorter_queue(sheet: &mut Sheet, name: &str, all: &[Contender], times: f64, percent: f64) {
-    let outcomes = first_alone(all, |contender| run(contender, Bottleneck::First, 6));
+    let run = |contender| run(contender, Bottleneck::First, 6);
+    // FALCON has the machine to itself, since a millisecond shows in its queue.
+    let outcomes: Vec<_> = [run(all[0])].into_iter().chain(at_once(&all[1..], run)).collect();
     describe(sheet, name, Bottleneck::First, all, &outcomes, Target::AtLeast(percent));
     let best = outcomes[1..].iter().map(|outcome| outcome.delay(99)).min().unwrap();
     let ratio = best.div_duration_f64(outcomes[0].delay(99));
