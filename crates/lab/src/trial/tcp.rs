@@ -63,7 +63,10 @@ fn receive(mut socket: TcpStream, cargo: &Cargo, stop: &Stop) -> io::Result<()> 
     let mut buffer = vec![0; 1 << 16];
     while !stop.is_given() {
         match unless_waiting(socket.read(&mut buffer))? {
-            Some(0) => return Ok(cargo.ended()),
+            Some(0) => {
+                cargo.ended();
+                break;
+            }
             Some(len) => cargo.arrived(&buffer[..len]),
             None => {}
         }
