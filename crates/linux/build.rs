@@ -13,7 +13,8 @@ use falcon_wire::{
 };
 use libbpf_cargo::SkeletonBuilder;
 
-const PROGRAMS: [(&str, &str); 2] = [("src/dataplane/bpf", "node"), ("src/tcp/bpf", "tcp")];
+const PROGRAMS: [(&str, &str); 3] =
+    [("src/dataplane/bpf", "node"), ("src/tcp/bpf", "tcp"), ("src/relabel/bpf", "relabel")];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=CLANG");

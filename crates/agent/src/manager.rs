@@ -2,7 +2,9 @@
 //! and guides the kernel's TCP.
 
 mod budget;
+mod choice;
 mod probes;
+mod scout;
 mod tcp;
 mod watches;
 mod way;
@@ -15,6 +17,8 @@ use falcon_host::daemon::{Extension, Streams};
 use falcon_linux::clock;
 use falcon_proto::Time;
 
+use self::choice::Paths;
+pub use self::choice::{PathSettings, SegmentLists};
 use self::probes::Probes;
 use self::tcp::Tcp;
 use crate::Error;
@@ -27,6 +31,8 @@ pub struct Config {
     pub rate: NonZeroU32,
     /// Whether this host's TAI clock agrees with the routers' and the receivers'.
     pub is_synchronized: bool,
+    /// The other paths that streams may take.
+    pub paths: PathSettings,
 }
 
 impl Config {
@@ -37,7 +43,11 @@ impl Config {
 impl Default for Config {
     /// As many probes as a responder answers by default.
     fn default() -> Self {
-        Self { rate: const { NonZeroU32::new(10_000).unwrap() }, is_synchronized: false }
+        Self {
+            rate: const { NonZeroU32::new(10_000).unwrap() },
+            is_synchronized: false,
+            paths: PathSettings::default(),
+        }
     }
 }
 
@@ -45,20 +55,25 @@ impl Default for Config {
 #[derive(Debug)]
 pub struct Services {
     probes: Probes,
+    paths: Paths,
     tcp: Option<Tcp>,
 }
 
 impl Services {
     /// Opens the sockets.
     pub fn open(config: Config) -> Result<Self, Error> {
-        Ok(Self { probes: Probes::open(config)?, tcp: None })
+        Ok(Self {
+            paths: Paths::new(config.paths.clone()),
+            probes: Probes::open(config)?,
+            tcp: None,
+        })
     }
 
     /// Registers the TCP congestion control `falcon`, and makes this namespace's sockets that use it
     /// streams of the manager.
     pub fn manage_tcp(&mut self) -> Result<(), Error> {
         self.tcp = Some(Tcp::open()?);
-        Ok(())
+        self.paths.include_tcp()
     }
 }
 
@@ -72,30 +87,34 @@ impl Extension for Services {
             .next_deadline()
             .into_iter()
             .chain(self.tcp.as_ref().map(Tcp::next_deadline))
+            .chain(self.paths.next_deadline())
             .min()
     }
 
     fn serve(&mut self, streams: &mut Streams) {
-        for (stream, report) in self.probes.receive() {
+        for answer in self.probes.receive() {
+            let (stream, report) = (answer.stream, &answer.report);
             match &mut self.tcp {
-                Some(tcp) => tcp.report(clock::now(), streams, stream, &report),
+                _ if answer.candidate.is_some() => {}
+                Some(tcp) => tcp.report(clock::now(), streams, stream, report),
                 // A stream that has just been closed needs no report.
-                None => drop(streams.core.stream_report(clock::now(), stream, &report)),
+                None => drop(streams.core.stream_report(clock::now(), stream, report)),
             }
+            self.paths.report(clock::now(), streams, &mut self.probes, answer);
         }
         if let Some(tcp) = &mut self.tcp {
             tcp.serve(clock::now(), streams);
+            self.paths.hold_tcp(clock::now(), streams, tcp);
         }
         self.probes.do_chores(clock::now());
     }
 
     fn probe(&mut self, streams: &mut Streams, stream: StreamId) {
-        if let Some(origin) = streams.origin(stream) {
-            self.probes.send(stream, origin);
-        }
+        self.paths.probe(clock::now(), streams, &mut self.probes, stream);
     }
 
     fn forget(&mut self, stream: StreamId) {
         self.probes.forget(stream);
+        self.paths.forget(stream);
     }
 }

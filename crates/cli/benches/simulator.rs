@@ -6,6 +6,8 @@
 #[allow(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "common/figures.rs"]
 mod figures;
+#[path = "simulator/path_choice.rs"]
+mod path_choice;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -17,11 +19,12 @@ use falcon_testkit::reference_file;
 use self::figures::{Target, median, report};
 
 fn main() {
-    let benchmarks: [(&str, fn()); 4] = [
+    let benchmarks: [(&str, fn()); 5] = [
         ("sim-against-ns3", against_ns3),
         ("sim-against-htsim", against_htsim),
         ("sim-scale", scale),
         ("sim-memory", memory),
+        ("control-path-choice", path_choice::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&figures::wanted()))
     {

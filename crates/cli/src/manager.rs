@@ -62,6 +62,13 @@ pub(crate) struct Arguments {
     #[arg(long)]
     tcp: bool,
 
+    /// Move `falcon` streams off full links, by giving them other flow labels
+    #[arg(long)]
+    choose_paths: bool,
+
+    #[arg(skip)]
+    paths: Vec<privileged::Paths>,
+
     /// The most probes a second. One user may have half of them [default: 10000]
     #[arg(long, value_name = "PER_SECOND")]
     probe_rate: Option<NonZeroU32>,

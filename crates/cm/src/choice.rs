@@ -152,7 +152,7 @@ impl Chooser {
         self.vain_searches = 0;
         if first.is_some() && self.random.f64() < offer.share {
             let queuing = self.queuing[0].max(self.queuing[1]);
-            let gap = judge::gap(path, queuing, report, self.packet);
+            let gap = obstacle.gap(path, queuing, report, self.packet);
             return self.move_to(now, candidate, gap);
         }
         let is_best = |known: &Favourite| !known.is_probed_again && offer.rate > known.offer;
@@ -174,14 +174,16 @@ impl Chooser {
             Some(favourite) if !favourite.is_probed_again => {
                 favourite.is_probed_again = true;
                 self.steps.push_back(Step::Probe(favourite.candidate));
-                self.rest = ANSWER_ROUNDS;
+                // Its round trip may be longer than the stream's own.
+                let rtt = self.path.as_ref().map_or(1, |path| path.rtt.as_nanos().max(1));
+                self.rest = 1 + favourite.report.rtt.as_nanos().div_ceil(rtt).min(1000) as u32;
             }
             _ if self.rest > 0 => {}
             _ => {
                 self.favourite = None;
                 self.search();
-                let longest = 1 << (self.vain_searches / SEARCHES_A_DOUBLING).min(MOST_DOUBLINGS);
-                self.rest = self.random.u32(longest..=2 * longest);
+                let least = 1 << (self.vain_searches / SEARCHES_A_DOUBLING).min(MOST_DOUBLINGS);
+                self.rest = self.random.u32(least..=least + least / 2);
                 self.vain_searches = self.vain_searches.saturating_add(1);
             }
         }
@@ -211,10 +213,8 @@ impl Chooser {
 const ROUND_PACKETS: u64 = 32;
 /// Two choices give most of what many would, and streams that see different ones do not herd.
 const SEARCH_WIDTH: Candidate = 2;
-/// A candidate's round trip may be longer than the stream's own.
-const ANSWER_ROUNDS: u32 = 4;
 /// After a move, the controller must find its rate before that rate can be judged.
 const SETTLING_ROUNDS: u32 = 8;
-/// Searches that find nothing grow rarer, down to one in 32 to 64 rounds.
-const SEARCHES_A_DOUBLING: u32 = 4;
+/// Searches that find nothing grow rarer, down to one in 32 to 48 rounds.
+const SEARCHES_A_DOUBLING: u32 = 8;
 const MOST_DOUBLINGS: u32 = 5;

@@ -94,6 +94,11 @@ impl Manager {
         })
     }
 
+    /// All the bytes that a stream has notified.
+    pub fn sent(&self, id: StreamId) -> Result<u64, Error> {
+        Ok(self.streams.get(id.0).ok_or(Error::UnknownStream(id))?.sent)
+    }
+
     /// `cm_mtu`: the largest packet, without its IP header.
     pub fn mtu(&self, id: StreamId) -> Result<u32, Error> {
         Ok(self.streams.get(id.0).ok_or(Error::UnknownStream(id))?.mtu)

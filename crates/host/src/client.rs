@@ -159,7 +159,10 @@ fn deliver(mailboxes: &mut Slab<Mailbox>, notice: Notice) -> bool {
         {
             mailboxes.remove(handle as usize);
         }
-        Notice::Grant(handle, ..) | Notice::Rate(handle, _) | Notice::Answer(handle, _) => {
+        Notice::Grant(handle, ..)
+        | Notice::Rate(handle, _)
+        | Notice::Answer(handle, _)
+        | Notice::Detour(handle, _) => {
             return mailboxes
                 .get_mut(handle as usize)
                 .is_none_or(|mailbox| mailbox.deliver(notice));

@@ -44,6 +44,6 @@ pub use error::Error;
 pub use falcon_cm::scheduler::Policy;
 pub use falcon_cm::{Config, Dscp, Estimate, Feedback, LossMode, MacroflowId, Thresholds};
 pub use manager::Manager;
-pub use path::{Flow, HopReport, PathReport, Protocol};
+pub use path::{Detour, Flow, HopReport, PathReport, Protocol};
 pub use status::{MacroflowStatus, StreamStatus};
 pub use stream::{Event, Grant, Stream, StreamOptions};

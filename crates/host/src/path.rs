@@ -18,6 +18,31 @@ pub struct Flow {
     pub source: Option<Ipv6Addr>,
     /// Its flow label, of 20 bits. Linux picks one for each socket and does not tell it.
     pub label: Option<u32>,
+    /// Whether its sender takes a [`Detour`] when the daemon sends one.
+    pub can_move: bool,
+}
+
+/// Another path for a flow that can move. Send nothing for the `gap` after the last packet, take the
+/// label and the segments, and then tell the flow again with that label.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Detour {
+    /// The flow label.
+    pub label: u32,
+    /// The segments before the destination, in travel order. With none, the packets have no SRH.
+    pub segments: Vec<Ipv6Addr>,
+    /// The silence that keeps the packets in order.
+    pub gap: Duration,
+}
+
+impl Detour {
+    /// The most segments that the daemon sends.
+    pub const MAX_SEGMENTS: usize = 8;
+
+    /// For the daemon's extension to send.
+    pub fn new(label: u32, segments: Vec<Ipv6Addr>, gap: Duration) -> Self {
+        Self { label, segments, gap }
+    }
 }
 
 /// The transports whose flows probes can follow.
@@ -33,7 +58,7 @@ pub enum Protocol {
 impl Flow {
     /// A flow whose source address and label the daemon learns by watching a packet leave.
     pub fn new(protocol: Protocol, ports: [u16; 2]) -> Self {
-        Self { protocol, ports, source: None, label: None }
+        Self { protocol, ports, source: None, label: None, can_move: false }
     }
 
     pub(crate) fn check(&self) -> Result<(), falcon_cm::Error> {

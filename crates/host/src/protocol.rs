@@ -14,7 +14,7 @@ use falcon_cm::{Estimate, Feedback, LossMode};
 use serde::{Deserialize, Serialize};
 
 use crate::status::Detail;
-use crate::{Flow, MacroflowStatus, PathReport};
+use crate::{Detour, Flow, MacroflowStatus, PathReport};
 
 /// A client's own number for one of its streams, so that it cannot name another client's.
 pub(crate) type Handle = u32;
@@ -79,6 +79,8 @@ pub(crate) enum Notice {
     Pong,
     Status(Vec<MacroflowStatus>),
     FullStatus(Box<(Vec<MacroflowStatus>, Vec<Detail>)>),
+    /// Only for a flow that can move.
+    Detour(Handle, Box<Detour>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

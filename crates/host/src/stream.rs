@@ -10,7 +10,7 @@ use falcon_cm::{
 
 use crate::client::Mailbox;
 use crate::protocol::{Answer, Command, Handle, Spec};
-use crate::{Error, Flow, Manager, PathReport, clock, pmtu};
+use crate::{Detour, Error, Flow, Manager, PathReport, clock, pmtu};
 
 /// What a stream is opened with. Streams of one user share a macroflow if they agree in destination,
 /// DSCP and controller.
@@ -67,6 +67,8 @@ pub enum Event {
     Rate(Estimate),
     /// The path MTU has changed to this.
     Mtu(u32),
+    /// A flow that can move is to take [`Stream::detour`].
+    Detour,
 }
 
 /// One flow of packets to one destination. Its futures work on any runtime, and are cancel-safe.
@@ -214,6 +216,11 @@ impl Stream {
         Ok(())
     }
 
+    /// The path that the latest [`Event::Detour`] was for.
+    pub fn detour(&self) -> Option<Detour> {
+        self.manager.shared().lock().mailboxes[self.handle as usize].detour.as_deref().cloned()
+    }
+
     /// `cm_query_path`: the routers' latest readings. `None` until a probe has been answered. Only the
     /// daemon probes, and only for `falcon` streams over IPv6 while they send.
     pub async fn query_path(&mut self) -> Option<PathReport> {
@@ -317,6 +324,9 @@ impl Drop for Stream {
 fn next_event(mailbox: &mut Mailbox) -> Option<Event> {
     if std::mem::take(&mut mailbox.has_new_mtu) {
         return Some(Event::Mtu(mailbox.spec.mtu));
+    }
+    if std::mem::take(&mut mailbox.has_new_detour) {
+        return Some(Event::Detour);
     }
     mailbox.rate.take().map(Event::Rate).or_else(|| mailbox.grants.pop_front().map(Event::Grant))
 }

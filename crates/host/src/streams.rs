@@ -6,9 +6,9 @@ use std::net::IpAddr;
 
 use falcon_cm::{Dscp, Error, Event, StreamId, StreamInfo, Time};
 
-use crate::Flow;
 use crate::daemon::Sharing;
 use crate::protocol::{Handle, Notice};
+use crate::{Detour, Flow};
 
 /// All of a manager's streams: its clients', and those of its [`crate::daemon::Extension`].
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub struct Streams {
     owners: HashMap<StreamId, Owner, BuildHasherDefault<IdHasher>>,
     /// `None` where there is no extension.
     chores: Option<VecDeque<Chore>>,
+    detours: VecDeque<(StreamId, Detour)>,
 }
 
 /// Who sends a stream, and where.
@@ -35,6 +36,8 @@ pub struct Origin {
     pub dscp: Dscp,
     /// Its flow, if it has told it.
     pub flow: Option<Flow>,
+    /// Whether the extension has opened it, and not a client.
+    pub is_of_extension: bool,
 }
 
 #[derive(Debug)]
@@ -62,6 +65,7 @@ impl Streams {
     pub fn close(&mut self, now: Time, stream: StreamId) {
         if self.core.close(now, stream).is_ok() {
             self.owners.remove(&stream);
+            self.detours.retain(|(of, _)| *of != stream);
             self.note(Chore::Forget(stream));
         }
     }
@@ -78,10 +82,17 @@ impl Streams {
         Ok(())
     }
 
+    /// Tells a client's stream to take another path, if its flow can move.
+    pub fn send_detour(&mut self, stream: StreamId, detour: Detour) {
+        if self.origin(stream).and_then(|origin| origin.flow).is_some_and(|flow| flow.can_move) {
+            self.detours.push_back((stream, detour));
+        }
+    }
+
     pub(crate) fn new(config: falcon_cm::Config, sharing: Sharing) -> Result<Self, Error> {
         let chores = config.has_prober.then(VecDeque::new);
         let core = falcon_cm::Manager::new(config)?;
-        Ok(Self { core, sharing, owners: HashMap::default(), chores })
+        Ok(Self { core, sharing, owners: HashMap::default(), chores, detours: VecDeque::new() })
     }
 
     pub(crate) fn open_for(
@@ -94,7 +105,14 @@ impl Streams {
         let (uid, destination) = (info.user, info.destination.to_canonical());
         info.user = self.user_of(uid);
         let stream = self.core.open(now, &info)?;
-        let origin = Box::new(Origin { uid, pid, destination, dscp: info.dscp, flow: None });
+        let origin = Box::new(Origin {
+            uid,
+            pid,
+            destination,
+            dscp: info.dscp,
+            flow: None,
+            is_of_extension: client.is_none(),
+        });
         self.owners.insert(stream, Owner { client, origin });
         Ok(stream)
     }
@@ -111,6 +129,12 @@ impl Streams {
     /// The next callback, with the number of the session that it is for.
     #[inline]
     pub(crate) fn poll(&mut self, now: Time) -> Option<(u32, Notice)> {
+        while let Some((stream, detour)) = self.detours.pop_front() {
+            if let Some((session, handle)) = self.owners.get(&stream).and_then(|owner| owner.client)
+            {
+                return Some((session, Notice::Detour(handle, Box::new(detour))));
+            }
+        }
         loop {
             let (stream, notice): (_, &dyn Fn(Handle) -> Notice) = match self.core.poll(now)? {
                 Event::Grant { stream, bytes, expires } => {

@@ -13,6 +13,7 @@ mod packet;
 mod receiver;
 mod sender;
 mod socket;
+mod steering;
 mod tap;
 mod transmitter;
 

@@ -209,7 +209,7 @@ fn attach_both(
 
 /// A link leaves other tools' programs alone and ends with its last descriptor. Ours runs first, since
 /// it passes on all that is not its own, and an earlier program might not.
-fn attach_tcx(
+pub(crate) fn attach_tcx(
     program: BorrowedFd<'_>,
     ifindex: u32,
     hook: libbpf_sys::bpf_attach_type,

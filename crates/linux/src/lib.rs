@@ -8,6 +8,7 @@ pub mod dataplane;
 pub mod netlink;
 pub mod prerequisites;
 pub mod queues;
+pub mod relabel;
 pub mod socket;
 pub mod tcp;
 

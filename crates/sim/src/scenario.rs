@@ -58,6 +58,7 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("long-path", include_str!("../scenarios/long-path.toml")),
     ("two-sites", include_str!("../scenarios/two-sites.toml")),
     ("link-failure", include_str!("../scenarios/link-failure.toml")),
+    ("slow-link", include_str!("../scenarios/slow-link.toml")),
     ("deadlock", include_str!("../scenarios/deadlock.toml")),
 ];
 

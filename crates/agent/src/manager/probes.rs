@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use falcon_cm::StreamId;
+use falcon_cm::choice::Candidate;
 use falcon_cm::controller::Falcon;
 use falcon_host::daemon::Origin;
 use falcon_linux::clock;
@@ -19,8 +20,9 @@ use tracing::warn;
 
 use super::Config;
 use super::budget::Budget;
+use super::scout::Scout;
 use super::watches::Watches;
-use super::way::Way;
+use super::way::{Target, Way};
 use crate::Error;
 
 /// The most streams that are probed at once, each with a socket. One user may have half of them.
@@ -44,10 +46,21 @@ pub(super) struct Probes {
 struct Probed {
     source: Source,
     way: Way,
+    /// Where the stream has been moved to.
+    target: Option<Target>,
+    scout: Option<Box<Scout>>,
     uid: u32,
     last_probe: Time,
     /// A probe waits for the flow to show itself.
     is_owed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Answer {
+    pub(super) stream: StreamId,
+    /// `None` for the stream's own path.
+    pub(super) candidate: Option<Candidate>,
+    pub(super) report: PathReport,
 }
 
 impl Probes {
@@ -69,7 +82,7 @@ impl Probes {
     }
 
     /// Sends one probe along a stream's path, if it has one and the budget allows.
-    pub(super) fn send(&mut self, stream: StreamId, origin: &Origin) {
+    pub(super) fn send(&mut self, stream: StreamId, origin: &Origin, target: Option<Target>) {
         let now = clock::now();
         let Some(destination) = probeable(origin.destination) else {
             return;
@@ -78,13 +91,35 @@ impl Probes {
             return;
         }
         self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
-        if let Err(error) = self.try_send(now, stream, origin, destination) {
+        if let Err(error) = self.try_send(now, stream, origin, destination, target) {
             self.complain(format_args!("cannot probe the path to {destination}: {error}"));
         }
     }
 
+    /// Sends one probe along another path than the stream's. One that cannot leave is like one that is
+    /// lost: that path is not taken.
+    pub(super) fn scout(
+        &mut self,
+        stream: StreamId,
+        origin: &Origin,
+        candidate: Candidate,
+        target: &Target,
+    ) {
+        let now = clock::now();
+        let Some(Probed { way, scout, .. }) = self.probed.get_mut(&stream) else { return };
+        if !way.is_following() || !self.budget.allow(now, origin.uid, way.destination) {
+            return;
+        }
+        if scout.is_none() {
+            *scout = new_source(origin, false).ok().map(|source| Box::new(Scout::new(source)));
+        }
+        if let Some(scout) = scout {
+            let _ = way.send(scout.probe(now, candidate).as_ref(), Some(target), &self.raw);
+        }
+    }
+
     /// The answers that have come.
-    pub(super) fn receive(&mut self) -> Vec<(StreamId, PathReport)> {
+    pub(super) fn receive(&mut self) -> Vec<Answer> {
         if let Err(error) = self.listener.receive(&mut self.batch) {
             self.complain(format_args!("{error}"));
         }
@@ -92,13 +127,18 @@ impl Probes {
         let answers = self.batch.iter().filter_map(|(packet, _)| {
             let port = Packet::parse(packet).ok()?.udp().ok()?.destination_port;
             let stream = *self.by_port.get(&port)?;
-            let Probed { source, way, .. } = self.probed.get_mut(&stream)?;
+            let Probed { source, way, scout, .. } = self.probed.get_mut(&stream)?;
             if let Some(timestamp_ns) = timestamp_ns {
                 source.synchronize(now, timestamp_ns);
             }
-            let report = source.receive(now, packet).ok()?;
+            let (candidate, report) = match source.receive(now, packet) {
+                Ok(report) => (None, report),
+                Err(_) => {
+                    scout.as_mut()?.receive(now, packet).map(|(of, report)| (Some(of), report))?
+                }
+            };
             self.budget.note_answer(way.destination, report.rtt);
-            Some((stream, report))
+            Some(Answer { stream, candidate, report })
         });
         answers.collect()
     }
@@ -151,13 +191,14 @@ impl Probes {
         stream: StreamId,
         origin: &Origin,
         to: Ipv6Addr,
+        target: Option<Target>,
     ) -> io::Result<()> {
         if !self.probed.contains_key(&stream) {
             self.make_room(origin.uid)?;
             self.admit(stream, origin, to)?;
         }
         let probed = self.probed.get_mut(&stream).ok_or(io::ErrorKind::NotFound)?;
-        probed.last_probe = now;
+        (probed.last_probe, probed.target) = (now, target);
         let to_watch = probed.way.follow(now, origin.flow);
         let is_watched = to_watch.is_some_and(|flow| self.watches.start(now, stream, &flow));
         // A report of another path would put the stream in the wrong macroflow.
@@ -179,15 +220,19 @@ impl Probes {
     }
 
     fn admit(&mut self, stream: StreamId, origin: &Origin, to: Ipv6Addr) -> io::Result<()> {
-        let (mut config, mut seed) = (source::Config::default(), [0; 32]);
-        (config.monitored, config.fields) = (origin.dscp, Falcon::FIELDS);
-        config.measures_loops = !self.is_synchronized;
-        getrandom::fill(&mut seed).map_err(io::Error::other)?;
-        let (source, way) = (Source::new(config, seed), Way::open(to)?);
+        let (source, way) = (new_source(origin, !self.is_synchronized)?, Way::open(to)?);
         self.by_port.insert(way.port(), stream);
         self.probed.insert(
             stream,
-            Probed { source, way, uid: origin.uid, last_probe: Time::ZERO, is_owed: false },
+            Probed {
+                source,
+                way,
+                target: None,
+                scout: None,
+                uid: origin.uid,
+                last_probe: Time::ZERO,
+                is_owed: false,
+            },
         );
         Ok(())
     }
@@ -198,8 +243,16 @@ impl Probed {
         let now = clock::now();
         while self.source.poll_timeout(now).is_some() {}
         self.is_owed = false;
-        self.way.send(self.source.probe(now, Duration::ZERO).as_ref(), raw)
+        self.way.send(self.source.probe(now, Duration::ZERO).as_ref(), self.target.as_ref(), raw)
     }
+}
+
+fn new_source(origin: &Origin, measures_loops: bool) -> io::Result<Source> {
+    let (mut config, mut seed) = (source::Config::default(), [0; 32]);
+    (config.monitored, config.fields) = (origin.dscp, Falcon::FIELDS);
+    config.measures_loops = measures_loops;
+    getrandom::fill(&mut seed).map_err(io::Error::other)?;
+    Ok(Source::new(config, seed))
 }
 
 /// Only the way to one other host, by IPv6, can have FALCON routers.

@@ -33,6 +33,8 @@ struct Socket {
     /// As the manager has been told.
     counts: Counts,
     last_stir: Time,
+    /// The least time between its packets, while it waits to change paths.
+    spacing: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +100,21 @@ impl Tcp {
         }
     }
 
+    /// Paces a stream's socket to one packet in each `gap`, or as usual again.
+    pub(super) fn space_packets(
+        &mut self,
+        now: Time,
+        streams: &mut Streams,
+        stream: StreamId,
+        gap: Option<Duration>,
+    ) {
+        let found = self.known.iter_mut().find(|(_, socket)| socket.stream == stream);
+        if let Some((&slot, socket)) = found.filter(|(_, socket)| socket.spacing != gap) {
+            socket.spacing = gap;
+            self.guide(now, streams, slot);
+        }
+    }
+
     fn do_round(&mut self, now: Time, streams: &mut Streams) {
         let slots: Vec<_> = self.watched.iter().copied().collect();
         self.next_round = now + ROUND.max(TIME_A_SOCKET * slots.len() as u32);
@@ -154,10 +171,15 @@ impl Tcp {
             return;
         };
         let allowance = streams.core.allowance(now, socket.stream).ok();
-        let guidance =
-            allowance.filter(|allowance| allowance.regime != Regime::Blind).and_then(|allowance| {
+        let spaced =
+            |gap: Duration| (8.0 * f64::from(mtu(&socket.description)) / gap.as_secs_f64()) as u64;
+        let guidance = allowance
+            .filter(|allowance| allowance.regime != Regime::Blind || socket.spacing.is_some())
+            .and_then(|allowance| {
+                let rate =
+                    allowance.pacing_rate.into_iter().chain(socket.spacing.map(spaced)).min()?;
                 let expires = now.max(self.next_round) + LEASE;
-                Some(Guidance { window: allowance.window, rate: allowance.pacing_rate?, expires })
+                Some(Guidance { window: allowance.window, rate, expires })
             });
         self.sockets.slot(slot).guide(guidance);
     }
@@ -185,7 +207,7 @@ impl Socket {
         // Only a socket that is closing has no ports, and its flow no longer matters.
         let _ = streams.set_flow(stream, flow(&description));
         let counts = Counts { sent: counts.settled, ..counts };
-        Ok(Self { stream, description, counts, last_stir: now })
+        Ok(Self { stream, description, counts, last_stir: now, spacing: None })
     }
 
     fn tell(

@@ -8,7 +8,16 @@ use falcon_linux::socket::{HopByHopSocket, RawSocket};
 use falcon_proto::Time;
 use falcon_proto::source::HOP_LIMIT;
 use falcon_wire::follow::{Flow, Protocol};
-use falcon_wire::{DEFAULT_PORT, Dscp, ipv6};
+use falcon_wire::udp::Udp;
+use falcon_wire::{DEFAULT_PORT, Datagram, Dscp, ipv6};
+
+/// A path other than the one that a flow's socket first took.
+#[derive(Debug, Clone)]
+pub(super) struct Target {
+    pub(super) label: u32,
+    /// In travel order, without the destination.
+    pub(super) segments: Vec<Ipv6Addr>,
+}
 
 #[derive(Debug)]
 pub(super) struct Way {
@@ -71,12 +80,35 @@ impl Way {
     }
 
     /// Sends a P with this Hop-by-Hop header.
-    pub(super) fn send(&self, header: &[u8], raw: &RawSocket) -> io::Result<()> {
+    pub(super) fn send(
+        &self,
+        header: &[u8],
+        target: Option<&Target>,
+        raw: &RawSocket,
+    ) -> io::Result<()> {
         let Some(flow) = &self.followed else {
             // A send also fails for an ICMP error about an earlier probe, and thereby clears it.
             return self.socket.send(header).or_else(|_| self.socket.send(header));
         };
         let (mut packet, own_ports) = ([0; ipv6::MIN_MTU], [self.port(), DEFAULT_PORT]);
+        let flow = &Flow { label: target.map_or(flow.label, |target| target.label), ..*flow };
+        if let Some(target) = target.filter(|target| !target.segments.is_empty()) {
+            let probe = Datagram {
+                source: flow.source,
+                segments: &[&target.segments[..], &[self.destination]].concat(),
+                dscp: Dscp::PRIORITY,
+                flow_label: flow.label,
+                hop_limit: HOP_LIMIT,
+                hop_by_hop: header,
+                udp: Udp {
+                    source_port: own_ports[0],
+                    destination_port: own_ports[1],
+                    payload: &[],
+                },
+            };
+            let len = probe.emit(&mut packet).map_err(io::Error::other)?;
+            return raw.send(&packet[..len]);
+        }
         let len = flow
             .emit_probe(header, Dscp::PRIORITY, HOP_LIMIT, own_ports, &mut packet)
             .map_err(io::Error::other)?;

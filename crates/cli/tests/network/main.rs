@@ -3,6 +3,7 @@
 mod bad_input;
 mod baseline;
 mod bonds;
+mod choice;
 mod congestion;
 mod daemons;
 mod demo;

@@ -20,7 +20,7 @@ const SLOW: &str = "rate = '10Mbit', delay = '5ms', buffer = '40ms'";
 const MANAGED: &str = "s:host:manager=['--tcp']";
 
 /// Sends a known sequence of bytes until it is finished, and checks each as it arrives.
-struct Transfer {
+pub(crate) struct Transfer {
     port: u16,
     received: Arc<AtomicUsize>,
     is_ended: Arc<AtomicBool>,
@@ -33,7 +33,7 @@ fn byte_at(place: usize) -> u8 {
 }
 
 impl Transfer {
-    fn start(net: &Net, from: &str, to: &str) -> Self {
+    pub(crate) fn start(net: &Net, from: &str, to: &str) -> Self {
         let transfer = |socket: &TcpStream| {
             setsockopt(socket, sockopt::TcpCongestion, &"falcon".into()).unwrap();
         };
@@ -76,7 +76,7 @@ impl Transfer {
         eventually(|| holds(self.received.load(Relaxed) >= goal, &self.received));
     }
 
-    fn finish(self) {
+    pub(crate) fn finish(self) {
         self.is_ended.store(true, Relaxed);
         let sent = self.sender.join().unwrap();
         self.receiver.join().unwrap();

@@ -92,6 +92,29 @@ impl Obstacle {
         (room.is_finite() && least >= GAIN * rate).then_some(Offer { rate: least, share })
     }
 
+    /// How much longer a packet may take on the `old` path than on the `new`, whose queues may have
+    /// emptied.
+    pub(super) fn gap(
+        self,
+        old: &PathReport,
+        queuing: Duration,
+        new: &PathReport,
+        packet: u32,
+    ) -> Duration {
+        // Probes are too small to show how long a slow link takes over a full packet.
+        let left = old.hops.iter().filter(|hop| same_link(new, hop).is_none());
+        let sending: f64 =
+            left.filter_map(capacity).map(|rate| f64::from(packet) * 8.0 / rate).sum();
+        // The queue has had one loop to grow in when the last packet gets there.
+        let growth = old.hops.iter().find(|hop| self.is_at(hop)).and_then(|hop| hop.loop_delay);
+        (queuing.saturating_add(Duration::from_secs_f64(sending)).saturating_mul(2))
+            .saturating_add(growth.unwrap_or(old.baseline_rtt / 2))
+            // All of a longer round trip may lie on the way out.
+            .saturating_add(old.baseline_rtt.saturating_sub(new.baseline_rtt))
+            .saturating_add(old.baseline_rtt / 8)
+            .min(LONGEST_GAP)
+    }
+
     fn is_at(self, hop: &HopReport) -> bool {
         match self {
             Self::Link(node, egress, _) => (hop.hop.node, hop.hop.egress) == (node, egress),
@@ -107,19 +130,6 @@ pub(super) fn queuing(path: &PathReport) -> Duration {
         .iter()
         .filter_map(|hop| hop.queue_delay)
         .fold(Duration::ZERO, Duration::saturating_add)
-}
-
-/// How much longer a packet may take on the `old` path than on the `new`, whose queues may have emptied.
-pub(super) fn gap(old: &PathReport, queuing: Duration, new: &PathReport, packet: u32) -> Duration {
-    // Probes are too small to show how long a slow link takes over a full packet.
-    let left = old.hops.iter().filter(|hop| same_link(new, hop).is_none());
-    let sending: f64 = left.filter_map(capacity).map(|rate| f64::from(packet) * 8.0 / rate).sum();
-    // The queues may grow until the last packet gets there, and all of a longer round trip may lie on
-    // the way out.
-    (queuing.saturating_add(Duration::from_secs_f64(sending)).saturating_mul(2))
-        .saturating_add(old.baseline_rtt.saturating_sub(new.baseline_rtt))
-        .saturating_add(old.baseline_rtt / 8)
-        .min(LONGEST_GAP)
 }
 
 fn same_link<'a>(path: &'a PathReport, hop: &HopReport) -> Option<&'a HopReport> {
@@ -149,7 +159,7 @@ fn load_between(earlier: &HopReport, later: &HopReport) -> Option<f64> {
 
 /// A move must promise this multiple of the present rate, so that moving back cannot pay too.
 const GAIN: f64 = 1.25;
-/// Controllers that keep queues short leave up to a tenth of a link free, and swing about that.
-const FULL: f64 = 0.85;
+/// Controllers that keep queues short leave a few hundredths of a link free.
+const FULL: f64 = 0.9;
 /// Whatever a node reports, no stream is held for longer.
 const LONGEST_GAP: Duration = Duration::from_millis(500);

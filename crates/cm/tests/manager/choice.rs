@@ -108,7 +108,7 @@ fn nothing_is_probed_unless_a_link_that_might_be_avoided_holds_the_stream_back()
 fn a_root_on_every_path_brings_no_move_and_ever_fewer_probes() {
     let paths = [queued(path(0, [1.0, 0.3, 0.3]), 0, 5), path(0, [0.0; 3])];
     let (probes, moves) = outcome(30, paths);
-    assert!(moves == 0 && (5..60).contains(&probes), "{probes} probes, {moves} moves");
+    assert!(moves == 0 && (5..80).contains(&probes), "{probes} probes, {moves} moves");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::task::Waker;
 use falcon_cm::{Estimate, Feedback, Thresholds, Time};
 
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
-use crate::{Flow, Grant};
+use crate::{Detour, Flow, Grant};
 
 #[derive(Debug)]
 pub(crate) struct Mailbox {
@@ -14,6 +14,9 @@ pub(crate) struct Mailbox {
     pub(crate) discovers_mtu: bool,
     pub(crate) thresholds: Option<Thresholds>,
     pub(crate) flow: Option<Flow>,
+    /// The latest.
+    pub(crate) detour: Option<Box<Detour>>,
+    pub(crate) has_new_detour: bool,
     /// The requests that await their grant, and the smallest of them.
     pub(crate) requests: u32,
     pub(crate) segments: u32,
@@ -44,6 +47,8 @@ impl Mailbox {
             discovers_mtu,
             thresholds: None,
             flow: None,
+            detour: None,
+            has_new_detour: false,
             requests: 0,
             segments: 0,
             grants: VecDeque::new(),
@@ -109,6 +114,7 @@ impl Mailbox {
                 self.grants.push_back(Grant { bytes, expires: Time::from_nanos(expires) });
             }
             Notice::Rate(_, rate) => self.rate = Some(rate.into()),
+            Notice::Detour(_, detour) => (self.detour, self.has_new_detour) = (Some(detour), true),
             Notice::Answer(_, answer) => {
                 self.answers_awaited = self.answers_awaited.saturating_sub(1);
                 if std::mem::take(&mut self.is_reopening) {
@@ -129,6 +135,12 @@ impl Mailbox {
         self.requests += self.grants.drain(..).count() as u32;
         (self.inherited, self.inherited_until) =
             (self.unreported, crate::clock::now() + std::time::Duration::from_secs(1));
+        // The new manager would probe the ordinary route.
+        if let Some(detour) = self.detour.as_mut().filter(|detour| !detour.segments.is_empty()) {
+            detour.segments.clear();
+            self.has_new_detour = true;
+            self.wake();
+        }
         self.is_reopening = !matches!(self.question, Some(Command::Open(..)));
         let question =
             self.question.clone().filter(|_| self.is_reopening).map(|question| match question {

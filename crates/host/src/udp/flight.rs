@@ -37,6 +37,11 @@ impl Flight {
         self.first + self.packets.len() as u64
     }
 
+    /// Whether this packet or a later one has arrived.
+    pub(super) fn has_reached(&self, number: u64) -> bool {
+        self.acknowledged_end > number
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.packets.is_empty()
     }

@@ -60,6 +60,8 @@ pub(super) struct Queue {
     pub(super) sample_room: Option<usize>,
     /// The latest in-band report, and when it came.
     pub(super) path: Option<(falcon_proto::PathReport, Time)>,
+    /// What is left of the path's MTU beside the longest segment list that it has been given.
+    pub(super) steered_mtu: Option<u32>,
     pub(super) is_settled: bool,
     pub(super) stats: Stats,
     pub(super) error: Option<io::Error>,
@@ -199,7 +201,11 @@ impl Drop for Sender {
 
 impl Queue {
     pub(super) fn max_payload(&self) -> usize {
-        (self.mtu as usize).min(LONGEST_DATAGRAM) - OVERHEAD
+        Self::payload_within(self.mtu.min(self.steered_mtu.unwrap_or(u32::MAX)))
+    }
+
+    pub(super) fn payload_within(mtu: u32) -> usize {
+        (mtu as usize).min(LONGEST_DATAGRAM).saturating_sub(OVERHEAD)
     }
 
     fn push(&mut self, payload: &[u8]) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use falcon_cm::{Dscp, Feedback, Time};
+use falcon_cm::{Dscp, Feedback, LossMode, Time};
 use quinn_udp::{EcnCodepoint, RecvMeta};
 use tokio::time::{Instant, Sleep};
 
@@ -15,8 +15,9 @@ use super::in_band::{self, InBand, Prober};
 use super::packet::{self, Kind};
 use super::sender::{LONGEST_DATAGRAM, Queue, lock};
 use super::socket::{self, BUFFERS, Socket};
+use super::steering::Steering;
 use super::{HEADER_LEN, OVERHEAD};
-use crate::{Event, Flow, Grant, Protocol, Stream, clock, pmtu};
+use crate::{Event, Grant, Stream, clock, pmtu};
 
 pub(super) struct Transmitter {
     stream: Stream,
@@ -27,6 +28,8 @@ pub(super) struct Transmitter {
     token: u32,
     queue: Arc<Mutex<Queue>>,
     flight: Flight,
+    /// Present over IPv6.
+    steering: Option<Steering>,
     requests: usize,
     timer: Pin<Box<Sleep>>,
     timer_due: Option<Time>,
@@ -48,10 +51,9 @@ impl Transmitter {
             None,
         )?;
         socket.connect(&receiver.into())?;
-        if let Some(SocketAddr::V6(source)) = socket.local_addr()?.as_socket() {
-            let flow = Flow::new(Protocol::Udp, [source.port(), receiver.port()]);
-            stream.set_flow(flow).map_err(io::Error::other)?;
-        }
+        let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        // The header of an in-band probe would take the place of an SRH.
+        let steering = Steering::new(&stream, [source, receiver], in_band.is_none())?;
         let traffic_class = u32::from(dscp.traffic_class() | EcnCodepoint::Ect0 as u8);
         if receiver.is_ipv4() {
             socket.set_tos_v4(traffic_class)
@@ -71,6 +73,7 @@ impl Transmitter {
             token: getrandom::u32().map_err(io::Error::other)?,
             queue,
             flight: Flight::default(),
+            steering,
             requests: 0,
             timer: Box::pin(tokio::time::sleep_until(Instant::now())),
             timer_due: None,
@@ -90,6 +93,11 @@ impl Transmitter {
                 Poll::Ready(Event::Grant(grant)) => self.spend(grant, &mut queue),
                 Poll::Ready(Event::Rate(estimate)) => self.flight.stats.estimate = Some(estimate),
                 Poll::Ready(Event::Mtu(mtu)) => self.set_mtu(mtu, &mut queue),
+                Poll::Ready(Event::Detour) => {
+                    if let Some(steering) = &mut self.steering {
+                        steering.prepare(self.stream.detour(), &mut queue);
+                    }
+                }
                 Poll::Pending => break,
             }
             if turn == EVENTS_A_TURN {
@@ -98,6 +106,9 @@ impl Transmitter {
             }
         }
         self.watch_for_silence(cx);
+        if let Some(steering) = &mut self.steering {
+            steering.poll(cx, &self.socket.inner, &self.stream, &queue, &self.flight);
+        }
 
         queue.sample_room = self.prober.as_ref().map(Prober::room);
         (queue.stats, queue.is_settled) =
@@ -164,6 +175,9 @@ impl Transmitter {
 
     /// A second request waits behind the first, so that the stream keeps its turn meanwhile.
     fn request(&mut self, queue: &Queue) {
+        if self.is_held(queue) {
+            return;
+        }
         let packets = (queue.bytes.len() - queue.start + 8 * queue.lengths.len())
             .div_ceil(queue.mtu as usize);
         while self.requests < packets.min(REQUESTS_AHEAD)
@@ -173,11 +187,17 @@ impl Transmitter {
         }
     }
 
+    fn is_held(&self, queue: &Queue) -> bool {
+        self.steering.as_ref().is_some_and(|steering| steering.holds(queue))
+    }
+
     fn spend(&mut self, grant: Grant, queue: &mut Queue) {
         self.requests -= 1;
         if !grant.time_left().is_zero() {
             let mut sent = 0;
-            while let Some(bytes) = self.send_run(queue, grant.bytes - sent) {
+            while !self.is_held(queue)
+                && let Some(bytes) = self.send_run(queue, grant.bytes - sent)
+            {
                 sent += bytes;
             }
             if sent > 0 {
@@ -194,7 +214,7 @@ impl Transmitter {
     /// Sends the next datagrams of one length in one call, and gives the bytes that they count for.
     fn send_run(&mut self, queue: &mut Queue, allowed: u32) -> Option<u32> {
         let len = *queue.lengths.front()? as usize;
-        if len - HEADER_LEN > queue.max_payload() {
+        if len - HEADER_LEN > Queue::payload_within(queue.mtu) {
             queue.start += len;
             queue.lengths.pop_front();
             self.flight.stats.oversized_packets += 1;
@@ -229,6 +249,7 @@ impl Transmitter {
         (0..count).for_each(|_| self.flight.sent(now, counted as u32));
         self.flight.stats.samples += u64::from(probe.is_some());
         self.prober.iter_mut().for_each(|prober| prober.sampler.on_sent((count * counted) as u64));
+        self.steering.iter_mut().for_each(|steering| steering.last_send = now);
         queue.lengths.drain(..count);
         queue.start += count * len;
         Some((count * counted) as u32)
@@ -248,6 +269,11 @@ impl Transmitter {
     fn watch_for_silence(&mut self, cx: &mut Context<'_>) {
         let now = clock::now();
         if let Some(feedback) = self.flight.expire(now) {
+            if let Some(steering) =
+                self.steering.as_mut().filter(|_| feedback.mode == LossMode::NO_FEEDBACK)
+            {
+                steering.on_timeout(&self.flight);
+            }
             report(&self.stream, Some(feedback));
         }
         let Some(deadline) = self.flight.deadline() else {
