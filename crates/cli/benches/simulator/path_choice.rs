@@ -1,6 +1,6 @@
 //! Path choice against ECMP and PLB on an uneven fabric, all under the `falcon` controller.
 //!
-//! `PLOTS` names a directory for the plots, from the repository's root.
+//! `PLOTS` or `FALCON_PLOTS` names a directory for the plots, from the repository's root.
 
 use std::path::Path;
 use std::{env, fs};
@@ -20,8 +20,8 @@ const SEEDS: u64 = 5;
 const PLB: [&str; 4] = [
     "{ rounds = 12, delay = 0.1 }",
     "{ rounds = 3, delay = 0.25 }",
-    "{ rounds = 2, delay = 0.25 }",
-    "{ rounds = 3, delay = 0.15 }",
+    "{ rounds = 3, delay = 0.25, pauses = true }",
+    "{ rounds = 2, delay = 0.25, pauses = true }",
 ];
 
 const SLOW: &str = "
@@ -138,7 +138,7 @@ fn mean(runs: &[Run], of: fn(&Run) -> f64) -> f64 {
 }
 
 fn plot(case: &str, lines: [(&str, &Vec<Run>); 3]) {
-    let Some(directory) = env::var_os("PLOTS") else { return };
+    let Some(directory) = env::var_os("PLOTS").or_else(|| env::var_os("FALCON_PLOTS")) else { return };
     let lines = lines.map(|(name, runs)| {
         let times: Vec<_> = runs.iter().flat_map(|run| run.times.iter().copied()).collect();
         let point = |percent| (percent as f64, percentile(times.clone(), percent));
