@@ -6,4 +6,5 @@ mod controllers;
 mod link;
 mod misbehaviour;
 mod properties;
+mod readings;
 mod sharing;

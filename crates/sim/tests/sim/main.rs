@@ -1,6 +1,7 @@
 //! Whole runs, from a scenario's text to its results.
 
 mod bad_input;
+mod control;
 mod flow_control;
 mod networks;
 mod paths;

@@ -1,0 +1,247 @@
+//! Probes, grouping by bottleneck, and what the `falcon` controller does when readings come and go.
+
+use std::time::Duration;
+
+use falcon_cm::controller::Regime;
+use falcon_cm::{Event, Feedback, StreamId};
+use falcon_proto::{HopReport, PathReport};
+use falcon_wire::path_record::Hop;
+use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
+
+use crate::link::{Bench, MTU, RTT, config, ms};
+
+/// The nodes of a path, each with the bytes in its queue. All links have 80 Mb/s, and are full if they
+/// have a queue.
+type Path<'a> = &'a [(u16, u32)];
+
+fn bench() -> Bench {
+    let mut config = config("falcon");
+    config.has_prober = true;
+    Bench::new(config)
+}
+
+fn report(bench: &Bench, path: Path<'_>) -> PathReport {
+    let now = bench.now.as_nanos();
+    let hop = |(&(node, depth), distance): (&(u16, u32), u8)| {
+        let (mut reading, load) = (Reading::default(), if depth > 0 { 1.0 } else { 0.1 });
+        (reading.depth, reading.capacity_kbps) = (Some(depth), Some(80_000));
+        reading.delay = Some(Duration::from_nanos(100 * u64::from(depth)));
+        reading.utilization = Some(Utilization::of_fraction(load));
+        reading.timestamp_ns = Some(now as u32);
+        reading.link_sent = Some((now as f64 * load / 100.0) as u64 as u32);
+        let (ingress, egress) = (InterfaceId(1), InterfaceId(2));
+        HopReport::new(Hop { distance, node: NodeId(node), ingress, egress }, reading)
+    };
+    let mut report = PathReport::default();
+    (report.rtt, report.baseline_rtt) = (RTT, RTT);
+    report.hops = path.iter().zip(1..).map(hop).collect();
+    report
+}
+
+/// Each stream sends at its rate, reports it all as received, and has its probes answered at once if it
+/// has a path. Gives the probes of each.
+fn drive(bench: &mut Bench, millis: u32, streams: &[(StreamId, Path<'_>)]) -> Vec<u32> {
+    let mut probes = vec![0; streams.len()];
+    for _ in 0..millis {
+        for &(stream, _) in streams {
+            let rate = bench.cm.allowance(bench.now, stream).unwrap().rate;
+            let bytes = rate.map_or(MTU, |rate| (rate / 8000).max(1) as u32);
+            bench.cm.notify(bench.now, stream, bytes).unwrap();
+            bench.update(stream, Feedback::received(bytes, Some(RTT)));
+        }
+        for event in bench.pass(ms(1)) {
+            let Event::Probe { stream } = event else { continue };
+            let index = streams.iter().position(|known| known.0 == stream).unwrap();
+            probes[index] += 1;
+            if !streams[index].1.is_empty() {
+                bench.cm.stream_report(bench.now, stream, &report(bench, streams[index].1)).unwrap();
+            }
+        }
+    }
+    probes
+}
+
+fn share(bench: &Bench, [one, other]: [StreamId; 2]) -> bool {
+    bench.cm.get_macroflow(one).unwrap() == bench.cm.get_macroflow(other).unwrap()
+}
+
+const SHORT: u32 = 2000;
+
+#[test]
+fn two_destinations_share_while_one_link_holds_both_back() {
+    let mut bench = bench();
+    let both @ [one, other] = [bench.open(1), bench.open(2)];
+    assert!(!share(&bench, both));
+    let common = [(one, &[(1, SHORT), (2, 0)][..]), (other, &[(1, SHORT), (3, 0)])];
+    drive(&mut bench, 1000, &common);
+    assert!(share(&bench, both));
+    drive(&mut bench, 1000, &[common[0], (other, &[(1, 0), (3, SHORT)])]);
+    assert!(!share(&bench, both));
+    drive(&mut bench, 1000, &common);
+    assert!(share(&bench, both));
+    drive(&mut bench, 2000, &[(one, &[(1, 0), (2, 0)]), (other, &[(1, 0), (3, 0)])]);
+    assert!(!share(&bench, both));
+}
+
+#[test]
+fn one_destination_over_two_paths_does_not_share_unless_their_common_link_is_full() {
+    let mut bench = bench();
+    let both @ [one, other] = [bench.open(1), bench.open(1)];
+    assert!(share(&bench, both));
+    drive(&mut bench, 1000, &[(one, &[(1, 0), (2, SHORT)]), (other, &[(1, 0), (3, SHORT)])]);
+    assert!(!share(&bench, both));
+    drive(&mut bench, 1000, &[(one, &[(1, SHORT), (2, 0)]), (other, &[(1, SHORT), (3, 0)])]);
+    assert!(share(&bench, both));
+}
+
+#[test]
+fn an_explicit_macroflow_overrides_the_measured_one() {
+    let mut bench = bench();
+    let [together, with, apart] = [1, 2, 3].map(|host| bench.open(host));
+    let chosen = bench.cm.set_macroflow(bench.now, None, together).unwrap();
+    bench.cm.set_macroflow(bench.now, Some(chosen), with).unwrap();
+    let (first, second) = (&[(1, SHORT)][..], &[(2, SHORT)][..]);
+    let probes = drive(&mut bench, 1000, &[(together, first), (with, second), (apart, first)]);
+    assert!(share(&bench, [together, with]) && !share(&bench, [together, apart]));
+    assert!(probes.iter().all(|&count| count > 10), "{probes:?}");
+}
+
+#[test]
+fn a_path_has_one_stream_of_probes_and_only_while_there_is_traffic() {
+    let probes = |count| {
+        let mut bench = bench();
+        let streams: Vec<_> = (0..count).map(|_| (bench.open(1), &[(1, 0)][..])).collect();
+        assert_eq!(bench.pass(ms(1000)), []);
+        drive(&mut bench, 300, &streams);
+        let probes = drive(&mut bench, 1000, &streams);
+        bench.pass(ms(1000));
+        assert_eq!(bench.pass(ms(60_000)), []);
+        probes
+    };
+    let (alone, many) = (probes(1)[0], probes(8));
+    assert!((50..=400).contains(&alone), "{alone}");
+    assert!(many.iter().sum::<u32>() < alone * 5 / 4 && !many.contains(&0), "{alone}, {many:?}");
+}
+
+#[test]
+fn without_a_prober_or_under_another_controller_there_are_no_probes() {
+    let mut cubic = config("cubic");
+    cubic.has_prober = true;
+    for config in [cubic, config("falcon")] {
+        let mut bench = Bench::new(config);
+        let stream = bench.open(1);
+        assert_eq!(drive(&mut bench, 100, &[(stream, &[])]), [0]);
+    }
+}
+
+#[test]
+fn it_is_cubic_while_readings_are_stale_and_returns_with_them() {
+    let mut bench = bench();
+    let stream = bench.open(1);
+    let mut after = |millis, path| {
+        let probes = drive(&mut bench, millis, &[(stream, path)])[0];
+        (bench.cm.allowance(bench.now, stream).unwrap(), probes)
+    };
+    assert_eq!(after(100, &[]).0.regime, Regime::Blind);
+    let (guided, _) = after(1000, &[(1, 0)]);
+    assert_eq!(guided.regime, Regime::Guided);
+    let (stale, _) = after(100, &[]);
+    assert_eq!(stale.regime, Regime::Blind);
+    assert!(stale.rate.unwrap() > guided.rate.unwrap() / 2, "{guided:?}, {stale:?}");
+    after(2000, &[]);
+    assert!(after(2000, &[]).1 <= 9);
+    assert_eq!(after(300, &[(1, 0)]).0.regime, Regime::Guided);
+}
+
+#[test]
+fn readings_overrule_a_stream_that_reports_no_loss() {
+    let mut bench = bench();
+    let stream = bench.open(1);
+    let mut rate_after = |millis, depth| {
+        drive(&mut bench, millis, &[(stream, &[(1, depth)])]);
+        bench.cm.query(bench.now, stream).unwrap().unwrap().rate
+    };
+    assert!(rate_after(1000, 0) > 70_000_000);
+    assert!(rate_after(100, 500_000) < 20_000_000);
+    assert!(rate_after(10_000, 500_000) <= 40_000_000);
+}
+
+#[test]
+fn the_path_query_gives_the_latest_report_with_its_age_to_a_new_stream_too() {
+    let mut bench = bench();
+    let first = bench.open(1);
+    assert_eq!(bench.cm.query_path(bench.now, first), Ok(None));
+    let sent = report(&bench, &[(1, SHORT), (2, 0)]);
+    bench.cm.stream_report(bench.now, first, &sent).unwrap();
+    bench.pass(ms(7));
+    for stream in [first, bench.open(1)] {
+        assert_eq!(bench.cm.query_path(bench.now, stream), Ok(Some((&sent, ms(7)))));
+    }
+}
+
+#[test]
+fn a_first_window_goes_ahead_of_other_macroflows_for_at_most_half_the_time() {
+    let waits = |uplink_rate, newcomers: u8| {
+        let mut config = config("cubic");
+        config.uplink_rate = uplink_rate;
+        let mut bench = Bench::new(config);
+        let old = bench.open(0);
+        bench.round(old, RTT);
+        bench.pass(ms(100));
+        let start = bench.now;
+        for host in 1..=newcomers {
+            let new = bench.open(host);
+            bench.cm.request(bench.now, new, 10).unwrap();
+            bench.pass(Duration::ZERO);
+            bench.cm.notify(bench.now, new, 10 * MTU).unwrap();
+        }
+        bench.send(old, 1);
+        bench.now - start
+    };
+    assert_eq!(waits(None, 1), Duration::ZERO);
+    for newcomers in [1, 100] {
+        let wait = waits(Some(8_000_000), newcomers);
+        assert!((ms(10)..=ms(22)).contains(&wait), "{wait:?}");
+    }
+}
+
+proptest::proptest! {
+    #[test]
+    fn no_readings_break_the_manager(
+        steps in proptest::collection::vec(
+            (0..6usize, 0..5u8, proptest::array::uniform5(proptest::prelude::any::<u32>()), 0..32u32),
+            1..300,
+        ),
+    ) {
+        let mut bench = bench();
+        let mut streams: Vec<_> = (0..6).map(|index| bench.open(index % 3)).collect();
+        for (index, action, [a, b, c, d, e], shift) in steps {
+            let stream = streams[index];
+            let mut wild = report(&bench, &[(1 + a as u16 % 2, b >> shift), (3 + c as u16 % 2, SHORT)]);
+            match action {
+                0 => {
+                    bench.cm.close(bench.now, stream).unwrap();
+                    streams[index] = bench.open(a as u8 % 3);
+                }
+                1 => drop(bench.pass(Duration::from_micros((a >> shift).into()) / 16)),
+                2 => {
+                    let reading = &mut wild.hops[0].reading;
+                    (reading.timestamp_ns, reading.link_sent) = (Some(c), Some(d));
+                    reading.capacity_kbps = Some(e >> shift);
+                    wild.hops[0].loop_delay = Some(Duration::from_nanos((d >> shift).into()));
+                    wild.baseline_rtt = Duration::from_nanos((e >> shift).into());
+                }
+                _ => {}
+            }
+            for _ in 0..if action == 3 { 40 } else { 1 } {
+                bench.cm.notify(bench.now, streams[index], MTU).unwrap();
+                bench.cm.stream_report(bench.now, streams[index], &wild).unwrap();
+                bench.pass(ms(u64::from(action)));
+            }
+            let allowance = bench.cm.allowance(bench.now, streams[index]).unwrap();
+            proptest::prop_assert!(allowance.window >= MTU.into() && allowance.window < 1 << 40);
+        }
+        let seated: usize = bench.cm.status(bench.now).map(|macroflow| macroflow.streams.len()).sum();
+        proptest::prop_assert_eq!(seated, streams.len());
+    }
+}
