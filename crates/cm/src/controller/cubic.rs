@@ -38,8 +38,9 @@ impl Cubic {
 
     /// Goes on in congestion avoidance from a window that was found in another way.
     pub(super) fn resume(&mut self, window: f64, path: &Path) {
-        let window = window.max(2.0 * f64::from(path.mtu));
-        (self.window.size, self.window.threshold) = (window, window);
+        self.window.size = 0.0;
+        self.window.grow(window.max(2.0 * f64::from(path.mtu)));
+        self.window.threshold = self.window.size;
         (self.plateau, self.prior, self.epoch) = (0.0, 0.0, None);
     }
 

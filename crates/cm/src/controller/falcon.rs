@@ -6,7 +6,7 @@ mod rivalry;
 
 use std::time::Duration;
 
-use falcon_proto::{PathReport, Time};
+use falcon_proto::{HopReport, PathReport, Time};
 use falcon_wire::Fields;
 
 use self::history::History;
@@ -30,7 +30,7 @@ pub struct Falcon {
     rivalry: Rivalry,
     /// What the readings allow, while there are any.
     rate: Option<f64>,
-    /// The bytes that would be on their way if there were no queue.
+    /// The bytes that should be on their way.
     flight: f64,
     initial_window: f64,
     /// From the latest reports.
@@ -131,7 +131,10 @@ impl Falcon {
     }
 
     fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
+        let is_elsewhere = |link: &&Link| !report.hops.iter().any(|hop| link.is(hop));
+        let paths = 1.0 + self.links.iter().filter(is_elsewhere).count() as f64;
         let sender = Sender {
+            paths,
             now,
             history: &self.history,
             gains: &self.gains,
@@ -159,7 +162,7 @@ impl Falcon {
         let before = self.rivalry.stance();
         self.rivalry.watch(now, &self.links, link, rate, rtt, &self.gains);
         match (before, self.rivalry.stance()) {
-            (Stance::Yielding, Stance::Competing { rate }) => {
+            (_, Stance::Competing { rate }) if self.rivalry.is_claiming() => {
                 self.cubic.resume(rate * (rtt + self.queuing), path);
             }
             (Stance::Competing { .. } | Stance::Testing { .. }, Stance::Yielding) => {
@@ -224,7 +227,7 @@ impl Controller for Falcon {
         update.may_grow &=
             2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
         if update.congestion == Some(Congestion::Signalled)
-            && self.rivalry.passes_over_loss(now.as_nanos())
+            && self.rivalry.passes_over_loss(now.as_nanos(), self.full_rtt(path))
         {
             update.congestion = None;
         }
@@ -266,7 +269,11 @@ impl Controller for Falcon {
         self.history.advance(now);
         self.take_readings(now, report, path);
         (self.last_report, self.unheard_since) = (now, None);
-        let is_read = |hop| self.links.iter().any(|link| link.is(hop));
+        // An interface without a queue counts no bytes, and holds nothing back.
+        let is_read = |hop: &HopReport| {
+            self.links.iter().any(|link| link.is(hop))
+                || (hop.reading.depth == Some(0) && hop.reading.link_sent.is_none())
+        };
         self.is_partly_seen =
             report.unobserved_hops > 0 || report.cut || !report.hops.iter().all(is_read);
         let Some(link) = self.limiting_link() else { return self.forget_readings() };
@@ -275,10 +282,13 @@ impl Controller for Falcon {
         let least =
             f64::from(path.mtu) / rtt / if link.is_lossless { LOSSLESS_SLOWER } else { 1.0 };
         let rate = link.allowed.max(least);
+        // A window that leaves no room for a queue stops it at once, and so spares pauses. Elsewhere it
+        // would only favour long round trips.
+        let in_flight = if link.is_lossless { rtt } else { self.full_rtt(path) };
         self.answer_len = answer_len(report.hops.len(), link.is_lossless);
         self.watch_rivals(now, rate, path);
         self.rate = Some(rate);
-        self.flight = (rate * rtt).max(self.history.granted_within(rtt));
+        self.flight = (rate * in_flight).max(self.history.granted_within(in_flight));
         self.history.set_rate(self.granted_rate(&self.query(path), path));
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct Pace {
     /// When a probe is due at the latest, and when the timer for that is. Or `u64::MAX`.
     due: u64,
     timer: u64,
+    /// The probes since the last send.
+    unprompted: u32,
 }
 
 impl Default for Pace {
@@ -31,6 +33,7 @@ impl Default for Pace {
             bytes_to_go: 0,
             due: u64::MAX,
             timer: u64::MAX,
+            unprompted: 0,
         }
     }
 }
@@ -49,6 +52,7 @@ impl Manager {
         if pace.next.and_then(turn).is_none_or(|first| turn(id) < Some(first)) {
             pace.next = Some(id);
         }
+        pace.unprompted = 0;
         pace.bytes_to_go = pace.bytes_to_go.saturating_sub(bytes.into());
         // A new stream's path is only a guess until then.
         if stream.probed == 0 {
@@ -74,7 +78,7 @@ impl Manager {
         // sends only now and then.
         let is_busy = member(pace.last.1)
             .is_some_and(|stream| stream.requests > 0 || (stream.segments == 0 && is_recent));
-        pace.due = u64::MAX;
+        (pace.due, pace.unprompted) = (u64::MAX, pace.unprompted.saturating_add(1));
         let sender = pace.next.filter(|&next| member(next).is_some());
         if let Some(stream) = sender.or(is_busy.then_some(pace.last.1)) {
             self.probe(now, stream);
@@ -120,11 +124,15 @@ impl Manager {
 
 impl Pace {
     fn time(&mut self, probing: &Probing) {
-        let after =
-            |gap: std::time::Duration| self.last.0 + gap.as_nanos().clamp(1, LONGEST) as u64;
+        let doublings = self.unprompted.saturating_sub(STEADY_PROBES).min(40);
+        let after = |gap: std::time::Duration| {
+            self.last.0 + (gap.as_nanos().clamp(1, LONGEST) << doublings).min(LONGEST) as u64
+        };
         (self.earliest, self.due) = (after(probing.least_gap), after(probing.interval));
     }
 }
 
+/// After so many without a send, each waits twice as long as the last.
+const STEADY_PROBES: u32 = 16;
 /// A minute, whatever a controller says.
 const LONGEST: u128 = 60_000_000_000;

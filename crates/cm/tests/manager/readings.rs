@@ -1,5 +1,6 @@
 //! Probes, grouping by bottleneck, and what the `falcon` controller does when readings come and go.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use falcon_cm::controller::Regime;
@@ -38,26 +39,32 @@ fn report(bench: &Bench, path: Path<'_>) -> PathReport {
     report
 }
 
-/// Each stream sends at its rate, reports it all as received, and has its probes answered at once if it
+/// Each stream sends at its rate, reports it all as received a round trip later, and has its probes answered at once if it
 /// has a path. Gives the probes of each.
 fn drive(bench: &mut Bench, millis: u32, streams: &[(StreamId, Path<'_>)]) -> Vec<u32> {
-    let mut probes = vec![0; streams.len()];
+    let (mut probes, mut flying) = (vec![0; streams.len()], VecDeque::new());
     for _ in 0..millis {
         for &(stream, _) in streams {
             let rate = bench.cm.allowance(bench.now, stream).unwrap().rate;
             let bytes = rate.map_or(MTU, |rate| (rate / 8000).max(1) as u32);
             bench.cm.notify(bench.now, stream, bytes).unwrap();
-            bench.update(stream, Feedback::received(bytes, Some(RTT)));
+            flying.push_back((stream, Feedback::received(bytes, Some(RTT))));
         }
+        let landed = flying.len().saturating_sub(RTT.as_millis() as usize * streams.len());
+        flying.drain(..landed).for_each(|(stream, feedback)| bench.update(stream, feedback));
         for event in bench.pass(ms(1)) {
             let Event::Probe { stream } = event else { continue };
             let index = streams.iter().position(|known| known.0 == stream).unwrap();
             probes[index] += 1;
             if !streams[index].1.is_empty() {
-                bench.cm.stream_report(bench.now, stream, &report(bench, streams[index].1)).unwrap();
+                bench
+                    .cm
+                    .stream_report(bench.now, stream, &report(bench, streams[index].1))
+                    .unwrap();
             }
         }
     }
+    flying.into_iter().for_each(|(stream, feedback)| bench.update(stream, feedback));
     probes
 }
 

@@ -99,8 +99,7 @@ const CUBIC: &str = "transport.cc=cubic";
 
 #[test]
 fn a_near_queue_stays_short_and_freed_capacity_is_taken_at_any_rate_delay_and_buffer() {
-    let cases =
-        [(50.0, 30.0, 120.0), (10.0, 100.0, 400.0), (200.0, 5.0, 3.0), (400.0, 40.0, 20.0)];
+    let cases = [(50.0, 30.0, 120.0), (10.0, 100.0, 400.0), (200.0, 5.0, 3.0), (400.0, 40.0, 20.0)];
     for (megabits, one_way, buffer_ms) in cases {
         let line = Line { megabits, buffer_ms, ..Line::new(&[(0.05, one_way)], 6.0) };
         let outcome = line.flow(0, "").square_wave(1.0).run(&[]);
@@ -186,18 +185,25 @@ fn queues_are_short_again_once_the_rival_has_left() {
         ),
         ..alone.clone()
     };
-    for (line, free, by) in [(alone, 1.0, 7.0), (with_peers, 1.0, 24.0), (beside_a_steady_load, 0.4, 24.0)] {
+    for (line, free, by) in
+        [(alone, 1.0, 7.0), (with_peers, 1.0, 24.0), (beside_a_steady_load, 0.4, 24.0)]
+    {
         let outcome = line.flow(1, rival).run(&[]);
-        let (used, after) = (outcome.shares([by, 30.0]).iter().sum::<f64>(), outcome.p99_ms([by, 30.0]));
+        let (used, after) =
+            (outcome.shares([by, 30.0]).iter().sum::<f64>(), outcome.p99_ms([by, 30.0]));
         assert!(outcome.p99_ms([2.0, 4.0]) > 60.0);
-        assert!(after < 4.0 && used > 0.95 * free, "{line:?}: {after} ms, {used}", line = (free, by));
+        assert!(
+            after < 4.0 && used > 0.95 * free,
+            "{line:?}: {after} ms, {used}",
+            line = (free, by)
+        );
     }
 }
 
 #[test]
 fn a_hosts_flows_behind_one_bottleneck_take_one_share_together() {
     let mut line = Line::new(&[NEAR, (0.05, 10.0), (0.05, 20.0), NEAR], 6.0).flow(3, "");
-    line.traffic += "[[flow]]\nfrom = 'a0'\nto = 'b0..b2'\n";
+    line.traffic += "[[flow]]\nfrom = 'a0'\nto = 'b0, b1, b2'\n";
     let shares = line.run(&[]).shares([3.0, 6.0]);
     assert_near(shares[0], 0.49, 0.15, &shares);
     shares[1..].iter().for_each(|&share| assert_near(share, 0.49 / 3.0, 0.15, &shares));

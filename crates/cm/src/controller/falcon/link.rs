@@ -26,6 +26,8 @@ pub struct Gains {
     pub cut: f64,
     /// The part of a queue that is drained in one loop.
     pub drain: f64,
+    /// The multiple of a settled queue beyond which it is drained.
+    pub tolerance: f64,
     /// The growth in one loop at an empty queue, for each factor of *e* that a rate is below capacity.
     pub fairness: f64,
     /// The growth in one loop at an empty queue, beside that.
@@ -60,6 +62,7 @@ impl Default for Gains {
             fill: 0.7,
             cut: 0.25,
             drain: 0.5,
+            tolerance: 1.3,
             fairness: 0.3,
             push: 0.014,
             give: 0.12,
@@ -72,7 +75,7 @@ impl Default for Gains {
             margin: 0.12,
             headroom: 1.0,
             window: 1.05,
-            spacing: 50.0,
+            spacing: 54.0,
         }
     }
 }
@@ -81,6 +84,8 @@ impl Default for Gains {
 pub(super) struct Sender<'a> {
     pub(super) now: u64,
     pub(super) rtt: Duration,
+    /// The most paths that it can be using.
+    pub(super) paths: f64,
     pub(super) history: &'a History,
     pub(super) gains: &'a Gains,
 }
@@ -236,7 +241,7 @@ impl Link {
             (1.0 - fullness) * (gains.push + gains.fairness * smallness) - fullness * gains.give;
         let settled =
             gains.queue / capacity * (gains.push + gains.fairness * smallness) / gains.give;
-        let delay = (delay - TOLERATED * settled).max(0.0);
+        let delay = (delay - gains.tolerance * settled).max(0.0);
         let power = if load < 1.0 { gains.fill } else { gains.cut };
         let mut allowed =
             before * (price - power * load.ln()).exp() / (1.0 + gains.drain * delay / lag);
@@ -255,7 +260,8 @@ impl Link {
             allowed /= 1.0 + gains.headroom * if is_urgent { 1.0 } else { used * used };
         }
         // Only a part of a macroflow with several paths may cross this link.
-        let crossing = (BEYOND_CEILING * load * capacity / self.sending).min(1.0);
+        let crossing =
+            (BEYOND_CEILING * load * capacity / self.sending).clamp(1.0 / sender.paths, 1.0);
         self.allowed = allowed.min(capacity * (1.0 + gains.push) / crossing);
     }
 }
@@ -269,8 +275,6 @@ fn loop_of(hop: &HopReport, sender: &Sender<'_>) -> f64 {
 const PACKET: f64 = 1500.0;
 /// A rate that was granted counts up to this multiple of what was sent.
 const UNUSED: f64 = 1.5;
-/// A queue is drained beyond this multiple of the one at which the price is zero.
-const TOLERATED: f64 = 1.3;
 /// A queue of this many loops halves what a newcomer takes.
 const CROWDED_LOOPS: f64 = 0.3;
 const BEYOND_CEILING: f64 = 1.3;

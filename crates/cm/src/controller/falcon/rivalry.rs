@@ -52,10 +52,10 @@ struct Contest {
     last_full: u64,
     period: u32,
     test: Option<Test>,
-    /// Whether the last test began at too short a queue to tell.
+    /// Whether the last test showed neither a rival nor only peers.
     was_unclear: bool,
-    /// The cuts that the sender may pass over while rivals make room, and until when.
-    grace: (u8, u64),
+    /// The cuts that the sender may pass over while rivals make room. Their time runs from the first.
+    grace: (u8, Option<u64>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -111,20 +111,26 @@ impl Rivalry {
                 period: period(fullest),
                 test: None,
                 was_unclear: false,
-                grace: (cuts, now + (GRACE_RTTS * (rtt + fullest.delay)) as u64),
+                grace: (cuts, None),
             });
             self.best_share = 0.0;
         }
     }
 
+    /// Whether the sender competes and has yet to lose anything. Until then it keeps its half, as the
+    /// rivals' windows fill the buffer.
+    pub(super) fn is_claiming(&self) -> bool {
+        self.contest.is_some_and(|contest| contest.grace.1.is_none())
+    }
+
     /// Notes a loss, and says whether it should leave CUBIC's window alone.
-    pub(super) fn passes_over_loss(&mut self, now: u64) -> bool {
+    pub(super) fn passes_over_loss(&mut self, now: u64, rtt: f64) -> bool {
         self.has_new_loss = self.contest.is_none();
         let Some(Contest { grace: (cuts @ 1.., until), .. }) = &mut self.contest else {
             return false;
         };
         *cuts -= 1;
-        now < *until
+        now < *until.get_or_insert(now + (GRACE_RTTS * rtt) as u64)
     }
 
     /// Whether a long queue has stood, however far the sender gave way.
@@ -174,10 +180,12 @@ impl Contest {
             }
             // A window's rate rises as its round trip falls. No other sender's does.
             let has_risen = others > test.others * (1.0 + RISE * test.queued.min(1.0));
-            let is_unclear = test.queued < CLEAR_QUEUE && others > test.others * FALL;
+            let stays = !is_short || (has_risen && test.queued >= CLEAR_QUEUE);
+            // Only peers fall that far. A steady load looks like a rival that has just cut.
+            let is_unclear = !stays && others > test.others * FALL;
             let was_unclear = std::mem::replace(&mut self.was_unclear, is_unclear);
             self.test = None;
-            return !is_short || if is_unclear { !was_unclear } else { has_risen };
+            return stays || (is_unclear && !was_unclear);
         }
         if std::mem::replace(&mut self.period, period(link)) != self.period {
             self.test = Some(Test {
@@ -216,6 +224,6 @@ const NEARLY_FULL: f64 = 0.8;
 const TEST_SHARE: f64 = 0.25;
 /// The part of a window's expected rise that counts as one, and what counts as a fall.
 const RISE: f64 = 0.3;
-const FALL: f64 = 0.8;
+const FALL: f64 = 0.55;
 /// In round trips.
 const CLEAR_QUEUE: f64 = 0.15;
