@@ -3,11 +3,17 @@
 //! `HPCC` names the HPCC simulator's `third`, and `HTSIM` one or more of htsim's programs with colons
 //! between them. Without those, the peers' figures are the ones recorded with the reference cases.
 
+#[path = "simulator/control.rs"]
+mod control;
 #[allow(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "common/figures.rs"]
 mod figures;
 #[path = "simulator/path_choice.rs"]
 mod path_choice;
+#[path = "common/plots.rs"]
+mod plots;
+#[path = "simulator/trials.rs"]
+mod trials;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -19,11 +25,15 @@ use falcon_testkit::reference_file;
 use self::figures::{Target, median, report};
 
 fn main() {
-    let benchmarks: [(&str, fn()); 5] = [
+    let benchmarks: [(&str, fn()); 9] = [
         ("sim-against-ns3", against_ns3),
         ("sim-against-htsim", against_htsim),
         ("sim-scale", scale),
         ("sim-memory", memory),
+        ("control-fat-tree", control::fat_tree),
+        ("control-two-sites", control::two_sites),
+        ("control-overload", control::overload),
+        ("control-incast", control::incast),
         ("control-path-choice", path_choice::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&figures::wanted()))

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use falcon_cm::scheduler::{RoundRobin, StrictPriority};
-use falcon_config::Span;
+use falcon_config::{Rate, Span};
 use falcon_host::Address;
 use falcon_host::daemon::{Daemon, Settings, Sharing};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -41,6 +41,10 @@ pub(crate) struct Arguments {
     /// The window of a new macroflow [default: 10]
     #[arg(long, value_name = "PACKETS")]
     initial_window: Option<u32>,
+
+    /// The rate of this host's link. With it, a stream's first window goes ahead of older streams
+    #[arg(long, value_name = "RATE")]
+    uplink_rate: Option<Rate>,
 
     /// How long a grant lasts, unless the round trip is longer [default: 50ms]
     #[arg(long, value_name = "TIME")]
@@ -161,6 +165,7 @@ fn settings(file: Arguments, flags: Arguments) -> anyhow::Result<Settings> {
     manager.controller = flags.cc.or(file.cc).unwrap_or(manager.controller);
     manager.initial_window =
         flags.initial_window.or(file.initial_window).unwrap_or(manager.initial_window);
+    manager.uplink_rate = flags.uplink_rate.or(file.uplink_rate).map(|rate| rate.0);
     manager.grant_lifetime =
         flags.grant_lifetime.or(file.grant_lifetime).map_or(manager.grant_lifetime, |span| span.0);
     manager.macroflow_lifetime = flags

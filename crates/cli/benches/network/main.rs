@@ -13,6 +13,8 @@ mod manager;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/network/net.rs"]
 mod net;
+#[path = "../common/plots.rs"]
+mod plots;
 mod responder;
 mod sharing;
 mod simulated;

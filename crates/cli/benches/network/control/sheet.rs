@@ -1,21 +1,21 @@
 //! A section's figures over its repeats, and its plots.
 
+use std::env;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use falcon_lab::trial::{Cargo, Gauge};
 use falcon_report::{Chart, Unit};
 
 use crate::figures::{Target, report_spread};
+use crate::plots;
 
 pub(super) type Line = (String, Vec<(f64, f64)>);
 
 #[derive(Default)]
 pub(super) struct Sheet {
     figures: Vec<Figure>,
-    plots: Option<PathBuf>,
+    is_repeat: bool,
 }
 
 struct Figure {
@@ -32,16 +32,10 @@ impl Sheet {
             let repeats = text.parse().ok().filter(|repeats| (1..=100).contains(repeats));
             repeats.unwrap_or_else(|| panic!("FALCON_REPEATS must be 1 to 100, not `{text}`"))
         });
-        // Cargo runs a benchmark in its package's directory.
-        let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let plots = env::var_os("FALCON_PLOTS").map(|directory| root.join(directory));
-        if let Some(plots) = &plots {
-            fs::create_dir_all(plots).expect("FALCON_PLOTS must name a directory");
-        }
-        let mut sheet = Self { figures: Vec::new(), plots };
+        let mut sheet = Self::default();
         for _ in 0..repeats {
             section(&mut sheet);
-            sheet.plots = None;
+            sheet.is_repeat = true;
         }
         for Figure { what, values, unit, target } in sheet.figures {
             report_spread(&what, &values, unit, target);
@@ -73,8 +67,8 @@ impl Sheet {
     }
 
     pub(super) fn save(&self, name: &str, chart: &Chart) {
-        if let Some(directory) = &self.plots {
-            fs::write(directory.join(format!("control-{name}.svg")), chart.svg()).unwrap();
+        if !self.is_repeat {
+            plots::save(name, chart);
         }
     }
 }
