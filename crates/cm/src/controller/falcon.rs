@@ -118,16 +118,22 @@ impl Falcon {
 
     /// The time in which the macroflow sends one probe's worth of data, within bounds.
     fn interval(&self, path: &Path) -> u64 {
-        let longest = match self.limiting_link() {
-            Some(link) if link.is_lossless => 4.0 * self.empty_rtt(path),
-            _ => self.empty_rtt(path),
-        };
-        let rate = self.limiting_link().map_or(0.0, |link| link.sending.min(link.allowed));
+        let Some(link) = self.limiting_link() else { return self.empty_rtt(path) as u64 };
+        let longest = (self.empty_rtt(path) * if link.is_lossless { 4.0 } else { 1.0 })
+            .max(SENDERS_IN_BUDGET * self.budget_gap());
+        let rate = link.sending.min(link.allowed);
         ((self.gains.spacing * self.answer_len / rate).min(longest) as u64).max(self.least_gap())
     }
 
     fn least_gap(&self) -> u64 {
-        self.limiting_link().map_or(0, |link| (link.loop_delay / PROBES_A_LOOP) as u64)
+        let of_loop = self.limiting_link().map_or(0.0, |link| link.loop_delay / PROBES_A_LOOP);
+        of_loop.max(self.budget_gap()) as u64
+    }
+
+    /// The time in which the slowest link carries one probe's worth of data.
+    fn budget_gap(&self) -> f64 {
+        let capacity = self.links.iter().map(|link| link.capacity).fold(f64::INFINITY, f64::min);
+        self.gains.spacing * self.answer_len / capacity
     }
 
     fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
@@ -279,12 +285,12 @@ impl Controller for Falcon {
         let Some(link) = self.limiting_link() else { return self.forget_readings() };
 
         let rtt = self.empty_rtt(path);
-        let least =
-            f64::from(path.mtu) / rtt / if link.is_lossless { LOSSLESS_SLOWER } else { 1.0 };
-        let rate = link.allowed.max(least);
         // A window that leaves no room for a queue stops it at once, and so spares pauses. Elsewhere it
         // would only favour long round trips.
         let in_flight = if link.is_lossless { rtt } else { self.full_rtt(path) };
+        let packets = if link.is_lossless { 1.0 / LOSSLESS_SLOWER } else { 1.0 };
+        let least = (packets * f64::from(path.mtu) / in_flight).min(LEAST_SHARE * link.capacity);
+        let rate = link.allowed.max(least);
         self.answer_len = answer_len(report.hops.len(), link.is_lossless);
         self.watch_rivals(now, rate, path);
         self.rate = Some(rate);
@@ -304,7 +310,9 @@ impl Controller for Falcon {
             // Nobody answers, or no router reports.
             Regime::Blind => (rtt.max((silence / 4).min(SECOND / 4)), rtt.max(SECOND / 4)),
         };
-        let [least_gap, interval] = [least_gap, interval].map(Duration::from_nanos);
+        let floor = self.budget_gap() as u64;
+        let [least_gap, interval] =
+            [least_gap, interval].map(|gap| Duration::from_nanos(gap.max(floor)));
         Some(Probing { spacing, least_gap, interval })
     }
 
@@ -328,6 +336,10 @@ const TRUST: f64 = 4.0;
 const SPARE_PACKETS: f64 = 4.0;
 /// An incast has more flows than its path holds packets.
 const LOSSLESS_SLOWER: f64 = 16.0;
+/// The floor of the rate, where a round trip holds less than a packet.
+const LEAST_SHARE: f64 = 1.0 / 64.0;
+/// So many can share a link before their probes take more of it than one sender's would.
+const SENDERS_IN_BUDGET: f64 = 8.0;
 const IDLE_RTTS: f64 = 8.0;
 const UNKNOWN_RTT: u64 = 100 * MILLISECOND;
 /// Of all the paths of one macroflow.
