@@ -1,7 +1,12 @@
 //! Which link holds a path back, judged over enough reports that a passing burst does not count.
 
+use std::time::Duration;
+
 use falcon_proto::{HopReport, PathReport};
 use falcon_wire::{InterfaceId, NodeId};
+
+use crate::Feedback;
+use crate::rtt::SECOND;
 
 pub(crate) type LinkId = (NodeId, InterfaceId);
 
@@ -14,11 +19,26 @@ pub(crate) struct Bottleneck {
     term_ends: u64,
     /// The terms in a row in which no link has won.
     quiet_terms: u32,
+    /// The longest round trip that the reports of this term account for, and the shortest that data has had.
+    explained_rtt: Duration,
+    least_rtt: Option<Duration>,
+    /// Until then, a loss may be that of a queue which a report has shown.
+    losses_explained_until: u64,
+    /// Until then, the path is taken to be held back where no router reports.
+    hidden_until: u64,
 }
 
 impl Bottleneck {
     pub(crate) fn link(&self) -> Option<LinkId> {
         self.link
+    }
+
+    /// Takes in what became of the path's data.
+    pub(crate) fn hear(&mut self, now: u64, feedback: &Feedback) {
+        self.least_rtt = self.least_rtt.into_iter().chain(feedback.rtt).min();
+        if feedback.mode.is_congestion() && now >= self.losses_explained_until {
+            self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
+        }
     }
 
     /// Takes in a report, and says whether the bottleneck is now another.
@@ -27,6 +47,7 @@ impl Bottleneck {
             self.term_ends = now.saturating_add(TERM_RTTS * report.baseline_rtt.as_nanos() as u64);
         }
         self.reports = self.reports.saturating_add(1);
+        self.explain(now, report);
         if let Some(named) = fullest(report) {
             match self.votes.iter().position(|(link, _)| *link == named) {
                 Some(place) => self.votes[place].1 = self.votes[place].1.saturating_add(1),
@@ -35,20 +56,35 @@ impl Bottleneck {
             }
         }
         if now < self.term_ends || self.reports < TERM_REPORTS {
-            return false;
+            return now < self.hidden_until && self.link.take().is_some();
+        }
+        let explained = std::mem::take(&mut self.explained_rtt);
+        if self.least_rtt.take() > Some(explained.saturating_add(RTT_SLACK.max(explained / 2))) {
+            self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
         }
         let reports = std::mem::take(&mut self.reports);
         let holds_on =
             |&(link, votes): &(LinkId, u32)| Some(link) == self.link && votes > reports / 3;
         let winner = (self.votes.iter().copied().find(holds_on))
             .or_else(|| self.votes.iter().copied().find(|&(_, votes)| votes > reports / 2))
-            .map(|(link, _)| link);
+            .map(|(link, _)| link)
+            .filter(|_| now >= self.hidden_until);
         self.votes.clear();
         self.quiet_terms = if winner.is_some() { 0 } else { self.quiet_terms.saturating_add(1) };
-        if winner.is_none() && self.quiet_terms < QUIET_TERMS {
+        if winner.is_none() && self.quiet_terms < QUIET_TERMS && now >= self.hidden_until {
             return false;
         }
         std::mem::replace(&mut self.link, winner) != winner
+    }
+
+    fn explain(&mut self, now: u64, report: &PathReport) {
+        let rtt = report.baseline_rtt.saturating_add(report.queue_delay().unwrap_or_default());
+        self.explained_rtt = self.explained_rtt.max(rtt);
+        if report.hops.iter().any(|hop| hop.reading.depth >= Some(LOSSY_DEPTH)) {
+            let news = rtt.saturating_mul(2).saturating_add(RTT_SLACK).as_nanos();
+            let until = now.saturating_add(news.try_into().unwrap_or(u64::MAX));
+            self.losses_explained_until = self.losses_explained_until.max(until);
+        }
     }
 }
 
@@ -73,3 +109,9 @@ const TERM_REPORTS: u32 = 16;
 /// A lull must not scatter a group.
 const QUIET_TERMS: u32 = 4;
 const MOST_CANDIDATES: usize = 8;
+/// What hosts may add to a round trip.
+const RTT_SLACK: Duration = Duration::from_millis(5);
+/// More than a few senders keep in a queue that they control.
+const LOSSY_DEPTH: u32 = 24_000;
+/// Longer than a loss-based sender takes to fill a queue again.
+const HIDDEN_MEMORY: u64 = 10 * SECOND;

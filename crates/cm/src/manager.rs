@@ -177,7 +177,10 @@ impl Manager {
         feedback.check()?;
         let now = now.as_nanos();
         let is_audit_due = macroflow.reported(now, stream, feedback);
-        let macroflow = stream.macroflow;
+        let (macroflow, route) = (stream.macroflow, stream.route);
+        if let Some(route) = self.routes.all.get_mut(route) {
+            route.bottleneck.hear(now, feedback);
+        }
         self.settle(now, id.0);
         if is_audit_due {
             self.audit(now, macroflow);

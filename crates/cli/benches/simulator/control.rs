@@ -14,10 +14,10 @@ const TUNING_SEED: u64 = 100;
 /// What each signal may choose from. The first is the default.
 const TUNINGS: [&str; 5] = [
     "{}",
-    "{ drain = 1, cut = 0.6 }",
-    "{ drain = 1, cut = 1, fill = 1, smoothing = 0.1, spacing = 27 }",
-    "{ margin = 0.2, join = 0.2, smoothing = 0.6 }",
-    "{ drain = 0.25, push = 0.05, fill = 1, margin = 0.05 }",
+    "{ drain = 0.4, cut = 0.25, fill = 0.7 }",
+    "{ drain = 1.5, cut = 1, tolerance = 1, spacing = 27 }",
+    "{ margin = 0.25, join = 0.15, smoothing = 0.5 }",
+    "{ margin = 0.05, queue = 3000, fade = 0, youth = 2 }",
 ];
 
 /// The runs of one signal at the tuning with the least `cost`. FALCON itself keeps its defaults.

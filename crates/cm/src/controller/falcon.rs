@@ -1,7 +1,10 @@
 //! The `falcon` controller: a rate from the routers' readings, with CUBIC behind it.
 
+mod gains;
 mod history;
 mod link;
+mod lookout;
+mod probing;
 mod rivalry;
 
 use std::time::Duration;
@@ -9,12 +12,14 @@ use std::time::Duration;
 use falcon_proto::{HopReport, PathReport, Time};
 use falcon_wire::Fields;
 
+pub use self::gains::Gains;
 use self::history::History;
-pub use self::link::Gains;
 use self::link::{Link, Sender};
+use self::lookout::Look;
+use self::probing::answer_len;
 use self::rivalry::{Rivalry, Stance};
 use super::{Allowance, Congestion, Controller, Cubic, Path, Probing, Regime, Start, Update};
-use crate::rtt::{MILLISECOND, SECOND};
+use crate::rtt::SECOND;
 
 /// Keeps the queues that routers report short and their links full, and is CUBIC where they say
 /// nothing or loss-based flows fill them.
@@ -38,8 +43,8 @@ pub struct Falcon {
     queuing: f64,
     answer_len: f64,
     is_partly_seen: bool,
-    /// Whether there has been congestion that no reading showed.
-    has_hidden_queue: bool,
+    /// When congestion that no reading showed last held the macroflow back, if it has lately.
+    hidden_queue: Option<u64>,
     last_report: u64,
     last_queue: u64,
     /// The first send that no report has followed, and the last send.
@@ -71,7 +76,7 @@ impl Falcon {
             queuing: 0.0,
             answer_len: answer_len(3, false),
             is_partly_seen: true,
-            has_hidden_queue: false,
+            hidden_queue: None,
             last_report: 0,
             last_queue: 0,
             unheard_since: None,
@@ -94,7 +99,7 @@ impl Falcon {
 
     /// On a path that is seen whole, only the host's own queue can surprise.
     fn ceiling(&self) -> f64 {
-        let is_trusted = !self.is_partly_seen && !self.has_hidden_queue;
+        let is_trusted = !self.is_partly_seen && self.hidden_queue.is_none();
         self.cubic.window() * if is_trusted { TRUST } else { 1.0 }
     }
 
@@ -116,31 +121,12 @@ impl Falcon {
         self.links.clear();
     }
 
-    /// The time in which the macroflow sends one probe's worth of data, within bounds.
-    fn interval(&self, path: &Path) -> u64 {
-        let Some(link) = self.limiting_link() else { return self.empty_rtt(path) as u64 };
-        let longest = (self.empty_rtt(path) * if link.is_lossless { 4.0 } else { 1.0 })
-            .max(SENDERS_IN_BUDGET * self.budget_gap());
-        let rate = link.sending.min(link.allowed);
-        ((self.gains.spacing * self.answer_len / rate).min(longest) as u64).max(self.least_gap())
-    }
-
-    fn least_gap(&self) -> u64 {
-        let of_loop = self.limiting_link().map_or(0.0, |link| link.loop_delay / PROBES_A_LOOP);
-        of_loop.max(self.budget_gap()) as u64
-    }
-
-    /// The time in which the slowest link carries one probe's worth of data.
-    fn budget_gap(&self) -> f64 {
-        let capacity = self.links.iter().map(|link| link.capacity).fold(f64::INFINITY, f64::min);
-        self.gains.spacing * self.answer_len / capacity
-    }
-
     fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
         let is_elsewhere = |link: &&Link| !report.hops.iter().any(|hop| link.is(hop));
         let paths = 1.0 + self.links.iter().filter(is_elsewhere).count() as f64;
         let sender = Sender {
             paths,
+            memory: self.memory(),
             now,
             history: &self.history,
             gains: &self.gains,
@@ -158,15 +144,16 @@ impl Falcon {
         self.links.retain(|link| now - link.seen <= lifetime);
     }
 
-    fn watch_rivals(&mut self, now: u64, rate: f64, path: &Path) {
+    fn watch_rivals(&mut self, now: u64, elapsed: f64, [least, rate]: [f64; 2], path: &Path) {
         let rtt = self.empty_rtt(path);
         let fullest = self.links.iter().max_by(|one, other| one.delay.total_cmp(&other.delay));
         let Some(link) = fullest else { return };
-        if link.depth > 2.0 * self.gains.queue {
+        let long = LONG_QUEUE * self.gains.queue;
+        if link.depth > long {
             self.last_queue = now;
         }
         let before = self.rivalry.stance();
-        self.rivalry.watch(now, &self.links, link, rate, rtt, &self.gains);
+        self.rivalry.watch(&self.links, &Look { now, elapsed, link, least, rate, rtt, long });
         match (before, self.rivalry.stance()) {
             (_, Stance::Competing { rate }) if self.rivalry.is_claiming() => {
                 self.cubic.resume(rate * (rtt + self.queuing), path);
@@ -201,7 +188,7 @@ impl Controller for Falcon {
             return capped(rate, cubic.window, Regime::Competing);
         }
         let (rtt, ceiling) = (self.empty_rtt(path), self.ceiling());
-        if (self.is_partly_seen || self.has_hidden_queue) && ceiling < rate * rtt {
+        if (self.is_partly_seen || self.hidden_queue.is_some()) && ceiling < rate * rtt {
             return capped(rate, cubic.window, Regime::Blind);
         }
         let window = self.gains.window * self.flight + SPARE_PACKETS * f64::from(path.mtu);
@@ -214,9 +201,10 @@ impl Controller for Falcon {
 
     fn notify(&mut self, now: Time, bytes: u32) {
         let now = now.as_nanos();
-        if let Some(rate) = &mut self.rate
-            && now.saturating_sub(self.last_send.max(self.last_report)) as f64
-                > IDLE_RTTS * self.baseline
+        let silence = now.saturating_sub(self.last_send.max(self.last_report)) as f64;
+        if silence > self.baseline
+            && silence > self.memory()
+            && let Some(rate) = &mut self.rate
         {
             // The queues have moved on, and the last rate is no worse a guess than a cold start.
             *rate = rate.max(self.initial_window / self.baseline.max(1.0));
@@ -245,7 +233,7 @@ impl Controller for Falcon {
                 Some(Congestion::Signalled) if is_explained => update.congestion = None,
                 Some(_) => {
                     let in_use = (path.outstanding + u64::from(update.sent)) as f64;
-                    if !std::mem::replace(&mut self.has_hidden_queue, true) {
+                    if self.hidden_queue.replace(now.as_nanos()).is_none() {
                         self.cubic.resume(in_use, path);
                     }
                 }
@@ -268,7 +256,9 @@ impl Controller for Falcon {
         self.queuing =
             report.hops.iter().filter_map(|hop| hop.queue_delay).sum::<Duration>().as_nanos()
                 as f64;
-        if self.links.is_empty() || self.links.iter().all(|link| link.is_outdated(now, baseline)) {
+        if self.links.is_empty()
+            || self.links.iter().all(|link| link.is_outdated(now, self.memory()))
+        {
             self.links.clear();
             self.history.restart(now, self.granted_rate(&self.query(path), path));
         }
@@ -292,28 +282,19 @@ impl Controller for Falcon {
         let least = (packets * f64::from(path.mtu) / in_flight).min(LEAST_SHARE * link.capacity);
         let rate = link.allowed.max(least);
         self.answer_len = answer_len(report.hops.len(), link.is_lossless);
-        self.watch_rivals(now, rate, path);
+        self.watch_rivals(now, elapsed, [least, rate], path);
+        let rate = self.rivalry.bend(rate).max(least);
         self.rate = Some(rate);
         self.flight = (rate * in_flight).max(self.history.granted_within(in_flight));
-        self.history.set_rate(self.granted_rate(&self.query(path), path));
+        let allowance = self.query(path);
+        self.history.set_rate(self.granted_rate(&allowance, path));
+        self.hidden_queue = (self.hidden_queue)
+            .map(|then| if allowance.regime == Regime::Blind { now } else { then })
+            .filter(|&then| now.saturating_sub(then) < HIDDEN_MEMORY);
     }
 
     fn probing(&self, path: &Path) -> Option<Probing> {
-        let spacing = (self.gains.spacing * self.answer_len) as u64;
-        let silence = self.last_send.saturating_sub(self.unheard_since.unwrap_or(u64::MAX));
-        let rtt = if path.rtt.smoothed > 0 { self.full_rtt(path) as u64 } else { UNKNOWN_RTT };
-        let (least_gap, interval) = match self.query(path).regime {
-            Regime::Guided => (self.least_gap(), self.interval(path)),
-            Regime::Competing => (rtt / 8, rtt / 4),
-            Regime::Blind if self.rate.is_some() => (rtt / 4, rtt / 2),
-            Regime::Blind if silence < 2 * rtt && self.last_report == 0 => (0, rtt / 2),
-            // Nobody answers, or no router reports.
-            Regime::Blind => (rtt.max((silence / 4).min(SECOND / 4)), rtt.max(SECOND / 4)),
-        };
-        let floor = self.budget_gap() as u64;
-        let [least_gap, interval] =
-            [least_gap, interval].map(|gap| Duration::from_nanos(gap.max(floor)));
-        Some(Probing { spacing, least_gap, interval })
+        Some(self.probes_wanted(path))
     }
 
     fn take_over(&mut self, allowance: &Allowance, path: &Path) {
@@ -322,14 +303,7 @@ impl Controller for Falcon {
     }
 }
 
-/// The bytes of a P' on the wire, roughly.
-fn answer_len(hops: usize, is_lossless: bool) -> f64 {
-    150.0 + hops as f64 * if is_lossless { 58.0 } else { 50.0 }
-}
-
 const BITS_A_SECOND: f64 = 8e9;
-/// More readings than this within one loop would say the same.
-const PROBES_A_LOOP: f64 = 8.0;
 /// How far beyond CUBIC's window, which is up to twice what is in use, a trusted path may jump.
 const TRUST: f64 = 4.0;
 /// For delayed acknowledgments.
@@ -337,10 +311,9 @@ const SPARE_PACKETS: f64 = 4.0;
 /// An incast has more flows than its path holds packets.
 const LOSSLESS_SLOWER: f64 = 16.0;
 /// The floor of the rate, where a round trip holds less than a packet.
-const LEAST_SHARE: f64 = 1.0 / 64.0;
-/// So many can share a link before their probes take more of it than one sender's would.
-const SENDERS_IN_BUDGET: f64 = 8.0;
-const IDLE_RTTS: f64 = 8.0;
-const UNKNOWN_RTT: u64 = 100 * MILLISECOND;
+const LEAST_SHARE: f64 = 1.0 / 256.0;
+const HIDDEN_MEMORY: u64 = 10 * SECOND;
+/// In units of [`Gains::queue`].
+const LONG_QUEUE: f64 = 2.0;
 /// Of all the paths of one macroflow.
 const MOST_LINKS: usize = 128;

@@ -20,7 +20,7 @@ pub(crate) struct Route {
     streams: Vec<u32>,
     /// With the time at which it came.
     report: Option<(u64, PathReport)>,
-    bottleneck: Bottleneck,
+    pub(super) bottleneck: Bottleneck,
     /// Its one stream stays where `cm_setmacroflow` or an audit has put it.
     is_pinned: bool,
     pub(crate) probed: u64,

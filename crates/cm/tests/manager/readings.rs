@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use falcon_cm::controller::Regime;
-use falcon_cm::{Event, Feedback, StreamId};
+use falcon_cm::{Event, Feedback, LossMode, StreamId};
 use falcon_proto::{HopReport, PathReport};
 use falcon_wire::path_record::Hop;
 use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
@@ -42,13 +42,24 @@ fn report(bench: &Bench, path: Path<'_>) -> PathReport {
 /// Each stream sends at its rate, reports it all as received a round trip later, and has its probes answered at once if it
 /// has a path. Gives the probes of each.
 fn drive(bench: &mut Bench, millis: u32, streams: &[(StreamId, Path<'_>)]) -> Vec<u32> {
+    drive_at(bench, millis, streams, [RTT; 2])
+}
+
+/// The same, where the first stream and the others report these round trips.
+fn drive_at(
+    bench: &mut Bench,
+    millis: u32,
+    streams: &[(StreamId, Path<'_>)],
+    rtts: [Duration; 2],
+) -> Vec<u32> {
     let (mut probes, mut flying) = (vec![0; streams.len()], VecDeque::new());
     for _ in 0..millis {
         for &(stream, _) in streams {
             let rate = bench.cm.allowance(bench.now, stream).unwrap().rate;
             let bytes = rate.map_or(MTU, |rate| (rate / 8000).max(1) as u32);
             bench.cm.notify(bench.now, stream, bytes).unwrap();
-            flying.push_back((stream, Feedback::received(bytes, Some(RTT))));
+            let rtt = rtts[usize::from(stream != streams[0].0)];
+            flying.push_back((stream, Feedback::received(bytes, Some(rtt))));
         }
         let landed = flying.len().saturating_sub(RTT.as_millis() as usize * streams.len());
         flying.drain(..landed).for_each(|(stream, feedback)| bench.update(stream, feedback));
@@ -88,6 +99,34 @@ fn two_destinations_share_while_one_link_holds_both_back() {
     assert!(share(&bench, both));
     drive(&mut bench, 2000, &[(one, &[(1, 0), (2, 0)]), (other, &[(1, 0), (3, 0)])]);
     assert!(!share(&bench, both));
+}
+
+#[test]
+fn a_path_with_loss_or_delay_that_no_reading_explains_leaves_its_group_for_a_while() {
+    let lossy = Feedback::new(0, 0, LossMode::LOSS_FEEDBACK, None);
+    for is_lossy in [true, false] {
+        let mut bench = bench();
+        let both @ [one, other] = [bench.open(1), bench.open(2)];
+        let common = [(one, &[(1, SHORT), (2, 0)][..]), (other, &[(1, SHORT), (3, 0)])];
+        drive(&mut bench, 1000, &common);
+        assert!(share(&bench, both));
+        if is_lossy {
+            bench.update(other, lossy);
+            drive(&mut bench, 100, &common);
+        } else {
+            drive_at(&mut bench, 1000, &common, [RTT, 3 * RTT]);
+        }
+        assert!(!share(&bench, both));
+        drive(&mut bench, 5000, &common);
+        assert!(!share(&bench, both));
+        drive(&mut bench, 7000, &common);
+        assert!(share(&bench, both));
+
+        drive(&mut bench, 20, &[(one, &[(1, 50_000), (2, 0)]), (other, &[(1, 50_000), (3, 0)])]);
+        bench.update(other, lossy);
+        drive(&mut bench, 500, &common);
+        assert!(share(&bench, both), "the common queue explains that loss");
+    }
 }
 
 #[test]

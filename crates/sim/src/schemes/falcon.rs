@@ -8,14 +8,16 @@ use super::{Scheme, Setting, Signal};
 type Gain = fn(&mut Gains) -> &mut f64;
 
 /// Each with its least and greatest value.
-const GAINS: [(&str, Gain, f64, f64); 17] = [
+const GAINS: [(&str, Gain, f64, f64); 19] = [
     ("fill", |gains| &mut gains.fill, 0.0, 2.0),
     ("cut", |gains| &mut gains.cut, 0.0, 2.0),
     ("drain", |gains| &mut gains.drain, 0.0, 10.0),
+    ("fade", |gains| &mut gains.fade, 0.0, 10.0),
     ("tolerance", |gains| &mut gains.tolerance, 0.0, 100.0),
     ("fairness", |gains| &mut gains.fairness, 0.0, 2.0),
     ("push", |gains| &mut gains.push, 0.0, 2.0),
     ("give", |gains| &mut gains.give, 0.0, 2.0),
+    ("calm", |gains| &mut gains.calm, 0.0, 1.0),
     ("queue", |gains| &mut gains.queue, 1.0, 1e9),
     ("foresight", |gains| &mut gains.foresight, 0.0, 2.0),
     ("smoothing", |gains| &mut gains.smoothing, 0.0, 10.0),

@@ -99,13 +99,20 @@ const CUBIC: &str = "transport.cc=cubic";
 
 #[test]
 fn a_near_queue_stays_short_and_freed_capacity_is_taken_at_any_rate_delay_and_buffer() {
-    let cases = [(50.0, 30.0, 120.0), (10.0, 100.0, 400.0), (200.0, 5.0, 3.0), (400.0, 40.0, 20.0)];
+    let cases = [
+        (50.0, 30.0, 120.0),
+        (10.0, 100.0, 400.0),
+        (200.0, 5.0, 3.0),
+        (400.0, 40.0, 20.0),
+        (10.0, 0.01, 800.0),
+    ];
     for (megabits, one_way, buffer_ms) in cases {
         let line = Line { megabits, buffer_ms, ..Line::new(&[(0.05, one_way)], 6.0) };
         let outcome = line.flow(0, "").square_wave(1.0).run(&[]);
         let packets = outcome.p99_ms([2.0, 6.0]) * megabits * 125.0 / 1514.0;
         let used = outcome.shares([2.0, 6.0])[0] / 0.75;
         assert!(packets < 12.0 && used > 0.96, "{megabits} Mb/s: {packets} packets, {used}");
+        assert!(outcome.results.telemetry_share() < 0.025, "{megabits} Mb/s");
     }
 }
 
@@ -156,6 +163,22 @@ fn hosts_with_different_loops_and_round_trips_share_equally_within_two_seconds()
             let sum: f64 = shares.iter().sum();
             let jain = sum * sum / shares.iter().map(|x| x * x).sum::<f64>() / hosts as f64;
             assert!(jain > 0.95 && sum > 0.95, "{delays:?}: {shares:?}");
+        }
+    }
+}
+
+#[test]
+fn many_peers_do_not_take_each_other_for_rivals() {
+    for (hosts, gap, is_far) in [(16, 0.0, false), (12, 0.3, true)] {
+        let one_way = |host| 5.0 + 45.0 * f64::from(host * 5 % hosts) / f64::from(hosts);
+        let place = |delay| if is_far { (delay, 0.05) } else { (0.05, delay) };
+        let delays: Vec<_> = (0..hosts).map(one_way).map(place).collect();
+        let start =
+            |line: Line, host| line.flow(host, &format!("start = '{}s'", gap * host as f64));
+        let outcome = (0..delays.len()).fold(Line::new(&delays, 14.0), start).run(&[]);
+        assert!(outcome.p99_ms([1.0, 14.0]) < 30.0, "{hosts} hosts");
+        for share in outcome.shares([8.0, 14.0]) {
+            assert_near(share, 1.0 / f64::from(hosts), 0.35, hosts);
         }
     }
 }

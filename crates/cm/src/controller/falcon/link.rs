@@ -9,81 +9,21 @@
 //!
 //! The first factor fills the link, the last drains it, and the price shares it out.
 
+use std::f64::consts::LN_2;
 use std::time::Duration;
 
 use falcon_proto::HopReport;
 use falcon_wire::{InterfaceId, NodeId, Reading};
 
+use super::Gains;
 use super::history::{History, Totals};
-
-/// The constants of the law. They are ratios, or else counts of bytes, and hold for any rate and delay.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
-pub struct Gains {
-    /// The power of capacity over arrivals, where a link has room.
-    pub fill: f64,
-    /// The same where it is overloaded.
-    pub cut: f64,
-    /// The part of a queue that is drained in one loop.
-    pub drain: f64,
-    /// The multiple of a settled queue beyond which it is drained.
-    pub tolerance: f64,
-    /// The growth in one loop at an empty queue, for each factor of *e* that a rate is below capacity.
-    pub fairness: f64,
-    /// The growth in one loop at an empty queue, beside that.
-    pub push: f64,
-    /// The fall in one loop at a long queue.
-    pub give: f64,
-    /// The bytes of queue at which growth and fall weigh the same.
-    pub queue: f64,
-    /// How far a queue is foretold from the sender's own recent changes.
-    pub foresight: f64,
-    /// The loops over which rates are smoothed.
-    pub smoothing: f64,
-    /// The packets over which they are smoothed at least.
-    pub least_packets: f64,
-    /// The part of a full link that a newcomer takes at once.
-    pub join: f64,
-    /// The loops for which it is a newcomer.
-    pub youth: f64,
-    /// The part of a link that is left free.
-    pub margin: f64,
-    /// How hard shrinking flow-control headroom cuts. Zero ignores it.
-    pub headroom: f64,
-    /// The window, over rate times round trip.
-    pub window: f64,
-    /// The bytes of data for each byte of P'.
-    pub spacing: f64,
-}
-
-impl Default for Gains {
-    fn default() -> Self {
-        Self {
-            fill: 0.7,
-            cut: 0.25,
-            drain: 0.5,
-            tolerance: 1.3,
-            fairness: 0.3,
-            push: 0.014,
-            give: 0.12,
-            queue: 4000.0,
-            foresight: 1.0,
-            smoothing: 0.3,
-            least_packets: 3.0,
-            join: 0.38,
-            youth: 2.0,
-            margin: 0.12,
-            headroom: 1.0,
-            window: 1.05,
-            spacing: 54.0,
-        }
-    }
-}
 
 /// The sender's side of a reading.
 pub(super) struct Sender<'a> {
     pub(super) now: u64,
     pub(super) rtt: Duration,
+    /// The age at which a reading is too old to pair with a new one.
+    pub(super) memory: f64,
     /// The most paths that it can be using.
     pub(super) paths: f64,
     pub(super) history: &'a History,
@@ -97,11 +37,15 @@ pub(super) struct Link {
     pub(super) seen: u64,
     timestamp: u32,
     /// The low bits of the bytes that it has sent.
-    pub(super) counter: u32,
+    counter: u32,
     pub(super) capacity: f64,
     pub(super) depth: f64,
     pub(super) delay: f64,
+    /// The delay at which the law would hold the present rate.
+    pub(super) settled_delay: f64,
     pub(super) loop_delay: f64,
+    /// The loop with the time that smoothing and the gap between readings add.
+    pub(super) lag: f64,
     pub(super) is_lossless: bool,
     /// Smoothed: what leaves it, and what its queue gains.
     pub(super) leaving: f64,
@@ -111,6 +55,8 @@ pub(super) struct Link {
     pub(super) sending: f64,
     totals: Totals,
     young_until: u64,
+    /// When its queue last needed no draining.
+    drained: u64,
     pub(super) allowed: f64,
 }
 
@@ -148,6 +94,8 @@ impl Link {
             capacity,
             depth,
             delay: depth / capacity,
+            settled_delay: 0.0,
+            lag: loop_delay,
             loop_delay,
             is_lossless: false,
             leaving: capacity * if depth > sender.gains.queue { 1.0 } else { utilization },
@@ -156,6 +104,7 @@ impl Link {
             sending: rate.min(capacity),
             totals: sender.history.before(loop_delay),
             young_until: sender.now + (sender.gains.youth * loop_delay) as u64,
+            drained: sender.now,
             allowed: 0.0,
         };
         link.decide(hop, sender, 0.0);
@@ -166,10 +115,21 @@ impl Link {
         self.id == (hop.hop.node, hop.hop.egress)
     }
 
+    /// The part of it that this sender takes.
+    pub(super) fn share(&self) -> f64 {
+        self.sending / self.capacity
+    }
+
+    /// Changes at the same moment for all of its senders, after once or twice `least` at its capacity.
+    pub(super) fn period(&self, least: u64) -> u32 {
+        let bytes = (self.capacity * least as f64) as u64;
+        self.counter >> (bytes.max(1).ilog2() + 1).min(31)
+    }
+
     /// Whether its last reading is too old to pair with a new one.
-    pub(super) fn is_outdated(&self, now: u64, rtt: f64) -> bool {
+    pub(super) fn is_outdated(&self, now: u64, memory: f64) -> bool {
         let age = (now - self.seen) as f64;
-        age > (OUTDATED_RTTS * rtt).min(HALF_A_WRAP) || age * self.capacity > HALF_A_WRAP
+        age > memory.min(HALF_A_WRAP) || age * self.capacity > HALF_A_WRAP
     }
 
     pub(super) fn read(&mut self, hop: &HopReport, sender: &Sender<'_>) {
@@ -181,7 +141,7 @@ impl Link {
             timestamp.wrapping_sub(self.timestamp) as i32,
             counter.wrapping_sub(self.counter) as i32,
         );
-        let is_outdated = self.is_outdated(sender.now, sender.rtt.as_nanos() as f64);
+        let is_outdated = self.is_outdated(sender.now, sender.memory);
         if span <= 0 && !is_outdated {
             return;
         }
@@ -228,6 +188,7 @@ impl Link {
         let load = ((leaving + self.growth) / capacity).max(LEAST_LOAD)
             / if self.is_lossless { 1.0 - gains.margin } else { 1.0 };
         let lag = self.loop_delay + self.smoothing_time(gains) + span;
+        self.lag = lag;
         let before = self.granted.min(UNUSED * self.sending + PACKET / lag).max(f64::MIN_POSITIVE);
 
         // What this sender has done since, others are likely to have done too.
@@ -239,15 +200,27 @@ impl Link {
         let smallness = (capacity / before).ln().clamp(0.0, MOST_SMALLNESS);
         let price =
             (1.0 - fullness) * (gains.push + gains.fairness * smallness) - fullness * gains.give;
-        let settled =
+        // A sender that has the link to itself need not swing its rate to share it.
+        let price = price * (gains.calm + (1.0 - gains.calm) * smallness / LN_2).min(1.0);
+        self.settled_delay =
             gains.queue / capacity * (gains.push + gains.fairness * smallness) / gains.give;
-        let delay = (delay - gains.tolerance * settled).max(0.0);
-        let power = if load < 1.0 { gains.fill } else { gains.cut };
+        let delay = (delay - gains.tolerance * self.settled_delay).max(0.0);
+        // A queue that outlasts this loop waits for slower senders. Draining it anew in each loop would
+        // leave them the link, which is the lesser evil only where it would bring pauses.
+        if delay == 0.0 || self.is_lossless {
+            self.drained = sender.now;
+        }
+        let delay = delay * (lag / (lag + gains.fade * (sender.now - self.drained) as f64)).powi(2);
+        let power = if load > 1.0 && self.is_lossless { gains.cut } else { gains.fill };
         let mut allowed =
             before * (price - power * load.ln()).exp() / (1.0 + gains.drain * delay / lag);
 
         if sender.now <= self.young_until {
-            let room = (capacity * (1.0 - load) + before).max(gains.join * capacity);
+            // A settled queue tells how many share the link.
+            let senders = (self.depth / gains.queue * gains.give / gains.fairness).exp();
+            let crowd =
+                if self.is_lossless { 1.0 } else { (senders / FEW_SENDERS).clamp(1.0, MOST_CROWD) };
+            let room = (capacity * (1.0 - load) + before).max(gains.join * capacity / crowd);
             allowed = allowed.max(
                 room / (1.0
                     + self.depth / (gains.queue + CROWDED_LOOPS * capacity * self.loop_delay)),
@@ -277,11 +250,14 @@ const PACKET: f64 = 1500.0;
 const UNUSED: f64 = 1.5;
 /// A queue of this many loops halves what a newcomer takes.
 const CROWDED_LOOPS: f64 = 0.3;
+/// Beside more than these, a newcomer takes less.
+const FEW_SENDERS: f64 = 6.0;
+/// A longer queue is more likely a rival's than that of so many peers.
+const MOST_CROWD: f64 = 5.0;
 const BEYOND_CEILING: f64 = 1.3;
 const LEAST_LOAD: f64 = 1e-4;
 const SLOWEST_SERVICE: f64 = 4.0;
 /// That of one among three thousand.
 const MOST_SMALLNESS: f64 = 8.0;
-const OUTDATED_RTTS: f64 = 10.0;
 /// Of a 32-bit counter or timestamp.
 const HALF_A_WRAP: f64 = 2e9;

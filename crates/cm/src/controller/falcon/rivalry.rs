@@ -5,8 +5,9 @@
 
 use falcon_wire::{InterfaceId, NodeId};
 
-use super::link::{Gains, Link};
-use crate::rtt::{MILLISECOND, SECOND};
+use super::link::Link;
+use super::lookout::{Look, Lookout, SHORTEST_SIEGE};
+use crate::rtt::SECOND;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Stance {
@@ -23,24 +24,10 @@ pub(super) enum Stance {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Rivalry {
-    /// A time for which a long queue has stood.
-    siege: Option<Siege>,
+    lookout: Lookout,
     contest: Option<Contest>,
-    /// When it last watched, and the sender's greatest recent part of the link.
-    watched: u64,
+    /// The sender's greatest recent part of the link.
     best_share: f64,
-    /// When the sender last lost data, and the queue's depth times the time since.
-    last_loss: Option<(u64, f64)>,
-    has_new_loss: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Siege {
-    since: u64,
-    /// The queue's delay then.
-    delay: f64,
-    /// The sender's highest rate since the queue became long.
-    rate: f64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -77,43 +64,34 @@ impl Rivalry {
         }
     }
 
-    /// `rate` is what the readings allow, and `rtt` is without queues.
-    pub(super) fn watch(
-        &mut self,
-        now: u64,
-        links: &[Link],
-        fullest: &Link,
-        rate: f64,
-        rtt: f64,
-        gains: &Gains,
-    ) {
-        let elapsed = (now - std::mem::replace(&mut self.watched, now)) as f64;
+    /// What a sender that gives way sends when readings allow `rate`.
+    pub(super) fn bend(&self, rate: f64) -> f64 {
+        self.lookout.bend(rate)
+    }
+
+    pub(super) fn watch(&mut self, links: &[Link], look: &Look<'_>) {
+        let &Look { now, link: fullest, .. } = look;
         if let Some(contest) = &mut self.contest {
             let link = links.iter().find(|link| link.id == contest.link);
-            if !link.is_some_and(|link| contest.goes_on(now, link, rtt, gains)) {
-                (self.contest, self.siege, self.last_loss) = (None, None, None);
+            if !link.is_some_and(|link| contest.goes_on(&Look { link, ..*look })) {
+                self.contest = None;
             }
             return;
         }
-        let share = fullest.sending / fullest.capacity;
-        self.best_share = share.max(self.best_share - elapsed / MEMORY as f64);
-        if !fullest.is_lossless
-            && (self.is_starved(now, fullest, rate, rtt, gains)
-                | (self.keeps_losing(now, fullest.depth * elapsed, rtt, gains)
-                    && share < SMALL_SHARE))
-        {
+        self.best_share = fullest.share().max(self.best_share - look.elapsed / MEMORY as f64);
+        if !fullest.is_lossless && self.lookout.sees_rival(look) {
             // A rival with the whole link needs two cuts to give back half.
             let cuts = if self.best_share > SMALL_SHARE { 2 } else { 1 };
             self.contest = Some(Contest {
                 link: fullest.id,
                 half: fullest.capacity / 2.0,
                 last_full: now,
-                period: period(fullest),
+                period: fullest.period(TEST_PERIOD),
                 test: None,
                 was_unclear: false,
                 grace: (cuts, None),
             });
-            self.best_share = 0.0;
+            (self.best_share, self.lookout) = (0.0, Lookout::default());
         }
     }
 
@@ -125,48 +103,21 @@ impl Rivalry {
 
     /// Notes a loss, and says whether it should leave CUBIC's window alone.
     pub(super) fn passes_over_loss(&mut self, now: u64, rtt: f64) -> bool {
-        self.has_new_loss = self.contest.is_none();
+        if self.contest.is_none() {
+            self.lookout.note_loss();
+        }
         let Some(Contest { grace: (cuts @ 1.., until), .. }) = &mut self.contest else {
             return false;
         };
         *cuts -= 1;
         now < *until.get_or_insert(now + (GRACE_RTTS * rtt) as u64)
     }
-
-    /// Whether a long queue has stood, however far the sender gave way.
-    fn is_starved(&mut self, now: u64, link: &Link, rate: f64, rtt: f64, gains: &Gains) -> bool {
-        if link.depth < LONG_QUEUE * gains.queue {
-            self.siege = None;
-            return false;
-        }
-        let new = Siege { since: now, delay: link.delay, rate };
-        let siege = self.siege.get_or_insert(new);
-        let patience = (SIEGE_LOOPS * (link.loop_delay + link.delay).max(rtt)) as u64;
-        if now - siege.since < patience.max(SHORTEST_SIEGE) {
-            return false;
-        }
-        let past = std::mem::replace(siege, Siege { rate: siege.rate.max(rate), ..new });
-        rate < (past.rate / STARVED).max(FEW_BYTES / rtt) && link.delay > DRAINING * past.delay
-    }
-
-    /// Whether losses recur at a queue that stands between them. A small buffer shows its rivals so.
-    fn keeps_losing(&mut self, now: u64, queued: f64, rtt: f64, gains: &Gains) -> bool {
-        self.last_loss.iter_mut().for_each(|(_, sum)| *sum += queued);
-        let is_same_event = |(then, _)| ((now - then) as f64) < LOSS_EVENT_RTTS * rtt;
-        if !std::mem::take(&mut self.has_new_loss) || self.last_loss.is_some_and(is_same_event) {
-            return false;
-        }
-        self.last_loss.replace((now, 0.0)).is_some_and(|(then, sum)| {
-            (SHORTEST_SIEGE..MEMORY).contains(&(now - then))
-                && sum / (now - then) as f64 > LONG_QUEUE * gains.queue
-        })
-    }
 }
 
 impl Contest {
-    fn goes_on(&mut self, now: u64, link: &Link, rtt: f64, gains: &Gains) -> bool {
+    fn goes_on(&mut self, &Look { now, link, rtt, long, .. }: &Look<'_>) -> bool {
         let others = (link.leaving - link.sending) / link.capacity;
-        let is_short = link.depth < LONG_QUEUE * gains.queue;
+        let is_short = link.depth < long;
         self.half = link.capacity / 2.0;
         if self.test.is_some() || !is_short || link.leaving > NEARLY_FULL * link.capacity {
             self.last_full = now;
@@ -175,7 +126,10 @@ impl Contest {
             // A window takes a round trip to make use of the drained queue.
             let settled = test.drained.map(|drained| drained + (2.0 * rtt) as u64);
             test.drained = test.drained.or(is_short.then_some(now));
-            if now < settled.unwrap_or(test.gives_up) {
+            // Beside a steady load the sender drains the queue alone, which takes longer.
+            let delay = test.queued * rtt;
+            let respite = if link.delay < NEARLY_DRAINED * delay { 2.0 * delay } else { 0.0 };
+            if now < settled.unwrap_or(test.gives_up.saturating_add(respite as u64)) {
                 return true;
             }
             // A window's rate rises as its round trip falls. No other sender's does.
@@ -187,7 +141,7 @@ impl Contest {
             self.test = None;
             return stays || (is_unclear && !was_unclear);
         }
-        if std::mem::replace(&mut self.period, period(link)) != self.period {
+        if std::mem::replace(&mut self.period, link.period(TEST_PERIOD)) != self.period {
             self.test = Some(Test {
                 rate: link.sending * TEST_SHARE,
                 others,
@@ -200,27 +154,12 @@ impl Contest {
     }
 }
 
-/// Changes at the same moment for all of a link's senders, after 6 to 12 s at its capacity.
-fn period(link: &Link) -> u32 {
-    let bytes = (link.capacity * (6 * SECOND) as f64) as u64;
-    link.counter >> (bytes.max(1).ilog2() + 1).min(31)
-}
-
-/// In units of [`Gains::queue`].
-const LONG_QUEUE: f64 = 2.0;
-const SIEGE_LOOPS: f64 = 3.0;
-/// A host's own hiccup is shorter.
-const SHORTEST_SIEGE: u64 = 50 * MILLISECOND;
-/// A sender is starved once its rate has fallen by this factor, or to a few bytes a round trip.
-const STARVED: f64 = 16.0;
-const FEW_BYTES: f64 = 3000.0;
-/// A queue that keeps less of its delay over a siege is on its way down.
-const DRAINING: f64 = 0.9;
+const TEST_PERIOD: u64 = 6 * SECOND;
 const SMALL_SHARE: f64 = 0.4;
 const MEMORY: u64 = 10 * SECOND;
-const LOSS_EVENT_RTTS: f64 = 8.0;
 const GRACE_RTTS: f64 = 5.0;
 const NEARLY_FULL: f64 = 0.8;
+const NEARLY_DRAINED: f64 = 0.4;
 const TEST_SHARE: f64 = 0.25;
 /// The part of a window's expected rise that counts as one, and what counts as a fall.
 const RISE: f64 = 0.3;

@@ -1,0 +1,71 @@
+//! What can be tuned.
+
+/// The constants of the law. They are ratios, or else counts of bytes, and hold for any rate and delay.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Gains {
+    /// The power of capacity over arrivals.
+    pub fill: f64,
+    /// The same where a lossless link is overloaded, and a tight window has cut already.
+    pub cut: f64,
+    /// The part of a queue that is drained in one loop.
+    pub drain: f64,
+    /// How fast that part fades with the loops for which the queue has stood.
+    pub fade: f64,
+    /// The multiple of a settled queue beyond which it is drained.
+    pub tolerance: f64,
+    /// The growth in one loop at an empty queue, for each factor of *e* that a rate is below capacity.
+    pub fairness: f64,
+    /// The growth in one loop at an empty queue, beside that.
+    pub push: f64,
+    /// The fall in one loop at a long queue.
+    pub give: f64,
+    /// The part of that growth and fall that a sender with the whole link takes.
+    pub calm: f64,
+    /// The bytes of queue at which growth and fall weigh the same.
+    pub queue: f64,
+    /// How far a queue is foretold from the sender's own recent changes.
+    pub foresight: f64,
+    /// The loops over which rates are smoothed.
+    pub smoothing: f64,
+    /// The packets over which they are smoothed at least.
+    pub least_packets: f64,
+    /// The part of a full link that a newcomer takes at once.
+    pub join: f64,
+    /// The loops for which it is a newcomer.
+    pub youth: f64,
+    /// The part of a lossless link that is left free.
+    pub margin: f64,
+    /// How hard shrinking flow-control headroom cuts. Zero ignores it.
+    pub headroom: f64,
+    /// The window, over rate times round trip.
+    pub window: f64,
+    /// The bytes of data for each byte of P'.
+    pub spacing: f64,
+}
+
+impl Default for Gains {
+    fn default() -> Self {
+        Self {
+            fill: 1.0,
+            cut: 0.5,
+            drain: 0.8,
+            fade: 0.3,
+            tolerance: 4.4,
+            fairness: 0.4,
+            push: 0.011,
+            give: 0.14,
+            calm: 0.35,
+            queue: 6000.0,
+            foresight: 1.2,
+            smoothing: 0.12,
+            least_packets: 3.0,
+            join: 0.3,
+            youth: 8.0,
+            margin: 0.15,
+            headroom: 2.5,
+            window: 1.05,
+            spacing: 54.0,
+        }
+    }
+}
