@@ -129,11 +129,25 @@ impl File {
             let message = with_likely_fix(error.message());
             error.span().map_or_else(|| self.error(&message), |span| self.error_at(span, &message))
         };
-        let mut table = toml::de::DeTable::parse(&self.text).map_err(placed)?;
+        let mut table = toml::de::DeTable::parse(&self.text)
+            .map_err(|error| self.pasting_fault(&error).unwrap_or_else(|| placed(error)))?;
         for (at, setting) in &self.overrides {
             setting.apply(*at, table.get_mut()).map_err(|why| self.error_at(*at..*at, why))?;
         }
         T::deserialize(toml::de::Deserializer::from(table)).map_err(placed)
+    }
+
+    /// What copying from a page has left on the line of a syntax error, where TOML's words would mislead.
+    fn pasting_fault(&self, error: &toml::de::Error) -> Option<Error> {
+        let number = line_of(self.text.as_bytes(), error.span()?.start);
+        let line = self.text.lines().nth(number - 1)?.split('#').next()?;
+        let message = if line.trim_start().starts_with("```") {
+            "this is a Markdown code fence; remove it".to_owned()
+        } else {
+            let space = line.chars().find(|c| c.is_whitespace() && !c.is_ascii())?;
+            format!("U+{:04X} only looks like a space; type a plain one", u32::from(space))
+        };
+        Some(self.line(number).error(message))
     }
 }
 
@@ -209,6 +223,17 @@ fn with_likely_fix(message: &str) -> String {
         .and_then(|typed| Some((typed, closest(typed, names)?)))
     {
         Some((typed, fix)) => format!("`{typed}` is unknown; did you mean `{fix}`?"),
+        None if is_quoted_number(&message) => format!("{message}; leave the quotes out"),
         None => message,
     }
+}
+
+/// Serde writes `invalid type: string "1", expected u32`, or `a nonzero u16`.
+fn is_quoted_number(message: &str) -> bool {
+    let parts =
+        message.strip_prefix("invalid type: string \"").and_then(|rest| rest.split_once('"'));
+    parts.is_some_and(|(text, expected)| {
+        text.parse::<u64>().is_ok()
+            && ["u8", "u16", "u32", "u64", "usize"].iter().any(|kind| expected.ends_with(kind))
+    })
 }

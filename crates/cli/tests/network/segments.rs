@@ -103,6 +103,9 @@ fn a_bad_table_or_list_is_refused_with_its_cause() {
     for (text, cause) in [
         (String::new(), "missing field `router`"),
         ("version = 2".to_owned(), "format version 2"),
+        (format!("```toml\n{}\n```", router("")), ":1: this is a Markdown code fence"),
+        (router("").replace("= 1", "=\u{a0}1"), ":2: U+00A0 only looks like a space"),
+        (router("").replace('1', "'1'"), "leave the quotes out"),
         (router("{ id = 1 }, { id = 1 }"), "interface 1 of router 1 is listed twice"),
         (router("{ id = 1, end_x = [{ sid = '10.0.0.1' }] }"), "`10.0.0.1` is not an IPv6 address"),
         (
