@@ -1,16 +1,19 @@
+mod events;
+
+pub use events::{Event, Grant};
+
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use falcon_cm::scheduler::Policy;
 use falcon_cm::{
-    Dscp, Estimate, Feedback, MAX_PENDING_REQUESTS, MAX_SEGMENTS, MacroflowId, Thresholds, Time,
+    Dscp, Estimate, Feedback, MAX_PENDING_REQUESTS, MAX_SEGMENTS, MacroflowId, Thresholds,
 };
 
 use crate::client::Mailbox;
 use crate::protocol::{Answer, Command, Handle, Spec};
-use crate::{Detour, Error, Flow, Manager, PathReport, clock, pmtu};
+use crate::{Detour, Error, Flow, Manager, PathReport, pmtu};
 
 /// What a stream is opened with. Streams of one user share a macroflow if they agree in destination,
 /// DSCP and controller.
@@ -40,35 +43,6 @@ impl StreamOptions {
             policy: Policy::default(),
         }
     }
-}
-
-/// Leave to send. Follow it with [`Stream::notify`]: for what was sent, and with 0 to decline the rest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Grant {
-    /// How much, in whole packets of the stream's MTU.
-    pub bytes: u32,
-    pub(crate) expires: Time,
-}
-
-impl Grant {
-    /// How long it may still be used. Once this is zero, request another.
-    pub fn time_left(&self) -> Duration {
-        self.expires - clock::now()
-    }
-}
-
-/// What the RFC delivers by callback.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Event {
-    /// `cmapp_send`.
-    Grant(Grant),
-    /// `cmapp_update`, after [`Stream::thresh`].
-    Rate(Estimate),
-    /// The path MTU has changed to this.
-    Mtu(u32),
-    /// A flow that can move is to take [`Stream::detour`].
-    Detour,
 }
 
 /// One flow of packets to one destination. Its futures work on any runtime, and are cancel-safe.
@@ -251,28 +225,6 @@ impl Stream {
         macroflow_in(self.ask(Command::SetMacroflow(self.handle, target.map(|id| id.0))).await?)
     }
 
-    /// Waits for the grant of the oldest request. Other events stay for [`Self::event`].
-    pub async fn grant(&mut self) -> Grant {
-        poll_fn(|cx| self.poll(cx, |mailbox| mailbox.grants.pop_front())).await
-    }
-
-    /// Waits for the next event.
-    pub async fn event(&mut self) -> Event {
-        poll_fn(|cx| self.poll_event(cx)).await
-    }
-
-    /// The next event, if one has come.
-    #[inline]
-    pub fn try_event(&mut self) -> Option<Event> {
-        next_event(&mut self.manager.shared().lock().mailboxes[self.handle as usize])
-    }
-
-    /// [`Self::event`] for a hand-written future. The waker is called with the manager locked, so it
-    /// must only schedule its task.
-    pub fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        self.poll(cx, next_event)
-    }
-
     /// Says whether there was a command.
     #[inline]
     fn command(&self, make: impl FnOnce(&mut Mailbox) -> Option<Command>) -> bool {
@@ -317,18 +269,6 @@ impl Drop for Stream {
             Some(Command::Close(self.handle))
         });
     }
-}
-
-/// News comes before grants, so that the next packet is shaped by it.
-#[inline]
-fn next_event(mailbox: &mut Mailbox) -> Option<Event> {
-    if std::mem::take(&mut mailbox.has_new_mtu) {
-        return Some(Event::Mtu(mailbox.spec.mtu));
-    }
-    if std::mem::take(&mut mailbox.has_new_detour) {
-        return Some(Event::Detour);
-    }
-    mailbox.rate.take().map(Event::Rate).or_else(|| mailbox.grants.pop_front().map(Event::Grant))
 }
 
 fn macroflow_in(answer: Answer) -> Result<MacroflowId, Error> {
