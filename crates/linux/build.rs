@@ -59,6 +59,7 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("AGGREGATE_CONGESTED", Aggregate::CONGESTED.into()),
         ("EXTENSION_RANGING", header::extension::RANGING.into()),
         ("EXTENSION_RECORDED_SIDS", header::extension::RECORDED_SIDS.into()),
+        ("EXTENSION_VOUCHED", header::extension::VOUCHED.into()),
         ("MAX_EXTENSIONS", header::extension::MAX_EXTENSIONS),
         ("PATH_HOP_LEN", path_record::HOP_LEN),
         ("MAX_UDP_TRACES", udp_trace::MAX_TRACES),

@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddrV6};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use falcon_linux::socket::{Batch, FlowWatch, HopByHopSocket, Neighbour, PacketSocket, RawSocket};
+use falcon_linux::socket::{Batch, Departure, FlowWatch, HopByHopSocket, PacketSocket, RawSocket};
 use falcon_linux::{Context, Stop, wait_readable};
 use falcon_proto::source::HOP_LIMIT;
 use falcon_wire::follow::{Flow, Protocol};
@@ -51,7 +51,7 @@ struct Follower {
     sender: PacketSocket,
     batch: Batch,
     /// As last seen.
-    flow: Option<(Flow, Neighbour)>,
+    flow: Option<(Flow, Departure)>,
 }
 
 impl Outlet {
@@ -117,8 +117,15 @@ impl Outlet {
             .map(|own| SocketAddrV6::new(followed.unwrap_or(*own.ip()), own.port(), 0, 0))
     }
 
-    /// The flow that is followed, and its next hop.
-    pub(crate) fn followed(&self) -> Option<(Flow, Neighbour)> {
+    /// Takes in what the followed flow's latest packet looked like, and gives its class.
+    pub(crate) fn look_at_flow(&mut self) -> Option<Dscp> {
+        let follower = self.follower.as_mut()?;
+        follower.flow = follower.watch.look().or(follower.flow);
+        follower.flow.map(|(_, departure)| departure.class)
+    }
+
+    /// The flow that is followed, and how it leaves.
+    pub(crate) fn followed(&self) -> Option<(Flow, Departure)> {
         self.follower.as_ref()?.flow
     }
 
@@ -151,12 +158,11 @@ impl Outlet {
                 .err()
                 .map(|earlier| socket.send(header).err().unwrap_or(earlier));
         };
-        follower.flow = follower.watch.look().or(follower.flow);
-        let ((flow, next_hop), mut packet) = (follower.flow?, [0; ipv6::MIN_MTU]);
+        let ((flow, departure), mut packet) = (follower.flow?, [0; ipv6::MIN_MTU]);
         let own_ports = [self.own_address?.port(), self.destination.port()];
         let len = flow.emit_probe(header, self.class, HOP_LIMIT, own_ports, &mut packet).ok()?;
         follower.batch.clear();
-        follower.batch.push(next_hop, &packet[..len]);
+        follower.batch.push(departure.next_hop, &packet[..len]);
         (follower.sender.send(&mut follower.batch) > 0)
             .then(|| io::Error::other("the flow's interface refuses them"))
     }

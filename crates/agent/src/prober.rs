@@ -50,6 +50,8 @@ pub struct Config {
     pub segments: Vec<Ipv6Addr>,
     /// How the responder finds the way back.
     pub way_back: WayBack,
+    /// Whether the class of a followed flow is monitored, in place of the one in `source`.
+    pub monitors_flows_class: bool,
 }
 
 impl Config {
@@ -66,6 +68,7 @@ impl Config {
             uplink: Settings::default(),
             segments: Vec::new(),
             way_back: WayBack::default(),
+            monitors_flows_class: false,
         }
     }
 }
@@ -122,7 +125,7 @@ impl Prober {
         self.outlet.await_flow(self.config.source.timeout, stop)?;
         loop {
             if let Some(report) = self.answers.pop_front() {
-                let local = self.read_uplink();
+                let local = self.read_uplink(report.monitored);
                 return Ok(Some(Event::Answer(Box::new(Answer {
                     report,
                     local,
@@ -156,6 +159,13 @@ impl Prober {
         let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
         let own = self.outlet.own_address().map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
         let responder = format!("`falcon responder --allow {own}/128`");
+        let segments: Vec<_> = self.config.segments.iter().map(ToString::to_string).collect();
+        let (through, served) = if segments.is_empty() {
+            (String::new(), "")
+        } else {
+            let served = "each of --segments is routed and served, that ";
+            (format!(" through {}", segments.join(",")), served)
+        };
         match &self.last_error {
             _ if self.has_late_answers => format!(
                 "the answers from {destination} take longer than {:?}; raise --timeout, or give the probes a priority class",
@@ -167,15 +177,16 @@ impl Prober {
                 )
             }
             Some(error) => format!(
-                "probes do not reach {destination} ({error}); check the routes and filters on the way"
+                "probes do not reach {destination}{through} ({error}); check the routes and filters on the way"
             ),
             None if self.config.way_back != WayBack::RecordedIds => format!(
-                "no answer from {destination}; check that {responder} runs there, and whether it logs \
+                "no answer from {destination}{through}; check that {served}{responder} runs there, and whether it logs \
                  `bad_sid` for a SID that it does not know, or `bad_path` for a list that misses a router"
             ),
             None => format!(
-                "no answer from {destination}; check that {responder} runs there, and that any router \
-                 without FALCON passes Hop-by-Hop headers and has routes to the nodes' SIDs"
+                "no answer from {destination}{through}; check that {served}{responder} runs there, that any \
+                 router without FALCON passes Hop-by-Hop headers, and that those, and any nodes that a \
+                 long path leaves no room to record, have routes to the nodes' locators"
             ),
         }
     }
@@ -210,6 +221,12 @@ impl Prober {
     }
 
     fn send_probe(&mut self) {
+        if let Some(class) = self.outlet.look_at_flow() {
+            self.source.follow(class);
+            if self.config.monitors_flows_class {
+                self.source.monitor(class);
+            }
+        }
         let wait =
             self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, self.config.probe_class));
         let now = clock::now();
@@ -221,19 +238,16 @@ impl Prober {
         self.next_probe = if on_schedule > now { on_schedule } else { now + self.config.interval };
     }
 
-    fn read_uplink(&mut self) -> Option<Local> {
+    fn read_uplink(&mut self, class: Dscp) -> Option<Local> {
         let ifindex = self.uplink()?;
         let queues = self.uplinks.read(ifindex)?;
-        Some(Local {
-            interface: queues.link().name.clone(),
-            reading: queues.read(self.config.source.monitored),
-        })
+        Some(Local { interface: queues.link().name.clone(), reading: queues.read(class) })
     }
 
     fn uplink(&mut self) -> Option<u32> {
         let (destination, now) = (self.config.destination, clock::now());
-        if let Some((_, next_hop)) = self.outlet.followed() {
-            return Some(next_hop.ifindex);
+        if let Some((_, departure)) = self.outlet.followed() {
+            return Some(departure.next_hop.ifindex);
         }
         if destination.scope_id() != 0 {
             return Some(destination.scope_id());

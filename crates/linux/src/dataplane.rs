@@ -17,6 +17,7 @@ use falcon_wire::InterfaceId;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
 
+use self::skeleton::types::hashing;
 use crate::prerequisites::{self, Capability};
 use crate::queues::InterfaceQueues;
 use crate::{Context, Error};
@@ -43,7 +44,7 @@ pub struct DataPlane {
     counters: MapHandle,
     /// By ifindex.
     served: HashMap<u32, Served>,
-    steers: bool,
+    hashing: hashing,
 }
 
 #[derive(Debug)]
@@ -111,7 +112,7 @@ impl DataPlane {
             interfaces: MapHandle::try_from(&loaded.maps.interfaces)?,
             counters: MapHandle::try_from(&loaded.maps.counters)?,
             served: HashMap::new(),
-            steers: false,
+            hashing: hashing::HASHING_UNKNOWN,
         })
     }
 
@@ -129,7 +130,11 @@ impl DataPlane {
         }
         let Served { slot, id, .. } = self.served[&ifindex];
         let slot = slot.to_ne_bytes();
-        update(&self.interfaces, &slot, table::Interface::new(id, queues, self.steers).as_bytes())?;
+        update(
+            &self.interfaces,
+            &slot,
+            table::Interface::new(id, queues, self.hashing).as_bytes(),
+        )?;
         if is_new {
             update(&self.slots, &ifindex.to_ne_bytes(), &slot)?;
         }
@@ -137,10 +142,15 @@ impl DataPlane {
     }
 
     /// Reads this namespace's ECMP policy, which holds for the interfaces that are described from now on.
-    /// Under the default one, the programs route a P that follows a flow themselves.
+    /// Until then, the programs neither steer a P that follows a flow nor vouch for it.
     pub fn read_hash_policy(&mut self) {
         let policy = std::fs::read_to_string("/proc/sys/net/ipv6/fib_multipath_hash_policy");
-        self.steers = policy.is_ok_and(|policy| policy.trim() == "0");
+        self.hashing = match policy.as_deref().map(str::trim) {
+            Ok("0") => hashing::HASHING_FIRST_HEADER,
+            Ok("1") => hashing::HASHING_REUSED,
+            Ok("2" | "3") => hashing::HASHING_FIELDS,
+            _ => hashing::HASHING_UNKNOWN,
+        };
     }
 
     /// Describes an interface and attaches both programs to it, unless they already are.

@@ -9,7 +9,7 @@ mod packet;
 mod raw;
 mod udp;
 
-pub use flow::FlowWatch;
+pub use flow::{Departure, FlowWatch};
 pub use frame::FrameSocket;
 pub use listener::Listener;
 pub use options::{

@@ -180,6 +180,7 @@ impl Receiver {
         let record = if request.form == Form::Aggregate { way.path.digested() } else { way.path };
         let mut len = record.emit(&mut payload)?;
         path_record::stamp(&mut payload, host.timestamp_ns());
+        path_record::note_vouched(&mut payload, request.vouched.unwrap_or(0));
         if request.form == Form::InUdp {
             len = udp_trace::emit(
                 &mut payload,

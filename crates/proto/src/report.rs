@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use falcon_wire::path_record::Hop;
-use falcon_wire::{Aggregate, NodeId, Reading};
+use falcon_wire::{Aggregate, Dscp, NodeId, Reading};
 
 /// The state of a path, from one answered probe.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -29,6 +29,15 @@ pub struct PathReport {
     pub carried_aggregate: Option<Aggregate>,
     /// Whether P recorded nothing, so that the hops are those of a segment list (F5).
     pub is_unrecorded: bool,
+    /// Whether a later probe has already come back over another path. This one then tells of the
+    /// past: it has changed no state, and nothing should act on it (F27).
+    pub is_outdated: bool,
+    /// The class whose queues were read.
+    pub monitored: Dscp,
+    /// How many routers, from the first on, are sure that P left by the followed flow's link (F4).
+    pub vouched_hops: u8,
+    /// How many routers P crossed, observed or not.
+    pub routers: u8,
 }
 
 /// One FALCON node on the path.

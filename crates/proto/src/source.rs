@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use falcon_wire::header::{self, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
 use falcon_wire::path_record::{self, PathRecord};
-use falcon_wire::{Fields, Packet};
+use falcon_wire::{Dscp, Fields, Packet};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
@@ -49,6 +49,8 @@ pub struct Source {
     /// The entries that the next P has room for.
     room: usize,
     has_flow_control: bool,
+    /// The class of the flow that P follows, if its nodes are asked to vouch for that.
+    flows_class: Option<Dscp>,
     /// What turns a [`Time`] into a timestamp, once the clocks are said to agree.
     clock_offset: Option<u32>,
     path: Option<PathState>,
@@ -64,10 +66,29 @@ struct Outstanding {
 #[derive(Debug)]
 struct PathState {
     record: PathRecord,
+    /// The latest probe that has taken it.
+    newest: u32,
     baseline: Baseline,
     way_back: Baseline,
     hops: Vec<(ServiceRate, HeadroomTrend)>,
     loops: Loops,
+}
+
+impl PathState {
+    fn new(record: PathRecord, sequence: u32) -> Self {
+        Self {
+            record,
+            newest: sequence,
+            baseline: Baseline::default(),
+            way_back: Baseline::default(),
+            hops: vec![Default::default(); record.hops().len()],
+            loops: Loops::default(),
+        }
+    }
+
+    fn has_later_than(&self, sequence: u32) -> bool {
+        self.newest.wrapping_sub(sequence).cast_signed() > 0
+    }
 }
 
 impl Source {
@@ -81,6 +102,7 @@ impl Source {
             outstanding: VecDeque::new(),
             room: MAX_HOPS,
             has_flow_control: false,
+            flows_class: None,
             clock_offset: None,
             path: None,
         }
@@ -89,6 +111,19 @@ impl Source {
     /// Chooses how the way back is found, from the next P on.
     pub fn set_way_back(&mut self, way_back: WayBack) {
         self.way_back = way_back;
+    }
+
+    /// Reads another class's queues, from the next P on.
+    pub fn monitor(&mut self, class: Dscp) {
+        if std::mem::replace(&mut self.config.monitored, class) != class {
+            self.path.iter_mut().for_each(|path| path.hops.fill(Default::default()));
+        }
+    }
+
+    /// Says that P follows a flow of this class, and asks the nodes to vouch for that (F4). They route
+    /// P by the monitored class, so they are not asked while that is another.
+    pub fn follow(&mut self, class: Dscp) {
+        self.flows_class = Some(class);
     }
 
     /// Says that this host's TAI clock agrees with the receiver's, and what its low 32 bits are `now`.
@@ -115,6 +150,7 @@ impl Source {
         request.waited = local_wait;
         request.initial_hop_limit = HOP_LIMIT;
         request.ranging = self.path.as_mut().and_then(|path| path.loops.next(now));
+        request.vouched = (self.flows_class == Some(request.monitored)).then_some(0);
         self.outstanding.push_back(Some(Outstanding { sent: now, nonce: request.nonce }));
         match &self.way_back {
             WayBack::RecordedIds => request.probe_header(self.room),
@@ -144,20 +180,24 @@ impl Source {
 
         self.outstanding[index] = None;
         self.drop_answered();
-        self.fit_room(&record);
-        self.has_flow_control =
-            readings.iter().flatten().any(|reading| reading.throttled.is_some());
-        let is_new_path = self.path.as_ref().is_some_and(|path| path.record.differs_from(&record));
+        // After a move to a shorter path, the old one's answers still come between the new one's.
+        let is_outdated = (self.path.as_ref())
+            .is_some_and(|path| path.record != record && path.has_later_than(request.sequence));
+        if !is_outdated {
+            self.fit_room(&record);
+            self.has_flow_control =
+                readings.iter().flatten().any(|reading| reading.throttled.is_some());
+        }
+        let is_new_path = !is_outdated
+            && self.path.as_ref().is_some_and(|path| path.record.differs_from(&record));
         let path = match &mut self.path {
             Some(path) if path.record == record => path,
-            path => path.insert(PathState {
-                record,
-                baseline: Baseline::default(),
-                way_back: Baseline::default(),
-                hops: vec![Default::default(); record.hops().len()],
-                loops: Loops::default(),
-            }),
+            _ if is_outdated => &mut PathState::new(record, request.sequence),
+            path => path.insert(PathState::new(record, request.sequence)),
         };
+        if !path.has_later_than(request.sequence) {
+            path.newest = request.sequence;
+        }
         let rtt = now - probe.sent;
         let cut = record.is_cut() || (header.trace().overflowed() && readings.contains(&None));
         let age_of = |timestamp: Option<u32>| {
@@ -195,6 +235,10 @@ impl Source {
             is_new_path,
             carried_aggregate: header.aggregate(),
             is_unrecorded: record.is_unrecorded(),
+            is_outdated,
+            monitored: request.monitored,
+            vouched_hops: path_record::vouched(payload),
+            routers: record.routers(),
         })
     }
 

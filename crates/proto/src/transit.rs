@@ -31,6 +31,11 @@ pub trait Router {
     fn timestamp_ns(&self, arrival: InterfaceId) -> Option<u32> {
         self.read_queue(arrival, arrival, Dscp::BEST_EFFORT).timestamp_ns
     }
+
+    /// Whether a P that follows a flow is sure to leave by that flow's link (F4).
+    fn keeps_to_flows(&self) -> bool {
+        false
+    }
 }
 
 /// What the router does with a packet next.
@@ -163,6 +168,9 @@ impl Transit {
         let distance = request.initial_hop_limit.wrapping_sub(hop_limit);
         if request.ranging.is_some_and(|ranging| ranging.distance == distance.into()) {
             header.record_passing(router.timestamp_ns(arrival));
+        }
+        if router.keeps_to_flows() {
+            header.vouch(distance);
         }
         Ok((Action::Continue, outcome))
     }

@@ -79,6 +79,11 @@ impl<P> Instant<'_, P> {
 }
 
 impl<P: Frame> Router for Instant<'_, P> {
+    /// The lab's switches have one route to each destination.
+    fn keeps_to_flows(&self) -> bool {
+        true
+    }
+
     fn arrival_adjacency(&mut self, arrival: InterfaceId) -> Option<Adjacency> {
         self.port(arrival.0).map(|_| Adjacency(arrival.0))
     }

@@ -67,6 +67,23 @@ pub fn holds(condition: bool, state: impl std::fmt::Debug) -> Result<(), String>
     if condition { Ok(()) } else { Err(format!("{state:?}")) }
 }
 
+/// Does `work` for every item, each on its own thread, for cases that mostly wait.
+///
+/// # Panics
+///
+/// If any of them does.
+pub fn side_by_side<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        (threads.into_iter())
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
 /// Runs a command and gives its output.
 ///
 /// # Panics

@@ -164,6 +164,7 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
         form,
         capabilities: Capabilities(header[CAPABILITIES_AT]),
         ranging: Ranging::parse(header, kind, form),
+        vouched: extension::vouched(header, kind, form),
     };
     if kind == Kind::Return && request.form != Form::Trace {
         let is_short = request.form == Form::Aggregate && end < FIXED_LEN + Aggregate::LEN;

@@ -33,8 +33,8 @@ impl Namespace {
     pub const DEFAULT: Self = Self(0x7a1c);
 }
 
-/// A Differentiated Services code point, 0 to 63.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A Differentiated Services code point, 0 to 63. The default is best effort.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dscp(u8);
 
 impl Dscp {

@@ -1,7 +1,7 @@
 //! The payload of P': the way that P took, so that the source can check each reading against it.
 //!
 //! ```text
-//! 0 | routers crossed: 8 | FALCON nodes: 8 | flags: 8 | traces that follow: 8 |
+//! 0 | routers crossed: 8 | FALCON nodes: 8 | flags: 3 | vouched: 5 | traces that follow: 8 |
 //! 4 | the receiver's timestamp: 32 |
 //! 8 | distance: 8 | reserved: 8 | node id: 16 | ingress: 16 | egress: 16 |   for each hop
 //! ```
@@ -183,6 +183,16 @@ pub fn timestamp_ns(bytes: &[u8]) -> Option<u32> {
     Some(get_u32(bytes.get(..HEADER_LEN)?, TIMESTAMP_AT)).filter(|&time| time != u32::MAX)
 }
 
+/// Notes in a record that has been written how many routers vouched for P's following its flow.
+pub fn note_vouched(record: &mut [u8], routers: u16) {
+    record[FLAGS_AT] |= routers.min(VOUCHED.into()) as u8;
+}
+
+/// How many routers vouched, by the record at the start of `bytes`.
+pub fn vouched(bytes: &[u8]) -> u8 {
+    bytes.get(FLAGS_AT).map_or(0, |flags| flags & VOUCHED)
+}
+
 /// The length of the record at the start of `bytes`, taken as one that lists its hops.
 pub(crate) fn listed_len(bytes: &[u8]) -> Option<usize> {
     Some(HEADER_LEN + HOP_LEN * usize::from(*bytes.get(1)?))
@@ -192,8 +202,10 @@ pub(crate) fn listed_len(bytes: &[u8]) -> Option<usize> {
 pub const HOP_LEN: usize = 8;
 /// The bytes before the hops.
 pub const HEADER_LEN: usize = 8;
+const FLAGS_AT: usize = 2;
 const TIMESTAMP_AT: usize = 4;
 pub(crate) const TRACES_AT: usize = 3;
+const VOUCHED: u8 = 0x1f;
 const UNRECORDED: u8 = 0x20;
 const DIGESTED: u8 = 0x40;
 const CUT: u8 = 0x80;

@@ -39,12 +39,21 @@ pub struct Local {
 }
 
 impl Answer {
-    /// Whether a hop is known to be on the followed flow's path. An unobserved router before it may have
-    /// hashed the probe differently.
+    /// Whether a hop and its egress are known to be on the followed flow's path. Every router up to it
+    /// must be observed, and have vouched for that.
     pub fn is_on_flows_path(&self, hop: &HopReport) -> bool {
         let observed =
             self.report.hops.iter().filter(|other| other.hop.distance <= hop.hop.distance);
-        matches!(self.route, Route::Follow(..)) && observed.count() == usize::from(hop.hop.distance)
+        hop.hop.distance <= self.report.vouched_hops
+            && observed.count() == usize::from(hop.hop.distance)
+    }
+
+    /// The same for every router of the path, which is all that an aggregate can tell.
+    pub fn is_all_on_flows_path(&self) -> bool {
+        let report = &self.report;
+        matches!(self.route, Route::Follow(..))
+            && report.unobserved_hops == 0
+            && report.vouched_hops == report.routers
     }
 
     /// Whether the path is another than the last answer's, though the probes were not meant to differ.

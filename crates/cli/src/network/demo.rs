@@ -71,7 +71,7 @@ fn watch(lab: &Lab, stop: &Stop) -> anyhow::Result<Freshness> {
     let (_, receiver) = lab.node("receiver")?;
     let (stamps, _echo) = start_echo(lab)?;
     let mut prober = Prober::open(prober::Config::new(receiver, INTERVAL))?;
-    let (mut table, mut screen) = (Table::new(receiver, Dscp::BEST_EFFORT, true), Screen::new());
+    let (mut table, mut screen) = (Table::new(receiver, true), Screen::new());
     let mut freshness = Freshness::default();
 
     for is_loaded in (0..PHASES).map(|phase| phase % 2 == 1) {

@@ -37,9 +37,9 @@ pub(crate) struct Arguments {
     #[arg(long, short, default_value = "10ms", value_name = "TIME")]
     interval: Span,
 
-    /// The class whose queues are read
-    #[arg(long, default_value = "0", value_name = "D")]
-    dscp: Typed<Dscp>,
+    /// The class whose queues are read [default: that of the followed flow, else 0]
+    #[arg(long, value_name = "D")]
+    dscp: Option<Typed<Dscp>>,
 
     /// Take the path of a flow to DEST that this machine sends or forwards
     #[arg(long, value_name = "udp|tcp:SPORT:DPORT")]
@@ -100,8 +100,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let config = arguments.config()?;
-    let mut table =
-        Table::new(*config.destination.ip(), arguments.dscp.0, arguments.synchronized_clocks);
+    let mut table = Table::new(*config.destination.ip(), arguments.synchronized_clocks);
     let stop = Stop::on_signals()?;
     let mut prober = Prober::open(config)?;
     let (mut screen, started) = (Screen::new(), Instant::now());
@@ -158,7 +157,8 @@ impl Arguments {
         config.destination = destination;
         config.count = self.count.map(NonZeroU64::get);
         config.probe_class = self.probe_dscp.0;
-        config.source.monitored = self.dscp.0;
+        config.source.monitored = self.dscp.map_or(Dscp::BEST_EFFORT, |class| class.0);
+        config.monitors_flows_class = self.dscp.is_none();
         config.source.return_class = self.return_dscp.0;
         let unfollowed = if self.all_paths { Route::All } else { Route::Own };
         config.route = self.follow.map_or(unfollowed, |route| route.0);

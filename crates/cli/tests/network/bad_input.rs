@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use falcon_testkit::require_root;
+use falcon_testkit::{require_root, side_by_side};
 
 use crate::net::{FALCON, Net};
 
@@ -142,13 +142,14 @@ fn a_silent_responder_is_explained() {
     assert_refused(&mut trace("fd00:fa1c:9::9"), "no IPv6 route to fd00:fa1c:9::9", "add a route");
 
     let slow = Net::up("s:host d:host", &["s d; delay = '100ms'"]);
-    assert_refused(
-        &mut slow.falcon("s", "trace fd00:fa1c::2 --timeout 50ms"),
-        "take longer than 50ms",
-        "raise --timeout",
-    );
-
     let _responder = net.daemon("d", "responder --allow fd00:fa1c:9::/64");
-    assert_refused(&mut trace("fd00:fa1c::3 --interval 1h"), "no answer from fd00:fa1c::3", fix);
-    assert_refused(&mut trace("fd00:fa1c::3"), "no answer from fd00:fa1c::3", fix);
+    let late = slow.falcon("s", "trace fd00:fa1c::2 --timeout 50ms");
+    side_by_side(
+        [
+            (late, "take longer than 50ms", "raise --timeout"),
+            (trace("fd00:fa1c::3 --interval 1h"), "no answer from fd00:fa1c::3", fix),
+            (trace("fd00:fa1c::3"), "no answer from fd00:fa1c::3", fix),
+        ],
+        |(mut command, cause, fix)| assert_refused(&mut command, cause, fix),
+    );
 }

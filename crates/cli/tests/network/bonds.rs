@@ -171,6 +171,7 @@ fn a_bond_reports_its_member_link() {
     });
     let line = serde_json::from_str(&trace.output().next().unwrap()).unwrap();
     assert_eq!(column(&line, "node"), json!([1, 2]), "a followed flow is routed as on the bond");
+    assert_eq!(column(&line, "on_flows_path"), json!([null, null]), "the bond picks the member");
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! Probes among equal paths: following a flow, finding them all, and seeing a change.
 
-use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
-use std::time::Duration;
 
 use falcon_linux::socket::FrameSocket;
 use falcon_testkit::{output_of, require_root};
@@ -21,18 +20,6 @@ fn two_stages(policy: u8, first: &str) -> Net {
     Net::up(&nodes, &["s a; delay = '1us'", "a b", "a b", "b c", "b c", "c d"])
 }
 
-/// Runs a trace on `node` to its end, and has the flow `send` all the while.
-fn trace_while(net: &Net, node: &str, follow: &str, mut send: impl FnMut()) -> Value {
-    let flags =
-        format!("trace {} --json --count 1 --timeout 60s --follow {follow}", net.address("d"));
-    let mut trace = Process::spawn(&mut net.falcon(node, &flags));
-    while trace.child.try_wait().unwrap().is_none() {
-        send();
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    serde_json::from_str(&trace.output().next().unwrap()).unwrap()
-}
-
 /// The interfaces by which data reaches the second and the third router.
 struct Taps(Vec<(u32, FrameSocket)>);
 
@@ -47,19 +34,26 @@ impl Taps {
         Self([("b", "eth0"), ("b", "eth1"), ("c", "eth0"), ("c", "eth1")].map(tap).into())
     }
 
-    /// Those that have had packets of a protocol and source port since the last call.
-    fn taken_by(&self, protocol: u8, port: u16) -> Vec<u32> {
-        let has_seen = |socket: &FrameSocket| {
-            let is_flows = || {
-                socket.receive(&mut [0; 64]).map(|frame| {
-                    frame[20] == protocol && frame.get(54..56) == Some(&port.to_be_bytes())
-                })
-            };
-            std::iter::from_fn(is_flows).filter(|&is_flows| is_flows).count() > 0
-        };
-        self.0.iter().filter(|(_, socket)| has_seen(socket)).map(|&(ifindex, _)| ifindex).collect()
+    /// Notes the interfaces that each protocol and source port has used since the last call.
+    fn drain_into(&self, taken: &mut BTreeMap<(u8, u16), Vec<u32>>) {
+        for (stage, (ifindex, socket)) in self.0.iter().enumerate() {
+            while let Some(frame) = socket.receive(&mut [0; 64]) {
+                if let Some(&[high, low]) = frame.get(54..56) {
+                    let links = taken.entry((frame[20], u16::from_be_bytes([high, low])));
+                    links.or_insert(vec![0; self.0.len()])[stage] = *ifindex;
+                }
+            }
+        }
     }
 }
+
+/// Of what [`Taps::drain_into`] has noted for one flow.
+fn used(links: &[u32]) -> Vec<u32> {
+    links.iter().copied().filter(|&ifindex| ifindex != 0).collect()
+}
+
+/// Of each protocol. A trace spends most of its time waiting for the kernel to close packet sockets.
+const FLOWS_AT_ONCE: usize = 25;
 
 fn assert_every_probe_follows_its_flow(policy: u8) {
     let net = two_stages(policy, "falcon");
@@ -70,46 +64,50 @@ fn assert_every_probe_follows_its_flow(policy: u8) {
         .run(|| (UdpSocket::bind(&to).unwrap(), TcpListener::bind(&to).unwrap()))
         .unwrap();
     sink.set_nonblocking(true).unwrap();
-    let mut check = |line: Value, protocol, port| {
-        let probed = [1, 2].map(|hop| number(&line["hops"][hop]["ingress"]) as u32);
-        assert_eq!(
-            taps.taken_by(protocol, port),
-            probed,
-            "policy {policy}, protocol {protocol}: {line}"
-        );
-        assert_eq!(column(&line, "on_flows_path"), json!([true, true, true]));
-        paths.insert(probed);
-    };
-    for _ in 0..200 {
-        let connect = || (UdpSocket::bind("[::]:0").unwrap(), TcpStream::connect(&to).unwrap());
-        let (udp, mut tcp) = net.namespace("s").run(connect).unwrap();
-        let [udp_port, tcp_port] =
-            [udp.local_addr(), tcp.local_addr()].map(|address| address.unwrap().port());
-        check(
-            trace_while(&net, "s", &format!("udp:{udp_port}:7000"), || {
-                drop(udp.send_to(b"x", &to))
-            }),
-            17,
-            udp_port,
-        );
-        assert!(
-            std::iter::from_fn(|| sink.recv(&mut [0; 8]).ok()).all(|len| len == 1),
-            "a probe has no payload"
-        );
-
-        let (mut sent, mut received) = (0, Vec::new());
-        check(
-            trace_while(&net, "s", &format!("tcp:{tcp_port}:7000"), || {
-                sent += tcp.write(b"x").unwrap()
-            }),
-            6,
-            tcp_port,
-        );
-        drop(tcp);
-        assert_eq!(listener.accept().unwrap().0.read_to_end(&mut received).unwrap(), sent);
+    // Open to the end, so that no two flows have one port.
+    let mut finished = Vec::new();
+    for _ in 0..200 / FLOWS_AT_ONCE {
+        let connect = |_| (UdpSocket::bind("[::]:0").unwrap(), TcpStream::connect(&to).unwrap());
+        let sockets: Vec<_> =
+            net.namespace("s").run(|| (0..FLOWS_AT_ONCE).map(connect).collect()).unwrap();
+        let port = |address: io::Result<SocketAddr>| address.unwrap().port();
+        let flows: Vec<_> = (sockets.iter())
+            .flat_map(|(udp, tcp)| [(UDP, port(udp.local_addr())), (TCP, port(tcp.local_addr()))])
+            .collect();
+        let follow = |&(protocol, port): &(u8, u16)| {
+            format!("--json --follow {}:{port}:7000", if protocol == UDP { "udp" } else { "tcp" })
+        };
+        let (mut taken, mut sent) = (BTreeMap::new(), 0);
+        let lines = net.traces_while("s", flows.iter().map(follow), || {
+            for (udp, tcp) in &sockets {
+                udp.send_to(b"x", &to).unwrap();
+                (&*tcp).write_all(b"x").unwrap();
+            }
+            sent += 1;
+            taps.drain_into(&mut taken);
+            assert!(
+                std::iter::from_fn(|| sink.recv(&mut [0; 8]).ok()).all(|len| len == 1),
+                "a probe has no payload"
+            );
+        });
+        for (flow, line) in flows.iter().zip(lines) {
+            let line: Value = serde_json::from_str(&line).unwrap();
+            let probed = [1, 2].map(|hop| number(&line["hops"][hop]["ingress"]) as u32);
+            assert_eq!(used(&taken[flow]), probed, "policy {policy}, flow {flow:?}: {line}");
+            assert_eq!(column(&line, "on_flows_path"), json!([true, true, true]));
+            paths.insert(probed);
+        }
+        sockets.iter().for_each(|(_, tcp)| tcp.shutdown(Shutdown::Write).unwrap());
+        for _ in &sockets {
+            assert_eq!(listener.accept().unwrap().0.read_to_end(&mut Vec::new()).unwrap(), sent);
+        }
+        finished.push(sockets);
     }
     assert!(paths.len() >= 2, "{paths:?}");
 }
+
+const TCP: u8 = 6;
+const UDP: u8 = 17;
 
 #[test]
 fn every_probe_follows_its_flow_under_the_default_hash() {
@@ -127,18 +125,18 @@ fn every_probe_follows_its_flow_under_policies_1_and_3() {
 fn a_router_follows_a_flow_that_it_forwards_and_a_plain_router_leaves_the_match_unverified() {
     require_root!();
     let net = two_stages(0, "plain");
-    let (taps, udp) = (
-        Taps::new(&net),
-        net.namespace("s").run(|| UdpSocket::bind("[::]:6000").unwrap()).unwrap(),
-    );
-    let send = || drop(udp.send_to(b"x", format!("[{}]:7000", net.address("d"))));
-    let line = trace_while(&net, "a", "udp:6000:7000", send);
-    assert_eq!(column(&line, "ingress"), json!(taps.taken_by(17, 6000)));
+    let (taps, mut taken, flow) = (Taps::new(&net), BTreeMap::new(), net.flow(0));
+    let line = flow.answer("a", "");
+    taps.drain_into(&mut taken);
+    assert_eq!(column(&line, "ingress"), json!(used(&taken[&(UDP, flow.port())])));
     assert_eq!(column(&line, "on_flows_path"), json!([true, true]));
-    assert_eq!(
-        column(&trace_while(&net, "s", "udp:6000:7000", send), "on_flows_path"),
-        json!([null, null])
-    );
+    assert_eq!(column(&flow.answer("s", ""), "on_flows_path"), json!([null, null]));
+    let table = flow.trace("s", "--aggregate");
+    for said in [" path ", "unobserved routers: 1 of 3.", "The match with the flow is unverified."]
+    {
+        assert!(table.contains(said), "{table}");
+    }
+    assert!(!flow.trace("a", "--aggregate").contains("unverified"));
 
     let silent = net
         .falcon("s", &format!("trace {} --follow tcp:1:2 --timeout 10ms", net.address("d")))
@@ -212,4 +210,69 @@ fn a_new_path_is_shown_as_a_change_and_starts_a_new_baseline() {
         number(&changed["baseline_rtt_us"]) >= 40_000
             && lines.next().unwrap()["path_changed"] == false
     );
+}
+
+#[test]
+fn a_move_to_a_shorter_path_is_one_change_though_the_old_ones_answers_still_come() {
+    require_root!();
+    let net = Net::up(
+        "s:host a:falcon b:falcon d:host",
+        &["s a", "a b; delay = '300ms'", "a b; cost_from = { a = 9 }", "b d"],
+    );
+    let mut trace = Process::spawn(
+        &mut net.falcon("s", &format!("trace {} --json --timeout 60s", net.address("d"))),
+    );
+    let mut lines = trace.output().map(|line| serde_json::from_str::<Value>(&line).unwrap());
+    lines.next().unwrap();
+    net.sh("a", &format!("ip -6 route replace {} via fd00:fa1c:3::3", net.address("d")));
+    let changed = lines.find(|line| line["path_changed"] == true).unwrap();
+    for line in lines.take(100) {
+        let is_old = number(&line["seq"]) < number(&changed["seq"]);
+        assert!(line["path_changed"] == false && line["outdated"] == is_old, "{line}");
+    }
+}
+
+#[test]
+fn a_probe_is_routed_by_its_flows_class_under_every_policy_and_keeps_its_own() {
+    require_root!();
+    let classed = "a b; rate = '10Mbit', buffer = '1MB', classes = [{ dscp = 10, ceiling = '64kbit' }], cost_from = { a = 5 }";
+    for policy in 0..=3 {
+        let nodes = format!("s:host a:falcon:id=1:hash_policy={policy} b:falcon d:host");
+        let net = Net::up(&nodes, &["s a; delay = '1us'", "a b", classed, "b d"]);
+        net.sh(
+            "a",
+            &format!(
+                "ip -6 route add {} via fd00:fa1c:3::3 table 100; ip -6 rule add tos 0x28 table 100",
+                net.address("d")
+            ),
+        );
+        net.sender("s", "d", 10).burst(700);
+        let tap = net.namespace("b").run(|| FrameSocket::open("eth1", 1 << 20)).unwrap().unwrap();
+        let flow = net.flow(10);
+        let line = flow.answer("s", "");
+        assert_eq!(line["hops"][0]["egress"], net.ifindex("a", "eth2"), "policy {policy}: {line}");
+        assert_eq!(
+            [&line["dscp"], &line["bottleneck"], &line["on_flows_path"]],
+            [&json!(10), &json!(1), &json!(true)]
+        );
+        let class_of_probe = |frame: &[u8]| {
+            let class = u16::from_be_bytes([frame[14], frame[15]]) >> 6 & 63;
+            (frame[20] == 0 && frame[54] == 60).then_some(class)
+        };
+        let classes = std::iter::from_fn(|| tap.receive(&mut [0; 64]).map(|f| class_of_probe(f)));
+        assert_eq!(classes.flatten().collect::<Vec<_>>(), [48]);
+        let other = flow.answer("s", "--dscp 0");
+        assert_eq!(column(&other, "on_flows_path"), json!([null, null]), "{other}");
+    }
+}
+
+#[test]
+fn a_node_that_goes_by_the_sockets_hash_leaves_the_match_unverified() {
+    require_root!();
+    let nodes = "s:host a:falcon:hash_policy=0 b:falcon:hash_policy=1 c:falcon d:host";
+    let net = Net::up(nodes, &["s a", "a b", "b c", "b c", "c d"]);
+    let flow = net.flow(0);
+    assert_eq!(column(&flow.answer("s", ""), "on_flows_path"), json!([true, null, null]));
+    assert!(flow.trace("s", "").contains("From node 2 on, the match with the flow is unverified."));
+    assert!(flow.answer("s", "--aggregate")["on_flows_path"].is_null());
 }

@@ -42,6 +42,10 @@ fn thirty_routers_are_read_in_udp_with_valid_checksums_and_more_are_cut() {
     );
     assert_eq!(cut["bottleneck"], 17);
 
+    let trace = |flags| net.falcon("s", &format!("trace {} -c 1 {flags}", net.address("d")));
+    let table = falcon_testkit::output_of(&mut trace("--dscp 12 --timeout 60s"));
+    assert!(table.contains("too long") && !table.contains("No queue at any"), "{table}");
+
     for node in ["r9", "s"] {
         let [_, answer] = decode_with(
             "",
@@ -52,6 +56,10 @@ fn thirty_routers_are_read_in_udp_with_valid_checksums_and_more_are_cut() {
         );
         assert_eq!(answer, "0x20;", "the readings are not in the Hop-by-Hop header");
     }
+
+    net.sh("r31", "ip -6 route del 5f00:0:1e::/48");
+    let said = String::from_utf8(trace("--timeout 50ms").output().unwrap().stderr).unwrap();
+    assert!(said.contains("no room to record, have routes to the nodes' locators"), "{said}");
 }
 
 #[test]

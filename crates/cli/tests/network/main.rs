@@ -8,6 +8,7 @@ mod congestion;
 mod daemons;
 mod demo;
 mod ecmp;
+mod flows;
 mod forms;
 mod generated;
 mod in_band;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use falcon_testkit::require_root;
-use serde_json::json;
+use falcon_testkit::{eventually, holds, require_root};
+use serde_json::{Value, json};
 
 use crate::in_band;
 use crate::net::{Net, column, number};
@@ -15,18 +15,22 @@ use crate::net::{Net, column, number};
 /// Seven routers, so that a list of readings needs the UDP form and its checksum.
 const NODES: [&str; 9] = ["s", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "d"];
 
-fn holds_with(sending: &str, merging: &str) {
-    let nodes =
+/// Two parallel links join `r1` and `r2`, of which the first hashes by `policy`.
+fn holds_with(sending: &str, merging: &str, policy: u8) {
+    let mut nodes =
         NODES.map(|name| format!("{name}:{}", if name.len() == 1 { "host" } else { "falcon" }));
+    nodes[1] += &format!(":hash_policy={policy}");
     let mut links: Vec<_> = NODES.windows(2).map(|ends| ends.join(" ")).collect();
     links[4] +=
         "; rate = '200Mbit', buffer = '10MB', classes = [{ dscp = 10, ceiling = '64kbit' }]";
+    links.push("r1 r2".to_owned());
     let net = Net::up(&nodes.join(" "), &links.iter().map(String::as_str).collect::<Vec<_>>());
     let sends =
         ["tx", "sg", "tso", "gso", "tx-udp-segmentation"].map(|name| format!("{name} {sending}"));
     let merges = ["rx", "gro", "rx-udp-gro-forwarding"].map(|name| format!("{name} {merging}"));
     for node in NODES {
-        for interface in &["eth0", "eth1"][..node.len()] {
+        let count = node.len() + usize::from(["r1", "r2"].contains(&node));
+        for interface in &["eth0", "eth1", "eth2"][..count] {
             let state = net.sh(
                 node,
                 &format!(
@@ -65,6 +69,18 @@ fn holds_with(sending: &str, merging: &str) {
             );
         }
         let udp = udp.join().unwrap();
+        eventually(|| {
+            let before = sent_by_r1(&net);
+            let line = net.answer(&follow);
+            let after = sent_by_r1(&net);
+            let [first, second] = [0, 1].map(|link| after[link] - before[link]);
+            let busy = net.ifindex("r1", if first > second { "eth1" } else { "eth2" });
+            assert_eq!(line["on_flows_path"], true, "{line}");
+            // TCP takes a new label after a timeout, so only a span on one link tells.
+            holds(first.max(second) > 100_000 && first.min(second) < 2000, (first, second))?;
+            assert_eq!(line["hops"][0]["egress"], busy, "{line}");
+            Ok(())
+        });
         assert_eq!(
             column(&udp["streams"][0]["path"], "node"),
             json!([1, 2, 3, 4, 5, 6, 7]),
@@ -80,6 +96,13 @@ fn holds_with(sending: &str, merging: &str) {
             errors.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
         assert_eq!(counts, ["0"; 3], "{errors}");
     }
+}
+
+fn sent_by_r1(net: &Net) -> [u64; 2] {
+    let links: Vec<Value> = serde_json::from_str(&net.sh("r1", "ip -s -j link")).unwrap();
+    ["eth1", "eth2"].map(|name| {
+        number(&links.iter().find(|link| link["ifname"] == name).unwrap()["stats64"]["tx"]["bytes"])
+    })
 }
 
 /// A prime, so that a segment which is repeated or out of place shows.
@@ -113,18 +136,18 @@ fn receive(mut stream: TcpStream) -> usize {
 #[test]
 fn everything_holds_with_offloads_on() {
     require_root!();
-    holds_with("on", "on");
+    holds_with("on", "on", 0);
 }
 
 #[test]
 fn everything_holds_with_offloads_off() {
     require_root!();
-    holds_with("off", "off");
+    holds_with("off", "off", 3);
 }
 
 /// A veth merges only what its peer has had to segment.
 #[test]
 fn everything_holds_where_each_link_segments_and_each_router_merges() {
     require_root!();
-    holds_with("off", "on");
+    holds_with("off", "on", 0);
 }

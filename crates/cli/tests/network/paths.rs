@@ -97,3 +97,12 @@ fn twelve_hops_report_depth_and_delay() {
         (json!(vec![0; 12]), &json!(false))
     );
 }
+
+#[test]
+fn silence_through_segments_names_them() {
+    require_root!();
+    let net = Net::up("s:host a:falcon d:host", &["s a", "a d"]);
+    let flags = format!("trace {} -c 1 --timeout 50ms --segments 5f00:0:1:9::", net.address("d"));
+    let said = String::from_utf8(net.falcon("s", &flags).output().unwrap().stderr).unwrap();
+    assert!(said.contains("through 5f00:0:1:9::; check that each of --segments"), "{said}");
+}

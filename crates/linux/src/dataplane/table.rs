@@ -9,11 +9,11 @@ use crate::queues::{InterfaceQueues, Place, Queue};
 pub(super) struct Interface(types::interface);
 
 impl Interface {
-    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues, steers: bool) -> Self {
+    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues, hashing: types::hashing) -> Self {
         let (link, layout) = (queues.link(), queues.layout());
         let mut table = types::interface {
             id: id.0.into(),
-            steers: steers.into(),
+            hashing,
             routed_as: link.bond.unwrap_or(link.index),
             ..types::interface::default()
         };

@@ -1,10 +1,10 @@
-//! Watching one flow leave this machine, to learn its label and its next hop.
+//! Watching one flow leave this machine, to learn its label, its class and its next hop.
 
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use falcon_wire::follow::{Flow, Protocol};
-use falcon_wire::ipv6;
+use falcon_wire::{Dscp, ipv6};
 use nix::sys::socket::{LinkAddr, recvfrom};
 use socket2::{Domain, Socket, Type};
 
@@ -17,6 +17,15 @@ pub struct FlowWatch {
     socket: Socket,
     protocol: Protocol,
     ports: [u16; 2],
+}
+
+/// How a flow's packet has left.
+#[derive(Debug, Clone, Copy)]
+pub struct Departure {
+    /// Where it went.
+    pub next_hop: Neighbour,
+    /// Its class.
+    pub class: Dscp,
 }
 
 impl FlowWatch {
@@ -48,10 +57,10 @@ impl FlowWatch {
         Ok(())
     }
 
-    /// The flow and its next hop, if a packet has left since the last call.
-    pub fn look(&self) -> Option<(Flow, Neighbour)> {
+    /// The flow and how it leaves, if a packet has left since the last call.
+    pub fn look(&self) -> Option<(Flow, Departure)> {
         let (mut frame, mut seen) =
-            ([0; ETHERNET_LEN + ipv6::HEADER_LEN], None::<(Flow, Neighbour)>);
+            ([0; ETHERNET_LEN + ipv6::HEADER_LEN], None::<(Flow, Departure)>);
         for _ in 0..MOST_AT_ONCE {
             let Ok((_, Some(link))) = recvfrom::<LinkAddr>(self.socket.as_raw_fd(), &mut frame)
             else {
@@ -60,12 +69,12 @@ impl FlowWatch {
             let next_hop = Neighbour { ifindex: link.ifindex() as u32, mac: *frame.first_chunk()? };
             // A packet shows again on the interface under a VLAN, which is not where to send one.
             if let Ok(ip) = ipv6::Header::parse(&frame[ETHERNET_LEN..])
-                && seen.is_none_or(|(_, first)| first.ifindex == next_hop.ifindex)
+                && seen.is_none_or(|(_, first)| first.next_hop.ifindex == next_hop.ifindex)
             {
                 let (source, destination, label) = (ip.source, ip.destination, ip.flow_label);
                 seen = Some((
                     Flow { source, destination, label, protocol: self.protocol, ports: self.ports },
-                    next_hop,
+                    Departure { next_hop, class: Dscp::of_traffic_class(ip.traffic_class) },
                 ));
             }
         }

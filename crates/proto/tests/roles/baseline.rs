@@ -59,6 +59,24 @@ fn a_new_path_starts_a_new_baseline() {
 }
 
 #[test]
+fn late_answers_from_the_old_path_change_nothing() {
+    let mut path = Path::falcon(1);
+    path.trace();
+    path.nodes = Path::falcon(3).nodes;
+    let late = [(); 3].map(|()| path.exchange());
+    path.source.receive(path.now, &late[0]).unwrap();
+    path.nodes = Path::falcon(1).nodes;
+    assert!(path.trace().is_new_path);
+    path.nodes[0].wait = (ms(30), None);
+    for answer in &late[1..] {
+        let old = path.source.receive(path.now, answer).unwrap();
+        assert_eq!((old.is_outdated, old.is_new_path, old.hops.len()), (true, false, 3));
+        let new = path.trace();
+        assert_eq!((new.is_outdated, new.is_new_path, new.baseline_rtt), (false, false, BASELINE));
+    }
+}
+
+#[test]
 fn a_correction_that_overshoots_does_not_give_zero() {
     let mut path = Path::falcon(1);
     path.nodes[0].wait = (ms(500), Some(BASELINE + ms(501)));

@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod baseline;
+mod following;
 mod forms;
 mod in_band;
 mod loops;

@@ -47,10 +47,15 @@ pub(crate) struct Node {
     pub(crate) block: Block,
     /// How far its clock is ahead.
     pub(crate) clock_offset: Duration,
+    pub(crate) keeps_to_flows: bool,
     now: Time,
 }
 
 impl Router for Node {
+    fn keeps_to_flows(&self) -> bool {
+        self.keeps_to_flows
+    }
+
     fn arrival_adjacency(&mut self, arrival: InterfaceId) -> Option<Adjacency> {
         Some(Adjacency(arrival.0))
     }
@@ -107,6 +112,7 @@ impl Path {
             capabilities: Capabilities::ALL,
             block: Block::DEFAULT,
             clock_offset: Duration::ZERO,
+            keeps_to_flows: true,
             now: Time::ZERO,
         };
         Self {

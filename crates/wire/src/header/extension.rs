@@ -21,6 +21,8 @@ pub const RANGING: u8 = 1;
 pub const RECORDED_SIDS: u8 = 2;
 /// The type that holds the way back as the source supplies it (F5).
 pub const SUPPLIED_SEGMENTS: u8 = 3;
+/// The type whose value counts the routers that have vouched for P's being on its flow's path (F4).
+pub const VOUCHED: u8 = 4;
 /// The extensions that are looked at.
 pub const MAX_EXTENSIONS: usize = 4;
 /// The most entries of a P in which nodes record their SIDs.
@@ -97,6 +99,17 @@ impl Header<&mut [u8]> {
         }
     }
 
+    /// Says that the router at this place sends P the way of its flow. That counts only if all before
+    /// it have said so.
+    pub fn vouch(&mut self, distance: u8) {
+        if let Some(body) = self.extension(VOUCHED)
+            && self.request.vouched.map(|count| count.wrapping_add(1)) == Some(distance.into())
+        {
+            self.request.vouched = Some(distance.into());
+            put(self.bytes, body.start - 2, u16::from(distance).to_be_bytes());
+        }
+    }
+
     /// Answers the request's [`Ranging`], if it has one.
     pub fn record_passing(&mut self, timestamp_ns: Option<u32>) {
         if let (Some(body), Some(ranging)) = (self.extension(RANGING), &mut self.request.ranging) {
@@ -104,6 +117,10 @@ impl Header<&mut [u8]> {
             put(self.bytes, body.start, encode(timestamp_ns));
         }
     }
+}
+
+pub(super) fn vouched(header: &[u8], kind: Kind, form: Form) -> Option<u16> {
+    find(header, kind, form, VOUCHED).map(|body| get_u16(header, body.start - 2))
 }
 
 /// Where the extensions start.

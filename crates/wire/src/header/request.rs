@@ -107,6 +107,8 @@ pub struct Request {
     pub capabilities: Capabilities,
     /// The node that is asked when P passed it, and its answer.
     pub ranging: Option<Ranging>,
+    /// In a P that asks: how many routers, from the first on, are sure that it takes its flow's links.
+    pub vouched: Option<u16>,
 }
 
 /// A Hop-by-Hop header, ready to be sent.
@@ -140,6 +142,7 @@ impl Request {
             form: Form::Trace,
             capabilities: Capabilities::ALL,
             ranging: None,
+            vouched: None,
         }
     }
 
@@ -152,7 +155,9 @@ impl Request {
 
     /// The header of a P with room for `hops` entries and their SIDs, at most [`MAX_RECORDED_SIDS`].
     pub fn probe_header_for_sids(&self, hops: usize) -> HeaderBytes {
-        let (hops, mut places) = (hops.min(MAX_RECORDED_SIDS), [0; LONGEST_OPTION]);
+        // The option has room for only one other extension beside the last SID.
+        let most = MAX_RECORDED_SIDS - usize::from(self.ranging.and(self.vouched).is_some());
+        let (hops, mut places) = (hops.min(most), [0; LONGEST_OPTION]);
         extension::put_head(&mut places, extension::RECORDED_SIDS, RECORDED_SID_LEN * hops, 0);
         self.header(
             Kind::Probe,
@@ -186,6 +191,10 @@ impl Request {
         if let Some(ranging) = self.ranging {
             ranging.emit(&mut bytes[trace_at..]);
             trace_at += Ranging::LEN;
+        }
+        if let Some(count) = self.vouched.filter(|_| kind == Kind::Probe) {
+            extension::put_head(&mut bytes[trace_at..], extension::VOUCHED, 0, count);
+            trace_at += HEAD_LEN;
         }
         bytes[trace_at..][..extension.len()].copy_from_slice(extension);
         trace_at += extension.len();

@@ -48,15 +48,18 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, answer: &Answer, lost_since: u64
         None if report.queue_delay().is_none() => {
             writeln!(f, "Some queues cannot be read; the others are empty.")?
         }
+        None if report.cut => {
+            writeln!(f, "No queue at the nodes that were read; the others may have one.")?
+        }
         None => writeln!(f, "No queue at any FALCON node.")?,
     }
+    if report.carried_aggregate.is_some() && report.unobserved_hops > 0 {
+        let (unobserved, routers) = (report.unobserved_hops, report.routers);
+        writeln!(f, "The figures leave out the unobserved routers: {unobserved} of {routers}.")?;
+    }
     flow_control(f, report)?;
-    let unverified = report
-        .hops
-        .iter()
-        .find(|hop| matches!(answer.route, Route::Follow(..)) && !answer.is_on_flows_path(hop));
-    if let Some(first) = unverified {
-        writeln!(f, "From node {} on, the match with the flow is unverified.", first.hop.node)?;
+    if matches!(answer.route, Route::Follow(..)) {
+        match_with_flow(f, answer)?;
     }
     if report.cut {
         writeln!(f, "The path is too long for one packet, so some readings are missing.")?;
@@ -65,6 +68,17 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, answer: &Answer, lost_since: u64
         .duplicate_nodes()
         .into_iter()
         .try_for_each(|id| writeln!(f, "Warning: {}.", duplicate_warning(id)))
+}
+
+fn match_with_flow(f: &mut fmt::Formatter<'_>, answer: &Answer) -> fmt::Result {
+    let report = &answer.report;
+    if let Some(first) = report.hops.iter().find(|hop| !answer.is_on_flows_path(hop)) {
+        writeln!(f, "From node {} on, the match with the flow is unverified.", first.hop.node)
+    } else if report.carried_aggregate.is_some() && !answer.is_all_on_flows_path() {
+        writeln!(f, "The match with the flow is unverified.")
+    } else {
+        Ok(())
+    }
 }
 
 fn flow_control(f: &mut fmt::Formatter<'_>, report: &PathReport) -> fmt::Result {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use falcon_agent::prober::{Answer, Event};
+use falcon_agent::prober::{Answer, Event, Route};
 use falcon_proto::{HopReport, Root};
 use falcon_wire::{InterfaceId, Reading, Utilization};
 use serde::Serialize;
@@ -44,6 +44,9 @@ struct Line<'a> {
     local: Option<Local<'a>>,
     aggregate: Option<Aggregate>,
     hops: Vec<Hop>,
+    dscp: Option<u8>,
+    outdated: Option<bool>,
+    on_flows_path: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -163,6 +166,9 @@ impl<'a> Line<'a> {
                 throttled: whole.is_throttled,
             }),
             hops: report.hops.iter().map(hop).collect(),
+            dscp: Some(report.monitored.value()),
+            outdated: Some(report.is_outdated && answer.route != Route::All),
+            on_flows_path: answer.is_all_on_flows_path().then_some(true),
         }
     }
 }

@@ -7,14 +7,13 @@ use std::time::Duration;
 use falcon_agent::prober::{Answer, Event};
 use falcon_config::{Rate, Size, Span};
 
-use falcon_wire::{Dscp, InterfaceId, Reading};
+use falcon_wire::{InterfaceId, Reading};
 
 use super::findings;
 
 #[derive(Debug)]
 pub(in crate::network) struct Table {
     destination: Ipv6Addr,
-    monitored: Dscp,
     with_ages: bool,
     answered: u64,
     lost: u64,
@@ -36,10 +35,9 @@ pub(super) struct Delays {
 }
 
 impl Table {
-    pub(in crate::network) fn new(destination: Ipv6Addr, monitored: Dscp, with_ages: bool) -> Self {
+    pub(in crate::network) fn new(destination: Ipv6Addr, with_ages: bool) -> Self {
         Self {
             destination,
-            monitored,
             with_ages,
             answered: 0,
             lost: 0,
@@ -54,6 +52,10 @@ impl Table {
 
     pub(in crate::network) fn add(&mut self, event: &Event) {
         let answer = match event {
+            Event::Answer(answer) if answer.report.is_outdated => {
+                self.answered += 1;
+                return;
+            }
             Event::Answer(answer) => &**answer,
             Event::Timeout(sequence) => {
                 self.lost += 1;
@@ -175,14 +177,14 @@ impl Table {
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(answer) = &self.latest else {
+            return writeln!(f, "To {}: 0 answered, {} lost", self.destination, self.lost);
+        };
         writeln!(
             f,
             "To {}, DSCP {}: {} answered, {} lost",
-            self.destination, self.monitored, self.answered, self.lost
+            self.destination, answer.report.monitored, self.answered, self.lost
         )?;
-        let Some(answer) = &self.latest else {
-            return Ok(());
-        };
         writeln!(
             f,
             "Round trip {}, baseline {}",

@@ -55,3 +55,15 @@ static __noinline void record_passing(struct __sk_buff *skb, const struct packet
 	__be32 now = bpf_htonl(available(bpf_ktime_get_tai_ns()));
 	STORE(skb, body, &now);
 }
+
+// F4: changes the count of routers that vouch for P, if P has one and it is `from`.
+static __noinline void recount_vouched(struct __sk_buff *skb, const struct packet *packet,
+				       __u16 from, __u16 to)
+{
+	struct extension head = {};
+	__u32 body = find_extension(skb, packet, EXTENSION_VOUCHED, &head);
+	__be16 count = bpf_htons(to);
+
+	if (body && bpf_ntohs(head.value) == from)
+		STORE(skb, body - sizeof(count), &count);
+}

@@ -59,10 +59,20 @@ struct traffic_class {
 	__u32 waits_in;
 };
 
+// What the kernel's ECMP goes by.
+enum hashing {
+	HASHING_UNKNOWN,
+	// Policy 0, which takes in the first Next Header, and so would part a P from its flow.
+	HASHING_FIRST_HEADER,
+	// Policy 1: a hash that the packet has come with, and else its addresses and ports.
+	HASHING_REUSED,
+	// Policies 2 and 3.
+	HASHING_FIELDS,
+};
+
 struct interface {
 	__u32 id;
-	// Whether ECMP hashes the first Next Header, and so would part a P from its flow.
-	__u32 steers;
+	enum hashing hashing;
 	// The ifindex that routing sees a packet arrive on: for a member, that of its bond.
 	__u32 routed_as;
 	struct traffic_class classes[DSCP_COUNT];

@@ -150,8 +150,7 @@ static __noinline int arrive(struct __sk_buff *skb)
 	bool is_for_us = is_local_sid(&packet.ip);
 	if (outcome == WELL_FORMED && packet.option.kind == KIND_PROBE) {
 		count(record(skb, &packet, arrival));
-		int verdict =
-		    arrival->steers ? steer(skb, &packet, arrival->routed_as) : NOT_STEERED;
+		int verdict = steer(skb, &packet, arrival);
 		return verdict == NOT_STEERED ? NEXT_PROGRAM : verdict;
 	}
 	if (outcome == WELL_FORMED && !is_for_us)
@@ -192,8 +191,7 @@ static __always_inline void record_departure(struct __sk_buff *skb, const struct
 static __always_inline void add_wait(struct __sk_buff *skb, const struct packet *packet,
 				     const struct interface *departure)
 {
-	__u8 own = (bpf_ntohl(packet->ip.version_class_label) >> 22) % DSCP_COUNT;
-	__u32 index = departure->classes[own].waits_in;
+	__u32 index = departure->classes[class_of(packet)].waits_in;
 	struct queue_state state = {};
 	__u64 waited = 0;
 
@@ -218,8 +216,11 @@ static __noinline int depart(struct __sk_buff *skb)
 	const struct interface *departure = interface_of(skb->ifindex);
 	if (!departure)
 		return NEXT_PROGRAM;
-	if (packet.option.kind == KIND_PROBE)
+	if (packet.option.kind == KIND_PROBE) {
+		restore_class(skb, &packet);
 		record_departure(skb, &packet, departure);
+		doubt_member(skb, &packet, departure);
+	}
 	add_wait(skb, &packet, departure);
 	return NEXT_PROGRAM;
 }
@@ -227,6 +228,7 @@ static __noinline int depart(struct __sk_buff *skb)
 SEC("tcx/ingress")
 int falcon_ingress(struct __sk_buff *skb)
 {
+	note_hash(skb);
 	return may_be_ours(skb) ? arrive(skb) : NEXT_PROGRAM;
 }
 
