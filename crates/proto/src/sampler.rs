@@ -26,6 +26,7 @@ pub struct Sampler {
     bytes: u64,
     /// When the first sample after the latest answer left.
     unanswered_since: Option<Time>,
+    has_answer: bool,
 }
 
 impl Sampler {
@@ -34,15 +35,16 @@ impl Sampler {
 
     /// A flow that has sent nothing.
     pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, latest: None, bytes: 0, unanswered_since: None }
+        Self { sampling, latest: None, bytes: 0, unanswered_since: None, has_answer: false }
     }
 
     /// Whether the next packet with room for P should carry it.
     pub fn is_due(&self, now: Time, rtt: Option<Duration>) -> bool {
         let Some(latest) = self.latest else { return true };
-        // A path that drops Hop-by-Hop headers drops the samples' data too.
-        let is_silent = self.unanswered_since.is_some_and(|since| latest - since >= SILENCE);
-        now - latest >= if is_silent { SILENCE } else { Self::LEAST_GAP }
+        // The gaps double while samples are in doubt, since each is then an extra packet.
+        let silence = self.unanswered_since.filter(|_| self.is_in_doubt(now, rtt));
+        let gap = silence.map_or(Duration::ZERO, |since| latest - since);
+        now - latest >= gap.clamp(Self::LEAST_GAP, LONGEST_BACKOFF)
             && match self.sampling {
                 Sampling::Time(interval) => now - latest >= interval,
                 Sampling::Bytes(spacing) => self.bytes >= spacing.get(),
@@ -50,6 +52,13 @@ impl Sampler {
                     rtt.is_some_and(|rtt| now - latest >= rtt / count.get())
                 }
             }
+    }
+
+    /// Whether the path may drop P, and its data with it: none has been answered yet, or an answer is
+    /// overdue. A sample should then be a copy of a packet that is also sent without P.
+    pub fn is_in_doubt(&self, now: Time, rtt: Option<Duration>) -> bool {
+        let patience = rtt.unwrap_or_default().saturating_mul(2).max(LEAST_PATIENCE);
+        !self.has_answer || self.unanswered_since.is_some_and(|since| now - since > patience)
     }
 
     /// The bytes after which a batch should end, if the next sample would fall within it otherwise.
@@ -71,9 +80,10 @@ impl Sampler {
 
     /// A P' has come.
     pub fn on_answer(&mut self) {
-        self.unanswered_since = None;
+        (self.unanswered_since, self.has_answer) = (None, true);
     }
 }
 
-/// After this long without an answer, it is also the least time between samples.
-const SILENCE: Duration = Duration::from_secs(2);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+/// What a busy receiver may add to a short round trip.
+const LEAST_PATIENCE: Duration = Duration::from_millis(10);

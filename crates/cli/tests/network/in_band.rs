@@ -126,6 +126,33 @@ fn data_flows_without_reports_where_the_server_does_not_answer() {
 }
 
 #[test]
+fn no_data_is_lost_where_answers_or_probes_are_dropped() {
+    require_root!();
+    let nodes = "s:host a:falcon:id=1 p:plain b:falcon d:host:responder=false";
+    let net = Net::up(nodes, &["s a", "a p; delay = '5ms'", "p b", "b d"]);
+    let _server = server(&net);
+    // A FIFO without room drops every packet that has a Hop-by-Hop header.
+    let drop_probes = "tc qdisc replace dev eth1 root handle 1: htb
+        tc class add dev eth1 parent 1: classid 1:1 htb rate 1mbit
+        tc qdisc add dev eth1 parent 1:1 pfifo limit 0
+        tc filter add dev eth1 parent 1: protocol ipv6 u32 match ip6 protocol 0 0xff flowid 1:1";
+    for fault in ["ip -6 route del 5f00:0:1::/48", drop_probes] {
+        net.sh("p", fault);
+        // The first sample is the only packet in flight, and then one among many.
+        for bytes in [100, 200_000] {
+            let summary = net.perf_summary(&format!("--in-band 1ms --bytes {bytes}B"));
+            assert!(
+                number(&summary["samples"]) > 0
+                    && summary["path_reports"] == 0
+                    && summary["lost_packets"] == 0
+                    && number(&summary["delivered_bytes"]) >= bytes,
+                "{fault}: {summary}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_bad_sampling_is_refused_with_its_cause() {
     for (arguments, cause) in [
         ("::1 --in-band 10", "is not a sampling"),

@@ -51,16 +51,16 @@ impl Answerer {
         }
     }
 
-    /// Answers the sender's P, if one waits. Says whether `feedback` has left with that answer.
+    /// Answers the sender's P, if one waits. The answer carries `feedback` if it has room.
     pub(super) fn answer(
         &mut self,
         (sender, token): (SocketAddr, u32),
         local: Option<IpAddr>,
         feedback: &[u8],
-    ) -> bool {
+    ) {
         let Some((probe, neighbour)) = self.waiting.remove(&(sender.ip(), sender.port(), token))
         else {
-            return false;
+            return;
         };
         let mut answer = [0; MAX_ANSWER_LEN];
         let answered = self.receiver.answer_carrying(
@@ -70,9 +70,10 @@ impl Answerer {
             &mut Local(local),
             &mut answer,
         );
-        answered.is_ok_and(|(len, is_carried)| {
-            self.tap.send(&answer[..len], &neighbour).is_ok() && is_carried
-        })
+        if let Ok((len, _)) = answered {
+            // The sender takes a refused answer for a lost one.
+            let _ = self.tap.send(&answer[..len], &neighbour);
+        }
     }
 }
 

@@ -94,13 +94,13 @@ impl Prober {
         self.room = ((mtu as usize).saturating_sub(OVERHEAD + header::MAX_PROBE_LEN), clock::now());
     }
 
-    /// The header for the next datagram, if that is to be a sample. It must then leave alone.
+    /// What the next datagram needs, if that is to be a sample. It must then leave alone.
     pub(super) fn sample(
         &mut self,
         now: Time,
         payload: usize,
         rtt: Option<Duration>,
-    ) -> Option<HeaderBytes> {
+    ) -> Option<Sample> {
         if !self.sampler.is_due(now, rtt) {
             return None;
         }
@@ -111,11 +111,12 @@ impl Prober {
             return None;
         }
         while self.source.poll_timeout(now).is_some() {}
+        let is_copy = self.sampler.is_in_doubt(now, rtt);
         self.sampler.on_sample(now);
-        Some(self.source.probe(now, Duration::ZERO))
+        Some(Sample { header: self.source.probe(now, Duration::ZERO), is_copy })
     }
 
-    /// The report of the next P', if that was awaited, and the feedback that it carries.
+    /// The report of the next P', if that was awaited and is of the present path, and the feedback that it carries.
     pub(super) fn poll_answer<'a>(
         &mut self,
         cx: &mut Context<'_>,
@@ -134,12 +135,28 @@ impl Prober {
         }
         let udp = Packet::parse(packet).and_then(|packet| packet.udp()).ok();
         let feedback = udp.and_then(|udp| udp_trace::data_after(udp.payload, self.namespace));
-        Some((report, feedback.unwrap_or_default()))
+        Some((report.filter(|report| !report.is_outdated), feedback.unwrap_or_default()))
     }
 }
 
-/// Sends one datagram with a Hop-by-Hop header, on a connected socket.
-pub(super) fn send(socket: &UdpSocket, datagram: &[u8], hop_by_hop: &[u8]) -> io::Result<()> {
+/// The P for one datagram.
+pub(super) struct Sample {
+    header: HeaderBytes,
+    /// Whether the datagram is also sent without P, which the path may drop.
+    is_copy: bool,
+}
+
+impl Sample {
+    /// Sends the datagram, on a connected socket.
+    pub(super) fn send(&self, socket: &UdpSocket, datagram: &[u8]) -> io::Result<()> {
+        if self.is_copy {
+            SockRef::from(socket).send(datagram)?;
+        }
+        send_with(socket, datagram, self.header.as_ref())
+    }
+}
+
+fn send_with(socket: &UdpSocket, datagram: &[u8], hop_by_hop: &[u8]) -> io::Result<()> {
     // The kernel's `struct cmsghdr`, and its data.
     let len = size_of::<libc::cmsghdr>() + hop_by_hop.len();
     let (level, kind) = (libc::IPPROTO_IPV6.to_ne_bytes(), libc::IPV6_HOPOPTS.to_ne_bytes());

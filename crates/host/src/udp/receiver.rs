@@ -105,11 +105,13 @@ impl Receiver {
                 {
                     self.send_feedback(sender, local);
                 }
-                self.arrivals((meta.addr, token)).add(number, meta.ecn == Some(EcnCodepoint::Ce));
-                self.unread.push_back((
-                    datagram.start + HEADER_LEN..datagram.end,
-                    socket::canonical(meta.addr),
-                ));
+                let is_marked = meta.ecn == Some(EcnCodepoint::Ce);
+                if self.arrivals((meta.addr, token)).add(number, is_marked) {
+                    self.unread.push_back((
+                        datagram.start + HEADER_LEN..datagram.end,
+                        socket::canonical(meta.addr),
+                    ));
+                }
             }
         }
         if let Some((sender, local)) = owed {
@@ -131,25 +133,27 @@ impl Receiver {
         feedback.clear();
         feedback.extend(packet::header(Kind::Feedback, sender.1, arrivals.marked));
         feedback.extend(arrivals.ranges.iter().flat_map(packet::range_bytes));
-        if !self.answerer.as_mut().is_some_and(|answerer| answerer.answer(sender, local, &feedback))
-        {
-            // The next feedback repeats what a lost one said.
-            let _ = self.socket.send(&Transmit {
-                destination: sender.0,
-                ecn: None,
-                contents: &feedback,
-                segment_size: None,
-                src_ip: local,
-            });
+        if let Some(answerer) = &mut self.answerer {
+            answerer.answer(sender, local, &feedback);
         }
+        // It also leaves by itself, since the data must not depend on P' getting home.
+        // The next feedback repeats what a lost one said.
+        let _ = self.socket.send(&Transmit {
+            destination: sender.0,
+            ecn: None,
+            contents: &feedback,
+            segment_size: None,
+            src_ip: local,
+        });
         self.feedback = feedback;
     }
 }
 
 impl Arrivals {
-    fn add(&mut self, number: u64, is_marked: bool) {
+    /// Says whether the packet is new. A sample may be a copy of another.
+    fn add(&mut self, number: u64, is_marked: bool) -> bool {
         let Some(end) = number.checked_add(1) else {
-            return;
+            return false;
         };
         let after = self
             .ranges
@@ -157,7 +161,7 @@ impl Arrivals {
             .rposition(|range| range.start <= number)
             .map_or(0, |before| before + 1);
         let at = match after.checked_sub(1).map(|before| &mut self.ranges[before]) {
-            Some(range) if number < range.end => return,
+            Some(range) if number < range.end => return false,
             Some(range) if number == range.end => {
                 range.end = end;
                 after - 1
@@ -176,6 +180,7 @@ impl Arrivals {
         if self.ranges.len() > MAX_RANGES {
             self.ranges.pop_front();
         }
+        true
     }
 }
 
@@ -191,11 +196,12 @@ mod tests {
         #[test]
         fn ranges_hold_exactly_what_arrived_in_any_order(numbers in prop::collection::vec(0..30u64, 0..60)) {
             let mut arrivals = Arrivals::default();
-            numbers.iter().for_each(|&number| arrivals.add(number, true));
+            let new = numbers.iter().filter(|&&number| arrivals.add(number, true)).count();
             let distinct: std::collections::BTreeSet<_> = numbers.into_iter().collect();
             prop_assert!(arrivals.ranges.iter().cloned().flatten().eq(distinct.iter().copied()));
             prop_assert!(arrivals.ranges.iter().zip(arrivals.ranges.iter().skip(1)).all(|(one, next)| one.end < next.start));
             prop_assert_eq!(arrivals.marked, distinct.len() as u64);
+            prop_assert_eq!(new, distinct.len());
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The task behind a sender: it requests, sends on grants, and passes feedback to the manager.
+//! The task behind a sender: it requests, and sends on grants.
+
+mod feedback;
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -6,15 +8,16 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use falcon_cm::{Dscp, Feedback, LossMode, Time};
-use quinn_udp::{EcnCodepoint, RecvMeta};
+use falcon_cm::{Dscp, Time};
+use quinn_udp::EcnCodepoint;
 use tokio::time::{Instant, Sleep};
 
+use self::feedback::FEEDBACK_BUFFER_LEN;
 use super::flight::Flight;
-use super::in_band::{self, InBand, Prober};
+use super::in_band::{InBand, Prober};
 use super::packet::{self, Kind};
 use super::sender::{LONGEST_DATAGRAM, Queue, lock};
-use super::socket::{self, BUFFERS, Socket};
+use super::socket::{BUFFERS, Socket};
 use super::steering::Steering;
 use super::{HEADER_LEN, OVERHEAD};
 use crate::{Event, Grant, Stream, clock, pmtu};
@@ -122,52 +125,6 @@ impl Transmitter {
         Poll::Pending
     }
 
-    fn hear(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
-        let mut metas = [RecvMeta::default(); BUFFERS];
-        while let Poll::Ready(received) =
-            self.socket.poll_receive(cx, &mut self.buffers, &mut metas)
-        {
-            let count = received.unwrap_or_else(|error| {
-                self.note(error, queue);
-                0
-            });
-            let now = clock::now();
-            let datagrams = self
-                .buffers
-                .chunks(FEEDBACK_BUFFER_LEN)
-                .zip(&metas[..count])
-                .flat_map(|(buffer, meta)| socket::datagrams(buffer, meta));
-            for (token, marked, ranges) in
-                datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram))
-            {
-                if token == self.token {
-                    report(
-                        &self.stream,
-                        self.flight.acknowledge(now, marked, packet::ranges(ranges)),
-                    );
-                }
-            }
-        }
-    }
-
-    fn hear_answers(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
-        let Some(prober) = &mut self.prober else { return };
-        let mut buffer = [0; falcon_wire::ipv6::MIN_MTU];
-        while let Some((path, feedback)) = prober.poll_answer(cx, &mut buffer) {
-            let now = clock::now();
-            if let Some(path) = path {
-                self.stream.report_path(&path);
-                self.flight.stats.path_reports += 1;
-                queue.path = Some((path, now));
-            }
-            if let Some((_, marked, ranges)) =
-                packet::parse(Kind::Feedback, feedback).filter(|(token, ..)| *token == self.token)
-            {
-                report(&self.stream, self.flight.acknowledge(now, marked, packet::ranges(ranges)));
-            }
-        }
-    }
-
     fn set_mtu(&mut self, mtu: u32, queue: &mut Queue) {
         queue.mtu = mtu;
         self.prober.iter_mut().for_each(Prober::measure_room);
@@ -239,7 +196,7 @@ impl Transmitter {
             datagram[..HEADER_LEN].copy_from_slice(&packet::header(Kind::Data, self.token, number));
         }
         let send = || match &probe {
-            Some(header) => in_band::send(&self.socket.inner, contents, header.as_ref()),
+            Some(sample) => sample.send(&self.socket.inner, contents),
             None => self.socket.send_run(contents, len),
         };
         // Whatever this host refuses is lost, which slows the stream as a full queue should.
@@ -264,37 +221,6 @@ impl Transmitter {
             _ => queue.error = Some(error),
         }
     }
-
-    /// The timer is only ever moved earlier, since the deadline moves later with every feedback.
-    fn watch_for_silence(&mut self, cx: &mut Context<'_>) {
-        let now = clock::now();
-        if let Some(feedback) = self.flight.expire(now) {
-            if let Some(steering) =
-                self.steering.as_mut().filter(|_| feedback.mode == LossMode::NO_FEEDBACK)
-            {
-                steering.on_timeout(&self.flight);
-            }
-            report(&self.stream, Some(feedback));
-        }
-        let Some(deadline) = self.flight.deadline() else {
-            return;
-        };
-        if self.timer_due.is_none_or(|due| deadline < due || due <= now) {
-            self.timer_due = Some(deadline);
-            self.timer.as_mut().reset(Instant::now() + (deadline - now));
-        }
-        if self.timer.as_mut().poll(cx).is_ready() {
-            self.timer_due = None;
-            cx.waker().wake_by_ref();
-        }
-    }
-}
-
-fn report(stream: &Stream, feedback: Option<Feedback>) {
-    if let Some(feedback) = feedback {
-        // A flight keeps its reports within range.
-        let _ = stream.update(&feedback);
-    }
 }
 
 const REQUESTS_AHEAD: usize = 2;
@@ -302,5 +228,3 @@ const REQUESTS_AHEAD: usize = 2;
 const SEGMENTS: usize = 64;
 /// Then the feedback and the runtime's other tasks get their turn.
 const EVENTS_A_TURN: usize = 16;
-/// The kernel may join up to 64 feedback packets in one buffer. Those beyond its end are lost.
-const FEEDBACK_BUFFER_LEN: usize = 2048;

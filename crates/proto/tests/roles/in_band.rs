@@ -28,7 +28,20 @@ fn samples_go_by_time_bytes_or_round_trips_and_thin_out_without_answers() {
     assert_eq!(samples(Sampling::Time(ms(20)), true), 500);
     assert_eq!(samples(Sampling::Bytes(50_000.try_into().unwrap()), true), 200);
     assert_eq!(samples(Sampling::PerRoundTrip(4.try_into().unwrap()), true), 1000);
-    assert_eq!(samples(Sampling::Time(ms(20)), false), 101 + 3);
+    assert_eq!(samples(Sampling::Time(ms(20)), false), 8 + 4, "gaps double up to 2 s");
+}
+
+#[test]
+fn samples_are_in_doubt_until_one_is_answered_and_whenever_an_answer_is_overdue() {
+    let mut sampler = Sampler::new(Sampling::Time(ms(20)));
+    let is_in_doubt =
+        |sampler: &Sampler, at| sampler.is_in_doubt(Time::ZERO + ms(at), Some(ms(40)));
+    assert!(is_in_doubt(&sampler, 0));
+    sampler.on_sample(Time::ZERO);
+    sampler.on_answer();
+    assert!(!is_in_doubt(&sampler, 1000));
+    sampler.on_sample(Time::ZERO + ms(1000));
+    assert_eq!([1080, 1081].map(|at| is_in_doubt(&sampler, at)), [false, true]);
 }
 
 #[test]

@@ -1,0 +1,95 @@
+//! What a sender hears from its receiver, or fails to, and passes on to the manager.
+
+use std::task::{Context, Poll};
+
+use falcon_cm::{Feedback, LossMode};
+use quinn_udp::RecvMeta;
+use tokio::time::Instant;
+
+use super::Transmitter;
+use crate::udp::packet::{self, Kind};
+use crate::udp::sender::Queue;
+use crate::udp::socket::{self, BUFFERS};
+use crate::{Stream, clock};
+
+impl Transmitter {
+    pub(super) fn hear(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
+        let mut metas = [RecvMeta::default(); BUFFERS];
+        while let Poll::Ready(received) =
+            self.socket.poll_receive(cx, &mut self.buffers, &mut metas)
+        {
+            let count = received.unwrap_or_else(|error| {
+                self.note(error, queue);
+                0
+            });
+            let now = clock::now();
+            let datagrams = self
+                .buffers
+                .chunks(FEEDBACK_BUFFER_LEN)
+                .zip(&metas[..count])
+                .flat_map(|(buffer, meta)| socket::datagrams(buffer, meta));
+            for (token, marked, ranges) in
+                datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram))
+            {
+                if token == self.token {
+                    report(
+                        &self.stream,
+                        self.flight.acknowledge(now, marked, packet::ranges(ranges)),
+                    );
+                }
+            }
+        }
+    }
+
+    pub(super) fn hear_answers(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
+        let Some(prober) = &mut self.prober else { return };
+        let mut buffer = [0; falcon_wire::ipv6::MIN_MTU];
+        while let Some((path, feedback)) = prober.poll_answer(cx, &mut buffer) {
+            let now = clock::now();
+            if let Some(path) = path {
+                self.stream.report_path(&path);
+                self.flight.stats.path_reports += 1;
+                queue.path = Some((path, now));
+            }
+            if let Some((_, marked, ranges)) =
+                packet::parse(Kind::Feedback, feedback).filter(|(token, ..)| *token == self.token)
+            {
+                report(&self.stream, self.flight.acknowledge(now, marked, packet::ranges(ranges)));
+            }
+        }
+    }
+
+    /// The timer is only ever moved earlier, since the deadline moves later with every feedback.
+    pub(super) fn watch_for_silence(&mut self, cx: &mut Context<'_>) {
+        let now = clock::now();
+        if let Some(feedback) = self.flight.expire(now) {
+            if let Some(steering) =
+                self.steering.as_mut().filter(|_| feedback.mode == LossMode::NO_FEEDBACK)
+            {
+                steering.on_timeout(&self.flight);
+            }
+            report(&self.stream, Some(feedback));
+        }
+        let Some(deadline) = self.flight.deadline() else {
+            return;
+        };
+        if self.timer_due.is_none_or(|due| deadline < due || due <= now) {
+            self.timer_due = Some(deadline);
+            self.timer.as_mut().reset(Instant::now() + (deadline - now));
+        }
+        if self.timer.as_mut().poll(cx).is_ready() {
+            self.timer_due = None;
+            cx.waker().wake_by_ref();
+        }
+    }
+}
+
+fn report(stream: &Stream, feedback: Option<Feedback>) {
+    if let Some(feedback) = feedback {
+        // A flight keeps its reports within range.
+        let _ = stream.update(&feedback);
+    }
+}
+
+/// The kernel may join up to 64 feedback packets in one buffer. Those beyond its end are lost.
+pub(super) const FEEDBACK_BUFFER_LEN: usize = 2048;
