@@ -41,17 +41,22 @@ static void on_update(void *arg, int32_t stream, uint64_t newrate, uint32_t srtt
 	((struct seen *)arg)->srtt = srtt;
 }
 
-static int32_t open_to(const char *address)
+static int32_t open_under(const char *controller, const char *address)
 {
 	struct sockaddr_in v4 = {.sin_family = AF_INET};
 	struct sockaddr_in6 v6 = {.sin6_family = AF_INET6};
-	struct cm_stream_info info = {.protocol = IPPROTO_UDP, .mtu = MTU, .controller = "aimd"};
+	struct cm_stream_info info = {.mtu = MTU, .controller = controller};
 
 	if (inet_pton(AF_INET, address, &v4.sin_addr) == 1)
 		info.destination = (const struct sockaddr *)&v4;
 	else if (inet_pton(AF_INET6, address, &v6.sin6_addr) == 1)
 		info.destination = (const struct sockaddr *)&v6;
 	return cm_open(&info);
+}
+
+static int32_t open_to(const char *address)
+{
+	return open_under("aimd", address);
 }
 
 static void sends_and_learns_its_rate(int32_t stream)
@@ -106,6 +111,24 @@ static void has_no_path_without_probes(int32_t stream)
 	REFUSED(cm_setflow(stream, IPPROTO_TCP, 4000, 4001, 1 << 20), "20 bits");
 }
 
+// The test's daemon answers every probe with the same two hops.
+static void reads_its_path(void)
+{
+	int32_t stream = open_under("falcon", "::1");
+	struct cm_path path = {.age_us = -1};
+
+	for (int try = 0; try < PATIENCE_MS && path.age_us < 0; try++) {
+		CHECK(cm_notify(stream, 1) == 0 && cm_dispatch(1) >= 0);
+		CHECK(cm_query_path(stream, &path) == 0);
+	}
+	const struct cm_hop *hop = &path.hops[1];
+	CHECK(path.age_us >= 0 && path.baseline_rtt_us == 20000 && path.queue_delay_us == 800);
+	CHECK(path.hop_count == 2 && path.bottleneck == 1 && path.unobserved_hops == 3);
+	CHECK(hop->node == 8 && hop->ingress == 2 && hop->egress == 4 && hop->queue_bytes == 5000);
+	CHECK(hop->queue_delay_us == 800 && hop->capacity == 50000000 && hop->headroom_bytes == -1);
+	CHECK(hop->utilization == 0.5 && cm_close(stream) == 0);
+}
+
 static void refuses_bad_input(int32_t stream)
 {
 	struct sockaddr local = {.sa_family = AF_UNIX};
@@ -144,6 +167,8 @@ int main(int argc, char **argv)
 	sends_and_learns_its_rate(stream);
 	groups(stream);
 	has_no_path_without_probes(stream);
+	if (argc > 1)
+		reads_its_path();
 	refuses_bad_input(stream);
 	CHECK(cm_close(stream) == 0);
 	puts("done");

@@ -164,6 +164,9 @@ pub struct StreamInfo {
     pub controller: Option<String>,
     /// Its weight and priority among its siblings.
     pub policy: Policy,
+    /// It sends by [`Manager::allowance`](crate::Manager::allowance), and its counts are beyond its
+    /// application's reach, as a kernel socket's are. They are neither clamped nor audited.
+    pub is_self_paced: bool,
 }
 
 impl StreamInfo {
@@ -179,6 +182,7 @@ impl StreamInfo {
             mtu,
             controller: None,
             policy: Policy::default(),
+            is_self_paced: false,
         }
     }
 

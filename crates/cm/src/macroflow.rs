@@ -1,5 +1,7 @@
 //! One macroflow: its controller, scheduler and pacer, and the sums over its streams.
 
+mod division;
+mod members;
 mod reports;
 
 use std::net::IpAddr;
@@ -7,6 +9,8 @@ use std::net::IpAddr;
 use falcon_proto::Time;
 use falcon_wire::Dscp;
 
+use self::division::Division;
+pub(crate) use self::division::Usage;
 use crate::Config;
 use crate::bottleneck::LinkId;
 use crate::controller::{Allowance, Controller, Path};
@@ -16,7 +20,6 @@ use crate::rates::Band;
 use crate::rtt::{MILLISECOND, Rtt, SECOND};
 use crate::scheduler::{Demand, Member, Scheduler};
 use crate::stream::Stream;
-use crate::table::Table;
 
 /// What streams must have in common to share a macroflow by default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,7 +41,7 @@ pub(crate) struct Macroflow {
     pub(crate) key: Key,
     pub(crate) controller: Box<dyn Controller>,
     pub(crate) scheduler: Box<dyn Scheduler>,
-    /// The stream in each place, or [`VACANT`].
+    /// The stream in each place, if any.
     seats: Vec<u32>,
     vacant: Vec<Member>,
     /// The largest of its streams, and how many have it.
@@ -56,6 +59,7 @@ pub(crate) struct Macroflow {
     pub(crate) pacer: Pacer,
     pub(crate) last_send: u64,
     history: reports::History,
+    pub(crate) division: Division,
     /// While rate and round trip stay in it, no stream wants to hear of them.
     pub(crate) band: Band,
     pub(crate) next_telling: u64,
@@ -76,8 +80,6 @@ pub(crate) struct Cap {
     pub(crate) window: u64,
     pub(crate) rate: u64,
 }
-
-const VACANT: u32 = u32::MAX;
 
 impl Macroflow {
     pub(crate) fn new(now: u64, key: Key, mtu: u32, config: &Config) -> Self {
@@ -100,6 +102,7 @@ impl Macroflow {
             pacer: Pacer::new(config.pacing_slack),
             last_send: now,
             history: reports::History::new(now),
+            division: Division::default(),
             band: Band::NONE,
             next_telling: 0,
             is_ready: false,
@@ -135,6 +138,9 @@ impl Macroflow {
         let allowance = self.allowance();
         (self.window, self.rate) = (allowance.window.max(self.mtu.into()), allowance.rate);
         self.pacer.set_rate(allowance.pacing_rate);
+        if self.division.self_paced > 0 {
+            self.pacer.scale(self.division.granted_part);
+        }
     }
 
     /// Ages the controller's knowledge if nothing has been sent for a while.
@@ -174,49 +180,6 @@ impl Macroflow {
     /// How long a stream may be silent: about its data, or before it counts as idle.
     pub(crate) fn patience(&self) -> u64 {
         self.rtt.timeout(LEAST_PATIENCE)
-    }
-
-    pub(crate) fn stream_count(&self) -> usize {
-        self.seats.len() - self.vacant.len()
-    }
-
-    pub(crate) fn streams(&self) -> impl Iterator<Item = u32> {
-        self.seats.iter().copied().filter(|&id| id != VACANT)
-    }
-
-    pub(crate) fn stream_at(&self, member: Member) -> Option<u32> {
-        self.seats.get(member.index()).copied().filter(|&id| id != VACANT)
-    }
-
-    /// The stream brings its outstanding bytes along, since they are still in the network.
-    pub(crate) fn seat(&mut self, id: u32, stream: &mut Stream) {
-        stream.member = self.vacant.pop().unwrap_or_else(|| {
-            self.seats.push(VACANT);
-            Member(self.seats.len() as u32 - 1)
-        });
-        self.seats[stream.member.index()] = id;
-        self.scheduler.join(stream.member, stream.policy);
-        self.outstanding += stream.outstanding();
-        self.granted += stream.grants.bytes();
-        self.watchers += u32::from(stream.watch.is_some());
-        if self.streams_at_mtu == 0 || stream.mtu > self.mtu {
-            (self.mtu, self.streams_at_mtu) = (stream.mtu, 0);
-        }
-        self.streams_at_mtu += u32::from(stream.mtu == self.mtu);
-        self.band = Band::NONE;
-        stream.begin_recovery(self.history.cuts);
-        stream.record = crate::audit::Record::starting_at(stream.reported);
-        self.ask_controller();
-    }
-
-    pub(crate) fn unseat(&mut self, stream: &mut Stream) {
-        self.set_demand(stream, Demand::Idle);
-        self.seats[stream.member.index()] = VACANT;
-        self.vacant.push(stream.member);
-        self.streams_at_mtu -= u32::from(stream.mtu == self.mtu);
-        self.outstanding -= stream.outstanding();
-        self.granted -= stream.grants.bytes();
-        self.watchers -= u32::from(stream.watch.is_some());
     }
 
     /// Tells the scheduler whether a stream that has just done something can take a grant.
@@ -272,16 +235,8 @@ impl Macroflow {
         self.pacer.refund(bytes);
     }
 
-    /// Finds the largest MTU anew, which visits every stream.
-    pub(crate) fn find_mtu(&mut self, streams: &Table<Stream>) {
-        self.mtu = self.streams().map(|id| streams[id].mtu).max().unwrap_or(self.mtu);
-        self.streams_at_mtu =
-            self.streams().filter(|&id| streams[id].mtu == self.mtu).count() as u32;
-        self.ask_controller();
-    }
-
     pub(crate) fn share_of(&self, stream: &Stream) -> f32 {
-        self.scheduler.query_share(stream.member).clamp(f32::MIN_POSITIVE, 1.0)
+        (self.scheduler.query_share(stream.member) * stream.usage.stretch).clamp(f32::MIN_POSITIVE, 1.0)
     }
 }
 

@@ -70,7 +70,7 @@ pub struct Manager {
     timers: BinaryHeap<Reverse<(u64, Timer)>>,
     rate_events: VecDeque<(StreamId, Estimate)>,
     probe_events: VecDeque<StreamId>,
-    routes: Routes,
+    pub(crate) routes: Routes,
     uplink: Option<Uplink>,
 }
 
@@ -181,6 +181,7 @@ impl Manager {
         if let Some(route) = self.routes.all.get_mut(route) {
             route.bottleneck.hear(now, feedback);
         }
+        self.divide_if_due(now, macroflow);
         self.settle(now, id.0);
         if is_audit_due {
             self.audit(now, macroflow);
@@ -197,8 +198,10 @@ impl Manager {
         Ok(estimate)
     }
 
-    /// The stream's part of its macroflow's window and rates, for a transport that paces itself.
+    /// The stream's part of its macroflow's window and rates, for a transport that paces itself. What
+    /// a [self-paced](StreamInfo::is_self_paced) stream leaves unused goes to its siblings.
     pub fn allowance(&mut self, now: Time, id: StreamId) -> Result<Allowance, Error> {
+        self.divide_if_due(now.as_nanos(), self.get_macroflow(id)?.0);
         let (stream, macroflow) = self.parts(id)?;
         macroflow.age(now.as_nanos());
         let mut allowance = macroflow.allowance().part(macroflow.share_of(stream));
@@ -265,6 +268,14 @@ impl Manager {
 
     pub(crate) fn config(&self) -> &Config {
         &self.config
+    }
+
+    #[inline]
+    fn divide_if_due(&mut self, now: u64, id: u32) {
+        let macroflow = &mut self.macroflows[id];
+        if now >= macroflow.division.due {
+            macroflow.divide(now, &mut self.streams);
+        }
     }
 
     #[inline]

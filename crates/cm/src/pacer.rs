@@ -28,6 +28,12 @@ impl Pacer {
             rate.map_or(u32::MAX, |rate| (rate as f32 * self.slack as f32 * (1.0 / 8e9)) as u32);
     }
 
+    /// Keeps to a `part` of the rate that was just set.
+    pub(crate) fn scale(&mut self, part: f32) {
+        self.nanos_per_byte /= part;
+        self.burst = (self.burst as f32 * part) as u32;
+    }
+
     /// A late timer may be made up for, but idle time earns no more than that.
     #[inline]
     pub(crate) fn spend(&mut self, now: u64, bytes: u32) {

@@ -103,10 +103,12 @@ impl Manager {
         self.macroflows.iter().map(move |(id, macroflow)| {
             let streams: Vec<_> =
                 macroflow.streams().map(|id| self.stream_status(now, id, macroflow)).collect();
+            let held = streams.iter().map(|stream| stream.limit).find(|&limit| is_holding(limit));
             let is_idle = streams.iter().all(|stream| stream.limit == Limit::Idle);
+            let route = streams.first().and_then(|first| self.routes.all.get(self.streams[first.id.0].route));
             MacroflowStatus {
                 id: MacroflowId(id),
-                destination: macroflow.key.destination,
+                destination: route.map_or(macroflow.key, |route| route.key).destination,
                 dscp: macroflow.key.dscp,
                 user: macroflow.key.user,
                 controller: self
@@ -117,7 +119,7 @@ impl Manager {
                 outstanding: macroflow.outstanding,
                 granted: macroflow.granted,
                 estimate: estimate(macroflow, 1.0),
-                limit: if is_idle { Limit::Idle } else { limit(macroflow) },
+                limit: if is_idle { Limit::Idle } else { held.unwrap_or(limit(macroflow)) },
                 regime: macroflow.allowance().regime,
                 streams,
             }
@@ -138,11 +140,19 @@ impl Manager {
             limit: match stream.demand {
                 _ if stream.requests > 0 && !stream.can_take_grant(now.as_nanos()) => Limit::Lapse,
                 Demand::Idle => Limit::Idle,
+                _ if stream.is_self_paced && stream.usage.is_hungry => match macroflow.allowance().regime {
+                    Regime::Guided => Limit::Pacing,
+                    _ => Limit::Window,
+                },
                 Demand::Active if !stream.is_isolated => Limit::Application,
                 _ => limit(macroflow),
             },
         }
     }
+}
+
+fn is_holding(limit: Limit) -> bool {
+    matches!(limit, Limit::Window | Limit::Pacing)
 }
 
 fn limit(macroflow: &Macroflow) -> Limit {

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
+use crate::StreamInfo;
 use crate::audit::Record;
+use crate::macroflow::Usage;
 use crate::rates::{Band, Thresholds};
 use crate::scheduler::{Demand, Member, Policy};
 
@@ -52,6 +54,8 @@ pub(crate) struct Stream {
     /// Its index among its route's streams, and when it was last probed, or zero.
     pub(crate) route_place: u32,
     pub(crate) probed: u64,
+    pub(crate) is_self_paced: bool,
+    pub(crate) usage: Usage,
 }
 
 pub(crate) const NO_ROUTE: u32 = u32::MAX;
@@ -71,7 +75,7 @@ impl Watch {
 }
 
 impl Stream {
-    pub(crate) fn new(mtu: u32, policy: Policy) -> Self {
+    pub(crate) fn new(&StreamInfo { mtu, policy, is_self_paced, .. }: &StreamInfo) -> Self {
         Self {
             macroflow: 0,
             member: Member(0),
@@ -100,6 +104,8 @@ impl Stream {
             route: NO_ROUTE,
             route_place: 0,
             probed: 0,
+            is_self_paced,
+            usage: Usage::default(),
         }
     }
 

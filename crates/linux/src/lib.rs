@@ -3,6 +3,7 @@
 //!
 //! This crate serves the `falcon` command. Its interface is not one to build on.
 
+mod claim;
 pub mod clock;
 pub mod dataplane;
 pub mod netlink;

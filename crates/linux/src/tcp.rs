@@ -9,10 +9,7 @@ mod table;
 pub use table::{Counts, Description, Guidance, MAX_SOCKETS, Slot, SlotId};
 
 use std::cell::RefCell;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,6 +18,7 @@ use libbpf_rs::{MapHandle, MapType, RingBuffer, RingBufferBuilder, libbpf_sys};
 
 use self::registration::Registration;
 use self::table::Table;
+use crate::claim::Claim;
 use crate::prerequisites::{self, Capability};
 use crate::{Context, Error, clock};
 
@@ -40,8 +38,7 @@ pub struct Sockets {
     ring: RingBuffer<'static>,
     rung: Rc<RefCell<Vec<SlotId>>>,
     last_beat: Time,
-    /// An abstract name belongs to the namespace, and is free again however its holder ends.
-    _claim: UnixDatagram,
+    _claim: Claim,
 }
 
 impl Sockets {
@@ -52,14 +49,9 @@ impl Sockets {
     pub fn open() -> Result<Self, Error> {
         prerequisites::require("managing TCP", &[Capability::SysAdmin, Capability::NetAdmin])?;
         prerequisites::require_kernel()?;
-        let claim = match SocketAddr::from_abstract_name("falcon/tcp")
-            .and_then(|name| UnixDatagram::bind_addr(&name))
-        {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                return Err(Error::TcpManaged);
-            }
-            claim => claim.cannot("claim this namespace's TCP")?,
-        };
+        let cookie = crate::socket::network_cookie().cannot("identify the network namespace")?;
+        let claim = Claim::take("tcp", cookie).cannot("lock /run/falcon/tcp.lock")?;
+        let claim = claim.ok_or(Error::TcpManaged)?;
         if std::env::var_os("FALCON_BPF_LOG").is_none() {
             libbpf_rs::set_print(None);
         }
@@ -67,7 +59,7 @@ impl Sockets {
         let (bell, ring) = new_bell(Rc::clone(&rung)).map_err(refused)?;
         let sockets = Self {
             registration: Registration::join(table.as_fd(), bell.as_fd())?,
-            cookie: crate::socket::network_cookie().cannot("identify the network namespace")?,
+            cookie,
             table,
             bell,
             ring,

@@ -202,7 +202,7 @@ impl Socket {
     ) -> Result<Self, falcon_cm::Error> {
         let mut info = StreamInfo::new((*description.destination.ip()).into(), mtu(&description));
         (info.dscp, info.user) = (description.dscp, description.uid);
-        info.controller = Some("falcon".to_owned());
+        (info.controller, info.is_self_paced) = (Some("falcon".to_owned()), true);
         let stream = streams.open(now, info)?;
         // Only a socket that is closing has no ports, and its flow no longer matters.
         let _ = streams.set_flow(stream, flow(&description));

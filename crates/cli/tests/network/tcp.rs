@@ -17,6 +17,7 @@ use crate::net::{Net, Process, number};
 use crate::probing::{BY_READINGS, await_regime, macroflows};
 
 const SLOW: &str = "rate = '10Mbit', delay = '5ms', buffer = '40ms'";
+const SYN: u8 = 2;
 const MANAGED: &str = "s:host:manager=['--tcp']";
 
 /// Sends a known sequence of bytes until it is finished, and checks each as it arrives.
@@ -183,6 +184,36 @@ fn two_destinations_behind_one_full_link_share_a_macroflow() {
     });
     transfers.iter().for_each(Transfer::await_progress);
     transfers.into_iter().for_each(Transfer::finish);
+}
+
+#[test]
+fn a_new_socket_on_a_known_path_sends_more_than_a_first_window_before_any_acknowledgment() {
+    require_root!();
+    let link = "r d; rate = '20Mbit', delay = '50ms', buffer = '40ms'";
+    let net = Net::up(&format!("{MANAGED} r:falcon d:host"), &["s r", link]);
+    let first = Transfer::start(&net, "s", "d");
+    await_regime(&net, "s", &["guided"]);
+    first.await_progress();
+    eventually(|| {
+        let tap = net.namespace("s").run(|| FrameSocket::open("eth0", 8 << 20)).unwrap().unwrap();
+        let (second, mut bytes) = (Transfer::start(&net, "s", "d"), 0);
+        let port = second.port.to_be_bytes();
+        eventually(|| {
+            let mut frame = [0; 68];
+            while let Some(frame) = tap.receive(&mut frame) {
+                let is_tcp = frame.len() == 68 && frame[20] == 6;
+                if is_tcp && frame[54..56] == port {
+                    bytes += u32::from(u16::from_be_bytes([frame[18], frame[19]]));
+                } else if is_tcp && frame[56..58] == port && frame[67] & SYN == 0 {
+                    return Ok(());
+                }
+            }
+            Err("nothing is acknowledged yet".to_owned())
+        });
+        second.finish();
+        holds(bytes > 40_000, bytes)
+    });
+    first.finish();
 }
 
 #[test]

@@ -71,9 +71,8 @@ impl Macroflow {
             |whole: u64| (whole as f32 * self.share_of(stream)) as u64 + u64::from(stream.mtu);
         let (share, burst) =
             (part(self.window), part(self.rate.unwrap_or(0) / 8 / BURSTS_A_SECOND));
-        let bytes = (2 * share.max(burst))
-            .saturating_sub(stream.sent - stream.reported)
-            .min(claimed.into()) as u32;
+        let believed = (2 * share.max(burst)).saturating_sub(stream.sent - stream.reported);
+        let bytes = if stream.is_self_paced { claimed } else { believed.min(claimed.into()) as u32 };
         stream.clamped += u64::from(claimed - bytes);
         let most_held = share.max(stream.outstanding());
         self.count_sent(stream, bytes);

@@ -36,7 +36,7 @@ impl Manager {
                 macroflow
             }
         };
-        let id = self.streams.insert(Stream::new(info.mtu, info.policy));
+        let id = self.streams.insert(Stream::new(info));
         self.join(now, id, macroflow, Demand::Idle);
         self.macroflows[macroflow].first_bytes = self.config.initial_window * info.mtu;
         self.enter_route(id, key, false);
@@ -83,8 +83,16 @@ impl Manager {
     /// Moves each stream that keeps contradicting its siblings to a macroflow of its own, which never
     /// gets more than the stream's share was.
     pub(super) fn audit(&mut self, now: u64, id: u32) {
-        let members: Vec<_> = self.macroflows[id].streams().collect();
-        let convicted = audit::audit(&mut self.streams, &members, self.macroflows[id].mtu);
+        // Streams on different paths may well meet different losses.
+        let mut members: Vec<_> =
+            self.macroflows[id].streams().map(|id| (self.streams[id].route, id)).collect();
+        members.sort_unstable();
+        let mut convicted = Vec::new();
+        for siblings in members.chunk_by(|one, other| one.0 == other.0) {
+            let siblings: Vec<_> = siblings.iter().map(|&(_, id)| id).collect();
+            convicted.extend(audit::audit(&mut self.streams, &siblings, self.macroflows[id].mtu));
+        }
+        convicted.retain(|&id| !self.streams[id].is_self_paced);
         let macroflow = &self.macroflows[id];
         let cap_of = |id: u32| {
             let part = |whole: u64| {

@@ -15,7 +15,7 @@ use crate::{Error, StreamId};
 /// The streams that take one path to one destination.
 #[derive(Debug)]
 pub(crate) struct Route {
-    key: Key,
+    pub(crate) key: Key,
     macroflow: u32,
     streams: Vec<u32>,
     /// With the time at which it came.

@@ -96,6 +96,8 @@ pub(crate) enum Style {
     Greedy,
     /// Sends at the rate that it is told, without grants.
     ByRate,
+    /// Sends by its allowance, up to this many bits a second.
+    SelfPaced(u64),
     /// Opens, and sends nothing.
     Idle,
     /// Greedy, and reports its losses as received.
@@ -147,10 +149,12 @@ impl Link {
     }
 
     pub(crate) fn add(&mut self, host: u8, style: Style, policy: Policy) {
-        let (stream, now) = (self.bench.open(host), self.bench.now);
+        let (mut info, now) = (info(host), self.bench.now);
+        info.is_self_paced = matches!(style, Style::SelfPaced(_));
+        let stream = self.bench.cm.open(now, &info).unwrap();
         self.bench.cm.set_policy(stream, policy).unwrap();
         match style {
-            Style::Idle => {}
+            Style::Idle | Style::SelfPaced(_) => {}
             Style::ByRate => self
                 .bench
                 .cm
@@ -165,9 +169,15 @@ impl Link {
             stream,
             style,
             rate: 100_000,
-            next_send: (style == Style::ByRate).then_some(now),
+            next_send: (style == Style::ByRate || info.is_self_paced).then_some(now),
             delivered: 0,
         });
+    }
+
+    pub(crate) fn close(&mut self, index: usize) {
+        self.bench.cm.close(self.bench.now, self.apps[index].stream).unwrap();
+        self.apps[index].next_send = None;
+        self.flying.retain(|packet| packet.1 != index);
     }
 
     /// Each stream's part of the link over the next `seconds`.
@@ -209,6 +219,10 @@ impl Link {
         }
         for index in 0..self.apps.len() {
             if self.apps[index].next_send.is_some_and(|due| due <= now) {
+                if let App { stream, style: Style::SelfPaced(most), .. } = self.apps[index] {
+                    let allowed = self.bench.cm.allowance(now, stream).unwrap().rate;
+                    self.apps[index].rate = allowed.unwrap_or(100_000).min(most);
+                }
                 self.apps[index].next_send = Some(
                     now + Duration::from_secs_f64(
                         8.0 * f64::from(MTU) / self.apps[index].rate as f64,

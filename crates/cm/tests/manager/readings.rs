@@ -9,7 +9,7 @@ use falcon_proto::{HopReport, PathReport};
 use falcon_wire::path_record::Hop;
 use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
 
-use crate::link::{Bench, MTU, RTT, config, ms};
+use crate::link::{Bench, MTU, RTT, config, info, ms};
 
 /// The nodes of a path, each with the bytes in its queue. All links have 80 Mb/s, and are full if they
 /// have a queue.
@@ -127,6 +127,21 @@ fn a_path_with_loss_or_delay_that_no_reading_explains_leaves_its_group_for_a_whi
         drive(&mut bench, 500, &common);
         assert!(share(&bench, both), "the common queue explains that loss");
     }
+}
+
+#[test]
+fn losses_on_one_path_of_a_group_convict_no_stream_of_another() {
+    let mut bench = bench();
+    let both @ [one, other] = [bench.open(1), bench.open(2)];
+    let common = [(one, &[(1, 30_000), (2, 0)][..]), (other, &[(1, 30_000), (3, 0)])];
+    drive(&mut bench, 1000, &common);
+    for _ in 0..100 {
+        drive(&mut bench, 50, &common);
+        bench.update(other, Feedback::new(0, 0, LossMode::LOSS_FEEDBACK, None));
+    }
+    assert!(share(&bench, both));
+    bench.cm.close(bench.now, one).unwrap();
+    assert_eq!(bench.status(other).destination, info(2).destination);
 }
 
 #[test]

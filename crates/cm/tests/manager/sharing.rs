@@ -1,6 +1,7 @@
 use falcon_cm::scheduler::{Policy, RoundRobin, StrictPriority};
+use falcon_cm::status::Limit;
 
-use crate::link::Style::{ByRate, Greedy, Idle};
+use crate::link::Style::{ByRate, Greedy, Idle, SelfPaced};
 use crate::link::{Link, assert_near, config};
 
 fn with_policies(config: falcon_cm::Config, streams: &[(crate::link::Style, u32, u32)]) -> Link {
@@ -58,4 +59,19 @@ fn a_stream_that_goes_by_its_rate_shares_with_those_that_use_grants() {
         &[0.25, 0.75, 0.0],
         0.03,
     );
+}
+
+#[test]
+fn what_light_self_paced_streams_leave_goes_to_the_others_by_weight() {
+    let mut streams = vec![(SelfPaced(u64::MAX), 1, 4), (SelfPaced(u64::MAX), 2, 4), (Greedy, 1, 4)];
+    streams.extend([(SelfPaced(200_000), 1, 4); 20]);
+    let mut link = with_policies(config("aimd"), &streams);
+    assert_near(&link.run(20), &[0.2, 0.4, 0.2, 0.01, 0.01], 0.025);
+    let status = link.bench.status(link.apps[0].stream);
+    assert!(status.streams.iter().all(|stream| stream.clamped == 0), "{status:?}");
+    assert_eq!(status.streams[0].limit, Limit::Window);
+
+    (0..streams.len()).filter(|&index| index != 2).for_each(|index| link.close(index));
+    link.run(2);
+    assert_near(&link.run(10), &[0.0, 0.0, 1.0], 0.03);
 }

@@ -14,6 +14,23 @@
 // Guidance that ends within this many round trips has not found the path's rate.
 #define START_ROUNDS 8
 
+static __always_inline void begin_pacing(struct sock *sk)
+{
+	if (sk->sk_pacing_status == SK_PACING_NONE) {
+		sk->sk_pacing_status = SK_PACING_NEEDED;
+		state_of(sk)->has_begun_pacing = true;
+	}
+}
+
+static __always_inline void end_pacing(struct sock *sk)
+{
+	// An application that has set a rate of its own since still needs the pacing.
+	if (state_of(sk)->has_begun_pacing && sk->sk_pacing_status == SK_PACING_NEEDED &&
+	    sk->sk_max_pacing_rate == ~0UL)
+		sk->sk_pacing_status = SK_PACING_NONE;
+	state_of(sk)->has_begun_pacing = false;
+}
+
 static __always_inline void obey(struct sock *sk, const struct slot *slot)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
@@ -26,10 +43,7 @@ static __always_inline void obey(struct sock *sk, const struct slot *slot)
 	if (!state->is_guided)
 		state->guided_since = coarse_ms(sk);
 	state->is_guided = true;
-	if (sk->sk_pacing_status == SK_PACING_NONE) {
-		sk->sk_pacing_status = SK_PACING_NEEDED;
-		state->has_begun_pacing = true;
-	}
+	begin_pacing(sk);
 	set_rate(sk, rate > least ? rate : least);
 	window = window > LEAST_WINDOW ? window : LEAST_WINDOW;
 	window = window < tp->snd_cwnd_clamp ? window : tp->snd_cwnd_clamp;
@@ -52,12 +66,8 @@ static __always_inline void go_alone(struct sock *sk)
 		tp->snd_cwnd = window;
 	if (state->ca_state <= TCP_CA_Disorder && guided_ms * 1000 > START_ROUNDS * srtt)
 		tp->snd_ssthresh = tp->snd_cwnd;
-	// An application that has set a rate of its own since still needs the pacing.
-	if (state->has_begun_pacing && sk->sk_pacing_status == SK_PACING_NEEDED &&
-	    sk->sk_max_pacing_rate == ~0UL)
-		sk->sk_pacing_status = SK_PACING_NONE;
+	end_pacing(sk);
 	state->is_guided = false;
-	state->has_begun_pacing = false;
 	cubictcp_init(sk);
 	set_ordinary_rate(sk);
 }
@@ -71,6 +81,8 @@ static __always_inline bool consult(struct sock *sk)
 		obey(sk, slot);
 	else if (state_of(sk)->is_guided)
 		go_alone(sk);
+	else if (tcp_sk(sk)->delivered > 1)
+		end_pacing(sk);
 	return state_of(sk)->is_guided;
 }
 
@@ -90,6 +102,10 @@ void falcon_init(__u64 *arguments)
 	state->index = 0;
 	state->looked_at = coarse_ms(sk) - LOOK_PERIOD_MS;
 	state->is_started = true;
+	// Linux sends the first ten packets unpaced. Pacing then sets a timer, at which the socket finds
+	// its manager's answer without waiting for the first acknowledgment.
+	if (find(&falcon_slots_v1, sk) && !tcp_sk(sk)->data_segs_out)
+		begin_pacing(sk);
 	cubictcp_init(sk);
 	set_ordinary_rate(sk);
 }
@@ -102,6 +118,7 @@ void falcon_release(__u64 *arguments)
 
 	if (state_of(sk)->is_guided)
 		go_alone(sk);
+	end_pacing(sk);
 	if (slot) {
 		count(sk, slot);
 		__sync_lock_test_and_set(&slot->is_closed, 1);

@@ -1,0 +1,153 @@
+//! Max-min shares in a macroflow that has self-paced streams.
+//!
+//! What a stream leaves of its grants goes to the next in turn. What a self-paced one leaves of its
+//! rate would be lost, so its use is measured, and its siblings' shares are stretched by the rest.
+
+use super::Macroflow;
+use crate::rtt::MILLISECOND;
+use crate::scheduler::Demand;
+use crate::stream::Stream;
+use crate::table::Table;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Division {
+    pub(super) self_paced: u32,
+    /// The part of the rate that is left for grants.
+    pub(super) granted_part: f32,
+    last: u64,
+    pub(crate) due: u64,
+}
+
+impl Default for Division {
+    fn default() -> Self {
+        Self { self_paced: 0, granted_part: 1.0, last: 0, due: u64::MAX }
+    }
+}
+
+impl Division {
+    pub(super) fn seat(&mut self, stream: &mut Stream) {
+        stream.usage = Usage { counted: stream.sent, ..Usage::default() };
+        self.self_paced += u32::from(stream.is_self_paced);
+        if self.self_paced > 0 {
+            self.due = self.due.min(self.last + u64::from(self.self_paced) * LEAST_GAP_A_STREAM);
+        }
+    }
+}
+
+/// One stream's recent past, as fading sums of bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Usage {
+    /// Its share, over the one that the scheduler gives it.
+    pub(super) stretch: f32,
+    /// Whether it would use more.
+    pub(crate) is_hungry: bool,
+    is_new: bool,
+    used: f32,
+    offered: f32,
+    /// What the whole macroflow could have sent.
+    whole: f32,
+    /// Its total sent, as far as `used` holds it.
+    counted: u64,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        let (used, offered, whole) = (0.0, 0.0, 0.0);
+        Self { stretch: 1.0, is_hungry: false, is_new: true, used, offered, whole, counted: 0 }
+    }
+}
+
+/// What a stream's policy entitles it to, and what it would use, as parts of the rate.
+struct Claim {
+    stream: u32,
+    share: f32,
+    wanted: f32,
+}
+
+impl Macroflow {
+    #[cold]
+    pub(crate) fn divide(&mut self, now: u64, streams: &mut Table<Stream>) {
+        let elapsed = now.saturating_sub(self.division.last) as f32;
+        let kept = 1.0 / (1.0 + elapsed / self.rtt.smoothed.max(SHORTEST_MEMORY) as f32);
+        let whole = self.rate.unwrap_or(0) as f32 * elapsed / 8e9;
+        let mut claims: Vec<_> =
+            self.streams().map(|id| self.claim(id, &mut streams[id], kept, whole)).collect();
+        let level = water_level(&mut claims);
+
+        let (mut self_paced, mut entitled) = (0.0, 0.0);
+        for Claim { stream, share, wanted } in claims {
+            let stream = &mut streams[stream];
+            // One that wakes up grows into its part, lest many of them take the link at once.
+            let stretch = (GROWTH * wanted / share).clamp(1.0, level);
+            stream.usage.stretch = if self.division.self_paced > 0 { stretch } else { 1.0 };
+            if stream.is_self_paced {
+                self_paced += wanted.min(level * share);
+            } else {
+                entitled += share;
+            }
+        }
+        let gap = PERIOD.max(self.stream_count() as u64 * GAP_A_STREAM);
+        self.division = match self.division.self_paced {
+            0 => Division::default(),
+            _ => Division {
+                granted_part: (1.0 - self_paced).max(entitled).clamp(LEAST_GRANTED, 1.0),
+                last: now,
+                due: now + gap,
+                ..self.division
+            },
+        };
+        self.band = crate::rates::Band::NONE;
+        self.ask_controller();
+    }
+
+    fn claim(&self, id: u32, stream: &mut Stream, kept: f32, whole: f32) -> Claim {
+        let share = self.scheduler.query_share(stream.member).clamp(LEAST_SHARE, 1.0);
+        let (offered, usage) = (whole * self.share_of(stream), &mut stream.usage);
+        if !std::mem::take(&mut usage.is_new) {
+            let sent = stream.sent - std::mem::replace(&mut usage.counted, stream.sent);
+            usage.used = kept * usage.used + sent as f32;
+            usage.offered = kept * usage.offered + offered;
+            usage.whole = kept * usage.whole + whole;
+        }
+        usage.is_hungry = match stream.demand {
+            Demand::Idle => false,
+            Demand::Active => usage.used >= HUNGRY * usage.offered,
+            Demand::Waiting => true,
+        };
+        let wanted = match stream.demand {
+            Demand::Idle => 0.0,
+            _ if usage.is_hungry => f32::INFINITY,
+            _ => usage.used / usage.whole,
+        };
+        Claim { stream: id, share, wanted }
+    }
+}
+
+/// The multiple of their shares at which the streams that want that much use up the rate.
+fn water_level(claims: &mut [Claim]) -> f32 {
+    let need = |claim: &Claim| claim.wanted / claim.share;
+    claims.sort_unstable_by(|one, other| need(one).total_cmp(&need(other)));
+    let mut left = 1.0;
+    let mut shares: f64 = claims.iter().map(|claim| f64::from(claim.share)).sum();
+    for claim in claims {
+        let level = (left / shares.max(claim.share.into())) as f32;
+        if need(claim) >= level {
+            return level.max(1.0);
+        }
+        left -= f64::from(claim.wanted);
+        shares -= f64::from(claim.share);
+    }
+    1.0 / LEAST_SHARE
+}
+
+const PERIOD: u64 = 10 * MILLISECOND;
+/// A division visits every stream. These keep it to a few percent of the time.
+const GAP_A_STREAM: u64 = 10_000;
+const LEAST_GAP_A_STREAM: u64 = 1000;
+/// A slow stream sends less than a packet in a short round trip.
+const SHORTEST_MEMORY: u64 = 50 * MILLISECOND;
+/// A stream that uses this part of its offer is taken to want more.
+const HUNGRY: f32 = 0.7;
+const GROWTH: f32 = 2.0;
+const LEAST_GRANTED: f32 = 0.01;
+const LEAST_SHARE: f32 = 1e-9;
