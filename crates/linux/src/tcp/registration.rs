@@ -8,9 +8,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
+use libbpf_rs::btf::types::Func;
 use libbpf_rs::query::{LinkInfoIter, LinkTypeInfo, MapInfoIter};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
+use libbpf_rs::{Btf, ErrorKind, MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
 
 use super::{map_options, refused, skeleton};
 use crate::{Context, Error};
@@ -111,6 +112,11 @@ fn register(tables: &MapHandle, bells: &MapHandle) -> libbpf_rs::Result<OwnedFd>
     let mut open = skeleton::TcpSkelBuilder::default().open(&mut object)?;
     open.maps.falcon_slots_v1.reuse_fd(tables.as_fd())?;
     open.maps.falcon_bells_v1.reuse_fd(bells.as_fd())?;
+    let has_start_hook =
+        Btf::from_vmlinux()?.type_by_name::<Func<'_>>("cubictcp_cwnd_event_tx_start").is_some();
+    let hooks = open.struct_ops.falcon_tcp_v1_mut();
+    *(if has_start_hook { &mut hooks.cwnd_event } else { &mut hooks.cwnd_event_tx_start }) =
+        std::ptr::null_mut();
     let mut loaded = open.load()?;
     let link = loaded.maps.falcon_tcp_v1.attach_struct_ops()?;
     Ok(link.as_fd().try_clone_to_owned()?)

@@ -129,6 +129,7 @@ struct tcp_congestion_ops {
 	__u32 (*ssthresh)(__u64 *arguments);
 	void (*set_state)(__u64 *arguments);
 	void (*cwnd_event)(__u64 *arguments);
+	void (*cwnd_event_tx_start)(__u64 *arguments);
 	void (*pkts_acked)(__u64 *arguments);
 	__u32 (*min_tso_segs)(__u64 *arguments);
 	void (*cong_control)(__u64 *arguments);
@@ -141,7 +142,8 @@ extern void cubictcp_init(struct sock *sk) __ksym;
 extern __u32 cubictcp_recalc_ssthresh(struct sock *sk) __ksym;
 extern void cubictcp_cong_avoid(struct sock *sk, __u32 ack, __u32 acked) __ksym;
 extern void cubictcp_state(struct sock *sk, __u8 state) __ksym;
-extern void cubictcp_cwnd_event(struct sock *sk, enum tcp_ca_event event) __ksym;
+extern void cubictcp_cwnd_event(struct sock *sk, enum tcp_ca_event event) __ksym __weak;
+extern void cubictcp_cwnd_event_tx_start(struct sock *sk) __ksym __weak;
 extern void cubictcp_acked(struct sock *sk, const struct ack_sample *sample) __ksym;
 extern __u32 tcp_reno_undo_cwnd(struct sock *sk) __ksym;
 

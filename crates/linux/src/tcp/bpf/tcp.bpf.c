@@ -200,6 +200,17 @@ void falcon_event(__u64 *arguments)
 	cubictcp_cwnd_event(sk, event);
 }
 
+// Newer kernels have a hook for that one event. The loader keeps one of the two.
+SEC("struct_ops")
+void falcon_tx_start(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+
+	if (!state_of(sk)->is_guided)
+		restart_after_idle(sk);
+	cubictcp_cwnd_event_tx_start(sk);
+}
+
 SEC("struct_ops")
 void falcon_acked(__u64 *arguments)
 {
@@ -227,6 +238,7 @@ struct tcp_congestion_ops falcon_tcp_v1 = {
     .ssthresh = falcon_ssthresh,
     .set_state = falcon_state,
     .cwnd_event = falcon_event,
+    .cwnd_event_tx_start = falcon_tx_start,
     .pkts_acked = falcon_acked,
     .min_tso_segs = falcon_tso_segs,
     .cong_control = falcon_control,
