@@ -236,7 +236,8 @@ impl Macroflow {
     }
 
     pub(crate) fn share_of(&self, stream: &Stream) -> f32 {
-        (self.scheduler.query_share(stream.member) * stream.usage.stretch).clamp(f32::MIN_POSITIVE, 1.0)
+        (self.scheduler.query_share(stream.member) * stream.usage.stretch)
+            .clamp(f32::MIN_POSITIVE, 1.0)
     }
 }
 

@@ -105,7 +105,9 @@ impl Manager {
                 macroflow.streams().map(|id| self.stream_status(now, id, macroflow)).collect();
             let held = streams.iter().map(|stream| stream.limit).find(|&limit| is_holding(limit));
             let is_idle = streams.iter().all(|stream| stream.limit == Limit::Idle);
-            let route = streams.first().and_then(|first| self.routes.all.get(self.streams[first.id.0].route));
+            let route = streams
+                .first()
+                .and_then(|first| self.routes.all.get(self.streams[first.id.0].route));
             MacroflowStatus {
                 id: MacroflowId(id),
                 destination: route.map_or(macroflow.key, |route| route.key).destination,
@@ -140,10 +142,12 @@ impl Manager {
             limit: match stream.demand {
                 _ if stream.requests > 0 && !stream.can_take_grant(now.as_nanos()) => Limit::Lapse,
                 Demand::Idle => Limit::Idle,
-                _ if stream.is_self_paced && stream.usage.is_hungry => match macroflow.allowance().regime {
-                    Regime::Guided => Limit::Pacing,
-                    _ => Limit::Window,
-                },
+                _ if stream.is_self_paced && stream.usage.is_hungry => {
+                    match macroflow.allowance().regime {
+                        Regime::Guided => Limit::Pacing,
+                        _ => Limit::Window,
+                    }
+                }
                 Demand::Active if !stream.is_isolated => Limit::Application,
                 _ => limit(macroflow),
             },

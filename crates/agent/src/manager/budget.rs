@@ -50,7 +50,9 @@ impl Budget {
             return false;
         }
         let is_proven = gap.is_zero() && known.is_some_and(|known| known.rtt.is_some());
-        let part = |divisor| RateLimit::new(self.rate.div_ceil(divisor));
+        let part = |divisor: NonZeroU32| {
+            RateLimit::new(NonZeroU32::MIN.saturating_add((self.rate.get() - 1) / divisor))
+        };
         let user = self.users.entry(uid).or_insert_with(|| User {
             all: part(USERS_PART),
             unproven: part(UNPROVEN_PART),

@@ -113,8 +113,7 @@ fn probes_take_the_path_of_a_flow_whose_label_linux_picked() {
         send();
         let has_seen = |tap: &FrameSocket| {
             let is_flows = |frame: &[u8]| frame[20] == 17 && frame[54..56] == port.to_be_bytes();
-            std::iter::from_fn(|| tap.receive(&mut [0; 64]).map(|frame| is_flows(frame)))
-                .any(|is| is)
+            std::iter::from_fn(|| tap.receive(&mut [0; 64]).map(&is_flows)).any(|is| is)
         };
         let taken =
             eventually(|| Ok(taps.iter().find(|(_, tap)| has_seen(tap)).ok_or("unseen")?.0));

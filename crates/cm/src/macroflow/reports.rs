@@ -72,7 +72,8 @@ impl Macroflow {
         let (share, burst) =
             (part(self.window), part(self.rate.unwrap_or(0) / 8 / BURSTS_A_SECOND));
         let believed = (2 * share.max(burst)).saturating_sub(stream.sent - stream.reported);
-        let bytes = if stream.is_self_paced { claimed } else { believed.min(claimed.into()) as u32 };
+        let bytes =
+            if stream.is_self_paced { claimed } else { believed.min(claimed.into()) as u32 };
         stream.clamped += u64::from(claimed - bytes);
         let most_held = share.max(stream.outstanding());
         self.count_sent(stream, bytes);

@@ -63,7 +63,8 @@ fn a_stream_that_goes_by_its_rate_shares_with_those_that_use_grants() {
 
 #[test]
 fn what_light_self_paced_streams_leave_goes_to_the_others_by_weight() {
-    let mut streams = vec![(SelfPaced(u64::MAX), 1, 4), (SelfPaced(u64::MAX), 2, 4), (Greedy, 1, 4)];
+    let mut streams =
+        vec![(SelfPaced(u64::MAX), 1, 4), (SelfPaced(u64::MAX), 2, 4), (Greedy, 1, 4)];
     streams.extend([(SelfPaced(200_000), 1, 4); 20]);
     let mut link = with_policies(config("aimd"), &streams);
     assert_near(&link.run(20), &[0.2, 0.4, 0.2, 0.01, 0.01], 0.025);

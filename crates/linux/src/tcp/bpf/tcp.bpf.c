@@ -102,8 +102,8 @@ void falcon_init(__u64 *arguments)
 	state->index = 0;
 	state->looked_at = coarse_ms(sk) - LOOK_PERIOD_MS;
 	state->is_started = true;
-	// Linux sends the first ten packets unpaced. Pacing then sets a timer, at which the socket finds
-	// its manager's answer without waiting for the first acknowledgment.
+	// Linux sends the first ten packets unpaced. Pacing then sets a timer, at which the socket
+	// finds its manager's answer without waiting for the first acknowledgment.
 	if (find(&falcon_slots_v1, sk) && !tcp_sk(sk)->data_segs_out)
 		begin_pacing(sk);
 	cubictcp_init(sk);
