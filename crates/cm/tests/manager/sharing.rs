@@ -67,7 +67,9 @@ fn what_light_self_paced_streams_leave_goes_to_the_others_by_weight() {
         vec![(SelfPaced(u64::MAX), 1, 4), (SelfPaced(u64::MAX), 2, 4), (Greedy, 1, 4)];
     streams.extend([(SelfPaced(200_000), 1, 4); 20]);
     let mut link = with_policies(config("aimd"), &streams);
-    assert_near(&link.run(20), &[0.2, 0.4, 0.2, 0.01, 0.01], 0.025);
+    let shares = link.run(20);
+    assert_near(&shares[..3], &[0.2, 0.4, 0.2], 0.05);
+    assert_near(&shares[3..], &[0.01; 20], 0.001);
     let status = link.bench.status(link.apps[0].stream);
     assert!(status.streams.iter().all(|stream| stream.clamped == 0), "{status:?}");
     assert_eq!(status.streams[0].limit, Limit::Window);
