@@ -9,12 +9,16 @@ use std::{env, fs};
 use falcon_proto::Reason;
 use falcon_proto::transit::Outcome;
 use falcon_wire::{
-    Aggregate, Dscp, Fields, follow, header, ioam, ipv6, path_record, srh, udp_trace,
+    Aggregate, Dscp, Fields, Keys, follow, header, ioam, ipv6, path_record, seal, srh, udp_trace,
 };
 use libbpf_cargo::SkeletonBuilder;
 
-const PROGRAMS: [(&str, &str); 3] =
-    [("src/dataplane/bpf", "node"), ("src/tcp/bpf", "tcp"), ("src/relabel/bpf", "relabel")];
+const PROGRAMS: [(&str, &str); 4] = [
+    ("src/boundary/bpf", "boundary"),
+    ("src/dataplane/bpf", "node"),
+    ("src/tcp/bpf", "tcp"),
+    ("src/relabel/bpf", "relabel"),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=CLANG");
@@ -55,6 +59,17 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("FORM_AGGREGATE", header::Form::Aggregate as usize),
         ("FORM_IN_UDP", header::Form::InUdp as usize),
         ("ALL_CAPABILITIES", header::Capabilities::ALL.0.into()),
+        ("CAPABILITY_SEAL", header::Capabilities::SEAL.0.into()),
+        ("ALL_NOTICES", header::Capabilities::NOTICES.0.into()),
+        ("NOTICE_RESTRICTED", header::Capabilities::RESTRICTED.0.into()),
+        ("NOTICE_ANONYMOUS", header::Capabilities::ANONYMOUS.0.into()),
+        ("ANONYMOUS_NODE", header::ANONYMOUS_NODE.0.into()),
+        ("EXTENSION_SEAL", header::extension::SEAL.into()),
+        ("SEAL_OF_ENTRY", seal::OF_ENTRY.into()),
+        ("SEAL_OF_AGGREGATE", seal::OF_AGGREGATE.into()),
+        ("MAX_KEYS", Keys::MAX),
+        ("MAX_SEGMENTS", srh::MAX_SEGMENTS),
+        ("NEXT_ICMP", 58),
         ("AGGREGATE_LEN", Aggregate::LEN),
         ("AGGREGATE_CONGESTED", Aggregate::CONGESTED.into()),
         ("EXTENSION_RANGING", header::extension::RANGING.into()),

@@ -8,8 +8,10 @@ pub enum Error {
     #[error(transparent)]
     Linux(#[from] falcon_linux::Error),
     /// An interface name is wrong.
-    #[error("there is no interface `{}`; give --interface one of: {known}", name.escape_debug())]
+    #[error("there is no interface `{}`; give {flag} one of: {known}", name.escape_debug())]
     NoSuchInterface {
+        /// Where it was asked for.
+        flag: &'static str,
         /// What was asked for.
         name: String,
         /// The Ethernet interfaces that there are.
@@ -23,6 +25,14 @@ pub enum Error {
     /// An interface has a node already.
     #[error("a falcon node already serves {0}; stop that one, or name the interface only once")]
     InterfaceTaken(String),
+    /// A running node guards an interface.
+    #[error(
+        "a falcon node still guards {0}, and would attach its filter again; stop that one first"
+    )]
+    StillGuarded(String),
+    /// A reload would change what is fixed at the start.
+    #[error("a change of {0} needs a restart")]
+    NeedsRestart(&'static str),
     /// The responder's port is taken.
     #[error(
         "UDP port {0} is in use, perhaps by another falcon responder; stop that one, or choose another --port"

@@ -8,14 +8,15 @@ use tracing::warn;
 /// Logs the counters when a fault has occurred, at a pace that no sender can raise.
 #[derive(Debug)]
 pub(crate) struct FaultLog<R: 'static> {
+    subject: &'static str,
     harmless: &'static [R],
     faults_logged: u64,
     quiet_until: Time,
 }
 
 impl<R: Reason> FaultLog<R> {
-    pub(crate) fn new(harmless: &'static [R]) -> Self {
-        Self { harmless, faults_logged: 0, quiet_until: Time::ZERO }
+    pub(crate) fn new(subject: &'static str, harmless: &'static [R]) -> Self {
+        Self { subject, harmless, faults_logged: 0, quiet_until: Time::ZERO }
     }
 
     pub(crate) fn update(&mut self, now: Time, counters: &Counters<R>) {
@@ -25,7 +26,7 @@ impl<R: Reason> FaultLog<R> {
             .map(|(_, count)| count)
             .sum();
         if faults != self.faults_logged && now >= self.quiet_until {
-            warn!("packets: {counters}");
+            warn!("{}: {counters}", self.subject);
             (self.faults_logged, self.quiet_until) = (faults, now + QUIET);
         }
     }

@@ -13,7 +13,9 @@ pub mod sid_files;
 
 mod error;
 mod fault_log;
+mod orders;
 mod outlet;
 mod uplinks;
 
 pub use error::Error;
+pub use orders::Orders;

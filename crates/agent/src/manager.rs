@@ -16,12 +16,13 @@ use falcon_cm::StreamId;
 use falcon_host::daemon::{Extension, Streams};
 use falcon_linux::clock;
 use falcon_proto::Time;
+use falcon_wire::Keys;
 
 use self::choice::Paths;
 pub use self::choice::{PathSettings, SegmentLists};
 use self::probes::Probes;
 use self::tcp::Tcp;
-use crate::Error;
+use crate::{Error, Orders};
 
 /// How the manager probes.
 #[derive(Debug, Clone)]
@@ -33,6 +34,8 @@ pub struct Config {
     pub is_synchronized: bool,
     /// The other paths that streams may take.
     pub paths: PathSettings,
+    /// With any, only sealed answers count (F36).
+    pub keys: Keys,
 }
 
 impl Config {
@@ -47,6 +50,7 @@ impl Default for Config {
             rate: const { NonZeroU32::new(10_000).unwrap() },
             is_synchronized: false,
             paths: PathSettings::default(),
+            keys: Keys::default(),
         }
     }
 }
@@ -57,15 +61,17 @@ pub struct Services {
     probes: Probes,
     paths: Paths,
     tcp: Option<Tcp>,
+    orders: Orders<Config>,
 }
 
 impl Services {
-    /// Opens the sockets.
-    pub fn open(config: Config) -> Result<Self, Error> {
+    /// Opens the sockets. A reload changes the rate and the keys.
+    pub fn open(config: Config, orders: Orders<Config>) -> Result<Self, Error> {
         Ok(Self {
             paths: Paths::new(config.paths.clone()),
             probes: Probes::open(config)?,
             tcp: None,
+            orders,
         })
     }
 
@@ -79,7 +85,11 @@ impl Services {
 
 impl Extension for Services {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.probes.descriptors().chain(self.tcp.as_ref().map(AsFd::as_fd)).collect()
+        self.probes
+            .descriptors()
+            .chain(self.tcp.as_ref().map(AsFd::as_fd))
+            .chain([self.orders.hangup()])
+            .collect()
     }
 
     fn next_deadline(&self) -> Option<Time> {
@@ -92,6 +102,10 @@ impl Extension for Services {
     }
 
     fn serve(&mut self, streams: &mut Streams) {
+        self.orders.reload(|config| {
+            self.probes.reconfigure(&config);
+            Ok(())
+        });
         for answer in self.probes.receive() {
             let (stream, report) = (answer.stream, &answer.report);
             match &mut self.tcp {

@@ -2,6 +2,7 @@
 //! answer or timeout as it happens.
 
 mod event;
+mod silence;
 
 pub use event::{Answer, Event, Local};
 
@@ -17,7 +18,7 @@ use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, PacketSocket};
 use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::source::{Rejection, WayBack};
-use falcon_proto::{PathReport, Source, Time, source};
+use falcon_proto::{Counters, PathReport, Source, Time, source};
 use falcon_wire::header::Kind;
 use falcon_wire::{Dscp, Packet};
 
@@ -34,6 +35,8 @@ pub struct Config {
     pub destination: SocketAddrV6,
     /// The time between probes.
     pub interval: Duration,
+    /// Whether that time grows while the responder is at its limit (F30).
+    pub slows_down: bool,
     /// How many to send; `None` for no end.
     pub count: Option<u64>,
     /// The class in which P travels. In the monitored class it waits in the queues that it measures.
@@ -60,6 +63,7 @@ impl Config {
         Self {
             destination: SocketAddrV6::new(destination, falcon_wire::DEFAULT_PORT, 0, 0),
             interval,
+            slows_down: false,
             count: None,
             probe_class: Dscp::PRIORITY,
             route: Route::Own,
@@ -89,7 +93,9 @@ pub struct Prober {
     next_probe: Time,
     sent: u64,
     last_error: Option<io::Error>,
-    has_late_answers: bool,
+    /// Why the latest answer to this host was not accepted.
+    rejection: Option<Rejection>,
+    rejected: Counters<Rejection>,
 }
 
 impl Prober {
@@ -115,7 +121,8 @@ impl Prober {
             next_probe: clock::now(),
             sent: 0,
             last_error: None,
-            has_late_answers: false,
+            rejection: None,
+            rejected: Counters::default(),
             config,
         })
     }
@@ -134,8 +141,11 @@ impl Prober {
                 }))));
             }
             let now = clock::now();
-            if let Some(sequence) = self.source.poll_timeout(now) {
-                return Ok(Some(Event::Timeout(sequence)));
+            if let Some(probe) = self.source.poll_unanswered(now) {
+                return Ok(Some(Event::Timeout(probe)));
+            }
+            if self.config.slows_down {
+                self.next_probe = self.next_probe.max(self.source.next_probe());
             }
             let next_probe =
                 self.config.count.is_none_or(|count| self.sent < count).then_some(self.next_probe);
@@ -154,41 +164,9 @@ impl Prober {
         }
     }
 
-    /// One sentence on why nothing has been answered, and what to do about it.
-    pub fn explain_silence(&self) -> String {
-        let (destination, port) = (self.config.destination.ip(), self.config.destination.port());
-        let own = self.outlet.own_address().map_or(Ipv6Addr::UNSPECIFIED, |source| *source.ip());
-        let responder = format!("`falcon responder --allow {own}/128`");
-        let segments: Vec<_> = self.config.segments.iter().map(ToString::to_string).collect();
-        let (through, served) = if segments.is_empty() {
-            (String::new(), "")
-        } else {
-            let served = "each of --segments is routed and served, that ";
-            (format!(" through {}", segments.join(",")), served)
-        };
-        match &self.last_error {
-            _ if self.has_late_answers => format!(
-                "the answers from {destination} take longer than {:?}; raise --timeout, or give the probes a priority class",
-                self.config.source.timeout
-            ),
-            Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                format!(
-                    "no responder listens on UDP port {port} of {destination}; start {responder} there"
-                )
-            }
-            Some(error) => format!(
-                "probes do not reach {destination}{through} ({error}); check the routes and filters on the way"
-            ),
-            None if self.config.way_back != WayBack::RecordedIds => format!(
-                "no answer from {destination}{through}; check that {served}{responder} runs there, and whether it logs \
-                 `bad_sid` for a SID that it does not know, or `bad_path` for a list that misses a router"
-            ),
-            None => format!(
-                "no answer from {destination}{through}; check that {served}{responder} runs there, that any \
-                 router without FALCON passes Hop-by-Hop headers, and that those, and any nodes that a \
-                 long path leaves no room to record, have routes to the nodes' locators"
-            ),
-        }
+    /// The packets to this prober's port that were no acceptable answer.
+    pub fn rejected(&self) -> &Counters<Rejection> {
+        &self.rejected
     }
 
     fn await_answers(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
@@ -203,8 +181,9 @@ impl Prober {
             for (packet, _) in self.batch.iter() {
                 match self.source.receive(now, packet) {
                     Ok(report) => self.answers.push_back(report),
-                    Err(Rejection::NotAwaited) => {
-                        self.has_late_answers |= is_for(packet, self.outlet.own_address())
+                    Err(reason) if is_for(packet, self.outlet.own_address()) => {
+                        self.rejection = Some(reason);
+                        self.rejected.add(reason, 1);
                     }
                     Err(_) => {}
                 }

@@ -11,84 +11,165 @@ use falcon_linux::netlink::Changes;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, Listener, PortGuard};
-use falcon_linux::{Context, Stop, clock, wait_readable};
-use falcon_proto::receiver::{self, Config, MAX_ANSWER_LEN, Outcome};
+use falcon_linux::{Context, clock, wait_readable};
+use falcon_proto::receiver::{self, MAX_ANSWER_LEN, Outcome};
 use falcon_proto::sid_table::SidTable;
 use falcon_proto::{Counters, Receiver};
 use falcon_wire::Dscp;
 use falcon_wire::header::Kind;
 use tracing::{info, warn};
 
-use crate::Error;
 use crate::fault_log::FaultLog;
 use crate::sid_files::SidFiles;
 use crate::uplinks::Uplinks;
+use crate::{Error, Orders};
 
-/// Answers probes until `stop`, with the table that is in `sid_files` at the time.
-pub fn run(
-    config: Config,
-    sid_files: Vec<PathBuf>,
-    stop: &Stop,
-    on_ready: fn(),
-) -> Result<(), Error> {
-    let (mut receiver, mut sid_files) = (Receiver::new(config.clone()), SidFiles::new(sid_files));
-    let first_table = sid_files.read_if_changed(&config)?;
-    prerequisites::require("falcon responder", &[Capability::NetRaw])?;
-    let _port = match PortGuard::bind(config.port) {
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            return Err(Error::PortTaken(config.port));
-        }
-        bound => bound.cannot(format!("bind UDP port {}", config.port))?,
-    };
-    let mut listener = Listener::open(Kind::Probe, config.namespace)?;
-    let changes = Changes::open()?;
-    let mut host = Host {
-        addresses: HashSet::new(),
-        uplinks: Uplinks::open(Settings::default())?,
-        arrival: 0,
-    };
-    host.survey(&mut listener)?;
-    provision(&mut receiver, first_table);
-    info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
+/// What a responder is set to do.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Whom it answers, and how. No reload can change the port or the namespace.
+    pub receiver: receiver::Config,
+    /// The files of its table, which is read again whenever one changes.
+    pub sid_files: Vec<PathBuf>,
+}
+
+/// Answers probes until it is told to stop.
+pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<(), Error> {
+    let (mut responder, stop) = (Responder::start(config)?, &orders.stop);
     on_ready();
 
     let mut table_due = clock::now() + IDLE_CHECK;
-    let (mut probes, mut answers, mut answer) =
-        (Batch::default(), Batch::default(), [0; MAX_ANSWER_LEN]);
-    let mut counters = Counters::default();
-    let mut faults = FaultLog::new(&[Outcome::Answered, Outcome::NotForUs]);
+    let mut faults = FaultLog::new("packets", &[Outcome::Answered, Outcome::NotForUs]);
     while !stop.is_given() {
-        let [direct, bonded] = listener.descriptors();
-        let [_, _, changed, _] =
-            wait_readable([direct, bonded, changes.as_fd(), stop.as_fd()], Some(IDLE_CHECK))?;
+        let Responder { others, reserved, changes, .. } = &responder;
+        let ([a, b], [c, d]) =
+            (others.descriptors(), reserved.as_ref().unwrap_or(others).descriptors());
+        let [.., changed, hung_up, _] = wait_readable(
+            [a, b, c, d, changes.as_fd(), orders.hangup(), stop.as_fd()],
+            Some(IDLE_CHECK),
+        )?;
+        if hung_up {
+            orders.reload(|config| responder.reconfigure(config));
+        }
         if changed {
-            changes.clear();
-            host.survey(&mut listener)?;
+            responder.changes.clear();
+            responder.survey()?;
         }
-        listener.receive(&mut probes)?;
+        responder.answer_waiting()?;
         let now = clock::now();
-        answers.clear();
-        for (probe, neighbour) in probes.iter() {
-            host.arrival = neighbour.ifindex;
-            match receiver.answer(now, probe, &mut host, &mut answer) {
-                Ok(len) => answers.push(neighbour, &answer[..len]),
-                Err(refusal) => counters.add(refusal, 1),
-            }
-        }
-        let unsent = listener.send(&mut answers);
-        counters.add(Outcome::Answered, (answers.iter().len() - unsent) as u64);
-        counters.add(Outcome::NotSent, unsent as u64);
-        faults.update(now, &counters);
+        faults.update(now, &responder.counters);
         if now >= table_due {
             table_due = now + IDLE_CHECK;
-            match sid_files.read_if_changed(&config) {
-                Ok(table) => provision(&mut receiver, table),
+            match responder.sid_files.read_if_changed(responder.receiver.config()) {
+                Ok(table) => provision(&mut responder.receiver, table),
                 Err(error) => warn!("the table stays as it was: {error}"),
             }
         }
     }
-    info!("stopping; packets: {counters}");
+    info!("stopping; packets: {}", responder.counters);
     Ok(())
+}
+
+struct Responder {
+    receiver: Receiver,
+    sid_files: SidFiles,
+    host: Host,
+    changes: Changes,
+    others: Listener,
+    /// Sources with a reserve have a queue of their own, which no flood of others can fill.
+    reserved: Option<Listener>,
+    probes: Batch,
+    answers: Batch,
+    counters: Counters<Outcome>,
+    _port: PortGuard,
+}
+
+impl Responder {
+    fn start(Config { receiver: mut config, sid_files }: Config) -> Result<Self, Error> {
+        let mut sid_files = SidFiles::new(sid_files);
+        let table = sid_files.read_if_changed(&config)?;
+        prerequisites::require("falcon responder", &[Capability::NetRaw])?;
+        getrandom::fill(&mut config.seed).map_err(io::Error::other).cannot("get random bytes")?;
+        let port = match PortGuard::bind(config.port) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                return Err(Error::PortTaken(config.port));
+            }
+            bound => bound.cannot(format!("bind UDP port {}", config.port))?,
+        };
+        let uplinks = Uplinks::open(Settings::default())?;
+        let mut responder = Self {
+            others: Listener::open(Kind::Probe, config.namespace, &[], false)?,
+            reserved: None,
+            receiver: Receiver::new(config.clone()),
+            sid_files,
+            changes: Changes::open()?,
+            host: Host { addresses: HashSet::new(), uplinks, arrival: 0 },
+            probes: Batch::default(),
+            answers: Batch::default(),
+            counters: Counters::default(),
+            _port: port,
+        };
+        responder.set_reserved_apart(&config)?;
+        provision(&mut responder.receiver, table);
+        info!("answering up to {} probes a second on UDP port {}", config.rate, config.port);
+        Ok(responder)
+    }
+
+    fn reconfigure(&mut self, Config { receiver: config, sid_files }: Config) -> Result<(), Error> {
+        let present = self.receiver.config();
+        if (config.port, config.namespace) != (present.port, present.namespace) {
+            return Err(Error::NeedsRestart("the port or namespace"));
+        }
+        let mut sid_files = SidFiles::new(sid_files);
+        let table = sid_files.read_if_changed(&config)?;
+        self.set_reserved_apart(&config)?;
+        self.receiver.reconfigure(config);
+        self.sid_files = sid_files;
+        provision(&mut self.receiver, table);
+        Ok(())
+    }
+
+    fn set_reserved_apart(&mut self, config: &receiver::Config) -> Result<(), Error> {
+        let prefixes: Vec<_> = config.reserved.iter().map(|&(prefix, _)| prefix).collect();
+        match &mut self.reserved {
+            Some(reserved) => reserved.set_prefixes(&prefixes)?,
+            None if prefixes.is_empty() => {}
+            none => *none = Some(Listener::open(Kind::Probe, config.namespace, &prefixes, true)?),
+        }
+        self.others.set_prefixes(&prefixes)?;
+        self.survey()
+    }
+
+    fn survey(&mut self) -> Result<(), Error> {
+        let uplinks = &mut self.host.uplinks;
+        let links = uplinks.netlink.links()?;
+        for listener in self.reserved.iter_mut().chain([&mut self.others]) {
+            listener.follow_bonds(&links)?;
+        }
+        self.host.addresses = uplinks.netlink.addresses()?.into_iter().collect();
+        uplinks.resurvey();
+        Ok(())
+    }
+
+    fn answer_waiting(&mut self) -> Result<(), Error> {
+        let mut answer = [0; MAX_ANSWER_LEN];
+        for listener in self.reserved.iter_mut().chain([&mut self.others]) {
+            listener.receive(&mut self.probes)?;
+            let now = clock::now();
+            self.answers.clear();
+            for (probe, neighbour) in self.probes.iter() {
+                self.host.arrival = neighbour.ifindex;
+                match self.receiver.answer(now, probe, &mut self.host, &mut answer) {
+                    Ok(len) => self.answers.push(neighbour, &answer[..len]),
+                    Err(refusal) => self.counters.add(refusal, 1),
+                }
+            }
+            let unsent = listener.send(&mut self.answers);
+            self.counters.add(Outcome::Answered, (self.answers.iter().len() - unsent) as u64);
+            self.counters.add(Outcome::NotSent, unsent as u64);
+        }
+        Ok(())
+    }
 }
 
 fn provision(receiver: &mut Receiver, table: Option<SidTable>) {
@@ -103,15 +184,6 @@ struct Host {
     uplinks: Uplinks,
     /// The ifindex by which the P in hand came, and its P' will leave.
     arrival: u32,
-}
-
-impl Host {
-    fn survey(&mut self, listener: &mut Listener) -> Result<(), Error> {
-        listener.follow_bonds(&self.uplinks.netlink.links()?)?;
-        self.addresses = self.uplinks.netlink.addresses()?.into_iter().collect();
-        self.uplinks.resurvey();
-        Ok(())
-    }
 }
 
 impl receiver::Host for Host {

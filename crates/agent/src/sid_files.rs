@@ -90,7 +90,8 @@ impl SidFiles {
     }
 }
 
-fn add(table: &mut SidTable, file: &File, config: &Config) -> Result<(), falcon_config::Error> {
+/// Adds one file to a table.
+pub fn add(table: &mut SidTable, file: &File, config: &Config) -> Result<(), falcon_config::Error> {
     for router in file.parse::<Table>(VERSION)?.router {
         for port in &router.interface {
             let mut end_x = Vec::new();

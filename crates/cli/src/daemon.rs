@@ -1,12 +1,16 @@
-//! What the daemons' command lines share: a configuration file, and a log on standard error.
+//! What the daemons' command lines share: a configuration file, keys, and a log on standard error.
+
+mod privileges;
 
 use std::env;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use caps::Capability;
 use falcon_config::File;
+use falcon_wire::{Key, Keys};
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
@@ -18,6 +22,19 @@ pub(crate) fn read_config<T: DeserializeOwned + Default>(
     path: Option<&Path>,
 ) -> Result<T, falcon_config::Error> {
     path.map_or_else(|| Ok(T::default()), |path| File::read(path)?.parse(CONFIG_VERSION))
+}
+
+/// A path from the file at `config` is relative to that file.
+#[cfg_attr(not(feature = "linux"), expect(dead_code))]
+pub(crate) fn beside(config: Option<&Path>, path: &Path) -> PathBuf {
+    config.and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+}
+
+/// The keys in the file at `path`, or none without one.
+pub(crate) fn read_keys(path: Option<&Path>) -> Result<Keys, falcon_config::Error> {
+    let lines = path.map(|path| File::read_secret(path)?.keys(Keys::MAX)).transpose()?;
+    let add = |keys: Keys, (id, secret)| keys.with(Key { id, secret }).unwrap_or(keys);
+    Ok(lines.into_iter().flatten().fold(Keys::default(), add))
 }
 
 /// A list from the flags replaces the file's.
@@ -35,8 +52,12 @@ pub(crate) fn start_log() {
         .init();
 }
 
-/// Logs readiness, and tells the supervisor that `NOTIFY_SOCKET` names, as systemd defines it.
-pub(crate) fn announce_ready() {
+/// Drops all capabilities but the `needed` ones. Then logs readiness, and tells the supervisor that
+/// `NOTIFY_SOCKET` names, as systemd defines it.
+pub(crate) fn announce_ready(needed: &[Capability]) {
+    if let Err(error) = privileges::keep_only(needed) {
+        warn!("cannot drop privileges: {error}");
+    }
     info!("ready");
     let Some(path) = env::var_os("NOTIFY_SOCKET") else {
         return;

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use caps::Capability;
 use falcon_cm::scheduler::{RoundRobin, StrictPriority};
 use falcon_config::{Rate, Span};
 use falcon_host::Address;
@@ -18,7 +19,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::daemon;
 use crate::values::{Typed, spelling, wrong};
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[command(args_conflicts_with_subcommands = true)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -77,11 +78,15 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "PER_SECOND")]
     probe_rate: Option<NonZeroU32>,
 
+    /// Accept only readings that are sealed with one of the keys in this file
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+
     /// This host's TAI clock agrees with the routers' and the receivers'
     #[arg(long)]
     synchronized_clocks: bool,
 
-    /// Read these settings from a TOML file; flags override it
+    /// Read these settings from a TOML file; flags override it. SIGHUP renews the keys and the probe rate
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -91,7 +96,7 @@ pub(crate) struct Arguments {
     _version: Option<u32>,
 }
 
-#[derive(Debug, clap::Subcommand)]
+#[derive(Debug, Clone, clap::Subcommand)]
 enum Command {
     /// List the running manager's macroflows and streams, and what limits each
     Status(status::Arguments),
@@ -120,15 +125,21 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
     if let Some(Command::Status(arguments)) = &flags.command {
         return status::run(arguments);
     }
-    let file = daemon::read_config(flags.config.as_deref())?;
+    let file: Arguments = daemon::read_config(flags.config.as_deref())?;
+    // Relabelling attaches to a route's interface when a socket first needs that.
+    let relabels = (flags.tcp || file.tcp) && (flags.choose_paths || file.choose_paths);
+    let needed = [Capability::CAP_NET_RAW, Capability::CAP_NET_ADMIN];
     let extension = privileged::open(&file, &flags)?;
     let mut settings = settings(file, flags)?;
     settings.manager.has_prober = extension.is_ok();
     let (stop, signalled) = UnixStream::pair().context("cannot make a socket pair")?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)
             .context("cannot handle signals")?;
     }
+    // Only the probes have anything to reload.
+    signal_hook::flag::register(SIGHUP, std::sync::Arc::default())
+        .context("cannot handle signals")?;
     let address = settings.address.clone();
     let manager = Daemon::bind(settings)?;
     daemon::start_log();
@@ -137,7 +148,7 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
         tracing::warn!("no probes are sent, so the `falcon` controller behaves as CUBIC: {reason}");
         Box::new(())
     });
-    daemon::announce_ready();
+    daemon::announce_ready(&needed[..1 + usize::from(relabels)]);
     Ok(manager.run_with(stop.as_fd(), extension.as_mut())?)
 }
 

@@ -91,6 +91,10 @@ pub(crate) struct Arguments {
     #[arg(long, default_value = "0x7A1C", value_name = "ID")]
     namespace: Typed<Namespace>,
 
+    /// The domain's keys, with which the answers to them are sealed
+    #[arg(long, value_name = "FILE")]
+    keys: Option<std::path::PathBuf>,
+
     /// The domain's SID block, for the answers to them [default: 5f00::/32]
     #[arg(long, value_name = "PREFIX", requires = "allow")]
     block: Option<Typed<Block>>,

@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod file;
+mod keys;
 mod overrides;
 mod place;
 mod units;
 
 pub use file::{File, closest, from_text};
+pub use keys::KeyLine;
 pub use overrides::Override;
 pub use place::{Error, Place};
 pub use units::{Rate, Size, Span, UnitError};

@@ -23,6 +23,9 @@
 
 pub mod blocking;
 pub mod daemon;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(feature = "udp")]
 pub mod udp;
 

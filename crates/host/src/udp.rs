@@ -8,6 +8,8 @@
 
 mod answerer;
 mod flight;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod in_band;
 mod packet;
 mod receiver;

@@ -1,12 +1,44 @@
-//! Locks that end with their process, and that only root can take.
+//! Locks that end with their process, and that no ordinary user can keep from root.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
+
+use crate::tcx::Hook;
+
+/// Keeps a second node off an interface, where it would record each P twice.
+#[derive(Debug)]
+pub struct InterfaceClaim {
+    _lock: Option<Claim>,
+    /// For a node that has capabilities, but may not write the lock's file.
+    _name: Option<UnixDatagram>,
+}
+
+impl InterfaceClaim {
+    /// Gives `None` if another node has it. A boundary's program outlives its node, so only the lock counts there.
+    pub fn take(ifindex: u32, is_boundary: bool) -> io::Result<Option<Self>> {
+        let number = crate::socket::network_cookie()? << u32::BITS | u64::from(ifindex);
+        let lock = match Claim::take("interfaces", number) {
+            Ok(None) => return Ok(None),
+            lock => lock.unwrap_or_default(),
+        };
+        // Anybody can take the name, but only a node has a program on the interface too.
+        let is_idle = || Hook::Ingress.programs(ifindex).is_ok_and(|ids| ids.is_empty());
+        let address = SocketAddr::from_abstract_name(format!("falcon/node/{ifindex}"))?;
+        let name = match UnixDatagram::bind_addr(&address) {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => return Err(error),
+            Err(_) if lock.is_none() || !(is_boundary || is_idle()) => return Ok(None),
+            name => name.ok(),
+        };
+        Ok(Some(Self { _lock: lock, _name: name }))
+    }
+}
 
 /// One byte of a file that stays empty, so that nothing piles up.
 #[derive(Debug)]

@@ -1,23 +1,29 @@
 //! Loads the eBPF data plane, attaches it and tells it where the queues are.
 
+mod policy;
 mod table;
 mod test_run;
 
-pub use test_run::{EmptyProgram, Hook, TestRun};
+pub use policy::{Allotment, MAX_UNTRUSTED, Policy};
+pub use test_run::{EmptyProgram, TestRun};
+
+pub use crate::tcx::Hook;
+pub(crate) use test_run::run as test_run;
 
 use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use falcon_proto::transit::Outcome;
 use falcon_proto::{Counters, Reason, Transit};
 use falcon_wire::InterfaceId;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
+use libbpf_rs::{MapCore, MapHandle};
 
 use self::skeleton::types::hashing;
+use crate::maps::{self, update};
 use crate::prerequisites::{self, Capability};
 use crate::queues::InterfaceQueues;
 use crate::{Context, Error};
@@ -42,6 +48,10 @@ pub struct DataPlane {
     slots: MapHandle,
     interfaces: MapHandle,
     counters: MapHandle,
+    policies: MapHandle,
+    keys: MapHandle,
+    untrusted: MapHandle,
+    allotment: Allotment,
     /// By ifindex.
     served: HashMap<u32, Served>,
     hashing: hashing,
@@ -66,21 +76,11 @@ impl DataPlane {
             &[Capability::Bpf, Capability::Perfmon, Capability::NetAdmin],
         )?;
         prerequisites::require_kernel()?;
-        if std::env::var_os("FALCON_BPF_LOG").is_none() {
-            libbpf_rs::set_print(None);
-        }
-        let loaded = Self::load_programs(
-            transit,
-            interfaces.clamp(1, MAX_INTERFACES) as u32,
-            neighbour_lifetime,
-        );
-        // libbpf has just freed its copy of the kernel's type information, some megabytes of it.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: the call takes no pointer and only returns free memory to the kernel.
-        unsafe {
-            libc::malloc_trim(0)
-        };
-        loaded.map_err(|error| Error::Refused(format!("{error:#}")))
+        let interfaces = interfaces.clamp(1, MAX_INTERFACES) as u32;
+        let mut plane =
+            maps::load(|| Self::load_programs(transit, interfaces, neighbour_lifetime))?;
+        plane.enforce(&Policy::default())?;
+        Ok(plane)
     }
 
     fn load_programs(
@@ -104,6 +104,7 @@ impl DataPlane {
         };
         open.maps.slots.set_max_entries(interfaces)?;
         open.maps.interfaces.set_max_entries(interfaces)?;
+        open.maps.policers.set_max_entries(interfaces)?;
         let loaded = open.load()?;
         Ok(Self {
             ingress: loaded.progs.falcon_ingress.as_fd().try_clone_to_owned()?,
@@ -111,6 +112,10 @@ impl DataPlane {
             slots: MapHandle::try_from(&loaded.maps.slots)?,
             interfaces: MapHandle::try_from(&loaded.maps.interfaces)?,
             counters: MapHandle::try_from(&loaded.maps.counters)?,
+            policies: MapHandle::try_from(&loaded.maps.policies)?,
+            keys: MapHandle::try_from(&loaded.maps.keys)?,
+            untrusted: MapHandle::try_from(&loaded.maps.untrusted)?,
+            allotment: Allotment::default(),
             served: HashMap::new(),
             hashing: hashing::HASHING_UNKNOWN,
         })
@@ -133,7 +138,7 @@ impl DataPlane {
         update(
             &self.interfaces,
             &slot,
-            table::Interface::new(id, queues, self.hashing).as_bytes(),
+            table::Interface::new(id, queues, self.hashing, self.allotment).as_bytes(),
         )?;
         if is_new {
             update(&self.slots, &ifindex.to_ne_bytes(), &slot)?;
@@ -176,19 +181,12 @@ impl DataPlane {
 
     /// What became of the FALCON packets so far.
     pub fn counters(&self) -> Result<Counters<Outcome>, Error> {
-        let mut counters = Counters::default();
-        for &outcome in Outcome::ALL {
-            let key = (outcome.index() as u32).to_ne_bytes();
-            let cpus = self
-                .counters
-                .lookup_percpu(&key, MapFlags::ANY)
-                .map_err(io::Error::other)
-                .cannot("read the counters")?;
-            for count in cpus.iter().flatten().filter_map(|count| count.first_chunk()) {
-                counters.add(outcome, u64::from_ne_bytes(*count));
-            }
-        }
-        Ok(counters)
+        maps::counters(&self.counters, |outcome: Outcome| outcome.index() as u32)
+    }
+
+    /// How many interfaces it can serve.
+    pub fn room(&self) -> usize {
+        self.interfaces.max_entries() as usize
     }
 
     fn next_served(&self, ifindex: u32) -> Option<Served> {
@@ -201,45 +199,12 @@ impl DataPlane {
     }
 }
 
-fn update(map: &MapHandle, key: &[u8], value: &[u8]) -> Result<(), Error> {
-    map.update(key, value, MapFlags::ANY)
-        .map_err(io::Error::other)
-        .cannot("update the data plane's tables")
-}
-
 fn attach_both(
     ingress: BorrowedFd<'_>,
     egress: BorrowedFd<'_>,
     ifindex: u32,
 ) -> io::Result<[OwnedFd; 2]> {
     // Egress first, or a P could get an entry that is never completed.
-    let egress = attach_tcx(egress, ifindex, libbpf_sys::BPF_TCX_EGRESS)?;
-    Ok([attach_tcx(ingress, ifindex, libbpf_sys::BPF_TCX_INGRESS)?, egress])
-}
-
-/// A link leaves other tools' programs alone and ends with its last descriptor. Ours runs first, since
-/// it passes on all that is not its own, and an earlier program might not.
-pub(crate) fn attach_tcx(
-    program: BorrowedFd<'_>,
-    ifindex: u32,
-    hook: libbpf_sys::bpf_attach_type,
-) -> io::Result<OwnedFd> {
-    let options = libbpf_sys::bpf_link_create_opts {
-        sz: size_of::<libbpf_sys::bpf_link_create_opts>() as _,
-        flags: libbpf_sys::BPF_F_BEFORE,
-        ..Default::default()
-    };
-    // SAFETY: `options` is initialized, states its own size and outlives the call.
-    owned(unsafe {
-        libbpf_sys::bpf_link_create(program.as_raw_fd(), ifindex as i32, hook, &raw const options)
-    })
-}
-
-/// Takes over what a libbpf call gave: a new descriptor, or a negated error number.
-fn owned(result: i32) -> io::Result<OwnedFd> {
-    if result < 0 {
-        return Err(io::Error::from_raw_os_error(-result));
-    }
-    // SAFETY: the descriptor was just made, and nothing else holds it.
-    Ok(unsafe { OwnedFd::from_raw_fd(result) })
+    let egress = Hook::Egress.link(egress, ifindex)?;
+    Ok([Hook::Ingress.link(ingress, ifindex)?, egress])
 }

@@ -3,7 +3,7 @@
 //!
 //! This crate serves the `falcon` command. Its interface is not one to build on.
 
-mod claim;
+pub mod boundary;
 pub mod clock;
 pub mod dataplane;
 pub mod netlink;
@@ -13,14 +13,18 @@ pub mod relabel;
 pub mod socket;
 pub mod tcp;
 
+mod claim;
 mod error;
 mod limits;
+mod maps;
 mod netns;
+mod tcx;
 mod wait;
 mod worker;
 
+pub use claim::InterfaceClaim;
 pub use error::{Context, Error};
 pub use limits::raise_descriptor_limit;
 pub use netns::NetworkNamespace;
-pub use wait::{Stop, wait_readable};
+pub use wait::{Hangup, Stop, wait_readable};
 pub use worker::Worker;

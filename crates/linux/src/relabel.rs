@@ -9,11 +9,11 @@ use std::time::Duration;
 use falcon_proto::Time;
 use falcon_wire::follow::Flow;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use crate::dataplane::attach_tcx;
 use crate::netlink::Netlink;
-use crate::{Context, Error, clock};
+use crate::tcx::Hook;
+use crate::{Context, Error, clock, maps};
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unreachable_pub, unsafe_op_in_unsafe_fn)]
 mod skeleton {
@@ -48,7 +48,7 @@ impl Relabeller {
             let program = loaded.progs.falcon_relabel.as_fd().try_clone_to_owned()?;
             Ok((program, MapHandle::try_from(&loaded.maps.flows)?))
         };
-        let (program, flows) = load().map_err(|error| Error::Refused(format!("{error:#}")))?;
+        let (program, flows) = maps::load(load)?;
         Ok(Self { program, flows, netlink: Netlink::open()?, links: HashMap::new() })
     }
 
@@ -58,7 +58,7 @@ impl Relabeller {
             .ok_or(io::ErrorKind::NetworkUnreachable)
             .cannot(format!("find the interface towards {}", flow.destination))?;
         if !self.links.contains_key(&ifindex) {
-            let link = attach_tcx(self.program.as_fd(), ifindex, libbpf_sys::BPF_TCX_EGRESS);
+            let link = Hook::Egress.link(self.program.as_fd(), ifindex);
             self.links.insert(ifindex, link.cannot(format!("attach to interface {ifindex}"))?);
         }
         let present = self.progress(flow).map_or(0, |progress| progress.label);

@@ -1,6 +1,6 @@
 //! Waiting for descriptors, a deadline and the order to stop, all at once.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -34,8 +34,19 @@ impl Stop {
 
     /// An order that SIGINT, SIGTERM and SIGHUP give too.
     pub fn on_signals() -> Result<Self, Error> {
+        Self::on(&[SIGINT, SIGTERM, SIGHUP])
+    }
+
+    /// A daemon's orders: SIGINT and SIGTERM to stop, and SIGHUP to reload.
+    pub fn with_hangup() -> Result<(Self, Hangup), Error> {
+        let hangup = Self::on(&[SIGHUP])?;
+        hangup.0.reader.set_nonblocking(true).cannot("handle signals")?;
+        Ok((Self::on(&[SIGINT, SIGTERM])?, Hangup(hangup)))
+    }
+
+    fn on(signals: &[i32]) -> Result<Self, Error> {
         let stop = Self::new()?;
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        for &signal in signals {
             signal_hook::flag::register(signal, stop.0.given.clone())
                 .and_then(|_| {
                     signal_hook::low_level::pipe::register(signal, stop.0.writer.try_clone()?)
@@ -67,6 +78,23 @@ impl Stop {
 impl AsFd for Stop {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.reader.as_fd()
+    }
+}
+
+/// The order to reload. It is readable until it is taken.
+#[derive(Debug)]
+pub struct Hangup(Stop);
+
+impl Hangup {
+    /// Whether it has been given since the last call.
+    pub fn take(&self) -> bool {
+        (&self.0.0.reader).read(&mut [0; 256]).is_ok()
+    }
+}
+
+impl AsFd for Hangup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -1,78 +1,31 @@
 //! The receiver role: answer P with a P' that is pinned to P's links.
 
+mod budget;
+mod config;
 mod segments;
 mod unrecorded;
 mod way_back;
 
 use std::net::Ipv6Addr;
-use std::num::NonZeroU32;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Form, Header, Kind, reading_words};
+use falcon_wire::header::{self, Capabilities, Form, Header, Kind, Request, reading_words};
 use falcon_wire::udp::Udp;
-use falcon_wire::{
-    Block, Datagram, Dscp, Namespace, Packet, follow, ipv6, path_record, srh, udp_trace,
-};
-use ipnet::Ipv6Net;
+use falcon_wire::{Datagram, Dscp, Keys, Packet, follow, ipv6, path_record, seal, srh, udp_trace};
+use siphasher::sip::SipHasher24;
 
+use self::budget::Budget;
+pub use self::config::Config;
 use self::way_back::WayBack;
 pub use self::way_back::fitting_fields;
 use crate::Time;
-use crate::rate_limit::RateLimit;
 use crate::reasons::reasons;
 use crate::sid_table::SidTable;
 
 /// No P' is longer, so every IPv6 link carries it.
 pub const MAX_ANSWER_LEN: usize = ipv6::MIN_MTU;
-
-/// Whom a receiver answers, and how.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Config {
-    /// The sources that get an answer.
-    pub allow: Vec<Ipv6Net>,
-    /// The most answers a second, over all sources (F30).
-    pub rate: NonZeroU32,
-    /// The UDP port that P is sent to.
-    pub port: u16,
-    /// The class of P', unless P asks for one of `other_return_classes`.
-    pub return_class: Dscp,
-    /// Further classes that a source may ask for.
-    pub other_return_classes: Vec<Dscp>,
-    /// The domain's SID block.
-    pub block: Block,
-    /// The domain's IOAM namespace.
-    pub namespace: Namespace,
-    /// The domain's further blocks, from which recorded, supplied and provisioned SIDs may come too.
-    pub other_blocks: Vec<Ipv6Net>,
-    /// The SIDs that are provisioned rather than computed (F8).
-    pub table: SidTable,
-}
-
-impl Config {
-    /// The default [`Self::rate`].
-    pub const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
-
-    /// Answers these sources, with every other setting at its default.
-    pub fn new(allow: Vec<Ipv6Net>) -> Self {
-        Self {
-            allow,
-            rate: Self::DEFAULT_RATE,
-            port: falcon_wire::DEFAULT_PORT,
-            return_class: Dscp::PRIORITY,
-            other_return_classes: Vec::new(),
-            block: Block::DEFAULT,
-            namespace: Namespace::DEFAULT,
-            other_blocks: Vec::new(),
-            table: SidTable::default(),
-        }
-    }
-
-    /// Whether an address may be a SID of P' (F33).
-    pub fn is_in_domain(&self, sid: Ipv6Addr) -> bool {
-        self.block.sid(sid).is_some() || self.other_blocks.iter().any(|block| block.contains(&sid))
-    }
-}
+/// Nor is any longer than this multiple of its P (F30).
+pub const MAX_AMPLIFICATION: usize = 6;
 
 /// What the role needs to know of the host on which it runs.
 pub trait Host {
@@ -114,13 +67,29 @@ reasons! {
 #[derive(Debug)]
 pub struct Receiver {
     config: Config,
-    limit: RateLimit,
+    budget: Budget,
 }
 
 impl Receiver {
     /// A receiver with its whole burst available.
     pub fn new(config: Config) -> Self {
-        Self { limit: RateLimit::new(config.rate), config }
+        Self { budget: Budget::new(&config), config }
+    }
+
+    /// What it is set to do.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Takes on other settings, but for the seed. What sources have used still counts.
+    pub fn reconfigure(&mut self, config: Config) {
+        self.budget.adapt(&config);
+        self.config = Config { seed: self.config.seed, ..config };
+    }
+
+    /// Replaces the keys.
+    pub fn set_keys(&mut self, keys: Keys) {
+        self.config.keys = keys;
     }
 
     /// Replaces the provisioned table.
@@ -165,8 +134,9 @@ impl Receiver {
             return Err(Outcome::NotForUs);
         }
         config.check_source(probe.ip.source)?;
-        let way = WayBack::of(&probe, &header, config)?;
-        if !self.limit.allow(now) {
+        let mut way = WayBack::of(&probe, &header, config)?;
+        let (now, account) = (now.as_nanos(), self.budget.account(probe.ip.source, config));
+        if !self.budget.allows(now, account, config) {
             return Err(Outcome::RateLimited);
         }
 
@@ -175,22 +145,16 @@ impl Receiver {
             request.return_class = config.return_class;
         }
         request.waited += host.wait(request.return_class).unwrap_or_default();
-        let words = way.fit(&mut request);
+        request.capabilities = request.capabilities.without(Capabilities::LIMITED);
+        let key =
+            config.keys.iter().next().filter(|_| request.capabilities.contains(Capabilities::SEAL));
+        request.sealed_with = key.map(|key| key.id);
+        let probe_len = ipv6::HEADER_LEN + usize::from(probe.ip.payload_len);
+        let out = &mut out[..MAX_ANSWER_LEN.min(MAX_AMPLIFICATION * probe_len)];
+        let header = way.fit(&mut request, out.len());
+
         let mut payload = [0; MAX_ANSWER_LEN];
-        let record = if request.form == Form::Aggregate { way.path.digested() } else { way.path };
-        let mut len = record.emit(&mut payload)?;
-        path_record::stamp(&mut payload, host.timestamp_ns());
-        path_record::note_vouched(&mut payload, request.vouched.unwrap_or(0));
-        if request.form == Form::InUdp {
-            len = udp_trace::emit(
-                &mut payload,
-                len,
-                config.namespace,
-                way.nodes,
-                reading_words(request.fields),
-            )?;
-        }
-        let header = request.return_header(words);
+        let len = self.write_payload(&way, &request, host.timestamp_ns(), &mut payload)?;
         let is_copied =
             payload.get_mut(len..len + data.len()).map(|room| room.copy_from_slice(data)).is_some();
         let answer = |len| Datagram {
@@ -210,23 +174,51 @@ impl Receiver {
             is_reduced: way.segments.is_compressed,
             is_oam: request.form == Form::InUdp,
         };
-        if is_copied && let Ok(len) = answer(len + data.len()).emit_with(style, out) {
-            return Ok((len, true));
-        }
-        Ok((answer(len).emit_with(style, out)?, false))
-    }
-}
+        let (len, has_data) =
+            match is_copied.then(|| answer(len + data.len()).emit_with(style, out)) {
+                Some(Ok(len)) => (len, true),
+                _ => (answer(len).emit_with(style, out)?, false),
+            };
 
-impl Config {
-    /// F33: the last segment is P's source, which must not lead anywhere but to one host.
-    fn check_source(&self, source: Ipv6Addr) -> Result<(), Outcome> {
-        if source.is_multicast() || source.is_unspecified() || self.is_in_domain(source) {
-            return Err(Outcome::BadSource);
+        self.budget.charge(now, account, len, config);
+        if !self.budget.allows(now, account, config) {
+            Header::new(&mut out[ipv6::HEADER_LEN..])?.add_notice(Capabilities::LIMITED);
         }
-        if !self.allow.iter().any(|prefix| prefix.contains(&source)) {
-            return Err(Outcome::NotAllowed);
+        if let Some(key) = key {
+            seal::close(&mut out[..len], &key, way.path.hops())?;
         }
-        Ok(())
+        Ok((len, has_data))
+    }
+
+    /// The path record, and any empty traces.
+    fn write_payload(
+        &self,
+        way: &WayBack,
+        request: &Request,
+        timestamp_ns: Option<u32>,
+        payload: &mut [u8],
+    ) -> Result<usize, Outcome> {
+        let secret = SipHasher24::new_with_key(&self.config.seed);
+        let record = match request.form {
+            _ if request.capabilities.contains(Capabilities::ANONYMOUS) => {
+                way.path.disguised(|digest| secret.hash(&digest.to_be_bytes()) as u32)
+            }
+            Form::Aggregate => way.path.digested(),
+            _ => way.path,
+        };
+        let len = record.emit(payload)?;
+        path_record::stamp(payload, timestamp_ns);
+        path_record::note_vouched(payload, request.vouched.unwrap_or(0));
+        if request.form != Form::InUdp {
+            return Ok(len);
+        }
+        Ok(udp_trace::emit(
+            payload,
+            len,
+            request.namespace,
+            way.nodes,
+            reading_words(request.fields),
+        )?)
     }
 }
 

@@ -38,6 +38,14 @@ pub struct PathReport {
     pub vouched_hops: u8,
     /// How many routers P crossed, observed or not.
     pub routers: u8,
+    /// Whether the receiver is at its limit for this source (F30).
+    pub is_limited: bool,
+    /// Whether a node allows this source an aggregate only (F35).
+    pub is_restricted: bool,
+    /// Whether that aggregate's node ids mean nothing.
+    pub is_anonymous: bool,
+    /// The id of the key under which P' proved unchanged (F36).
+    pub sealed_with: Option<u16>,
 }
 
 /// One FALCON node on the path.

@@ -1,24 +1,23 @@
 //! The source role: send P, match P' to it, and report the path.
 
 mod config;
+mod reporting;
+mod restraint;
 
 pub use config::{Config, WayBack};
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
-use falcon_wire::path_record::{self, PathRecord};
-use falcon_wire::{Dscp, Fields, Packet};
+use falcon_wire::header::{self, Capabilities, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
+use falcon_wire::{Dscp, Fields, Keys, Packet, seal};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use crate::backpressure::HeadroomTrend;
-use crate::baseline::Baseline;
-use crate::loops::Loops;
+use self::reporting::PathState;
+use self::restraint::Restraint;
 use crate::reasons::reasons;
-use crate::report::{HopReport, PathReport};
-use crate::service_rate::ServiceRate;
+use crate::report::PathReport;
 use crate::{Time, readings};
 
 /// The most probes that await an answer. With more, the oldest times out early.
@@ -33,7 +32,23 @@ reasons! {
         NotForUs = "not_for_us",
         /// It answers no outstanding P: it is late, repeated, forged or another source's (F32).
         NotAwaited = "not_awaited",
+        /// The source has keys, but the receiver or a node has none (F36).
+        Unsealed = "unsealed",
+        /// It is sealed with a key that the source lacks.
+        UnknownKey = "unknown_key",
+        /// It has been changed, or a node lacks its key.
+        BadSeal = "bad_seal",
     }
+}
+
+/// A probe that was not answered in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unanswered {
+    /// Its number.
+    pub sequence: u32,
+    /// Whether the receiver was at its limit then, so that this is most likely no loss (F30).
+    pub is_limited: bool,
 }
 
 /// Probes one path.
@@ -54,41 +69,14 @@ pub struct Source {
     /// What turns a [`Time`] into a timestamp, once the clocks are said to agree.
     clock_offset: Option<u32>,
     path: Option<PathState>,
+    restraint: Restraint,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Outstanding {
     sent: Time,
     nonce: u64,
-}
-
-/// What has been learned of one path, and is dropped with it (F27).
-#[derive(Debug)]
-struct PathState {
-    record: PathRecord,
-    /// The latest probe that has taken it.
-    newest: u32,
-    baseline: Baseline,
-    way_back: Baseline,
-    hops: Vec<(ServiceRate, HeadroomTrend)>,
-    loops: Loops,
-}
-
-impl PathState {
-    fn new(record: PathRecord, sequence: u32) -> Self {
-        Self {
-            record,
-            newest: sequence,
-            baseline: Baseline::default(),
-            way_back: Baseline::default(),
-            hops: vec![Default::default(); record.hops().len()],
-            loops: Loops::default(),
-        }
-    }
-
-    fn has_later_than(&self, sequence: u32) -> bool {
-        self.newest.wrapping_sub(sequence).cast_signed() > 0
-    }
+    monitored: Dscp,
 }
 
 impl Source {
@@ -105,12 +93,18 @@ impl Source {
             flows_class: None,
             clock_offset: None,
             path: None,
+            restraint: Restraint::default(),
         }
     }
 
     /// Chooses how the way back is found, from the next P on.
     pub fn set_way_back(&mut self, way_back: WayBack) {
         self.way_back = way_back;
+    }
+
+    /// Replaces the keys.
+    pub fn set_keys(&mut self, keys: Keys) {
+        self.config.keys = keys;
     }
 
     /// Reads another class's queues, from the next P on.
@@ -147,11 +141,16 @@ impl Source {
         request.fields = self.config.fields | if more { Fields::FLOW_CONTROL } else { Fields(0) };
         request.form = if self.config.aggregate { Form::Aggregate } else { Form::Trace };
         request.capabilities = self.config.capabilities;
+        if !self.config.keys.is_empty() {
+            request.capabilities = request.capabilities.with(Capabilities::SEAL);
+        }
         request.waited = local_wait;
         request.initial_hop_limit = HOP_LIMIT;
         request.ranging = self.path.as_mut().and_then(|path| path.loops.next(now));
         request.vouched = (self.flows_class == Some(request.monitored)).then_some(0);
-        self.outstanding.push_back(Some(Outstanding { sent: now, nonce: request.nonce }));
+        let Request { nonce, monitored, .. } = request;
+        self.outstanding.push_back(Some(Outstanding { sent: now, nonce, monitored }));
+        self.restraint.note_probe(now);
         match &self.way_back {
             WayBack::RecordedIds => request.probe_header(self.room),
             WayBack::RecordedSids => request.probe_header_for_sids(self.room),
@@ -173,73 +172,36 @@ impl Source {
         let request = header.request();
         let index = request.sequence.wrapping_sub(self.oldest) as usize;
         let probe = (self.outstanding.get(index).copied().flatten())
-            .filter(|probe| probe.nonce == request.nonce && now - probe.sent < self.config.timeout)
+            .filter(|probe| (probe.nonce, probe.monitored) == (request.nonce, request.monitored))
+            .filter(|probe| now - probe.sent < self.config.timeout)
             .ok_or(Rejection::NotAwaited)?;
+        self.check_seal(packet, request)?;
         let payload = answer.udp()?.payload;
         let (record, readings) = readings::of(&header, payload, answer.ip.hop_limit)?;
+        if !self.config.keys.is_empty() && readings.contains(&None) {
+            return Err(Rejection::BadSeal);
+        }
 
         self.outstanding[index] = None;
         self.drop_answered();
-        // After a move to a shorter path, the old one's answers still come between the new one's.
-        let is_outdated = (self.path.as_ref())
-            .is_some_and(|path| path.record != record && path.has_later_than(request.sequence));
-        if !is_outdated {
-            self.fit_room(&record);
-            self.has_flow_control =
-                readings.iter().flatten().any(|reading| reading.throttled.is_some());
+        let is_limited = request.capabilities.contains(Capabilities::LIMITED);
+        self.restraint.note_answer(now, probe.sent, is_limited);
+        Ok(self.report(now, probe.sent, &header, payload, record, readings))
+    }
+
+    /// F36. The path record is sealed too, so a reading that it calls for cannot go missing unnoticed.
+    fn check_seal(&self, packet: &[u8], request: &Request) -> Result<(), Rejection> {
+        if self.config.keys.is_empty() {
+            return Ok(());
         }
-        let is_new_path = !is_outdated
-            && self.path.as_ref().is_some_and(|path| path.record.differs_from(&record));
-        let path = match &mut self.path {
-            Some(path) if path.record == record => path,
-            _ if is_outdated => &mut PathState::new(record, request.sequence),
-            path => path.insert(PathState::new(record, request.sequence)),
-        };
-        if !path.has_later_than(request.sequence) {
-            path.newest = request.sequence;
-        }
-        let rtt = now - probe.sent;
-        let cut = record.is_cut() || (header.trace().overflowed() && readings.contains(&None));
-        let age_of = |timestamp: Option<u32>| {
-            let own = (now.as_nanos() as u32).wrapping_add(self.clock_offset?);
-            Some(Duration::from_nanos(own.wrapping_sub(timestamp?).into()))
-                .filter(|&age| age <= rtt)
-        };
-        let mut hops: Vec<_> = (record.hops().iter().zip(readings).zip(&mut path.hops))
-            .map(|((&hop, reading), (service_rate, trend))| {
-                let reading = reading.unwrap_or_default();
-                HopReport {
-                    hop,
-                    reading,
-                    queue_delay: service_rate.delay(now, &reading),
-                    until_throttling: trend.until_throttling(now, &reading),
-                    loop_delay: age_of(reading.timestamp_ns).map(|age| (2 * age).min(rtt)),
-                }
-            })
-            .collect();
-        if self.config.measures_loops {
-            path.loops.update(rtt, request.ranging, &mut hops);
-        }
-        let baseline_rtt = path.baseline.update(now, rtt, request.waited);
-        // The way back is the one to measure, since P' is sure to have the priority class.
-        let way_back = age_of(path_record::timestamp_ns(payload))
-            .map(|way_back| path.way_back.update(now, way_back, Duration::ZERO));
-        Ok(PathReport {
-            sequence: request.sequence,
-            rtt,
-            baseline_rtt,
-            baseline_one_way: way_back.and_then(|way_back| baseline_rtt.checked_sub(way_back)),
-            hops,
-            unobserved_hops: record.unobserved(),
-            cut,
-            is_new_path,
-            carried_aggregate: header.aggregate(),
-            is_unrecorded: record.is_unrecorded(),
-            is_outdated,
-            monitored: request.monitored,
-            vouched_hops: path_record::vouched(payload),
-            routers: record.routers(),
-        })
+        let id = request.sealed_with.ok_or(Rejection::Unsealed)?;
+        let key = self.config.keys.get(id).ok_or(Rejection::UnknownKey)?;
+        if seal::is_intact(packet, &key)? { Ok(()) } else { Err(Rejection::BadSeal) }
+    }
+
+    /// When the next P may leave, for a source that slows down at its receiver's limit (F30).
+    pub fn next_probe(&self) -> Time {
+        self.restraint.next_probe()
     }
 
     /// When the oldest outstanding probe times out, or `None` if none is outstanding.
@@ -255,7 +217,16 @@ impl Source {
     /// Gives up on one probe whose time has passed, and gives its sequence number. Call it until it
     /// gives `None`, and before each [`Self::probe`].
     pub fn poll_timeout(&mut self, now: Time) -> Option<u32> {
-        (self.next_timeout()? <= now).then(|| self.retire_oldest())
+        self.poll_unanswered(now).map(|probe| probe.sequence)
+    }
+
+    /// The same, with the likely cause.
+    pub fn poll_unanswered(&mut self, now: Time) -> Option<Unanswered> {
+        let sent = (*self.outstanding.front()?)?.sent;
+        (self.next_timeout()? <= now).then(|| Unanswered {
+            sequence: self.retire_oldest(),
+            is_limited: self.restraint.explains(sent),
+        })
     }
 
     fn retire_oldest(&mut self) -> u32 {
@@ -273,14 +244,4 @@ impl Source {
             self.oldest = self.oldest.wrapping_add(1);
         }
     }
-
-    /// Once the path is known, P need not carry room for the longest one.
-    fn fit_room(&mut self, record: &PathRecord) {
-        // A router that runs kernel IOAM beside FALCON writes two entries.
-        let entries = 2 * usize::from(record.routers()) - usize::from(record.unobserved());
-        self.room = if record.is_cut() { MAX_HOPS } else { entries + SPARE_HOPS };
-    }
 }
-
-/// Room for a detour, so that the first probe after a reroute is usually whole.
-const SPARE_HOPS: usize = 4;

@@ -2,41 +2,15 @@
 //!
 //! The eBPF data plane is this module's twin, and tests hold the two to the same bytes.
 
-use std::time::Duration;
+mod router;
 
-use falcon_wire::header::{self, Capabilities, Header, Kind, Reader};
+pub use router::{Router, Trust};
+
+use falcon_wire::header::{self, Capabilities, Form, Header, Kind, Reader, Stamp};
 use falcon_wire::srh::{self, Srh};
-use falcon_wire::{
-    Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Reading, Sid, ipv6,
-};
+use falcon_wire::{Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Sid, ipv6};
 
 use crate::reasons::reasons;
-
-/// What the role needs to know of the router in which it runs.
-pub trait Router {
-    /// The adjacency over which the packet in hand came, or `None` if no more can be kept.
-    fn arrival_adjacency(&mut self, arrival: InterfaceId) -> Option<Adjacency>;
-
-    /// The interface that an adjacency lies on, or `None` if there is no such adjacency.
-    fn interface_of(&self, adjacency: Adjacency) -> Option<InterfaceId>;
-
-    /// The state, now, of the queue that `class` uses to leave by `forward`, and of the Flow-Control
-    /// Buffer of its arrivals on `upstream`.
-    fn read_queue(&self, forward: InterfaceId, upstream: InterfaceId, class: Dscp) -> Reading;
-
-    /// How long a P or P' of this class will wait to leave by `interface`, if that is known.
-    fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration>;
-
-    /// What the clock of its readings says now, as a packet comes by `arrival`.
-    fn timestamp_ns(&self, arrival: InterfaceId) -> Option<u32> {
-        self.read_queue(arrival, arrival, Dscp::BEST_EFFORT).timestamp_ns
-    }
-
-    /// Whether a P that follows a flow is sure to leave by that flow's link (F4).
-    fn keeps_to_flows(&self) -> bool {
-        false
-    }
-}
 
 /// What the router does with a packet next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +42,18 @@ reasons! {
         NoMemory = "no_memory",
         /// A P asked for no entry (F5).
         Unrecorded = "unrecorded",
+        /// A P' was dropped, since it would have told an untrusted host too much (F35).
+        Withheld = "withheld",
+        /// A P' went on with a reading, but is sealed with a key that this node lacks (F36).
+        UnknownKey = "unknown_key",
+        /// A P' went on with an aggregate that had been tampered with.
+        BadSeal = "bad_seal",
+        /// A P' was dropped, since its link has carried its fill of them (F34).
+        Policed = "policed",
+        /// A P went on as best effort, for the same reason.
+        Demoted = "demoted",
+        /// An ICMP error was dropped, since it would have shown ids to an anonymous host.
+        QuoteWithheld = "quote_withheld",
     }
 }
 
@@ -151,6 +137,7 @@ impl Transit {
         router: &mut impl Router,
     ) -> Result<(Action, Outcome), Outcome> {
         let mut header = Header::new(payload(packet, ip)?)?;
+        header.add_notice(Trust::between([ip.source, ip.destination], router).notice());
         let hop_limit = ip.hop_limit.saturating_sub(1);
         let Some(adjacency) = router.arrival_adjacency(arrival) else {
             return Ok((Action::Continue, Outcome::NeighboursFull));
@@ -163,10 +150,13 @@ impl Transit {
         } else {
             return Ok((Action::Continue, Outcome::TraceFull));
         };
-        header.keep_capabilities(self.capabilities);
+        let sealing = if router.keys().is_empty() { Capabilities(0) } else { Capabilities::SEAL };
+        header.keep_capabilities(self.capabilities.with(sealing));
         let request = header.request();
         let distance = request.initial_hop_limit.wrapping_sub(hop_limit);
-        if request.ranging.is_some_and(|ranging| ranging.distance == distance.into()) {
+        if request.ranging.is_some_and(|ranging| ranging.distance == distance.into())
+            && !request.capabilities.contains(Capabilities::RESTRICTED)
+        {
             header.record_passing(router.timestamp_ns(arrival));
         }
         if router.keeps_to_flows() {
@@ -200,6 +190,14 @@ impl Transit {
         if ip.hop_limit <= 1 {
             return Err(Outcome::HopLimitExceeded);
         }
+        let request = *header.request();
+        let trust = Trust::between([ip.source, srh.final_segment()], router);
+        let is_anonymous = request.capabilities.contains(Capabilities::ANONYMOUS);
+        if (trust > Trust::Full && request.form != Form::Aggregate)
+            || (trust == Trust::Anonymous && !is_anonymous)
+        {
+            return Err(Outcome::Withheld);
+        }
         let departure = match adjacency {
             Adjacency::ROUTED => None,
             _ => Some(router.interface_of(adjacency).ok_or(Outcome::UnknownAdjacency)?),
@@ -212,7 +210,7 @@ impl Transit {
             ..*ip
         };
         let mut reading =
-            router.read_queue(arrival, departure.unwrap_or(arrival), header.request().monitored);
+            router.read_queue(arrival, departure.unwrap_or(arrival), request.monitored);
         if departure.is_none() {
             (reading.headroom, reading.buffered, reading.throttling) = (None, None, None);
         }
@@ -222,12 +220,22 @@ impl Transit {
             ingress: arrival,
             egress: departure.unwrap_or(InterfaceId::UNKNOWN),
         };
-        let recorded = header.record_reading(&reader, &reading, &mut rest[datagram_at..])?;
+        let key = request.sealed_with.and_then(|id| router.keys().get(id));
+        let stamp =
+            header.record_sealed(&reader, &reading, &mut rest[datagram_at..], key.as_ref())?;
         rest[srh::SEGMENTS_LEFT_AT] -= u8::from(shifted.is_none());
+        if is_anonymous {
+            srh::erase_visited(rest);
+        }
         packet[..ipv6::HEADER_LEN].copy_from_slice(&next.to_bytes());
         Ok((
             departure.map_or(Action::Continue, |_| Action::Redirect(adjacency)),
-            if recorded { Outcome::Returned } else { Outcome::TraceFull },
+            match stamp {
+                Stamp::NoRoom => Outcome::TraceFull,
+                Stamp::BrokenSeal => Outcome::BadSeal,
+                _ if request.sealed_with.is_some() && key.is_none() => Outcome::UnknownKey,
+                _ => Outcome::Returned,
+            },
         ))
     }
 }

@@ -24,7 +24,7 @@ mod stamp;
 
 pub use extension::Ranging;
 pub use request::{Capabilities, Form, HeaderBytes, Kind, Request};
-pub use stamp::Reader;
+pub use stamp::{ANONYMOUS_NODE, Reader, Stamp};
 
 use core::time::Duration;
 
@@ -165,6 +165,7 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
         capabilities: Capabilities(header[CAPABILITIES_AT]),
         ranging: Ranging::parse(header, kind, form),
         vouched: extension::vouched(header, kind, form),
+        sealed_with: extension::seal_at(header, kind, form).map(|at| get_u16(header, at - 2)),
     };
     if kind == Kind::Return && request.form != Form::Trace {
         let is_short = request.form == Form::Aggregate && end < FIXED_LEN + Aggregate::LEN;
@@ -189,7 +190,7 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
     Ok((kind, request))
 }
 
-fn trace_at(header: &[u8]) -> usize {
+pub(crate) fn trace_at(header: &[u8]) -> usize {
     OPTION_AT + 2 + usize::from(header[OPTION_AT + 1])
 }
 
@@ -199,14 +200,14 @@ const fn mark_at(slot: usize) -> usize {
 }
 
 const VERSION_AT: usize = 6;
-const MONITORED_AT: usize = 8;
+pub(crate) const MONITORED_AT: usize = 8;
 const RETURN_CLASS_AT: usize = 9;
 const FIELDS_AT: usize = 10;
 const WAITED_AT: usize = 12;
 const SEQUENCE_AT: usize = 16;
 const NONCE_AT: usize = 20;
 const FORM_AT: usize = 28;
-const CAPABILITIES_AT: usize = 29;
+pub(crate) const CAPABILITIES_AT: usize = 29;
 const INITIAL_HOP_LIMIT_AT: usize = 30;
 const MARK_COUNT_AT: usize = 31;
 static NO_TRACE: [u8; ioam::HEADER_LEN] = [ioam::OPTION_TYPE, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];

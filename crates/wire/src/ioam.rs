@@ -136,6 +136,14 @@ impl<'a> Trace<&'a mut [u8]> {
         put(self.option, LENGTHS_AT, (lengths & !REMAINING_MASK | free as u16).to_be_bytes());
         Some(&mut self.option[HEADER_LEN + 4 * free..][..4 * words])
     }
+
+    /// Takes every entry out.
+    pub(crate) fn empty(self) {
+        let (filled, words) = (HEADER_LEN + 4 * self.free_words()..self.option_len(), self.words());
+        let lengths = self.lengths() & !REMAINING_MASK | words as u16;
+        put(self.option, LENGTHS_AT, lengths.to_be_bytes());
+        self.option[filled].fill(0);
+    }
 }
 
 /// The offset of NodeLen, the flags and RemainingLen.

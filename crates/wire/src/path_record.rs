@@ -91,6 +91,12 @@ impl PathRecord {
         }
     }
 
+    /// The digested record with its digest passed through `disguise`, since ids are few enough to guess.
+    pub fn disguised(&self, disguise: impl FnOnce(u32) -> u32) -> Self {
+        let digested = self.digested();
+        Self { digest: digested.digest.map(disguise), ..digested }
+    }
+
     /// Reads the record at the start of `bytes`. Later bytes are ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let header = take(bytes, HEADER_LEN, "path record")?;

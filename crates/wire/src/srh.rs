@@ -125,6 +125,14 @@ impl<'a> Srh<'a> {
     }
 }
 
+/// Zeroes the segments that are behind the packet, in an SRH that has been checked (F35).
+pub fn erase_visited(header: &mut [u8]) {
+    let [left, last] = [SEGMENTS_LEFT_AT, LAST_ENTRY_AT].map(|at| usize::from(header[at]));
+    if let Some(visited) = header[HEADER_LEN..].get_mut(16 * (left + 1)..16 * (last + 1)) {
+        visited.fill(0);
+    }
+}
+
 const ROUTING_TYPE_AT: usize = 2;
 const LAST_ENTRY_AT: usize = 4;
 const O_FLAG: u8 = 0x20;

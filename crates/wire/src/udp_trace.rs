@@ -88,7 +88,10 @@ pub(crate) fn add_entry(
 }
 
 /// Where each trace starts, once it is checked. Nothing follows an error.
-fn places(payload: &[u8], namespace: Namespace) -> impl Iterator<Item = Result<usize, Error>> {
+pub(crate) fn places(
+    payload: &[u8],
+    namespace: Namespace,
+) -> impl Iterator<Item = Result<usize, Error>> {
     let count =
         payload.get(path_record::TRACES_AT).map_or(0, |&count| usize::from(count).min(MAX_TRACES));
     let mut next = path_record::listed_len(payload);

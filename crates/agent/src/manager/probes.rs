@@ -13,9 +13,10 @@ use falcon_host::daemon::Origin;
 use falcon_linux::clock;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::socket::{Batch, PacketSocket, RawSocket};
-use falcon_proto::{PathReport, Source, Time, source};
+use falcon_proto::source::Rejection;
+use falcon_proto::{Counters, PathReport, Source, Time, source};
 use falcon_wire::header::Kind;
-use falcon_wire::{Namespace, Packet};
+use falcon_wire::{Keys, Namespace, Packet};
 use tracing::warn;
 
 use super::Config;
@@ -24,6 +25,7 @@ use super::scout::Scout;
 use super::watches::Watches;
 use super::way::{Target, Way};
 use crate::Error;
+use crate::fault_log::FaultLog;
 
 /// The most streams that are probed at once, each with a socket. One user may have half of them.
 const MOST_PROBED: usize = 2048;
@@ -31,6 +33,7 @@ const MOST_PROBED: usize = 2048;
 #[derive(Debug)]
 pub(super) struct Probes {
     is_synchronized: bool,
+    keys: Keys,
     listener: PacketSocket,
     batch: Batch,
     raw: RawSocket,
@@ -40,6 +43,8 @@ pub(super) struct Probes {
     by_port: HashMap<u16, StreamId>,
     next_sweep: Option<Time>,
     quiet_until: Time,
+    rejected: Counters<Rejection>,
+    faults: FaultLog<Rejection>,
 }
 
 #[derive(Debug)]
@@ -69,6 +74,7 @@ impl Probes {
         falcon_linux::raise_descriptor_limit();
         Ok(Self {
             is_synchronized: config.is_synchronized,
+            keys: config.keys,
             listener: PacketSocket::listen(Kind::Return, Namespace::DEFAULT)?,
             batch: Batch::default(),
             raw: RawSocket::open()?,
@@ -78,7 +84,20 @@ impl Probes {
             by_port: HashMap::new(),
             next_sweep: None,
             quiet_until: Time::ZERO,
+            rejected: Counters::default(),
+            faults: FaultLog::new(
+                "rejected answers",
+                &[Rejection::NotForUs, Rejection::NotAwaited],
+            ),
         })
+    }
+
+    pub(super) fn reconfigure(&mut self, config: &Config) {
+        (self.keys, self.budget) = (config.keys, Budget::new(config.rate));
+        for probed in self.probed.values_mut() {
+            probed.source.set_keys(config.keys);
+            probed.scout = None;
+        }
     }
 
     /// Sends one probe along a stream's path, if it has one and the budget allows.
@@ -87,7 +106,9 @@ impl Probes {
         let Some(destination) = probeable(origin.destination) else {
             return;
         };
-        if !self.budget.allow(now, origin.uid, destination) {
+        let is_restrained =
+            self.probed.get(&stream).is_some_and(|probed| now < probed.source.next_probe());
+        if is_restrained || !self.budget.allow(now, origin.uid, destination) {
             return;
         }
         self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
@@ -111,7 +132,9 @@ impl Probes {
             return;
         }
         if scout.is_none() {
-            *scout = new_source(origin, false).ok().map(|source| Box::new(Scout::new(source)));
+            *scout = new_source(origin, false, self.keys)
+                .ok()
+                .map(|source| Box::new(Scout::new(source)));
         }
         if let Some(scout) = scout {
             let _ = way.send(scout.probe(now, candidate).as_ref(), Some(target), &self.raw);
@@ -133,14 +156,18 @@ impl Probes {
             }
             let (candidate, report) = match source.receive(now, packet) {
                 Ok(report) => (None, report),
-                Err(_) => {
-                    scout.as_mut()?.receive(now, packet).map(|(of, report)| (Some(of), report))?
+                Err(reason) => {
+                    let scouted = scout.as_mut().and_then(|scout| scout.receive(now, packet));
+                    self.rejected.add(reason, scouted.is_none().into());
+                    scouted.map(|(of, report)| (Some(of), report))?
                 }
             };
             self.budget.note_answer(way.destination, report.rtt);
             Some(Answer { stream, candidate, report })
         });
-        answers.collect()
+        let answers = answers.collect();
+        self.faults.update(now, &self.rejected);
+        answers
     }
 
     pub(super) fn forget(&mut self, stream: StreamId) {
@@ -220,7 +247,7 @@ impl Probes {
     }
 
     fn admit(&mut self, stream: StreamId, origin: &Origin, to: Ipv6Addr) -> io::Result<()> {
-        let (source, way) = (new_source(origin, !self.is_synchronized)?, Way::open(to)?);
+        let (source, way) = (new_source(origin, !self.is_synchronized, self.keys)?, Way::open(to)?);
         self.by_port.insert(way.port(), stream);
         self.probed.insert(
             stream,
@@ -247,10 +274,10 @@ impl Probed {
     }
 }
 
-fn new_source(origin: &Origin, measures_loops: bool) -> io::Result<Source> {
+fn new_source(origin: &Origin, measures_loops: bool, keys: Keys) -> io::Result<Source> {
     let (mut config, mut seed) = (source::Config::default(), [0; 32]);
     (config.monitored, config.fields) = (origin.dscp, Falcon::FIELDS);
-    config.measures_loops = measures_loops;
+    (config.measures_loops, config.keys) = (measures_loops, keys);
     getrandom::fill(&mut seed).map_err(io::Error::other)?;
     Ok(Source::new(config, seed))
 }

@@ -1,11 +1,7 @@
 //! The interfaces that a node's names stand for, and its hold on each.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use falcon_linux::Context;
 use falcon_linux::dataplane::DataPlane;
 use falcon_linux::netlink::{Link, Netlink, Qdisc};
 use falcon_linux::queues::{InterfaceQueues, Settings};
@@ -32,10 +28,12 @@ pub(super) struct Wanted<'a> {
 }
 
 impl<'a> Wanted<'a> {
-    /// By ifindex. A member that is named itself keeps its own settings.
+    /// By ifindex. A member that is named itself keeps its own settings. No P crosses a `boundary`, and
+    /// nothing may run before its filter.
     pub(super) fn all(
         netlink: &mut Netlink,
         named: &'a [(String, Settings)],
+        boundary: &[Link],
         qdiscs: &[Qdisc],
     ) -> Result<BTreeMap<u32, Self>, Error> {
         let mut all = BTreeMap::new();
@@ -57,6 +55,9 @@ impl<'a> Wanted<'a> {
                 }
             }
         }
+        all.retain(|_, Self { link, .. }| {
+            boundary.iter().all(|edge| edge.index != link.index && Some(edge.index) != link.bond)
+        });
         Ok(all)
     }
 }
@@ -69,36 +70,21 @@ pub(super) struct Port {
     name: String,
     /// As of the last survey.
     role: Option<Role>,
-    /// Keeps a second node off the interface, where it would record each P twice. An abstract
-    /// socket name belongs to its network namespace, and is freed however its process ends.
-    _claim: UnixDatagram,
 }
 
 impl Port {
-    pub(super) fn claim(link: &Link) -> Result<Self, Error> {
-        if !link.is_ethernet {
-            return Err(Error::NotEthernet(link.name.clone()));
-        }
-        let address = SocketAddr::from_abstract_name(format!("falcon/node/{}", link.index));
-        match address.and_then(|address| UnixDatagram::bind_addr(&address)) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                Err(Error::InterfaceTaken(link.name.clone()))
-            }
-            bound => Ok(Self {
-                queues: None,
-                ifindex: link.index,
-                name: link.name.clone(),
-                role: None,
-                _claim: bound.cannot(format!("claim {}", link.name))?,
-            }),
-        }
+    pub(super) fn new(link: &Link) -> Self {
+        Self { queues: None, ifindex: link.index, name: link.name.clone(), role: None }
     }
 
     /// Detaches, unless the interface's next `role` is one that is served.
     pub(super) fn release_unless(&mut self, role: Option<Role>, plane: &mut DataPlane) {
         match (self.role, role) {
             (Some(Role::Member), None) => info!("{}: no longer served for its bond", self.name),
-            (_, None) => warn!("{}: gone; it will be served again when it is back", self.name),
+            (_, None) => warn!(
+                "{}: gone, or no longer named; it will be served again when it is back",
+                self.name
+            ),
             (_, Some(Role::Bond)) => {}
             (_, Some(_)) => return,
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use falcon_proto::source::Unanswered;
 use falcon_proto::{HopReport, PathReport};
 use falcon_wire::Reading;
 
@@ -12,8 +13,8 @@ use super::Route;
 pub enum Event {
     /// It was answered.
     Answer(Box<Answer>),
-    /// The probe with this sequence number was not answered in time.
-    Timeout(u32),
+    /// It was not answered in time.
+    Timeout(Unanswered),
 }
 
 /// An answered probe.

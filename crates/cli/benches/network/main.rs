@@ -7,6 +7,8 @@
 mod control;
 #[path = "../common/figures.rs"]
 mod figures;
+#[path = "../../tests/network/flood.rs"]
+mod flood;
 mod forwarding;
 mod freshness;
 mod manager;
@@ -16,6 +18,7 @@ mod net;
 #[path = "../common/plots.rs"]
 mod plots;
 mod responder;
+mod security;
 mod sharing;
 mod simulated;
 
@@ -32,7 +35,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 14] = [
+    let benchmarks: [(&str, fn()); 16] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
@@ -40,6 +43,8 @@ fn main() -> ExitCode {
         ("loopback", sharing::loopback),
         ("sharing", sharing::run),
         ("sim-against-lab", simulated::run),
+        ("security-flood", security::flood),
+        ("soak", security::soak),
         ("control-near", control::wave::near),
         ("control-quic", control::wave::quic),
         ("control-far", control::wave::far),
@@ -48,7 +53,10 @@ fn main() -> ExitCode {
         ("control-fair", control::fair::run),
         ("control-kill", control::kill::run),
     ];
-    for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted)) {
+    // The soak takes twenty minutes.
+    let is_wanted =
+        |name: &str| if name == "soak" { name == wanted } else { name.contains(&wanted) };
+    for (name, run) in benchmarks.into_iter().filter(|(name, _)| is_wanted(name)) {
         println!("{name}");
         // Each may pin its thread, or move it into a namespace.
         std::thread::spawn(run).join().unwrap();

@@ -9,7 +9,7 @@ pub(super) type Opened = Result<Box<dyn Extension>, String>;
 
 /// The segment lists to one prefix.
 #[cfg(feature = "linux")]
-#[derive(Debug, serde::Deserialize)]
+#[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "SpelledPaths")]
 pub(super) struct Paths(falcon_agent::manager::SegmentLists);
 
@@ -35,7 +35,35 @@ impl TryFrom<SpelledPaths> for Paths {
 
 #[cfg(feature = "linux")]
 pub(super) fn open(file: &Arguments, flags: &Arguments) -> anyhow::Result<Opened> {
-    use falcon_agent::manager::{Config, Services};
+    use falcon_agent::manager::Services;
+
+    let (first, own_flags, fixed) = (config(file, flags)?, flags.clone(), fixed_part(file));
+    let reread = move || {
+        let file = crate::daemon::read_config(own_flags.config.as_deref())?;
+        anyhow::ensure!(
+            fixed_part(&file) == fixed,
+            "a change of anything but `keys` and `probe_rate` needs a restart"
+        );
+        config(&file, &own_flags)
+    };
+    let orders = falcon_agent::Orders::new(move || reread().map_err(|error| format!("{error:#}")))?;
+    let has_tcp = flags.tcp || file.tcp;
+    let is_needed = has_tcp || first.paths.by_label || !file.paths.is_empty();
+    let mut services = match Services::open(first, orders) {
+        Err(error) if !is_needed => return Ok(Err(error.to_string())),
+        services => services?,
+    };
+    if has_tcp {
+        services.manage_tcp()?;
+    }
+    Ok(Ok(Box::new(services)))
+}
+
+#[cfg(feature = "linux")]
+fn config(file: &Arguments, flags: &Arguments) -> anyhow::Result<falcon_agent::manager::Config> {
+    use falcon_agent::manager::Config;
+
+    use crate::daemon::{beside, read_keys};
 
     let mut config = Config::default();
     config.rate = flags.probe_rate.or(file.probe_rate).unwrap_or(config.rate);
@@ -47,18 +75,15 @@ pub(super) fn open(file: &Arguments, flags: &Arguments) -> anyhow::Result<Opened
     config.is_synchronized = flags.synchronized_clocks || file.synchronized_clocks;
     config.paths.by_label = flags.choose_paths || file.choose_paths;
     config.paths.lists = file.paths.iter().map(|paths| paths.0.clone()).collect();
-    let has_tcp = flags.tcp || file.tcp;
-    if has_tcp || config.paths.by_label || !file.paths.is_empty() {
-        let mut services = Services::open(config)?;
-        if has_tcp {
-            services.manage_tcp()?;
-        }
-        return Ok(Ok(Box::new(services)));
-    }
-    Ok(match Services::open(config) {
-        Ok(services) => Ok(Box::new(services)),
-        Err(error) => Err(error.to_string()),
-    })
+    let of_file = file.keys.as_ref().map(|path| beside(flags.config.as_deref(), path));
+    config.keys = read_keys(flags.keys.as_deref().or(of_file.as_deref()))?;
+    Ok(config)
+}
+
+/// The settings that no reload can change, in a form that compares.
+#[cfg(feature = "linux")]
+fn fixed_part(file: &Arguments) -> String {
+    format!("{:?}", Arguments { keys: None, probe_rate: None, _version: None, ..file.clone() })
 }
 
 #[cfg(not(feature = "linux"))]

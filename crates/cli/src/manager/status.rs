@@ -7,7 +7,7 @@ use std::time::Duration;
 use falcon_config::{Rate, Size, Span};
 use falcon_host::{MacroflowStatus, Manager};
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 pub(super) struct Arguments {
     /// The manager's socket (by default `@falcon/manager`)
     #[arg(long, value_name = "SOCKET")]

@@ -1,20 +1,25 @@
 //! `falcon node`
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use falcon_linux::Stop;
-use falcon_linux::dataplane::MAX_INTERFACES;
+use caps::Capability;
+use falcon_agent::Orders;
+use falcon_agent::node::{self, Config};
+use falcon_linux::dataplane::{Allotment, MAX_INTERFACES, MAX_UNTRUSTED, Policy};
 use falcon_linux::netlink::Handle;
 use falcon_linux::queues::Settings;
 use falcon_proto::Transit;
 use falcon_proto::meter::Threshold;
+use falcon_proto::transit::Trust;
 use falcon_wire::{Block, Dscp, Namespace, NodeId};
+use ipnet::Ipv6Net;
 
-use super::values::{Capacity, QueueName, Typed};
+use super::values::{Capacity, QueueName, Typed, other_blocks};
 use crate::daemon::{self, list_or};
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Arguments {
     /// This router's id, 1 to 65535, unique in the domain
@@ -24,6 +29,15 @@ pub(crate) struct Arguments {
     /// The interfaces inside the domain
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
     interface: Vec<String>,
+
+    /// The interfaces that lead out of it. Their filter stays when the daemon ends
+    #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
+    boundary: Vec<String>,
+
+    /// Take the filter off --boundary, or off every interface, and exit
+    #[arg(long)]
+    #[serde(skip)]
+    detach: bool,
 
     /// The qdisc that a DSCP uses, on one interface or on all [default: that of unclassified traffic]
     #[arg(long, value_name = "[IF:]DSCP=QDISC_HANDLE")]
@@ -37,6 +51,31 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME|SIZE")]
     congested_above: Option<Typed<Threshold>>,
 
+    /// The classes that have priority for the sake of answers [default: 48]
+    #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
+    return_dscp: Vec<Typed<Dscp>>,
+
+    /// How much of each link answers, and probes in those classes, may take [default: 5%, but on
+    /// a slow link 10Mbit or half]
+    #[arg(long, value_name = "RATE|PERCENT")]
+    police: Option<Typed<Allotment>>,
+
+    /// The hosts that get only aggregates
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    untrusted: Vec<Typed<Ipv6Net>>,
+
+    /// The hosts that get only aggregates, and no node ids
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    anonymous: Vec<Typed<Ipv6Net>>,
+
+    /// The domain's keys, with which readings are sealed
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+
+    /// Further blocks of the domain's SIDs, which the boundary closes too
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    other_blocks: Vec<Typed<Ipv6Net>>,
+
     /// The domain's SID block [default: 5f00::/32]
     #[arg(long, value_name = "PREFIX")]
     block: Option<Typed<Block>>,
@@ -45,7 +84,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID")]
     namespace: Option<Typed<Namespace>>,
 
-    /// Read these settings from a TOML file; flags override it
+    /// Read these settings from a TOML file, and again on SIGHUP; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -56,6 +95,24 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
+    if flags.detach {
+        return detach(&flags.boundary);
+    }
+    let first = config(flags.clone())?;
+    daemon::start_log();
+    let orders = Orders::new(move || config(flags.clone()).map_err(|error| format!("{error:#}")))?;
+    Ok(node::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_ADMIN]))?)
+}
+
+fn detach(names: &[String]) -> anyhow::Result<()> {
+    let (opened, mut out) = (node::detach(names)?, io::stdout());
+    if opened.is_empty() {
+        return Ok(writeln!(out, "No boundary filter is attached.")?);
+    }
+    Ok(writeln!(out, "The boundary filter is off {}.", opened.join(", ").escape_debug())?)
+}
+
+fn config(flags: Arguments) -> anyhow::Result<Config> {
     let file: Arguments = daemon::read_config(flags.config.as_deref())?;
     let Typed(id) = flags
         .id
@@ -65,8 +122,18 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     transit.block = flags.block.or(file.block).map_or(transit.block, |block| block.0);
     transit.namespace =
         flags.namespace.or(file.namespace).map_or(transit.namespace, |namespace| namespace.0);
+    let (inside, boundary) =
+        (list_or(flags.interface, file.interface), list_or(flags.boundary, file.boundary));
+    ensure!(
+        !inside.is_empty() || !boundary.is_empty(),
+        "the node has no interface; name those inside the domain with --interface"
+    );
+    ensure!(
+        inside.len().max(boundary.len()) <= MAX_INTERFACES,
+        "a node serves at most {MAX_INTERFACES} interfaces, and guards as many; name fewer"
+    );
     let interfaces = interfaces(
-        list_or(flags.interface, file.interface),
+        inside,
         &list_or(flags.queue, file.queue),
         &list_or(flags.capacity, file.capacity),
         flags
@@ -75,8 +142,26 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
             .map(|threshold| threshold.0)
             .unwrap_or_default(),
     )?;
-    daemon::start_log();
-    Ok(falcon_agent::node::run(transit, interfaces, &Stop::on_signals()?, daemon::announce_ready)?)
+
+    let with =
+        |trust, prefixes: Vec<Typed<Ipv6Net>>| prefixes.into_iter().map(move |it| (it.0, trust));
+    let untrusted: Vec<_> = with(Trust::Aggregate, list_or(flags.untrusted, file.untrusted))
+        .chain(with(Trust::Anonymous, list_or(flags.anonymous, file.anonymous)))
+        .collect();
+    ensure!(
+        untrusted.len() <= MAX_UNTRUSTED,
+        "--untrusted and --anonymous take at most {MAX_UNTRUSTED} prefixes together; merge some"
+    );
+    let classes = list_or(flags.return_dscp, file.return_dscp).into_iter().map(|class| class.0);
+    let keys = flags.keys.or(file.keys.map(|path| daemon::beside(flags.config.as_deref(), &path)));
+    let policy = Policy {
+        return_classes: list_or(classes.collect(), Policy::default().return_classes),
+        allotment: flags.police.or(file.police).map(|limit| limit.0).unwrap_or_default(),
+        untrusted,
+        keys: daemon::read_keys(keys.as_deref())?,
+    };
+    let other_blocks = other_blocks(list_or(flags.other_blocks, file.other_blocks))?;
+    Ok(Config { transit, interfaces, boundary, other_blocks, policy })
 }
 
 /// The queues that the flags name for `interface`. One named for it overrides one named for all.
@@ -95,14 +180,6 @@ fn interfaces(
     capacities: &[Typed<Capacity>],
     threshold: Threshold,
 ) -> anyhow::Result<Vec<(String, Settings)>> {
-    ensure!(
-        !names.is_empty(),
-        "the node has no interface; name those inside the domain with --interface"
-    );
-    ensure!(
-        names.len() <= MAX_INTERFACES,
-        "a node serves at most {MAX_INTERFACES} interfaces; name fewer"
-    );
     let mentioned =
         (queues.iter().filter_map(|Typed(queue)| Some(("--queue", queue.interface.as_ref()?))))
             .chain(capacities.iter().map(|Typed(capacity)| ("--capacity", &capacity.interface)));

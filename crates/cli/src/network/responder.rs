@@ -1,24 +1,28 @@
 //! `falcon responder`
 
-use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::num::{NonZeroU16, NonZeroU64};
+use std::path::PathBuf;
 
 use anyhow::ensure;
+use caps::Capability;
 use falcon_agent::sid_files::MAX_FILES;
-use falcon_linux::Stop;
+use falcon_agent::{Orders, responder};
+use falcon_config::Rate;
 use falcon_proto::receiver::Config;
 use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
 
-use super::values::{ProbeRate, Typed};
+use super::values::{ProbeRate, Reserve, Typed, other_blocks};
 use crate::daemon::{self, list_or};
 
 /// Each probe is checked against the prefixes one by one.
 const MAX_PREFIXES: usize = 1024;
-/// And each SID against these.
-const MAX_BLOCKS: usize = 64;
+/// A socket filter tells their sources from the others.
+const MAX_RESERVES: usize = 64;
+/// More than one of the longest answers in a second.
+const LEAST_BANDWIDTH: Rate = Rate(16_000);
 
-#[derive(Debug, Default, clap::Args, serde::Deserialize)]
+#[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Arguments {
     /// The sources to answer
@@ -28,6 +32,26 @@ pub(crate) struct Arguments {
     /// The most answers a second, over all sources [default: 10000]
     #[arg(long, value_name = "PER_SECOND")]
     rate: Option<Typed<ProbeRate>>,
+
+    /// The most that those answers may amount to [default: no limit but --rate]
+    #[arg(long, value_name = "RATE")]
+    bandwidth: Option<Rate>,
+
+    /// The most answers a second for one address [default: all that others leave]
+    #[arg(long, value_name = "PER_SECOND")]
+    source_rate: Option<Typed<ProbeRate>>,
+
+    /// The most that one address's answers may amount to [default: all that others leave]
+    #[arg(long, value_name = "RATE")]
+    source_bandwidth: Option<Rate>,
+
+    /// The part of --rate that these sources get whatever others ask
+    #[arg(long, value_name = "PREFIX=PER_SECOND", value_delimiter = ',')]
+    reserve: Vec<Typed<Reserve>>,
+
+    /// The domain's keys; the first seals the answers to sources that have keys too
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
 
     /// The classes in which answers may travel; the first is used unless a source asks for another
     /// of them [default: 48]
@@ -54,7 +78,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID")]
     namespace: Option<Typed<Namespace>>,
 
-    /// Read these settings from a TOML file; flags override it
+    /// Read these settings from a TOML file, and again on SIGHUP; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
@@ -65,6 +89,14 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
+    let first = config(flags.clone())?;
+    daemon::start_log();
+    let orders = Orders::new(move || config(flags.clone()).map_err(|error| format!("{error:#}")))?;
+    // A bond that appears later needs a packet socket of its own.
+    Ok(responder::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_RAW]))?)
+}
+
+fn config(flags: Arguments) -> anyhow::Result<responder::Config> {
     let file: Arguments = daemon::read_config(flags.config.as_deref())?;
     let allow = list_or(flags.allow, file.allow);
     ensure!(
@@ -85,25 +117,49 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     let mut classes = list_or(flags.return_dscp, file.return_dscp).into_iter().map(|class| class.0);
     config.return_class = classes.next().unwrap_or(config.return_class);
     config.other_return_classes = classes.collect();
-    config.other_blocks =
-        list_or(flags.other_blocks, file.other_blocks).into_iter().map(|block| block.0).collect();
+    config.other_blocks = other_blocks(list_or(flags.other_blocks, file.other_blocks))?;
+
+    config.source_rate = flags.source_rate.or(file.source_rate).map(|Typed(ProbeRate(rate))| rate);
+    config.bandwidth = bandwidth("--bandwidth", flags.bandwidth.or(file.bandwidth))?;
+    config.source_bandwidth =
+        bandwidth("--source-bandwidth", flags.source_bandwidth.or(file.source_bandwidth))?;
+    config.reserved = list_or(flags.reserve, file.reserve)
+        .into_iter()
+        .map(|Typed(Reserve(prefix, rate))| (prefix, rate))
+        .collect();
+    check_reserves(&config)?;
+
+    let beside = |path: &PathBuf| daemon::beside(flags.config.as_deref(), path);
+    config.keys = daemon::read_keys(flags.keys.or(file.keys.as_ref().map(beside)).as_deref())?;
+    let sid_files = list_or(flags.sids, file.sids.iter().map(beside).collect());
+    ensure!(sid_files.len() <= MAX_FILES, "--sids takes at most {MAX_FILES} files; merge some");
+    Ok(responder::Config { receiver: config, sid_files })
+}
+
+fn bandwidth(flag: &str, rate: Option<Rate>) -> anyhow::Result<Option<NonZeroU64>> {
     ensure!(
-        config.other_blocks.len() <= MAX_BLOCKS,
-        "--other-blocks takes at most {MAX_BLOCKS} prefixes; merge some"
+        rate.is_none_or(|rate| rate.0 >= LEAST_BANDWIDTH.0),
+        "{flag} must be at least {LEAST_BANDWIDTH}"
     );
-    for block in &config.other_blocks {
+    Ok(rate.and_then(|rate| NonZeroU64::new(rate.0)))
+}
+
+fn check_reserves(config: &Config) -> anyhow::Result<()> {
+    ensure!(
+        config.reserved.len() <= MAX_RESERVES,
+        "--reserve takes at most {MAX_RESERVES} prefixes; merge some"
+    );
+    let sum: u64 = config.reserved.iter().map(|(_, rate)| u64::from(rate.get())).sum();
+    ensure!(
+        sum <= config.rate.get().into(),
+        "the reserves add up to {sum} a second, but --rate is {}; raise that, or lower them",
+        config.rate
+    );
+    for (prefix, _) in &config.reserved {
         ensure!(
-            block.prefix_len() >= 16
-                && !block.addr().is_multicast()
-                && !block.trunc().addr().is_unspecified(),
-            "{block} is not a SID block; give --other-blocks unicast prefixes of at least 16 bits"
+            config.allow.iter().any(|allowed| allowed.contains(prefix) || prefix.contains(allowed)),
+            "{prefix} has a reserve, but would get no answer; add it to --allow"
         );
     }
-    // A file's paths are relative to it.
-    let home = flags.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-    let sids = list_or(flags.sids, file.sids.iter().map(|path| home.join(path)).collect());
-    ensure!(sids.len() <= MAX_FILES, "--sids takes at most {MAX_FILES} files; merge some");
-
-    daemon::start_log();
-    Ok(falcon_agent::responder::run(config, sids, &Stop::on_signals()?, daemon::announce_ready)?)
+    Ok(())
 }

@@ -12,12 +12,14 @@ pub(super) use table::Table;
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use falcon_agent::prober::{self, Event, Prober, Route};
 use falcon_config::{Rate, Span};
 use falcon_linux::Stop;
+use falcon_proto::source::Rejection;
 use falcon_wire::{Dscp, Namespace, NodeId};
 
 use super::screen::Screen;
@@ -33,9 +35,9 @@ pub(crate) struct Arguments {
     #[arg(long, short, value_name = "N")]
     count: Option<NonZeroU64>,
 
-    /// The time between probes, 100us to 1h
-    #[arg(long, short, default_value = "10ms", value_name = "TIME")]
-    interval: Span,
+    /// The time between probes, 100us to 1h [default: 10ms, and longer while the responder is at its limit]
+    #[arg(long, short, value_name = "TIME")]
+    interval: Option<Span>,
 
     /// The class whose queues are read [default: that of the followed flow, else 0]
     #[arg(long, value_name = "D")]
@@ -86,6 +88,10 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "json", conflicts_with_all = ["aggregate", "all_paths"])]
     loops: bool,
 
+    /// Accept only answers that are sealed with one of the keys in this file
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+
     /// The responder's UDP port
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: NonZeroU16,
@@ -122,7 +128,7 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         }
         if !table.has_answer()
             && arguments.count.is_none()
-            && started.elapsed() + arguments.interval.0 >= SILENCE_LIMIT
+            && started.elapsed() + arguments.interval().0 >= SILENCE_LIMIT
         {
             break;
         }
@@ -133,13 +139,20 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if !arguments.json {
         screen.draw(&text(&table, &paths))?;
     }
+    if prober.rejected().iter().any(|(reason, _)| reason != Rejection::NotAwaited) {
+        eprintln!("falcon: warning: rejected answers: {}", prober.rejected());
+    }
     Ok(())
 }
 
 impl Arguments {
+    fn interval(&self) -> Span {
+        self.interval.unwrap_or(Span(Duration::from_millis(10)))
+    }
+
     fn config(&self) -> anyhow::Result<prober::Config> {
         for (flag, value, range) in
-            [("--interval", self.interval, INTERVALS), ("--timeout", self.timeout, TIMEOUTS)]
+            [("--interval", self.interval(), INTERVALS), ("--timeout", self.timeout, TIMEOUTS)]
         {
             ensure!(
                 range.contains(&value),
@@ -153,7 +166,9 @@ impl Arguments {
             "the route picks this host's uplink, so --queue names no interface here; write DSCP=HANDLE"
         );
         let destination = destination::resolve(&self.destination, self.port.get())?;
-        let mut config = prober::Config::new(*destination.ip(), self.interval.0);
+        let mut config = prober::Config::new(*destination.ip(), self.interval().0);
+        config.slows_down = self.interval.is_none();
+        config.source.keys = crate::daemon::read_keys(self.keys.as_deref())?;
         config.destination = destination;
         config.count = self.count.map(NonZeroU64::get);
         config.probe_class = self.probe_dscp.0;

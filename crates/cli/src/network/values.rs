@@ -1,9 +1,12 @@
 //! The values that only the network's commands take.
 
+use anyhow::ensure;
 use falcon_config::{Rate, Size, Span};
+use falcon_linux::dataplane::Allotment;
 use falcon_linux::netlink::Handle;
 use falcon_proto::meter::Threshold;
 use falcon_wire::{Dscp, NodeId};
+use ipnet::Ipv6Net;
 
 pub(super) use crate::values::Typed;
 use crate::values::{spelling, wrong};
@@ -26,6 +29,42 @@ pub(super) struct Capacity {
 /// Probes a second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct ProbeRate(pub(super) std::num::NonZeroU32);
+
+/// `PREFIX=PER_SECOND`
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Reserve(pub(super) Ipv6Net, pub(super) std::num::NonZeroU32);
+
+/// Checks `--other-blocks`.
+pub(super) fn other_blocks(blocks: Vec<Typed<Ipv6Net>>) -> anyhow::Result<Vec<Ipv6Net>> {
+    const MOST: usize = 64;
+    ensure!(blocks.len() <= MOST, "--other-blocks takes at most {MOST} prefixes; merge some");
+    for Typed(block) in &blocks {
+        ensure!(
+            block.prefix_len() >= 16
+                && !block.addr().is_multicast()
+                && !block.trunc().addr().is_unspecified(),
+            "{block} is not a SID block; give --other-blocks unicast prefixes of at least 16 bits"
+        );
+    }
+    Ok(blocks.into_iter().map(|block| block.0).collect())
+}
+
+spelling!(Reserve, |text| {
+    let (prefix, rate) = text
+        .split_once('=')
+        .ok_or_else(|| wrong(text, "a reserve", "PREFIX=PER_SECOND, such as 2001:db8::7=100"))?;
+    let (Typed(prefix), Typed(ProbeRate(rate))) = (prefix.parse()?, rate.parse()?);
+    Ok(Reserve(prefix, rate))
+});
+
+spelling!(Allotment, |text| match text.strip_suffix('%') {
+    Some(percent) => (percent.trim().parse::<f64>().ok())
+        .filter(|percent| (0.01..=100.0).contains(percent))
+        .map(|percent| Allotment::Share(percent / 100.0))
+        .ok_or_else(|| wrong(text, "a part of a link", "0.01% to 100%")),
+    None =>
+        text.parse().map(|Rate(bits)| Allotment::Rate(bits)).map_err(|error| format!("{error}")),
+});
 
 spelling!(falcon_agent::prober::Route, |text| {
     use falcon_wire::follow::Protocol;

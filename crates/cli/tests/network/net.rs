@@ -86,6 +86,14 @@ impl Net {
         daemon
     }
 
+    /// What a command that must fail says.
+    #[track_caller]
+    pub(crate) fn refusal(&self, node: &str, arguments: &str) -> String {
+        let output = self.falcon(node, arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{arguments}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// The lines of `falcon trace --json` from `s` to `d`, whatever its exit status.
     pub(crate) fn trace(&self, arguments: &str) -> Vec<Value> {
         let output = self
@@ -139,10 +147,14 @@ impl Net {
 
     /// What `tc -s` shows in a qdisc.
     pub(crate) fn backlog(&self, node: &str, interface: &str, handle: &str) -> u64 {
+        number(&self.qdisc(node, interface, handle)["backlog"])
+    }
+
+    pub(crate) fn qdisc(&self, node: &str, interface: &str, handle: &str) -> Value {
         let qdiscs: Vec<Value> =
             serde_json::from_str(&self.sh(node, &format!("tc -s -j qdisc show dev {interface}")))
                 .unwrap();
-        number(&qdiscs.iter().find(|qdisc| qdisc["handle"] == handle).unwrap()["backlog"])
+        qdiscs.into_iter().find(|qdisc| qdisc["handle"] == handle).unwrap()
     }
 
     pub(crate) fn ifindex(&self, node: &str, interface: &str) -> u32 {
@@ -219,6 +231,20 @@ impl Process {
 
     pub(crate) fn output(&mut self) -> impl Iterator<Item = String> + use<> {
         BufReader::new(self.child.stdout.take().unwrap()).lines().map(Result::unwrap)
+    }
+
+    /// Has a daemon read its settings again, and waits until it logs `outcome`.
+    #[track_caller]
+    pub(crate) fn reload(&mut self, outcome: &str) {
+        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGHUP).unwrap();
+        self.await_log(outcome);
+    }
+
+    /// One value of `/proc/PID/status`, without its unit.
+    pub(crate) fn status(&self, name: &str) -> String {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.split(':').next() == Some(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().to_owned()
     }
 
     /// Sends `signal`, and gives whether the process then succeeded, and the rest of its log.

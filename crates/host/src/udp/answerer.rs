@@ -29,7 +29,8 @@ pub(super) struct Answerer {
 struct Local(Option<IpAddr>);
 
 impl Answerer {
-    pub(super) fn open(config: Config) -> io::Result<Self> {
+    pub(super) fn open(mut config: Config) -> io::Result<Self> {
+        getrandom::fill(&mut config.seed).map_err(io::Error::other)?;
         Ok(Self {
             tap: Tap::open(Kind::Probe, config.namespace, config.port)?,
             receiver: falcon_proto::Receiver::new(config),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use falcon_cm::{Dscp, Time};
 use falcon_proto::{PathReport, Sampler, Sampling, Source, source};
 use falcon_wire::header::{self, HeaderBytes, Kind};
-use falcon_wire::{Namespace, Packet, ipv6, udp_trace};
+use falcon_wire::{Keys, Namespace, Packet, ipv6, udp_trace};
 use socket2::{MsgHdr, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -29,12 +29,19 @@ pub struct InBand {
     pub return_class: Dscp,
     /// The domain's IOAM namespace.
     pub namespace: Namespace,
+    /// With any, only sealed answers give reports.
+    pub keys: Keys,
 }
 
 impl InBand {
     /// In the default namespace, with answers in the priority class.
     pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, return_class: Dscp::PRIORITY, namespace: Namespace::DEFAULT }
+        Self {
+            sampling,
+            return_class: Dscp::PRIORITY,
+            namespace: Namespace::DEFAULT,
+            keys: Keys::default(),
+        }
     }
 }
 
@@ -69,6 +76,7 @@ impl Prober {
         let mut config = source::Config::default();
         (config.monitored, config.return_class) = (class, settings.return_class);
         (config.namespace, config.measures_loops) = (settings.namespace, true);
+        config.keys = settings.keys;
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(io::Error::other)?;
         let mut prober = Self {

@@ -28,9 +28,9 @@ pub struct Receiver {
 
 /// What has come from one sender.
 #[derive(Debug, Default)]
-struct Arrivals {
+pub(super) struct Arrivals {
     /// The newest runs of packet numbers, oldest first.
-    ranges: VecDeque<Range<u64>>,
+    pub(super) ranges: VecDeque<Range<u64>>,
     marked: u64,
 }
 
@@ -151,7 +151,7 @@ impl Receiver {
 
 impl Arrivals {
     /// Says whether the packet is new. A sample may be a copy of another.
-    fn add(&mut self, number: u64, is_marked: bool) -> bool {
+    pub(super) fn add(&mut self, number: u64, is_marked: bool) -> bool {
         let Some(end) = number.checked_add(1) else {
             return false;
         };

@@ -3,18 +3,27 @@
 use falcon_proto::meter::Gauge;
 use falcon_wire::{Dscp, InterfaceId, Utilization};
 
+use super::Allotment;
 use super::skeleton::types;
 use crate::queues::{InterfaceQueues, Place, Queue};
 
 pub(super) struct Interface(types::interface);
 
 impl Interface {
-    pub(super) fn new(id: InterfaceId, queues: &InterfaceQueues, hashing: types::hashing) -> Self {
+    pub(super) fn new(
+        id: InterfaceId,
+        queues: &InterfaceQueues,
+        hashing: types::hashing,
+        allotment: Allotment,
+    ) -> Self {
         let (link, layout) = (queues.link(), queues.layout());
+        let capacity = queues.gauges().filter_map(|gauge| gauge.capacity_kbps).max();
+        let rate = allotment.of(capacity.map(|kbps| 1000 * u64::from(kbps)));
         let mut table = types::interface {
             id: id.0.into(),
             hashing,
             routed_as: link.bond.unwrap_or(link.index),
+            byte_time: 8_000_000_000_000u64.div_ceil(rate.max(1)).try_into().unwrap_or(u32::MAX),
             ..types::interface::default()
         };
         for (entry, class) in

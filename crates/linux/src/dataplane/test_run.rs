@@ -7,16 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use libbpf_rs::libbpf_sys;
 
 use super::skeleton::types::__sk_buff as Context;
-use super::{DataPlane, attach_both, owned};
-
-/// Where a frame meets the data plane.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hook {
-    /// As it arrives.
-    Ingress,
-    /// As it is forwarded.
-    Egress,
-}
+use super::{DataPlane, attach_both};
+use crate::tcx::{Hook, owned};
 
 /// What a program did with a frame.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,7 +72,12 @@ impl EmptyProgram {
     }
 }
 
-fn run(program: BorrowedFd<'_>, ifindex: u32, frame: &[u8], repeat: u32) -> io::Result<TestRun> {
+pub(crate) fn run(
+    program: BorrowedFd<'_>,
+    ifindex: u32,
+    frame: &[u8],
+    repeat: u32,
+) -> io::Result<TestRun> {
     let mut context = [0; size_of::<Context>()];
     for at in [offset_of!(Context, ifindex), offset_of!(Context, ingress_ifindex)] {
         context[at..at + 4].copy_from_slice(&ifindex.to_ne_bytes());

@@ -5,7 +5,10 @@ use std::net::Ipv6Addr;
 use falcon_wire::follow::Protocol;
 use falcon_wire::header::{self, Kind};
 use falcon_wire::{Namespace, ipv6};
-use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+use ipnet::Ipv6Net;
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
+};
 use socket2::SockFilter;
 
 use super::flow::ETHERNET_LEN;
@@ -23,6 +26,13 @@ pub(super) fn only(kind: Kind, namespace: Namespace) -> Vec<SockFilter> {
     all_of(&checks, u32::MAX)
 }
 
+/// Goes before another filter, and leaves to it the packets with a Hop-by-Hop header.
+pub(super) fn with_hop_by_hop() -> Vec<SockFilter> {
+    let load =
+        SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, ipv6::NEXT_HEADER_AT as u32);
+    vec![load, SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 1, 0, ipv6::HOP_BY_HOP.into()), keep(0)]
+}
+
 /// Goes before another filter, and leaves to it the packets whose interface is among `interfaces`,
 /// or with `among` false the others. The interface is the one on top of any stack.
 pub(super) fn by_interface(interfaces: &[u32], among: bool) -> Vec<SockFilter> {
@@ -35,6 +45,34 @@ pub(super) fn by_interface(interfaces: &[u32], among: bool) -> Vec<SockFilter> {
         program.push(if among { pass } else { keep(0) });
     }
     program.extend(among.then(|| keep(0)));
+    program
+}
+
+/// The same for the packets whose source is in one of `prefixes`.
+pub(super) fn by_source(prefixes: &[Ipv6Net], among: bool) -> Vec<SockFilter> {
+    // Built from its end, so that each jump knows how far it goes.
+    let mut program: Vec<_> = among.then(|| keep(0)).into_iter().collect();
+    for prefix in prefixes {
+        let (next_prefix, word_of) = (program.len(), |address: Ipv6Addr, word| {
+            (address.to_bits() >> (96 - 32 * word)) as u32
+        });
+        let pass = SockFilter::new((BPF_JMP | BPF_JA) as u16, 0, 0, program.len() as u32);
+        program.push(if among { pass } else { keep(0) });
+        for word in 0..usize::from(prefix.prefix_len().div_ceil(32)) {
+            let (at, missed) = (ipv6::SOURCE_AT + 4 * word, program.len() - next_prefix);
+            program.extend([
+                SockFilter::new(
+                    (BPF_JMP | BPF_JEQ) as u16,
+                    0,
+                    missed as u8,
+                    word_of(prefix.network(), word),
+                ),
+                SockFilter::new((BPF_ALU | BPF_AND) as u16, 0, 0, word_of(prefix.netmask(), word)),
+                SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, at as u32),
+            ]);
+        }
+    }
+    program.reverse();
     program
 }
 

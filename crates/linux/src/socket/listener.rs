@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use falcon_wire::Namespace;
 use falcon_wire::header::Kind;
+use ipnet::Ipv6Net;
 use socket2::SockFilter;
 
 use super::options::switch_on;
@@ -24,13 +25,31 @@ pub struct Listener {
     bonded: Option<PacketSocket>,
     bonds: Vec<u32>,
     is_bonds_turn: bool,
+    /// Prefixes, and whether it takes the sources among them or the others.
+    sources: (Vec<Ipv6Net>, bool),
 }
 
 impl Listener {
-    /// Listens for one kind of FALCON packet. It knows of no bond yet.
-    pub fn open(kind: Kind, namespace: Namespace) -> Result<Self, Error> {
-        let direct = PacketSocket::listen(kind, namespace)?;
-        Ok(Self { kind, namespace, direct, bonded: None, bonds: Vec::new(), is_bonds_turn: false })
+    /// Listens for one kind of FALCON packet from the sources `among` these prefixes, or else from all
+    /// others. It knows of no bond yet.
+    pub fn open(
+        kind: Kind,
+        namespace: Namespace,
+        prefixes: &[Ipv6Net],
+        among: bool,
+    ) -> Result<Self, Error> {
+        let direct = PacketSocket::sender()?.bound(&filter::nothing())?;
+        let (bonds, sources) = (Vec::new(), (Vec::new(), among));
+        let mut listener =
+            Self { kind, namespace, direct, bonded: None, bonds, is_bonds_turn: false, sources };
+        listener.set_prefixes(prefixes).map(|()| listener)
+    }
+
+    /// Replaces those prefixes.
+    pub fn set_prefixes(&mut self, prefixes: &[Ipv6Net]) -> Result<(), Error> {
+        self.sources.0 = prefixes.to_vec();
+        self.direct.filter(&self.filter(false))?;
+        self.bonded.iter().try_for_each(|bonded| bonded.filter(&self.filter(true)))
     }
 
     /// Takes note of the bonds among `links`, which are all of the host's.
@@ -80,7 +99,10 @@ impl Listener {
     }
 
     fn filter(&self, on_bonds: bool) -> Vec<SockFilter> {
-        let mut program = filter::by_interface(&self.bonds, on_bonds);
+        // Ordinary packets fail the first test.
+        let mut program = filter::with_hop_by_hop();
+        program.extend(filter::by_interface(&self.bonds, on_bonds));
+        program.extend(filter::by_source(&self.sources.0, self.sources.1));
         program.extend(filter::only(self.kind, self.namespace));
         program
     }

@@ -1,10 +1,10 @@
 //! The way back, and the form of P' that suits it.
 
 use falcon_wire::header::{
-    self, Capabilities, Form, Header, MAX_HOPS, Ranging, Request, reading_words,
+    self, Capabilities, Form, Header, HeaderBytes, MAX_HOPS, Ranging, Request, reading_words,
 };
 use falcon_wire::path_record::{self, Hop, PathRecord};
-use falcon_wire::{Block, Fields, NodeId, Packet, Sid, ioam, ipv6, srh, udp, udp_trace};
+use falcon_wire::{Block, Fields, NodeId, Packet, Sid, ioam, ipv6, seal, srh, udp, udp_trace};
 
 use super::segments::Segments;
 use super::{Config, MAX_ANSWER_LEN, Outcome, unrecorded};
@@ -107,12 +107,23 @@ impl WayBack {
     }
 
     /// Turns P's request into that of P', with the form and the fields that this path allows. Gives
-    /// the words of the trace in its Hop-by-Hop header.
-    pub(super) fn fit(&self, request: &mut Request) -> usize {
-        let can = |capability| request.capabilities.contains(capability);
-        if request.form == Form::Aggregate && can(Capabilities::AGGREGATE) && self.is_pinned {
-            return 0;
+    /// its Hop-by-Hop header. The whole packet has `room` bytes.
+    pub(super) fn fit(&mut self, request: &mut Request, room: usize) -> HeaderBytes {
+        let capabilities = request.capabilities;
+        let can = |capability| capabilities.contains(capability);
+        let can_aggregate = can(Capabilities::AGGREGATE) && self.is_pinned;
+        if can(Capabilities::RESTRICTED) || can(Capabilities::ANONYMOUS) {
+            (request.form, request.ranging) = (Form::Aggregate, None);
+            // An aggregate that may be of other queues is worse than none.
+            if !can_aggregate {
+                self.path = PathRecord::new(self.path.routers(), self.path.is_cut());
+            }
+            return request.return_header(0);
         }
+        if request.form == Form::Aggregate && can_aggregate {
+            return request.return_header(0);
+        }
+        let room = room - request.sealed_with.map_or(0, |_| seal::LEN);
         // An unobserved router may be a stock IOAM node, whose empty entry takes room too. The way back
         // across such a stretch is up to routing, and may be longer than the way out.
         let (nodes, unobserved) = (self.nodes, usize::from(self.path.routers()) - self.nodes);
@@ -122,7 +133,7 @@ impl WayBack {
         let is_in_udp = !fits_the_header(request.fields) && nodes > 0 && can(Capabilities::UDP);
         let segments = self.segments.as_slice().len();
         let fits = |fields| match is_in_udp {
-            true => len_in_udp(fields, nodes, segments) <= MAX_ANSWER_LEN,
+            true => len_in_udp(fields, nodes, segments) <= room,
             false => fits_the_header(fields),
         };
         while request.fields.words() > 1 && !fits(request.fields) {
@@ -132,11 +143,11 @@ impl WayBack {
         // A reduced SRH leaves one segment out.
         let spared = 16 * usize::from(self.segments.is_compressed);
         if request.form == Form::InUdp
-            && len_in_udp(request.fields, nodes, segments) + Ranging::LEN > MAX_ANSWER_LEN + spared
+            && len_in_udp(request.fields, nodes, segments) + Ranging::LEN > room + spared
         {
             request.ranging = None;
         }
-        words(request.fields, 2 * unobserved)
+        request.return_header(words(request.fields, 2 * unobserved))
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_wire::header::Capabilities;
-use falcon_wire::{Dscp, Fields, Namespace};
+use falcon_wire::{Dscp, Fields, Keys, Namespace};
 
 /// What a source asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Config {
     pub namespace: Namespace,
     /// Whether an occasional P, 8 bytes longer, measures one hop's [`crate::HopReport::loop_delay`].
     pub measures_loops: bool,
+    /// With any, only a P' that one of them has sealed is accepted (F36).
+    pub keys: Keys,
 }
 
 impl Default for Config {
@@ -42,6 +44,7 @@ impl Default for Config {
             timeout: Duration::from_secs(2),
             namespace: Namespace::DEFAULT,
             measures_loops: false,
+            keys: Keys::default(),
         }
     }
 }

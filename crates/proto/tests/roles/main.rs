@@ -10,4 +10,7 @@ mod meter;
 mod path;
 mod protection;
 mod readings;
+mod seals;
 mod segments;
+mod trust;
+mod volume;

@@ -4,12 +4,14 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_proto::receiver::{self, MAX_ANSWER_LEN};
-use falcon_proto::transit::{Action, Router};
+use falcon_proto::transit::{Action, Router, Trust};
 use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
 use falcon_wire::header::Capabilities;
 use falcon_wire::ioam::Trace;
 use falcon_wire::udp::Udp;
-use falcon_wire::{Adjacency, Block, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6, srh};
+use falcon_wire::{
+    Adjacency, Block, Datagram, Dscp, InterfaceId, Keys, NodeId, Reading, ipv6, srh,
+};
 
 pub(crate) const SOURCE: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
 pub(crate) const RECEIVER: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
@@ -48,10 +50,21 @@ pub(crate) struct Node {
     /// How far its clock is ahead.
     pub(crate) clock_offset: Duration,
     pub(crate) keeps_to_flows: bool,
+    pub(crate) keys: Keys,
+    /// What it allows [`SOURCE`].
+    pub(crate) trust: Trust,
     now: Time,
 }
 
 impl Router for Node {
+    fn keys(&self) -> Keys {
+        self.keys
+    }
+
+    fn trust(&self, address: Ipv6Addr) -> Trust {
+        if address == SOURCE { self.trust } else { Trust::Full }
+    }
+
     fn keeps_to_flows(&self) -> bool {
         self.keeps_to_flows
     }
@@ -113,6 +126,8 @@ impl Path {
             block: Block::DEFAULT,
             clock_offset: Duration::ZERO,
             keeps_to_flows: true,
+            keys: Keys::default(),
+            trust: Trust::Full,
             now: Time::ZERO,
         };
         Self {

@@ -1,10 +1,9 @@
 use std::net::Ipv6Addr;
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use falcon_proto::receiver::{MAX_ANSWER_LEN, Outcome};
 use falcon_proto::source::{MAX_OUTSTANDING, Rejection};
-use falcon_proto::{Counters, Receiver, Time};
+use falcon_proto::{Receiver, Time};
 use falcon_wire::{Block, Packet, ipv6};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -12,30 +11,6 @@ use proptest::test_runner::RngSeed;
 use crate::path::{Path, SOURCE, ms, receiver_config};
 
 const NONCE_AT: usize = ipv6::HEADER_LEN + 20;
-
-#[test]
-fn the_receiver_keeps_to_its_rate() {
-    let mut path = Path::falcon(1);
-    let mut config = receiver_config();
-    config.rate = NonZeroU32::new(1000).unwrap();
-    path.receiver = Receiver::new(config);
-    let probe = path.carry_probe(SOURCE);
-    let mut offer = |per_second: u32| {
-        let mut counters = Counters::default();
-        for _ in 0..per_second {
-            path.now = path.now + Duration::from_secs(1) / per_second;
-            counters.add(path.answer(&probe).err().unwrap_or(Outcome::Answered), 1);
-        }
-        counters.to_string()
-    };
-    assert_eq!(offer(1000), "answered=1000", "a lone source may use all of it");
-    assert_eq!(
-        offer(100_000),
-        "answered=1050 rate_limited=98950",
-        "the rate, and a burst of 50 ms"
-    );
-    assert_eq!(offer(100_000), "answered=1000 rate_limited=99000");
-}
 
 #[test]
 fn the_longest_answer_fits_every_link() {

@@ -23,6 +23,8 @@ pub const RECORDED_SIDS: u8 = 2;
 pub const SUPPLIED_SEGMENTS: u8 = 3;
 /// The type whose value counts the routers that have vouched for P's being on its flow's path (F4).
 pub const VOUCHED: u8 = 4;
+/// The type of the [seal](crate::seal) of P' (F36).
+pub const SEAL: u8 = 5;
 /// The extensions that are looked at.
 pub const MAX_EXTENSIONS: usize = 4;
 /// The most entries of a P in which nodes record their SIDs.
@@ -80,6 +82,10 @@ impl<T: AsRef<[u8]>> Header<T> {
         (bits != 0).then(|| Ipv6Addr::from(u128::from(bits) << 64))
     }
 
+    pub(crate) fn seal_at(&self) -> Option<usize> {
+        seal_at(self.bytes.as_ref(), self.kind, self.request.form)
+    }
+
     fn sid_at(&self, age: usize) -> Option<usize> {
         let body = self.extension(RECORDED_SIDS)?;
         let at = body.start + RECORDED_SID_LEN * (self.trace().free_words() / HOP_WORDS + age);
@@ -121,6 +127,11 @@ impl Header<&mut [u8]> {
 
 pub(super) fn vouched(header: &[u8], kind: Kind, form: Form) -> Option<u16> {
     find(header, kind, form, VOUCHED).map(|body| get_u16(header, body.start - 2))
+}
+
+pub(super) fn seal_at(header: &[u8], kind: Kind, form: Form) -> Option<usize> {
+    let body = find(header, kind, form, SEAL)?;
+    (kind == Kind::Return && body.len() == crate::seal::BODY_LEN).then_some(body.start)
 }
 
 /// Where the extensions start.

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace, TraceType};
-use crate::{Dscp, Fields, Namespace, ipv6, options};
+use crate::{Dscp, Fields, Namespace, ipv6, options, seal};
 
 /// Which of the two packets a header belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Form {
     }
 }
 
-/// What the source and every node that P has crossed can do.
+/// What the source and every node that P has crossed can do, and in the top bits three notices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities(pub u8);
 
@@ -67,8 +67,23 @@ impl Capabilities {
     pub const UDP: Self = Self(2);
     /// Serve its SIDs in NEXT-CSID containers (F9).
     pub const COMPRESSED_SIDS: Self = Self(4);
-    /// All that this release has.
+    /// All that this release has without keys.
     pub const ALL: Self = Self(7);
+    /// Keep up a [seal](crate::seal), for which it holds keys (F36).
+    pub const SEAL: Self = Self(8);
+    /// A node allows P' an aggregate only (F35).
+    pub const RESTRICTED: Self = Self(0x20);
+    /// And that without node ids.
+    pub const ANONYMOUS: Self = Self(0x40);
+    /// The receiver would refuse this source's next P, if that came now (F30).
+    pub const LIMITED: Self = Self(0x80);
+    /// The bits that no node clears.
+    pub const NOTICES: Self = Self(0xe0);
+
+    /// These with the bits of `other`.
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 
     /// Whether all the bits of `other` are set.
     pub const fn contains(self, other: Self) -> bool {
@@ -109,6 +124,8 @@ pub struct Request {
     pub ranging: Option<Ranging>,
     /// In a P that asks: how many routers, from the first on, are sure that it takes its flow's links.
     pub vouched: Option<u16>,
+    /// The id of the key of a P' that has a [seal](crate::seal).
+    pub sealed_with: Option<u16>,
 }
 
 /// A Hop-by-Hop header, ready to be sent.
@@ -143,6 +160,7 @@ impl Request {
             capabilities: Capabilities::ALL,
             ranging: None,
             vouched: None,
+            sealed_with: None,
         }
     }
 
@@ -195,6 +213,10 @@ impl Request {
         if let Some(count) = self.vouched.filter(|_| kind == Kind::Probe) {
             extension::put_head(&mut bytes[trace_at..], extension::VOUCHED, 0, count);
             trace_at += HEAD_LEN;
+        }
+        if let Some(key) = self.sealed_with.filter(|_| kind == Kind::Return) {
+            extension::put_head(&mut bytes[trace_at..], extension::SEAL, seal::BODY_LEN, key);
+            trace_at += seal::LEN;
         }
         bytes[trace_at..][..extension.len()].copy_from_slice(extension);
         trace_at += extension.len();

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace};
-use crate::{Adjacency, Aggregate, Error, Fields, InterfaceId, NodeId, Reading, udp_trace};
+use crate::{Adjacency, Aggregate, Error, Fields, InterfaceId, Key, NodeId, Reading};
+use crate::{seal, udp_trace};
 
 /// The node that adds a reading, with the interfaces and hop limit of P' itself there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,21 @@ pub struct Reader {
     pub ingress: InterfaceId,
     /// The interface of the Flow-Control Buffer.
     pub egress: InterfaceId,
+}
+
+/// Stands for every node in an [anonymous](Capabilities::ANONYMOUS) aggregate.
+pub const ANONYMOUS_NODE: NodeId = NodeId(u16::MAX);
+
+/// What became of a reading.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stamp {
+    /// It is in P'.
+    Written,
+    /// P' has no room for it.
+    NoRoom,
+    /// It is in an aggregate that had been tampered with, and whose seal stays broken.
+    BrokenSeal,
 }
 
 impl Header<&mut [u8]> {
@@ -47,7 +63,13 @@ impl Header<&mut [u8]> {
 
     /// Clears the capabilities that a node lacks, once it has recorded itself in a P.
     pub fn keep_capabilities(&mut self, own: Capabilities) {
-        self.request.capabilities.0 &= own.0;
+        self.request.capabilities.0 &= own.with(Capabilities::NOTICES).0;
+        self.add_notice(Capabilities(0));
+    }
+
+    /// Sets any of [`Capabilities::NOTICES`].
+    pub fn add_notice(&mut self, notice: Capabilities) {
+        self.request.capabilities = self.request.capabilities.with(notice);
         self.bytes[CAPABILITIES_AT] = self.request.capabilities.0;
     }
 
@@ -78,28 +100,64 @@ impl Header<&mut [u8]> {
         reading: &Reading,
         datagram: &mut [u8],
     ) -> Result<bool, Error> {
+        self.record_sealed(by, reading, datagram, None).map(|stamp| stamp != Stamp::NoRoom)
+    }
+
+    /// The same, by a node that has the `key` of the seal.
+    pub fn record_sealed(
+        &mut self,
+        by: &Reader,
+        reading: &Reading,
+        datagram: &mut [u8],
+        key: Option<&Key>,
+    ) -> Result<Stamp, Error> {
+        let sealing = key.and_then(|key| Some((self.seal_at()?, key)));
         let (fields, mut entry) = (self.request.fields, [0; 4 * reading_words(Fields(u16::MAX))]);
         let entry = &mut entry[..4 * reading_words(fields)];
         put_hop(entry, by.hop_limit, by.node, by.ingress, by.egress);
         reading.emit(fields, &mut entry[4 * HOP_WORDS..]);
-        match (self.kind, self.request.form) {
-            (Kind::Probe, _) => Ok(false),
+        let fits = match (self.kind, self.request.form) {
+            (Kind::Probe, _) => false,
             (_, Form::Trace) => {
-                Ok(self.allocate(entry.len() / 4).map(|room| room.copy_from_slice(entry)).is_some())
+                self.allocate(entry.len() / 4).map(|room| room.copy_from_slice(entry)).is_some()
             }
-            (_, Form::InUdp) => udp_trace::add_entry(datagram, self.request.namespace, entry),
-            (_, Form::Aggregate) => {
-                Aggregate::add_to(&mut self.bytes[FIXED_LEN..], by.node, reading);
-                Ok(true)
-            }
+            (_, Form::InUdp) => udp_trace::add_entry(datagram, self.request.namespace, entry)?,
+            (_, Form::Aggregate) => return Ok(self.add_to_aggregate(by, reading, sealing)),
+        };
+        if let Some((at, key)) = sealing.filter(|_| fits) {
+            seal::add_entry(self.bytes, at, key, entry);
         }
+        Ok(if fits { Stamp::Written } else { Stamp::NoRoom })
     }
 
-    /// Accounts for a queue that the packet itself is about to join.
+    /// Accounts for a queue that the packet itself is about to join, unless a seal covers the sum.
     pub fn add_wait(&mut self, wait: Duration) {
+        if self.request.sealed_with.is_some() {
+            return;
+        }
         self.request.waited =
             self.request.waited.saturating_add(wait).min(super::Request::MAX_WAITED);
         put(self.bytes, WAITED_AT, encode_waited(self.request.waited));
+    }
+
+    fn add_to_aggregate(
+        &mut self,
+        by: &Reader,
+        reading: &Reading,
+        sealing: Option<(usize, &Key)>,
+    ) -> Stamp {
+        let is_intact = |&(at, key): &(usize, &Key)| seal::is_aggregate_intact(self.bytes, at, key);
+        let is_intact = sealing.as_ref().is_none_or(is_intact);
+        let is_anonymous = self.request.capabilities.contains(Capabilities::ANONYMOUS);
+        let node = if is_anonymous { ANONYMOUS_NODE } else { by.node };
+        Aggregate::add_to(&mut self.bytes[FIXED_LEN..], node, reading);
+        if !is_intact {
+            return Stamp::BrokenSeal;
+        }
+        if let Some((at, key)) = sealing {
+            seal::add_to_aggregate(self.bytes, at, key, by);
+        }
+        Stamp::Written
     }
 
     fn allocate(&mut self, words: usize) -> Option<&mut [u8]> {

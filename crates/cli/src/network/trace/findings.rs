@@ -39,8 +39,16 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, answer: &Answer, lost_since: u64
             let by_delay = whole.delay.and(whole.longest).map(|(_, delay)| Span(delay).to_string());
             let amount = by_delay
                 .unwrap_or_else(|| cell(whole.deepest.map(|(_, bytes)| Size(bytes.into()))));
-            writeln!(f, "{amount} of queuing at node {}.", cell(whole.bottleneck()))?;
+            writeln!(
+                f,
+                "{amount} of queuing at {}.",
+                cell(whole.bottleneck().map(|node| name(report, node)))
+            )?;
         }
+        None if report.is_restricted && report.carried_aggregate.is_none() => writeln!(
+            f,
+            "No readings: past a router without FALCON, an aggregate might be of other links."
+        )?,
         None if report.hops.is_empty() && report.carried_aggregate.is_none() => writeln!(
             f,
             "No router reports; a FALCON node must serve both of the path's interfaces."
@@ -56,6 +64,9 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, answer: &Answer, lost_since: u64
     if report.carried_aggregate.is_some() && report.unobserved_hops > 0 {
         let (unobserved, routers) = (report.unobserved_hops, report.routers);
         writeln!(f, "The figures leave out the unobserved routers: {unobserved} of {routers}.")?;
+    }
+    if report.is_restricted {
+        writeln!(f, "The routers allow this host or its destination aggregates only.")?;
     }
     flow_control(f, report)?;
     if matches!(answer.route, Route::Follow(..)) {
@@ -101,10 +112,15 @@ fn flow_control(f: &mut fmt::Formatter<'_>, report: &PathReport) -> fmt::Result 
     let trend = until.filter(|_| bytes > 0).map(|until| format!(", enough for {}", Span(until)));
     writeln!(
         f,
-        "The least headroom is {} at node {node}{}.",
+        "The least headroom is {} at {}{}.",
         Size(bytes.into()),
+        name(report, node),
         trend.unwrap_or_default()
     )
+}
+
+fn name(report: &PathReport, node: NodeId) -> String {
+    if report.is_anonymous { "one of the nodes".to_owned() } else { format!("node {node}") }
 }
 
 pub(super) fn duplicate_warning(id: NodeId) -> String {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use falcon_agent::prober::{Answer, Event, Route};
 use falcon_proto::{HopReport, Root};
-use falcon_wire::{InterfaceId, Reading, Utilization};
+use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
 use serde::Serialize;
 
 /// Rises only if a field changes its meaning or goes; new ones may appear at any time.
@@ -14,8 +14,9 @@ const VERSION: u32 = 1;
 pub(super) fn line(event: &Event, with_ages: bool) -> serde_json::Result<Vec<u8>> {
     let line = match event {
         Event::Answer(answer) => Line::answered(answer, with_ages),
-        Event::Timeout(seq) => {
-            Line { version: VERSION, seq: *seq, status: "timeout", ..Line::default() }
+        Event::Timeout(probe) => {
+            let (seq, limited) = (probe.sequence, probe.is_limited);
+            Line { version: VERSION, seq, status: "timeout", limited, ..Line::default() }
         }
     };
     let mut bytes = serde_json::to_vec(&line)?;
@@ -47,6 +48,9 @@ struct Line<'a> {
     dscp: Option<u8>,
     outdated: Option<bool>,
     on_flows_path: Option<bool>,
+    limited: bool,
+    restricted: Option<bool>,
+    key: Option<u16>,
 }
 
 #[derive(Serialize)]
@@ -106,6 +110,7 @@ struct Queue {
 impl<'a> Line<'a> {
     fn answered(answer: &'a Answer, with_ages: bool) -> Self {
         let (report, whole) = (&answer.report, answer.report.aggregate());
+        let shown = |node: NodeId| (!report.is_anonymous).then_some(node.0);
         let hop = |report: &HopReport| Hop {
             node: report.hop.node.0,
             distance: report.hop.distance,
@@ -134,7 +139,7 @@ impl<'a> Line<'a> {
             baseline_one_way_us: report.baseline_one_way.map(microseconds),
             path_queue_delay_us: report.queue_delay().map(microseconds),
             path_delay_us: report.path_delay().map(microseconds),
-            bottleneck: whole.bottleneck().map(|node| node.0),
+            bottleneck: whole.bottleneck().and_then(shown),
             root: report
                 .root()
                 .and_then(|root| match root {
@@ -157,11 +162,11 @@ impl<'a> Line<'a> {
             aggregate: Some(Aggregate {
                 on_path: report.carried_aggregate.is_some(),
                 max_delay_us: whole.longest.map(|(_, delay)| microseconds(delay)),
-                max_delay_node: whole.longest.map(|(node, _)| node.0),
+                max_delay_node: whole.longest.and_then(|(node, _)| shown(node)),
                 max_queue_bytes: whole.deepest.map(|(_, bytes)| bytes),
-                max_queue_node: whole.deepest.map(|(node, _)| node.0),
+                max_queue_node: whole.deepest.and_then(|(node, _)| shown(node)),
                 min_headroom_bytes: whole.least_headroom.map(|(_, bytes)| bytes),
-                min_headroom_node: whole.least_headroom.map(|(node, _)| node.0),
+                min_headroom_node: whole.least_headroom.and_then(|(node, _)| shown(node)),
                 congested: whole.is_congested,
                 throttled: whole.is_throttled,
             }),
@@ -169,6 +174,9 @@ impl<'a> Line<'a> {
             dscp: Some(report.monitored.value()),
             outdated: Some(report.is_outdated && answer.route != Route::All),
             on_flows_path: answer.is_all_on_flows_path().then_some(true),
+            limited: report.is_limited,
+            restricted: Some(report.is_restricted),
+            key: report.sealed_with,
         }
     }
 }

@@ -17,6 +17,8 @@ pub(in crate::network) struct Table {
     with_ages: bool,
     answered: u64,
     lost: u64,
+    /// Probes that the responder most likely refused.
+    refused: u64,
     path_changes: u64,
     /// Probes after the latest answered one that have timed out.
     lost_since: u64,
@@ -41,6 +43,7 @@ impl Table {
             with_ages,
             answered: 0,
             lost: 0,
+            refused: 0,
             path_changes: 0,
             lost_since: 0,
             latest: None,
@@ -57,10 +60,15 @@ impl Table {
                 return;
             }
             Event::Answer(answer) => &**answer,
-            Event::Timeout(sequence) => {
+            Event::Timeout(probe) if probe.is_limited => {
+                self.refused += 1;
+                return;
+            }
+            Event::Timeout(probe) => {
                 self.lost += 1;
-                let is_later =
-                    |latest: &Answer| (sequence.wrapping_sub(latest.report.sequence) as i32) > 0;
+                let is_later = |latest: &Answer| {
+                    (probe.sequence.wrapping_sub(latest.report.sequence) as i32) > 0
+                };
                 self.lost_since += u64::from(self.latest.as_ref().is_some_and(is_later));
                 return;
             }
@@ -197,6 +205,13 @@ impl Display for Table {
                 f,
                 "Path changes: {}. The figures are from the last one on.",
                 self.path_changes
+            )?;
+        }
+        if self.refused > 0 || answer.report.is_limited {
+            writeln!(
+                f,
+                "The responder is at its limit, and has refused {} more probes.",
+                self.refused
             )?;
         }
         findings::write(f, answer, self.lost_since)

@@ -24,11 +24,11 @@ static __always_inline __u64 decode_delay(__u32 word)
 
 // A Linux node has no headroom to report, and knows of no throttling.
 static __always_inline enum outcome add_to_aggregate(struct __sk_buff *skb,
-						     const struct reading *reading)
+						     const struct reading *reading, __u16 id)
 {
 	__u32 delay = WORD_FOR(reading, FIELD_DELAY);
 	__u32 depth = WORD_FOR(reading, FIELD_DEPTH);
-	__be16 node = bpf_htons(settings.node);
+	__be16 node = bpf_htons(id);
 	struct aggregate path;
 
 	if (LOAD(skb, MARKS_AT, &path))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The extensions of a P's option. `falcon_wire::header::extension` is the twin.
+// The extensions of the FALCON option. `falcon_wire::header::extension` is the twin.
 #pragma once
 
 #include "reading.h"
@@ -14,7 +14,10 @@ struct extension {
 static __always_inline __u32 find_extension(struct __sk_buff *skb, const struct packet *packet,
 					    __u8 type, struct extension *head)
 {
-	__u32 at = MARKS_AT + sizeof(__be32) * ((packet->option.marks + 1) / 2);
+	bool aggregates =
+	    packet->option.kind == KIND_RETURN && packet->option.form == FORM_AGGREGATE;
+	__u32 at = MARKS_AT +
+		   (aggregates ? AGGREGATE_LEN : sizeof(__be32) * ((packet->option.marks + 1) / 2));
 
 	for (int seen = 0; seen < MAX_EXTENSIONS; seen++) {
 		__u32 body = at + sizeof(*head);

@@ -75,6 +75,8 @@ struct interface {
 	enum hashing hashing;
 	// The ifindex that routing sees a packet arrive on: for a member, that of its bond.
 	__u32 routed_as;
+	// The picoseconds of the policer's time that a byte takes.
+	__u32 byte_time;
 	struct traffic_class classes[DSCP_COUNT];
 	struct queue queues[MAX_QUEUES];
 };
@@ -114,6 +116,67 @@ struct {
 	__type(key, __u32);
 	__type(value, __u64);
 } counters SEC(".maps");
+
+// By the same place. The time until which P and P' have used up their part of the link.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, __u64);
+} policers SEC(".maps");
+
+struct policy {
+	// A bit for each DSCP that has priority.
+	__u64 return_classes;
+	__u32 has_keys;
+	__u32 has_untrusted;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct policy);
+} policies SEC(".maps");
+
+// As SipHash reads it: two little-endian halves.
+struct secret {
+	__u64 halves[2];
+};
+
+// By id. A reload adds before it removes, so this map and the next have room for two sets.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 2 * MAX_KEYS);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, __u32);
+	__type(value, struct secret);
+} keys SEC(".maps");
+
+#define MAX_UNTRUSTED 4096
+
+enum trust { TRUST_FULL, TRUST_AGGREGATE, TRUST_ANONYMOUS };
+
+struct trusted_prefix {
+	__u32 bits;
+	enum trust trust;
+	__be32 address[4];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(max_entries, 2 * MAX_UNTRUSTED);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct trusted_prefix);
+	__type(value, __u8);
+} untrusted SEC(".maps");
+
+static __always_inline struct policy policy(void)
+{
+	__u32 only = 0;
+	const struct policy *found = bpf_map_lookup_elem(&policies, &only);
+
+	return found ? *found : (struct policy){};
+}
 
 static __always_inline const struct interface *interface_of(__u32 ifindex)
 {

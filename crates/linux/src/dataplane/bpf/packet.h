@@ -72,6 +72,7 @@ struct srh {
 #define IPV6_AT sizeof(struct ethernet)
 #define OPTION_AT (IPV6_AT + sizeof(struct ipv6))
 #define MARKS_AT (OPTION_AT + sizeof(struct falcon_option))
+#define CAPABILITIES_AT (OPTION_AT + offsetof(struct falcon_option, capabilities))
 // Through the namespace: enough to tell whether a packet is ours.
 #define CLAIM_LEN (OPTION_AT + offsetof(struct falcon_option, version))
 
@@ -94,7 +95,7 @@ struct packet {
 #define STORE(skb, at, from) STORE_BYTES(skb, at, from, sizeof(*(from)))
 
 // All that an ordinary packet pays for.
-static __always_inline bool may_be_ours(const struct __sk_buff *skb)
+static __always_inline bool may_be_ours(const struct __sk_buff *skb, bool or_quote_ours)
 {
 	const __u8 *next_header =
 	    (const __u8 *)(long)skb->data + IPV6_AT + offsetof(struct ipv6, next_header);
@@ -102,7 +103,7 @@ static __always_inline bool may_be_ours(const struct __sk_buff *skb)
 	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6))
 		return false;
 	return next_header + 1 > (const __u8 *)(long)skb->data_end ||
-	       *next_header == NEXT_HOP_BY_HOP;
+	       *next_header == NEXT_HOP_BY_HOP || (or_quote_ours && *next_header == NEXT_ICMP);
 }
 
 static __always_inline __u32 extension_len(__u8 units)

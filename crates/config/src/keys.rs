@@ -1,0 +1,61 @@
+//! Files of secret keys. No error repeats any of their text.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::{Error, File};
+
+/// A key's id and its secret.
+pub type KeyLine = (u16, [u8; 16]);
+
+impl File {
+    /// Reads a file that others than its owner and group must not be able to read or write.
+    pub fn read_secret(path: &Path) -> Result<Self, Error> {
+        let file = Self::read(path)?;
+        if path.metadata().is_ok_and(|found| found.permissions().mode() & 0o006 != 0) {
+            return Err(file.error("is open to every user; close it with `chmod o-rw`"));
+        }
+        Ok(file)
+    }
+
+    /// Reads the text as 1 to `most` keys, one on each line: an id, and 32 hexadecimal digits.
+    pub fn keys(&self, most: usize) -> Result<Vec<KeyLine>, Error> {
+        let mut keys: Vec<KeyLine> = Vec::new();
+        for (line, number) in self.text().lines().zip(1..) {
+            let wrong = |message: &str| self.line(number).error(message);
+            let words: Vec<_> = line.split('#').next().unwrap_or("").split_whitespace().collect();
+            let (id, secret) = match words[..] {
+                [] | ["version", "1"] | ["version", "=", "1"] => continue,
+                ["version", ..] => {
+                    return Err(wrong("this release reads only version 1 of key files"));
+                }
+                [id, secret] => (id, secret),
+                _ => {
+                    return Err(wrong(
+                        "a line must hold a key's id and its secret, and nothing else",
+                    ));
+                }
+            };
+            let id =
+                id.parse().map_err(|_| wrong("a key's id must be a number from 0 to 65535"))?;
+            let secret = (secret.len() == 32
+                && secret.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            .then(|| u128::from_str_radix(secret, 16).ok())
+            .flatten()
+            .ok_or_else(|| {
+                wrong("a secret must be 32 hexadecimal digits, as from `openssl rand -hex 16`")
+            })?;
+            if keys.iter().any(|key| key.0 == id) {
+                return Err(wrong("an earlier key has this id; give each its own"));
+            }
+            if keys.len() == most {
+                return Err(wrong(&format!("a file holds at most {most} keys; remove the oldest")));
+            }
+            keys.push((id, secret.to_be_bytes()));
+        }
+        if keys.is_empty() {
+            return Err(self.error("holds no key; add one with `echo 1 $(openssl rand -hex 16)`"));
+        }
+        Ok(keys)
+    }
+}

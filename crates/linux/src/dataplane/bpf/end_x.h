@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What a node does with a P' for one of its SIDs.
+#pragma once
+
+#include "aggregate.h"
+#include "neighbours.h"
+#include "seal.h"
+#include "trust.h"
+#include "udp_trace.h"
+
+#define SEGMENT_LEN 16
+// In place of an ifindex: the kernel routes the packet.
+#define BY_ROUTE UNAVAILABLE
+
+// RFC 8986 §4.1 with NEXT-CSID (RFC 9800 §4.1.2). On success `packet` has the next destination and
+// `srh` its Segments Left, and `skb` has neither yet.
+static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct packet *packet,
+						 struct srh *srh)
+{
+	__u32 at = packet->header_end;
+
+	if (packet->option.next_header != NEXT_ROUTING)
+		return OUTCOME_BAD_SRH;
+	if (at + sizeof(*srh) > packet->end || LOAD(skb, at, srh) ||
+	    at + extension_len(srh->header_units) > packet->end)
+		return OUTCOME_TRUNCATED;
+	__u32 segments = srh->last_entry + 1;
+	if (srh->routing_type != ROUTING_TYPE_SRH || 2 * segments > srh->header_units ||
+	    srh->segments_left > segments || srh->segments_left == 0)
+		return OUTCOME_BAD_SRH;
+	__be32 *destination = packet->ip.destination;
+	if (destination[2] || destination[3]) {
+		destination[1] = destination[2];
+		destination[2] = destination[3];
+		destination[3] = 0;
+		return WELL_FORMED;
+	}
+	srh->segments_left--;
+	if (LOAD(skb, at + sizeof(*srh) + (__u64)SEGMENT_LEN * srh->segments_left,
+		 &packet->ip.destination))
+		return OUTCOME_TRUNCATED;
+	return WELL_FORMED;
+}
+
+// F18. A seal is renewed only if it was intact.
+__noinline int aggregate(struct __sk_buff *skb, const struct reading *reading, __u32 capabilities,
+			 __u32 seal, __u32 queue)
+{
+	if (!reading)
+		return OUTCOME_NO_MEMORY;
+	int before = seal ? tag_aggregate(skb, seal, false, 0) : OUTCOME_RETURNED;
+	int added = add_to_aggregate(
+	    skb, reading, capabilities & NOTICE_ANONYMOUS ? ANONYMOUS_NODE : settings.node);
+	if (!seal || added != OUTCOME_RETURNED)
+		return added;
+	return before == OUTCOME_RETURNED ? tag_aggregate(skb, seal, true, trail_step(queue))
+					  : before;
+}
+
+// F13, then End.X, or End for adjacency 0. The ECN bits stay as they came (F14). Sets `departure`
+// if the packet goes on.
+static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *packet,
+					  const struct interface *arrival, __u32 *departure)
+{
+	__u32 adjacency = bpf_ntohl(packet->ip.destination[1]) & 0xffff;
+	__u16 fields = bpf_ntohs(packet->option.fields);
+	struct reading_entry entry = {};
+	struct reading reading;
+	struct srh srh;
+
+	enum outcome outcome = next_segment(skb, packet, &srh);
+	if (outcome != WELL_FORMED)
+		return outcome;
+	if (packet->ip.hop_limit <= 1)
+		return OUTCOME_HOP_LIMIT_EXCEEDED;
+	int notices = notices_for(skb, packet->header_end + sizeof(srh));
+	if ((notices && packet->option.form != FORM_AGGREGATE) ||
+	    notices & ~packet->option.capabilities & NOTICE_ANONYMOUS)
+		return OUTCOME_WITHHELD;
+	const struct neighbour *neighbour = bpf_map_lookup_elem(&neighbours, &adjacency);
+	__u64 key = neighbour ? neighbour->key : 0;
+	if (!neighbour || (adjacency && !key))
+		return OUTCOME_UNKNOWN_ADJACENCY;
+
+	entry.hop =
+	    (struct hop){hop_limit_and_node(packet->ip.hop_limit - 1), bpf_htons(arrival->id),
+			 adjacency ? bpf_htons(neighbour_interface(key)) : UNKNOWN_INTERFACE};
+	read_forward_queue(skb, arrival, packet->option.monitored, fields, &reading);
+	__u64 packed = pack_snapshot(&reading, fields, &entry);
+	// Bounded by masks that the compiler must keep: the verifier loses what a comparison or a
+	// narrow type has shown, once the value is spilled.
+	__u64 last = fields >> (FIELD_BITS - 1);
+	barrier_var(last);
+	__u64 words = (packed - last) % FIELD_BITS + last % 2 + HOP_WORDS + 1;
+	barrier_var(words);
+	__u32 seal = find_seal(skb, packet);
+	if (packet->option.form == FORM_TRACE)
+		outcome = add_entry(skb, packet, &entry, words, OUTCOME_RETURNED);
+	else if (packet->option.form == FORM_AGGREGATE)
+		outcome = aggregate(skb, &reading, packet->option.capabilities, seal, arrival->id);
+	else
+		outcome = add_entry_in_udp(skb, packet, &srh, &entry, words);
+	if (seal && outcome == OUTCOME_RETURNED && packet->option.form != FORM_AGGREGATE)
+		outcome = seal_entry(skb, seal, &entry, words);
+	if (outcome == OUTCOME_BAD_PAYLOAD || outcome == OUTCOME_BAD_TRACE)
+		return outcome;
+
+	if (STORE(skb, packet->header_end + offsetof(struct srh, segments_left),
+		  &srh.segments_left))
+		return OUTCOME_NO_MEMORY;
+	if (packet->option.capabilities & NOTICE_ANONYMOUS)
+		erase_segments(skb, packet->header_end + sizeof(srh), srh.segments_left + 1,
+			       srh.last_entry);
+	if (!adjacency) {
+		STORE(skb, IPV6_AT, &packet->ip);
+		*departure = BY_ROUTE;
+		return outcome;
+	}
+	packet->ip.hop_limit--;
+	neighbour_mac(key, packet->frame.destination);
+	__builtin_memcpy(packet->frame.source, neighbour->own_mac, MAC_LEN);
+	STORE(skb, IPV6_AT, &packet->ip);
+	bpf_skb_store_bytes(skb, 0, &packet->frame, sizeof(packet->frame), 0);
+	*departure = neighbour->ifindex;
+	return outcome;
+}

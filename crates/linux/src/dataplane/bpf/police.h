@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Holds the P and P' that leave by an interface to a part of its link (F34).
+#pragma once
+
+#include "steer.h"
+
+// A responder's whole burst passes, and on a slow link a few dozen packets.
+#define BURST_NS 150000000ULL
+#define LEAST_BURST_BYTES 32768ULL
+#define PICOS_A_NANO 1000
+
+static __always_inline bool is_within_limit(const struct __sk_buff *skb,
+					    const struct interface *departure)
+{
+	__u32 ifindex = skb->ifindex;
+	const __u32 *slot = bpf_map_lookup_elem(&slots, &ifindex);
+	__u64 *spent = slot ? bpf_map_lookup_elem(&policers, slot) : NULL;
+	__u64 least = LEAST_BURST_BYTES * departure->byte_time / PICOS_A_NANO;
+
+	if (!spent)
+		return true;
+	__u64 now = bpf_ktime_get_ns(), until = *spent;
+	__u64 burst = least > BURST_NS ? least : BURST_NS;
+	if (until > now + burst) {
+		// A debt that was run up at a far lower limit must not outlast that limit.
+		if (until > now + 2 * burst)
+			__sync_val_compare_and_swap(spent, until, now + burst);
+		return false;
+	}
+	if (until < now)
+		__sync_val_compare_and_swap(spent, until, now);
+	__sync_fetch_and_add(spent, (__u64)skb->len * departure->byte_time / PICOS_A_NANO);
+	return true;
+}
+
+// Says whether the packet goes on. A P may carry data, so it only loses its priority, as does one
+// that is malformed.
+static __always_inline bool police(struct __sk_buff *skb, struct packet *packet, bool is_return,
+				   const struct interface *departure)
+{
+	bool has_priority = policy().return_classes >> class_of(packet) & 1;
+
+	if ((!is_return && !has_priority) || is_within_limit(skb, departure))
+		return true;
+	count(is_return ? OUTCOME_POLICED : OUTCOME_DEMOTED);
+	return !is_return && set_class(skb, packet, 0);
+}

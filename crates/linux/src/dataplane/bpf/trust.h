@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Keeps from untrusted hosts what they may not learn (F35).
+#pragma once
+
+#include "packet.h"
+
+#define ICMP_FIRST_INFORMATIONAL 128
+#define ICMP_HEADER_LEN 8
+
+struct address {
+	__be32 words[4];
+};
+
+// The least that any prefix allows.
+__noinline int trust_in(const struct address *address)
+{
+	struct trusted_prefix key = {.bits = 8 * (sizeof(key) - sizeof(key.bits))};
+
+	if (!address || !policy().has_untrusted)
+		return TRUST_FULL;
+	__builtin_memcpy(key.address, address, sizeof(key.address));
+	key.trust = TRUST_ANONYMOUS;
+	if (bpf_map_lookup_elem(&untrusted, &key))
+		return TRUST_ANONYMOUS;
+	key.trust = TRUST_AGGREGATE;
+	return bpf_map_lookup_elem(&untrusted, &key) ? TRUST_AGGREGATE : TRUST_FULL;
+}
+
+// The notices that the less trusted of two ends calls for: the packet's source, and the address
+// that stands at `at`.
+__noinline int notices_for(struct __sk_buff *skb, __u32 at)
+{
+	struct address ends[2];
+
+	if (!policy().has_untrusted)
+		return 0;
+	if (LOAD(skb, IPV6_AT + offsetof(struct ipv6, source), &ends[0]) || LOAD(skb, at, &ends[1]))
+		return NOTICE_RESTRICTED | NOTICE_ANONYMOUS;
+	int trust = trust_in(&ends[0]) | trust_in(&ends[1]);
+	return (trust ? NOTICE_RESTRICTED : 0) | (trust & TRUST_ANONYMOUS ? NOTICE_ANONYMOUS : 0);
+}
+
+// Zeroes the segments from `first` to `last`. `falcon_wire::srh::erase_visited` is the twin.
+__noinline int erase_segments(struct __sk_buff *skb, __u32 list_at, __u32 first, __u32 last)
+{
+	const struct address none = {};
+
+	for (__u32 step = 0; step < MAX_SEGMENTS; step++) {
+		__u32 index = first + step;
+
+		if (index > last || STORE(skb, list_at + sizeof(none) * index, &none))
+			break;
+	}
+	return 0;
+}
+
+// Whether an ICMP error would hand a P, with its ids, back to an anonymous host.
+static __noinline bool quotes_to_anonymous(struct __sk_buff *skb)
+{
+	struct {
+		struct ipv6 ip;
+		__u8 icmp[ICMP_HEADER_LEN];
+		struct ipv6 quoted;
+		struct falcon_option option;
+	} error;
+
+	return policy().has_untrusted && !LOAD(skb, IPV6_AT, &error) &&
+	       error.ip.next_header == NEXT_ICMP && error.icmp[0] < ICMP_FIRST_INFORMATIONAL &&
+	       error.quoted.next_header == NEXT_HOP_BY_HOP && error.option.type == FALCON_OPTION &&
+	       trust_in((const struct address *)error.ip.destination) == TRUST_ANONYMOUS;
+}

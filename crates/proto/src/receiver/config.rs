@@ -1,0 +1,89 @@
+//! What a receiver is set to do.
+
+use std::net::Ipv6Addr;
+use std::num::{NonZeroU32, NonZeroU64};
+
+use falcon_wire::{Block, Dscp, Keys, Namespace};
+use ipnet::Ipv6Net;
+
+use super::Outcome;
+use crate::sid_table::SidTable;
+
+/// Whom a receiver answers, and how.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The sources that get an answer.
+    pub allow: Vec<Ipv6Net>,
+    /// The most answers a second, over all sources (F30).
+    pub rate: NonZeroU32,
+    /// The UDP port that P is sent to.
+    pub port: u16,
+    /// The class of P', unless P asks for one of `other_return_classes`.
+    pub return_class: Dscp,
+    /// Further classes that a source may ask for.
+    pub other_return_classes: Vec<Dscp>,
+    /// The domain's SID block.
+    pub block: Block,
+    /// The domain's IOAM namespace.
+    pub namespace: Namespace,
+    /// The domain's further blocks, from which recorded, supplied and provisioned SIDs may come too.
+    pub other_blocks: Vec<Ipv6Net>,
+    /// The SIDs that are provisioned rather than computed (F8).
+    pub table: SidTable,
+    /// The most bits a second of IPv6 packets, over all sources.
+    pub bandwidth: Option<NonZeroU64>,
+    /// The most answers a second for one address.
+    pub source_rate: Option<NonZeroU32>,
+    /// The most bits a second for one address.
+    pub source_bandwidth: Option<NonZeroU64>,
+    /// The answers a second that each of these prefixes gets whatever others ask, with the same part of
+    /// [`Self::bandwidth`]. Together they must not exceed [`Self::rate`].
+    pub reserved: Vec<(Ipv6Net, NonZeroU32)>,
+    /// The first of them seals P' for the sources that ask (F36).
+    pub keys: Keys,
+    /// Random bits, which keep the hashing of sources and the digests of anonymous paths secret.
+    pub seed: [u8; 16],
+}
+
+impl Config {
+    /// The default [`Self::rate`].
+    pub const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
+
+    /// Answers these sources, with every other setting at its default.
+    pub fn new(allow: Vec<Ipv6Net>) -> Self {
+        Self {
+            allow,
+            rate: Self::DEFAULT_RATE,
+            port: falcon_wire::DEFAULT_PORT,
+            return_class: Dscp::PRIORITY,
+            other_return_classes: Vec::new(),
+            block: Block::DEFAULT,
+            namespace: Namespace::DEFAULT,
+            other_blocks: Vec::new(),
+            table: SidTable::default(),
+            bandwidth: None,
+            source_rate: None,
+            source_bandwidth: None,
+            reserved: Vec::new(),
+            keys: Keys::default(),
+            seed: [0; 16],
+        }
+    }
+
+    /// Whether an address may be a SID of P' (F33).
+    pub fn is_in_domain(&self, sid: Ipv6Addr) -> bool {
+        self.block.sid(sid).is_some() || self.other_blocks.iter().any(|block| block.contains(&sid))
+    }
+
+    /// F33: the last segment is P's source, which must not lead anywhere but to one host.
+    pub(super) fn check_source(&self, source: Ipv6Addr) -> Result<(), Outcome> {
+        if source.is_multicast() || source.is_unspecified() || self.is_in_domain(source) {
+            return Err(Outcome::BadSource);
+        }
+        if !self.allow.iter().any(|prefix| prefix.contains(&source)) {
+            return Err(Outcome::NotAllowed);
+        }
+        Ok(())
+    }
+}

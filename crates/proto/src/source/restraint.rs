@@ -1,0 +1,63 @@
+//! What a source makes of its receiver's limit (F30): which silences are refusals, and how far to
+//! slow down.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::Time;
+
+#[derive(Debug, Default)]
+pub(super) struct Restraint {
+    /// The least time between probes.
+    gap: Duration,
+    changed: Time,
+    last_probe: Option<Time>,
+    mean_gap: Duration,
+    /// When the first and the last probe of each run of limited answers left, oldest first.
+    limited: VecDeque<[Time; 2]>,
+}
+
+impl Restraint {
+    pub(super) fn note_probe(&mut self, now: Time) {
+        if let Some(last) = self.last_probe.replace(now) {
+            let gap = (now - last).min(LONGEST_GAP);
+            self.mean_gap =
+                if self.mean_gap.is_zero() { gap } else { (7 * self.mean_gap + gap) / 8 };
+        }
+    }
+
+    /// Halves the pace at a limited answer, and wins it back by eighths.
+    pub(super) fn note_answer(&mut self, now: Time, sent: Time, is_limited: bool) {
+        if is_limited {
+            match self.limited.back_mut() {
+                Some([_, last]) if sent - *last <= 2 * REACH => *last = sent.max(*last),
+                _ => self.limited.push_back([sent; 2]),
+            }
+            self.limited.drain(..self.limited.len().saturating_sub(MOST_RUNS));
+        }
+        if sent < self.changed + if is_limited { SETTLING / 4 } else { SETTLING } {
+            return;
+        }
+        if is_limited {
+            (self.gap, self.changed) = ((2 * self.gap.max(self.mean_gap)).min(LONGEST_GAP), now);
+        } else if !self.gap.is_zero() {
+            (self.gap, self.changed) = (self.gap * 7 / 8, now);
+        }
+    }
+
+    /// Whether the receiver was at its limit about the time when a probe left.
+    pub(super) fn explains(&self, sent: Time) -> bool {
+        self.limited.iter().any(|&[first, last]| first - sent <= REACH && sent - last <= REACH)
+    }
+
+    pub(super) fn next_probe(&self) -> Time {
+        self.last_probe.map_or(Time::ZERO, |last| last + self.gap)
+    }
+}
+
+/// The lowest limit is one answer a second.
+const REACH: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+const SETTLING: Duration = Duration::from_millis(250);
+/// They cover a timeout of a minute.
+const MOST_RUNS: usize = 32;
