@@ -4,12 +4,14 @@
 
 mod file;
 mod keys;
+mod names;
 mod overrides;
 mod place;
 mod units;
 
 pub use file::{File, closest, from_text};
 pub use keys::KeyLine;
+pub use names::Names;
 pub use overrides::Override;
 pub use place::{Error, Place};
 pub use units::{Rate, Size, Span, UnitError};

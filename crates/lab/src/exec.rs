@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use falcon_config::Names;
 use falcon_linux::{Context, NetworkNamespace};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
@@ -14,7 +15,7 @@ use crate::Error;
 use crate::registry::Running;
 
 /// Replaces this process with `program`, in the namespace of `node`. There `/sys` shows the node's
-/// interfaces, and the nodes' names resolve.
+/// interfaces, the nodes' names resolve, and the lab's names file is the domain's.
 pub fn exec(
     lab: &Running,
     node: &str,
@@ -24,7 +25,9 @@ pub fn exec(
     NetworkNamespace::open(lab.namespace_path(node)?)?.enter()?;
     mount_private_views(&lab.hosts_file())
         .cannot("give the command the node's view of /sys and /etc/hosts")?;
-    let error = Command::new(program).args(arguments).exec();
+    // An earlier release may have built the lab.
+    let names = Some(lab.names_file()).filter(|file| file.exists()).unwrap_or_default();
+    let error = Command::new(program).args(arguments).env(Names::VARIABLE, names).exec();
     Ok(Err(error).cannot(format!("run `{}`", program.display()))?)
 }
 

@@ -14,6 +14,7 @@ mod daemons;
 mod delay_line;
 mod error;
 mod exec;
+mod names;
 mod network;
 mod routes;
 mod shaping;

@@ -100,6 +100,10 @@ impl Running {
         directory_of(&self.name).join(HOSTS)
     }
 
+    pub(crate) fn names_file(&self) -> PathBuf {
+        directory_of(&self.name).join(NAMES)
+    }
+
     pub(crate) fn namespace_path(&self, name: &str) -> Result<&Path, Error> {
         if self.state.nodes.is_empty() {
             return Err(Error::NotReady(self.name.clone()));
@@ -170,6 +174,8 @@ impl Entry {
         }
         hosts += &fs::read_to_string("/etc/hosts").unwrap_or_default();
         fs::write(self.directory.join(HOSTS), hosts).cannot("write the lab's hosts file")?;
+        fs::write(self.directory.join(NAMES), crate::names::file(topology, network)?)
+            .cannot("write the lab's names file")?;
         self.write_state()
     }
 
@@ -245,4 +251,5 @@ const ROOT: &str = "/run/falcon/labs";
 const STATE: &str = "state.json";
 const STATE_VERSION: u32 = 1;
 const HOSTS: &str = "hosts";
+const NAMES: &str = "names.toml";
 const DOWN_LIMIT: Duration = Duration::from_secs(20);
