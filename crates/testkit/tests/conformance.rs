@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 #[test]
-fn each_row_names_tests_that_exist_or_says_not_yet() {
+fn each_row_names_tests_that_exist() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let page = fs::read_to_string(root.join("docs/conformance.md")).unwrap();
     let is_id = |cell: &str| cell.get(1..).is_some_and(|number| number.parse::<u8>().is_ok());
@@ -22,7 +22,7 @@ fn each_row_names_tests_that_exist_or_says_not_yet() {
     for cells in rows {
         let links: Vec<_> =
             cells[3].split("[`").skip(1).map(|link| link.split_once("`](").unwrap()).collect();
-        assert!(!links.is_empty() || cells[3].starts_with("not yet"), "{} shows nothing", cells[1]);
+        assert!(!links.is_empty(), "{} shows nothing", cells[1]);
         for (test, rest) in links {
             let source =
                 fs::read_to_string(root.join("docs").join(rest.split(')').next().unwrap()))

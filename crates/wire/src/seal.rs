@@ -57,11 +57,13 @@ pub fn is_intact(packet: &[u8], key: &Key) -> Result<bool, Error> {
             .try_for_each(|trace| chain.follow(trace?, bytes, at, key))?,
     }
     let has_nodes = record.routers() > record.unobserved();
+    let has_unerased = request.capabilities.contains(Capabilities::ANONYMOUS)
+        && parsed.srh.is_some_and(|srh| srh.segments().skip(1).any(|sid| !sid.is_unspecified()));
     let has_trail = get_u32(bytes, at + TRAIL_AT) != 0;
     Ok(same(receivers_tag(packet, key)?, array(bytes, at))
         & same(chain.tag, array(bytes, at + NODES_AT))
         & (parsed.ip.destination == parsed.final_destination())
-        & !(chain.has_strangers && record.unobserved() == 0)
+        & !((chain.has_strangers || has_unerased) && record.unobserved() == 0)
         & !(has_trail && (has_nodes || request.form != Form::Aggregate)))
 }
 

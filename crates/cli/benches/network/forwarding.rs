@@ -4,7 +4,8 @@ use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use falcon_lab::topology::link_mac;
-use falcon_linux::dataplane::{DataPlane, EmptyProgram, Hook, NEIGHBOUR_LIFETIME};
+use falcon_linux::boundary::Filter;
+use falcon_linux::dataplane::{Allotment, DataPlane, EmptyProgram, Hook, NEIGHBOUR_LIFETIME, Policy};
 use falcon_linux::netlink::Netlink;
 use falcon_linux::queues::{InterfaceQueues, Settings};
 use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
@@ -13,7 +14,7 @@ use falcon_proto::transit::Outcome;
 use falcon_wire::header::Request;
 use falcon_wire::ioam::{Field, Trace, TraceType};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Adjacency, Block, Namespace, NodeId, Sid, ipv6};
+use falcon_wire::{Adjacency, Block, Key, Keys, Namespace, NodeId, Sid, ipv6};
 
 use crate::net::Net;
 use crate::{Target, cores, median, pin_to, report};
@@ -22,6 +23,7 @@ const ROUNDS: usize = 101;
 const BATCHES_A_ROUND: usize = 100;
 const TEST_RUNS: u32 = 2_000_000;
 const NODE: NodeId = NodeId(1);
+const KEY: Key = Key { id: 1, secret: [1; 16] };
 /// Frames to this address end at the far side of a veth, at the least possible cost.
 const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 0x99];
 
@@ -58,6 +60,13 @@ fn ordinary_packet(router: &Router) {
             .sum()
     }));
     report("ordinary packet: both programs beyond an empty one", extra, "ns", Target::AtMost(10.0));
+
+    let filter = Filter::load(Block::DEFAULT, Namespace::DEFAULT).unwrap();
+    let extra = median((0..21).map(|_| {
+        each(&|| filter.test_run(Hook::Ingress, ifindex, &frame, TEST_RUNS))
+            - each(&|| empty_program.test_run(ifindex, &frame, TEST_RUNS))
+    }));
+    report("the same for the boundary filter", extra, "ns", Target::None);
 }
 
 fn packet_rate(router: &mut Router) {
@@ -94,17 +103,19 @@ fn packet_rate(router: &mut Router) {
 }
 
 fn returning_probe(router: &mut Router) {
-    let (answer, stock) = (router.answer(), router.stock_ioam());
+    let [answer, sealed] = [None, Some(KEY.id)].map(|key| router.answer(key));
+    let stock = router.stock_ioam();
     let rounds: Vec<_> = (0..ROUNDS)
         .map(|_| {
             let kernel = router.forward(false, &stock) - router.send(NOBODY, &stock);
             let unforwarded = router.send(NOBODY, &answer);
-            [kernel, router.forward(true, &answer) - unforwarded]
+            let [plain, sealed] = [&answer, &sealed].map(|it| router.forward(true, it) - unforwarded);
+            [kernel, plain, sealed]
         })
         .collect();
     assert_eq!(
         router.plane.counters().unwrap().get(Outcome::Returned),
-        (ROUNDS * BATCHES_A_ROUND * Batch::CAPACITY) as u64
+        (2 * ROUNDS * BATCHES_A_ROUND * Batch::CAPACITY) as u64
     );
     report(
         "kernel forwarding with its own IOAM trace",
@@ -120,10 +131,12 @@ fn returning_probe(router: &mut Router) {
     );
     report(
         "P' over kernel IOAM",
-        median(rounds.iter().map(|[kernel, ours]| ours / kernel)),
+        median(rounds.iter().map(|[kernel, ours, _]| ours / kernel)),
         "x",
         Target::AtMost(1.5),
     );
+    let seal = median(rounds.iter().map(|[_, plain, sealed]| sealed - plain));
+    report("what a seal adds to that P'", seal, "ns", Target::None);
 }
 
 impl Router {
@@ -142,7 +155,10 @@ impl Router {
             let link = netlink.link_named(name).unwrap().unwrap();
             InterfaceQueues::find(&mut netlink, link, &qdiscs, &Settings::default(), None).unwrap()
         });
-        let plane = DataPlane::load(Transit::new(NODE), 2, NEIGHBOUR_LIFETIME).unwrap();
+        let mut plane = DataPlane::load(Transit::new(NODE), 2, NEIGHBOUR_LIFETIME).unwrap();
+        // The policer counts each P', and passes them all.
+        let (allotment, keys) = (Allotment::Rate(100_000_000_000), Keys::default().with(KEY).unwrap());
+        plane.enforce(&Policy { allotment, keys, ..Policy::default() }).unwrap();
         Self { net, plane, netlink, interfaces, generator, generator_ifindex }
     }
 
@@ -199,8 +215,9 @@ impl Router {
     }
 
     /// A P' for a path of three hops, after a P has taught the router its way on.
-    fn answer(&mut self) -> Vec<u8> {
-        let request = Request::new(1, 1);
+    fn answer(&mut self, sealed_with: Option<u16>) -> Vec<u8> {
+        let mut request = Request::new(1, 1);
+        request.sealed_with = sealed_with;
         let id = self.plane.describe(&self.interfaces[1]).unwrap();
         let probe = frame(
             link_mac(1, 1),

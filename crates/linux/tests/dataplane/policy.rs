@@ -66,7 +66,7 @@ fn the_usual_allotment_follows_the_link() {
 fn no_icmp_error_hands_a_probe_back_to_an_anonymous_host() {
     require_root!();
     let mut rig = Rig::new();
-    let link = rig.add_veth("link", "");
+    let link = rig.add_veth("inner", "");
     let error = |kind: u8, quoted: &[u8]| {
         let mut ip = ipv6::Header::parse(&probe(Dscp::BEST_EFFORT)).unwrap();
         (ip.next_header, ip.payload_len) = (58, 8 + quoted.len() as u16);

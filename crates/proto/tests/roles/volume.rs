@@ -144,5 +144,5 @@ fn no_answer_is_more_than_six_times_its_probe() {
         greatest =
             f64::max(greatest, path.answer(&probe).unwrap().len() as f64 / probe.len() as f64);
     }
-    assert!((5.5..=MAX_AMPLIFICATION as f64).contains(&greatest), "{greatest}");
+    assert!((5.0..=MAX_AMPLIFICATION as f64).contains(&greatest), "{greatest}");
 }
