@@ -79,8 +79,9 @@ impl Running {
     /// Ends the lab, and returns when nothing of it is left.
     pub fn down(self) -> Result<(), Error> {
         let is_gone = || {
-            Self::all().is_ok_and(|labs| {
-                labs.iter().all(|lab| lab.name != self.name || lab.pid() != self.pid())
+            Self::all().is_ok_and(|labs| match labs.iter().find(|lab| lab.name == self.name) {
+                Some(lab) => lab.pid() != self.pid(),
+                None => !directory_of(&self.name).exists(),
             })
         };
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {

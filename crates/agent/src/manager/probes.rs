@@ -78,7 +78,7 @@ impl Probes {
             listener: PacketSocket::listen(Kind::Return, Namespace::DEFAULT)?,
             batch: Batch::default(),
             raw: RawSocket::open()?,
-            watches: Watches::new()?,
+            watches: Watches::default(),
             budget: Budget::new(config.rate),
             probed: HashMap::new(),
             by_port: HashMap::new(),

@@ -6,30 +6,21 @@ use std::time::Duration;
 
 use falcon_cm::StreamId;
 use falcon_linux::socket::FlowWatch;
-use falcon_linux::{Context, Error};
 use falcon_proto::Time;
 use falcon_wire::follow::Flow;
 
 /// Each open watch costs every packet of the host a little, so they are few and soon closed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Watches {
     /// Each with the time at which it is given up, oldest first.
     busy: Vec<(StreamId, FlowWatch, Time)>,
     spare: Vec<FlowWatch>,
-    /// To a thread that closes them, since the kernel takes milliseconds over that.
-    closer: SyncSender<FlowWatch>,
+    /// To a thread that closes them, since the kernel takes milliseconds over that. It starts when it is
+    /// first needed, and so has none of the privileges of the daemon's start.
+    closer: Option<SyncSender<FlowWatch>>,
 }
 
 impl Watches {
-    pub(super) fn new() -> Result<Self, Error> {
-        let (closer, to_close) = sync_channel(MOST_BUSY);
-        std::thread::Builder::new()
-            .name("falcon-closer".to_owned())
-            .spawn(move || to_close.into_iter().for_each(drop))
-            .cannot("start a thread")?;
-        Ok(Self { busy: Vec::new(), spare: Vec::new(), closer })
-    }
-
     /// Says whether the stream's flow is now being watched.
     pub(super) fn start(&mut self, now: Time, stream: StreamId, flow: &Flow) -> bool {
         if self.busy.iter().any(|&(watched, ..)| watched == stream) {
@@ -72,13 +63,23 @@ impl Watches {
     /// Closes those that are not in use. Says whether none is left open.
     pub(super) fn close_spare(&mut self) -> bool {
         while let Some(watch) = self.spare.pop() {
-            if let Err(TrySendError::Full(watch)) = self.closer.try_send(watch) {
+            let closer = self.closer.get_or_insert_with(start_closer);
+            if let Err(TrySendError::Full(watch)) = closer.try_send(watch) {
                 self.spare.push(watch);
                 return false;
             }
         }
         self.busy.is_empty()
     }
+}
+
+/// If there is no thread to be had, the channel is closed, and the caller's send drops the watch.
+fn start_closer() -> SyncSender<FlowWatch> {
+    let (closer, to_close) = sync_channel(MOST_BUSY);
+    let _ = std::thread::Builder::new()
+        .name("falcon-closer".to_owned())
+        .spawn(move || to_close.into_iter().for_each(drop));
+    closer
 }
 
 const MOST_BUSY: usize = 16;

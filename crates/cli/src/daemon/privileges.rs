@@ -4,7 +4,7 @@ use caps::{CapSet, Capability, CapsHashSet};
 use nix::sys::prctl;
 
 /// Gives up every capability but those `needed`, for good, and closes the process's memory to its user.
-/// Capabilities belong to a thread, and each daemon has only one.
+/// Capabilities belong to a thread, so no other may have been started yet.
 pub(super) fn keep_only(needed: &[Capability]) -> anyhow::Result<()> {
     prctl::set_no_new_privs()?;
     let held = caps::read(None, CapSet::Effective)?;

@@ -67,7 +67,7 @@ fn a_hundred_kills_and_restarts_lose_no_packet_let_none_across_and_pile_nothing_
     net.sh("a", "tc qdisc add dev eth2 clsact; tc filter add dev eth2 ingress u32 match u8 1 1 at 9999 flowid 1:1");
     let filters = net.sh("a", "tc filter show dev eth2 ingress");
     let mut node = net.daemon("a", NODE);
-    let mut ways = [(["o", "d"], link_mac(2, 1)), (["d", "o"], link_mac(1, 0))]
+    let mut ways = [(["o", "d"], link_mac(2, 1)), (["d", "o"], link_mac(1, 1))]
         .map(|(ends, mac)| Crossing::new(&net, ends, mac));
 
     let is_over = AtomicBool::new(false);
