@@ -5,8 +5,10 @@ mod manager;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
+mod replay;
 mod sim;
 mod values;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,6 +32,10 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Play a recording of `falcon trace` in the same view
+    Replay(replay::Replay),
+    /// Turn a recording of `falcon trace` into one HTML page
+    Report(replay::Report),
     /// Run the host's Congestion Manager, so that processes share macroflows
     Manager(manager::Arguments),
     /// Measure throughput over congestion-controlled UDP
@@ -63,6 +69,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Replay(replay) => replay.run(),
+        Command::Report(report) => report.run(),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),

@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod recording;
 pub mod simulation;
 
 mod chart;
+mod heat_map;
 mod page;
 mod table;
 

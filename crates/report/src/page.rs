@@ -1,12 +1,14 @@
 //! One HTML file with everything in it.
 
-use crate::{Chart, Table};
+use crate::heat_map::HeatMap;
+use crate::{Chart, Table, Unit};
 
 /// A report.
 #[derive(Debug, Clone)]
 pub struct Page {
     pub(crate) title: String,
     pub(crate) notes: Vec<String>,
+    pub(crate) heat_maps: Vec<HeatMap>,
     pub(crate) tables: Vec<Table>,
     pub(crate) charts: Vec<Chart>,
 }
@@ -22,6 +24,14 @@ impl Page {
         let title = escaped(&self.title);
         let mut html = format!("{HEAD}<title>{title}</title>\n<h1>{title}</h1>\n");
         html.extend(self.notes.iter().map(|note| format!("<p>{}</p>\n", escaped(note))));
+        for map in &self.heat_maps {
+            html += &format!(
+                "<h2>{}</h2>\n<figure>{}<figcaption>Each column is {} long, and shows its worst reading. White is a time without one.</figcaption></figure>\n",
+                escaped(&map.title),
+                map.svg(),
+                Unit::Nanoseconds.show(map.column_ns as f64)
+            );
+        }
         for table in self.tables.iter().filter(|table| !table.is_empty()) {
             html += &format!("<h2>{}</h2>\n<div class=wide><table>\n", escaped(&table.title));
             for (index, row) in table.rows.iter().enumerate() {
@@ -44,8 +54,8 @@ impl Page {
     }
 }
 
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+pub(crate) fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 const HEAD: &str = r#"<!doctype html>

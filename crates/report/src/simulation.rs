@@ -61,6 +61,7 @@ pub fn page(runs: &[Run]) -> Page {
     Page {
         title: names.join(", "),
         notes: notes.collect(),
+        heat_maps: Vec::new(),
         tables: vec![overview(runs), by_size(runs), staleness(runs)],
         charts: charts::all(runs),
     }
@@ -80,6 +81,7 @@ pub fn sweep_page(summary: &Summary, first_runs: &[Run]) -> Page {
     Page {
         title: summary.scenario.clone(),
         notes: vec![note],
+        heat_maps: Vec::new(),
         tables,
         charts: charts::all(first_runs),
     }

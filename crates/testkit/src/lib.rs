@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod tmux;
+
+pub use tmux::Tmux;
+
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -1,47 +1,49 @@
 //! `falcon trace`
 
 mod destination;
-mod findings;
 mod json;
-mod paths;
+mod recorder;
+mod sample;
 mod segments;
 mod table;
+mod watch;
 
 pub(super) use table::Table;
 
-use std::io::{self, Write};
+use std::net::SocketAddrV6;
 use std::num::{NonZeroU16, NonZeroU64};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{bail, ensure};
-use falcon_agent::prober::{self, Event, Prober, Route};
+use anyhow::ensure;
+use falcon_agent::prober::{self, Prober, Route};
 use falcon_config::{Rate, Span};
 use falcon_linux::Stop;
-use falcon_proto::source::Rejection;
-use falcon_wire::{Dscp, Namespace, NodeId};
+use falcon_view::sample::{Run, Target};
+use falcon_wire::{Dscp, Namespace};
 
-use super::screen::Screen;
 use super::values::{QueueName, Typed};
+use crate::view;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// An IPv6 address or a host name, where `falcon responder` runs
-    #[arg(value_name = "DEST")]
-    destination: String,
+    /// IPv6 addresses or host names, where `falcon responder` runs
+    #[arg(value_name = "DEST", required = true)]
+    destinations: Vec<String>,
 
-    /// Stop after this many probes [default: at Ctrl-C]
+    /// Stop after this many probes to each [default: at Ctrl-C, or 100 with --report]
     #[arg(long, short, value_name = "N")]
     count: Option<NonZeroU64>,
 
-    /// The time between probes, 100us to 1h [default: 10ms, and longer while the responder is at its limit]
+    /// The time between probes, 100us to 1h [default: 10ms, and longer while the responder is at
+    /// its limit or with more than four destinations and classes]
     #[arg(long, short, value_name = "TIME")]
     interval: Option<Span>,
 
-    /// The class whose queues are read [default: that of the followed flow, else 0]
-    #[arg(long, value_name = "D")]
-    dscp: Option<Typed<Dscp>>,
+    /// The classes whose queues are read [default: that of the followed flow, else 0]
+    #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
+    dscp: Vec<Typed<Dscp>>,
 
     /// Take the path of a flow to DEST that this machine sends or forwards
     #[arg(long, value_name = "udp|tcp:SPORT:DPORT")]
@@ -56,8 +58,15 @@ pub(crate) struct Arguments {
     aggregate: bool,
 
     /// Print one line of JSON for each probe, as it returns or times out
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["report", "plain"])]
     json: bool,
+
+    /// Also write every probe to this new file, for `falcon replay` and `falcon report`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
+    #[command(flatten)]
+    view: view::Arguments,
 
     /// How long an answer is awaited, 1ms to 1min
     #[arg(long, default_value = "2s", value_name = "TIME")]
@@ -105,52 +114,66 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let config = arguments.config()?;
-    let mut table = Table::new(*config.destination.ip(), arguments.synchronized_clocks);
+    arguments.check()?;
+    let (targets, configs): (Vec<_>, Vec<_>) = arguments.targets()?.into_iter().unzip();
+    let shows_names = !arguments.json || arguments.record.is_some();
+    let names = arguments.view.names(shows_names)?;
     let stop = Stop::on_signals()?;
-    let mut prober = Prober::open(config)?;
-    let (mut screen, started) = (Screen::new(), Instant::now());
-    let (mut duplicates_told, mut paths) =
-        (Vec::new(), arguments.all_paths.then(paths::Paths::default));
-    let text = |table: &Table, paths: &Option<paths::Paths>| {
-        paths.as_ref().map_or_else(|| table.to_string(), ToString::to_string)
+    let probers = configs.into_iter().map(Prober::open).collect::<Result<_, _>>()?;
+    let run = Run {
+        started_unix_ms: UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
+        interval_ns: sample::nanoseconds(arguments.interval().0),
+        all_paths: arguments.all_paths,
+        synchronized_clocks: arguments.synchronized_clocks,
+        targets,
     };
-
-    while let Some(event) = prober.next_event(&stop)? {
-        table.add(&event);
-        paths.iter_mut().for_each(|paths| paths.add(&event));
-        if arguments.json {
-            // Standard output flushes at each line's end, in a pipe too.
-            io::stdout().write_all(&json::line(&event, arguments.synchronized_clocks)?)?;
-            warn_of_duplicates(&event, &mut duplicates_told);
-        } else if table.has_answer() && screen.is_due() {
-            screen.draw(&text(&table, &paths))?;
-        }
-        if !table.has_answer()
-            && arguments.count.is_none()
-            && started.elapsed() + arguments.interval().0 >= SILENCE_LIMIT
-        {
-            break;
-        }
-    }
-    if !table.has_answer() {
-        bail!(prober.explain_silence());
-    }
-    if !arguments.json {
-        screen.draw(&text(&table, &paths))?;
-    }
-    if prober.rejected().iter().any(|(reason, _)| reason != Rejection::NotAwaited) {
-        eprintln!("falcon: warning: rejected answers: {}", prober.rejected());
-    }
-    Ok(())
+    watch::run(arguments, (run, probers), &names, &stop)
 }
 
 impl Arguments {
+    /// Every prober sees the answers to all the others, so many of them go more slowly.
     fn interval(&self) -> Span {
-        self.interval.unwrap_or(Span(Duration::from_millis(10)))
+        let default = Duration::from_millis(10 * self.target_count().div_ceil(4) as u64);
+        self.interval.unwrap_or(Span(default))
     }
 
-    fn config(&self) -> anyhow::Result<prober::Config> {
+    fn target_count(&self) -> usize {
+        self.destinations.len() * self.dscp.len().max(1)
+    }
+
+    /// Each class of each destination, once.
+    fn targets(&self) -> anyhow::Result<Vec<(Target, prober::Config)>> {
+        let mut classes: Vec<_> = self.dscp.iter().map(|class| Some(class.0)).collect();
+        if classes.is_empty() {
+            classes.push(self.follow.is_none().then_some(Dscp::BEST_EFFORT));
+        }
+        let mut targets: Vec<(Target, _)> = Vec::new();
+        for typed in &self.destinations {
+            let destination = destination::resolve(typed, self.port.get())?;
+            // A link-local address keeps its interface, which tells it from others.
+            let is_name = !typed.contains(':') || destination.scope_id() != 0;
+            let (name, address) = (is_name.then(|| typed.as_str().into()), *destination.ip());
+            for &class in &classes {
+                let target = Target { name: name.clone(), address, dscp: class.map(Dscp::value) };
+                if targets.iter().all(|(other, _)| *other != target) {
+                    targets.push((target, self.config(destination, class)?));
+                }
+            }
+        }
+        Ok(targets)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.target_count() <= Run::MAX_TARGETS,
+            "destinations times classes make {}, but one trace takes at most {}; name fewer",
+            self.target_count(),
+            Run::MAX_TARGETS
+        );
+        ensure!(
+            self.record.as_ref().is_none_or(|path| path.as_os_str() != "-"),
+            "--record needs a file, since standard output shows the trace; for a stream use --json"
+        );
         for (flag, value, range) in
             [("--interval", self.interval(), INTERVALS), ("--timeout", self.timeout, TIMEOUTS)]
         {
@@ -165,15 +188,23 @@ impl Arguments {
             self.queue.iter().all(|Typed(queue)| queue.interface.is_none()),
             "the route picks this host's uplink, so --queue names no interface here; write DSCP=HANDLE"
         );
-        let destination = destination::resolve(&self.destination, self.port.get())?;
+        Ok(())
+    }
+
+    /// Without a `class`, that of the followed flow is monitored.
+    fn config(
+        &self,
+        destination: SocketAddrV6,
+        class: Option<Dscp>,
+    ) -> anyhow::Result<prober::Config> {
         let mut config = prober::Config::new(*destination.ip(), self.interval().0);
         config.slows_down = self.interval.is_none();
         config.source.keys = crate::daemon::read_keys(self.keys.as_deref())?;
         config.destination = destination;
-        config.count = self.count.map(NonZeroU64::get);
+        config.count = self.count.map(NonZeroU64::get).or(self.view.report.map(|_| REPORT_COUNT));
         config.probe_class = self.probe_dscp.0;
-        config.source.monitored = self.dscp.map_or(Dscp::BEST_EFFORT, |class| class.0);
-        config.monitors_flows_class = self.dscp.is_none();
+        config.source.monitored = class.unwrap_or(Dscp::BEST_EFFORT);
+        config.monitors_flows_class = class.is_none();
         config.source.return_class = self.return_dscp.0;
         let unfollowed = if self.all_paths { Route::All } else { Route::Own };
         config.route = self.follow.map_or(unfollowed, |route| route.0);
@@ -190,23 +221,9 @@ impl Arguments {
     }
 }
 
-fn warn_of_duplicates(event: &Event, told: &mut Vec<NodeId>) {
-    let Event::Answer(answer) = event else {
-        return;
-    };
-    for id in answer.report.duplicate_nodes() {
-        if !told.contains(&id) {
-            eprintln!("falcon: warning: {}", findings::duplicate_warning(id));
-            told.push(id);
-        }
-    }
-}
-
 const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(falcon_wire::DEFAULT_PORT).unwrap();
 const INTERVALS: RangeInclusive<Span> =
     Span(Duration::from_micros(100))..=Span(Duration::from_secs(3600));
 const TIMEOUTS: RangeInclusive<Span> =
     Span(Duration::from_millis(1))..=Span(Duration::from_secs(60));
-/// Without `--count`, a destination that has never answered is given up at the last timeout
-/// within this time.
-const SILENCE_LIMIT: Duration = Duration::from_secs(3);
+const REPORT_COUNT: u64 = 100;

@@ -30,6 +30,8 @@ fn arguments_that_cannot_work_are_refused_before_anything_is_sent() {
         ("trace ::ffff:127.0.0.1", "is an IPv4 address", "IPv6"),
         ("trace ::", "not one host's address", "give the responder's"),
         ("trace ::1 --interval 1us", "--interval is 1 µs", "must be 100 µs to"),
+        ("trace ::1 ::2 ::3 --dscp 0,1,2,3,4,5,6,7,8,9,10", "classes make 33", "at most 32"),
+        ("trace ::1 --names /nonexistent.toml", "/nonexistent.toml: cannot be read", "No such"),
         ("node --interface eth0", "has no id", "--id"),
         ("node --id 1", "has no interface", "--interface"),
         (

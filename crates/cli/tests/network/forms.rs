@@ -99,5 +99,8 @@ fn an_aggregate_of_five_hops_fits_160_bytes_and_equals_the_hops() {
         &mut net
             .falcon("s", &format!("trace {} --dscp 10 --aggregate --count 5", net.address("d"))),
     );
-    assert!(table.contains(" path ") && table.contains("of queuing at node 4."), "{table}");
+    assert!(
+        table.contains(" path ") && table.contains("of queuing at node 4, class AF11."),
+        "{table}"
+    );
 }

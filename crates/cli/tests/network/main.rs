@@ -26,3 +26,4 @@ mod readings;
 mod security;
 mod segments;
 mod tcp;
+mod view;

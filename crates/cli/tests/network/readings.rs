@@ -168,7 +168,7 @@ fn the_senders_own_queue_is_reported_apart_from_the_hops() {
     let table = falcon_testkit::output_of(
         &mut net.falcon("s", "trace fd00:fa1c::3 --count 1 --timeout 60s --dscp 10 --queue 10=30:"),
     );
-    assert!(table.contains("s of queuing at this host's own eth0."), "{table}");
+    assert!(table.contains("s of queuing at this host's own eth0, class AF11."), "{table}");
 }
 
 #[test]

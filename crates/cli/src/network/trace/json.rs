@@ -1,24 +1,33 @@
 //! The lines of `falcon trace --json`. An unavailable value is `null`, never 0.
 
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_agent::prober::{Answer, Event, Route};
 use falcon_proto::{HopReport, Root};
+use falcon_view::sample::Target;
 use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
 use serde::Serialize;
 
 /// Rises only if a field changes its meaning or goes; new ones may appear at any time.
 const VERSION: u32 = 1;
 
-/// One probe's line, with its newline.
-pub(super) fn line(event: &Event, with_ages: bool) -> serde_json::Result<Vec<u8>> {
-    let line = match event {
+/// One probe's line, with its newline. It names its target if that is one `among_several`.
+pub(super) fn line(
+    event: &Event,
+    with_ages: bool,
+    among_several: Option<&Target>,
+) -> serde_json::Result<Vec<u8>> {
+    let mut line = match event {
         Event::Answer(answer) => Line::answered(answer, with_ages),
         Event::Timeout(probe) => {
             let (seq, limited) = (probe.sequence, probe.is_limited);
             Line { version: VERSION, seq, status: "timeout", limited, ..Line::default() }
         }
     };
+    if let Some(target) = among_several {
+        (line.destination, line.dscp) = (Some(target.address), line.dscp.or(target.dscp));
+    }
     let mut bytes = serde_json::to_vec(&line)?;
     bytes.push(b'\n');
     Ok(bytes)
@@ -51,6 +60,8 @@ struct Line<'a> {
     limited: bool,
     restricted: Option<bool>,
     key: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination: Option<Ipv6Addr>,
 }
 
 #[derive(Serialize)]
@@ -177,6 +188,7 @@ impl<'a> Line<'a> {
             limited: report.is_limited,
             restricted: Some(report.is_restricted),
             key: report.sealed_with,
+            destination: None,
         }
     }
 }

@@ -1,0 +1,48 @@
+//! The file of `--record`.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use anyhow::{anyhow, ensure};
+use falcon_view::recording::Writer;
+use falcon_view::sample::{Run, Sample};
+
+pub(super) struct Recorder<'a> {
+    path: &'a Path,
+    writer: Writer<BufWriter<File>>,
+}
+
+impl<'a> Recorder<'a> {
+    /// What was measured once cannot be measured again, so nothing is overwritten.
+    pub(super) fn create(path: &'a Path, run: &Run) -> anyhow::Result<Self> {
+        let failed = |error| failure(path, &error);
+        let file = OpenOptions::new().append(true).create(true).open(path).map_err(failed)?;
+        ensure!(
+            file.metadata().map_err(failed)?.len() == 0,
+            "{} exists already; remove it, or give --record another name",
+            path.display()
+        );
+        Ok(Self { path, writer: Writer::new(BufWriter::new(file), run).map_err(failed)? })
+    }
+
+    pub(super) fn add(&mut self, sample: &Sample) -> anyhow::Result<()> {
+        self.writer.add(sample).map_err(|error| failure(self.path, &error))
+    }
+
+    pub(super) fn flush(&mut self) -> anyhow::Result<()> {
+        self.writer.flush().map_err(|error| failure(self.path, &error))
+    }
+
+    /// Removes a recording of nothing, which would stand in the way of the next attempt.
+    pub(super) fn discard(self) {
+        if self.path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            let _ = std::fs::remove_file(self.path);
+        }
+    }
+}
+
+/// Only words are kept, or a broken pipe would pass for a reader that has seen enough.
+fn failure(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot write {}: {error}", path.display())
+}

@@ -1,0 +1,98 @@
+//! From what a prober hands out to what is shown and recorded.
+
+use std::ptr;
+use std::time::Duration;
+
+use falcon_agent::prober::{self, Event, Route};
+use falcon_proto::{HopReport, PathReport};
+use falcon_view::sample::{Aggregate, Answer, Hop, Label, Local, Queue, Root, Sample};
+use falcon_wire::{InterfaceId, NodeId, Reading};
+
+pub(super) fn of(event: &Event, target: usize, time: Duration, with_ages: bool) -> Sample {
+    let (seq, limited, answer) = match event {
+        Event::Answer(found) => {
+            (found.report.sequence, found.report.is_limited, Some(answer(found, with_ages)))
+        }
+        Event::Timeout(probe) => (probe.sequence, probe.is_limited, None),
+    };
+    Sample { time_ns: nanoseconds(time), target, seq, limited, answer }
+}
+
+pub(super) fn nanoseconds(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn answer(answer: &prober::Answer, with_ages: bool) -> Answer {
+    let (report, follows) = (&answer.report, matches!(answer.route, Route::Follow(..)));
+    let root = report.root().and_then(|root| match root {
+        falcon_proto::Root::Queue(hop) => Some((hop, Root::Queue)),
+        falcon_proto::Root::Beside(hop) => Some((hop, Root::Beside)),
+        falcon_proto::Root::Beyond(hop) => Some((hop, Root::Beyond)),
+        _ => None,
+    });
+    let (bottleneck, victims) = (report.bottleneck(), report.victims().collect::<Vec<_>>());
+    let interface = |id: InterfaceId| label((id != InterfaceId::UNKNOWN).then_some(id.0));
+    let hop = |hop: &HopReport| Hop {
+        distance: hop.hop.distance,
+        node: label(Some(hop.hop.node.0)),
+        ingress: interface(hop.hop.ingress),
+        egress: interface(hop.hop.egress),
+        queue: queue(&hop.reading, hop.queue_delay),
+        bottleneck: bottleneck.is_some_and(|worst| ptr::eq(worst, hop)),
+        victim: victims.iter().any(|&victim| ptr::eq(victim, hop)),
+        root: root.filter(|&(root, _)| ptr::eq(root, hop)).map(|(_, kind)| kind),
+        until_throttling_ns: hop.until_throttling.map(nanoseconds),
+        age_ns: answer.age(hop).filter(|_| with_ages).map(nanoseconds),
+        unverified: follows && !answer.is_on_flows_path(hop),
+    };
+    Answer {
+        dscp: report.monitored.value(),
+        rtt_ns: nanoseconds(report.rtt),
+        baseline_ns: nanoseconds(report.baseline_rtt),
+        queuing_ns: report.queue_delay().map(nanoseconds),
+        routers: report.hops.iter().map(|hop| hop.hop.distance).fold(report.routers, u8::max),
+        unobserved: report.unobserved_hops,
+        local: answer.local.as_ref().map(|local| Local {
+            interface: local.interface.as_str().into(),
+            queue: queue(&local.reading, local.reading.delay),
+        }),
+        hops: report.hops.iter().map(hop).collect(),
+        aggregate: aggregate(report),
+        cut: report.cut,
+        path_changed: answer.is_path_change(),
+        outdated: report.is_outdated && answer.route != Route::All,
+        restricted: report.is_restricted,
+        unverified: follows && !answer.is_all_on_flows_path(),
+    }
+}
+
+fn aggregate(report: &PathReport) -> Option<Aggregate> {
+    let whole = report.carried_aggregate?;
+    let node = |node: NodeId| label((!report.is_anonymous).then_some(node.0));
+    Some(Aggregate {
+        queue: Queue {
+            bytes: whole.deepest.map(|(_, bytes)| bytes).or(whole.delay.map(|_| 0)),
+            congested: whole.is_congested,
+            headroom_bytes: whole.least_headroom.map(|(_, bytes)| bytes),
+            ..Queue::default()
+        },
+        bottleneck: whole.bottleneck().map(node),
+        longest_ns: whole.delay.and(whole.longest).map(|(_, delay)| nanoseconds(delay)),
+        tightest: whole.least_headroom.map(|(id, _)| node(id)).unwrap_or_default(),
+    })
+}
+
+fn queue(reading: &Reading, delay: Option<Duration>) -> Queue {
+    Queue {
+        bytes: reading.depth,
+        delay_ns: delay.map(nanoseconds),
+        congested: reading.congested == Some(true),
+        utilization: reading.utilization.map(|share| share.fraction() as f32),
+        capacity_bps: reading.capacity_kbps.map(|kbps| u64::from(kbps) * 1000),
+        headroom_bytes: reading.headroom,
+    }
+}
+
+fn label(id: Option<u16>) -> Label {
+    Label { id, name: None }
+}

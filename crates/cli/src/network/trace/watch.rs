@@ -1,0 +1,202 @@
+//! A running trace: a thread probes each target, and this one shows and records what they find.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use anyhow::bail;
+use falcon_agent::prober::{Event, Prober};
+use falcon_config::Names;
+use falcon_linux::Stop;
+use falcon_proto::source::Rejection;
+use falcon_view::sample::{Run, Sample};
+use falcon_view::screen::Order;
+use falcon_view::{Keep, Session, duplicate_warning};
+
+use super::recorder::Recorder;
+use super::{Arguments, json, sample};
+use crate::view::{Live, Printer};
+
+struct Watch<'a> {
+    arguments: &'a Arguments,
+    names: &'a Names,
+    started: Instant,
+    session: Session,
+    recorder: Option<Recorder<'a>>,
+    printer: Printer,
+    /// For each target. Unlike the session, it outlasts a reset.
+    has_answer: Vec<bool>,
+}
+
+/// Gives the order to stop however its scope ends, so that no thread is waited for in vain.
+struct StopAtEnd<'a>(Option<&'a Stop>);
+
+pub(super) fn run(
+    arguments: &Arguments,
+    (run, mut probers): (Run, Vec<Prober>),
+    names: &Names,
+    stop: &Stop,
+) -> anyhow::Result<()> {
+    let mut watch = Watch {
+        arguments,
+        names,
+        recorder: arguments
+            .record
+            .as_deref()
+            .map(|path| Recorder::create(path, &run))
+            .transpose()?,
+        started: Instant::now(),
+        session: Session::new(run.clone(), Keep::Recent),
+        printer: Printer::default(),
+        has_answer: vec![false; probers.len()],
+    };
+    let (run, started) = (&run, watch.started);
+    let outcome = thread::scope(|scope| {
+        let (sender, samples) = mpsc::sync_channel(WAITING_SAMPLES);
+        let spawn = |(target, prober)| {
+            let sender = sender.clone();
+            scope
+                .spawn(move || probe(prober, (run, target, started), arguments.json, &sender, stop))
+        };
+        let threads: Vec<_> = probers.iter_mut().enumerate().map(spawn).collect();
+        drop(sender);
+        let shown = watch.follow(samples, stop);
+        let probed = threads.into_iter().map(|thread| thread.join());
+        probed.fold(shown, |first, next| {
+            first.and(next.unwrap_or_else(|it| panic::resume_unwind(it)))
+        })
+    });
+    watch.finish(outcome, &probers)
+}
+
+/// JSON is written here, so that no other thread's work ages a line.
+fn probe(
+    prober: &mut Prober,
+    (run, target, started): (&Run, usize, Instant),
+    prints_json: bool,
+    samples: &SyncSender<Sample>,
+    stop: &Stop,
+) -> anyhow::Result<()> {
+    let mut unless_done = StopAtEnd(Some(stop));
+    let (among_several, mut duplicates_told) =
+        (run.targets.get(target).filter(|_| run.targets.len() > 1), Vec::new());
+    while let Some(event) = prober.next_event(stop)? {
+        if prints_json {
+            // Standard output flushes at each line's end, in a pipe too.
+            io::stdout().write_all(&json::line(&event, run.synchronized_clocks, among_several)?)?;
+            warn_of_duplicates(&event, &mut duplicates_told);
+        }
+        if samples
+            .send(sample::of(&event, target, started.elapsed(), run.synchronized_clocks))
+            .is_err()
+        {
+            break;
+        }
+    }
+    unless_done.0 = None;
+    Ok(())
+}
+
+impl Watch<'_> {
+    /// Returns when the probers have ended, or should.
+    fn follow(&mut self, samples: Receiver<Sample>, stop: &Stop) -> anyhow::Result<()> {
+        let _stop = StopAtEnd(Some(stop));
+        let Arguments { json, view, .. } = self.arguments;
+        let (is_live, mut live) = (!json && view.is_live(), None);
+        let mut flushed = Instant::now();
+        loop {
+            let wait = if live.is_some() { Live::TURN } else { FLUSH_PERIOD };
+            let is_new = match samples.recv_timeout(wait) {
+                Ok(sample) => self.add(sample).map(|()| true)?,
+                Err(RecvTimeoutError::Timeout) => false,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            if flushed.elapsed() >= FLUSH_PERIOD {
+                self.recorder.as_mut().map_or(Ok(()), Recorder::flush)?;
+                flushed = Instant::now();
+            }
+            if !self.has_answer.contains(&true) {
+                let next_fate = self.started.elapsed() + self.arguments.interval().0;
+                if is_new && self.arguments.count.is_none() && next_fate >= SILENCE_LIMIT {
+                    return Ok(());
+                }
+            } else if is_live {
+                // While samples wait, the time is theirs.
+                if !is_new {
+                    self.session.advance(sample::nanoseconds(self.started.elapsed()));
+                }
+                let live = match &mut live {
+                    Some(live) => live,
+                    None => live.insert(Live::open(&self.session)?),
+                };
+                if live.turn(&mut self.session)? == Some(Order::Quit) {
+                    return Ok(());
+                }
+            } else if is_new && !json && view.report.is_none() {
+                self.printer.print_if_due(&self.session)?;
+            }
+        }
+    }
+
+    fn add(&mut self, mut sample: Sample) -> anyhow::Result<()> {
+        self.has_answer[sample.target] |= sample.answer.is_some();
+        // Threads can overtake each other, and a recording's times must not fall.
+        sample.time_ns = sample.time_ns.max(self.session.now_ns());
+        sample.label(self.names);
+        self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.add(&sample))?;
+        self.session.add(sample);
+        Ok(())
+    }
+
+    fn finish(mut self, outcome: anyhow::Result<()>, probers: &[Prober]) -> anyhow::Result<()> {
+        let has_any = self.has_answer.contains(&true);
+        match self.recorder.take() {
+            Some(mut recorder) if has_any => recorder.flush()?,
+            Some(recorder) => recorder.discard(),
+            None => {}
+        }
+        outcome?;
+        match self.arguments.view.report {
+            _ if !has_any || self.arguments.json => {}
+            Some(format) => format.print(&self.session)?,
+            None => self.printer.print(&self.session)?,
+        }
+        let mut silences = Vec::new();
+        for (prober, has_answer) in probers.iter().zip(self.has_answer) {
+            if !has_answer {
+                silences.push(prober.explain_silence());
+            } else if prober.rejected().iter().any(|(reason, _)| reason != Rejection::NotAwaited) {
+                eprintln!("falcon: warning: rejected answers: {}", prober.rejected());
+            }
+        }
+        silences.dedup();
+        if silences.is_empty() { Ok(()) } else { bail!(silences.join("\nfalcon: ")) }
+    }
+}
+
+impl Drop for StopAtEnd<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|stop| stop.give());
+    }
+}
+
+fn warn_of_duplicates(event: &Event, told: &mut Vec<u16>) {
+    let Event::Answer(answer) = event else {
+        return;
+    };
+    for id in answer.report.duplicate_nodes() {
+        if !told.contains(&id.0) {
+            eprintln!("falcon: warning: {}", duplicate_warning(id.0));
+            told.push(id.0);
+        }
+    }
+}
+
+/// Beyond this, the probers wait for a slow terminal or disk.
+const WAITING_SAMPLES: usize = 4096;
+/// About as much of a recording is lost if the process is killed.
+const FLUSH_PERIOD: Duration = Duration::from_millis(100);
+/// Without `--count`, destinations of which none has answered are given up at the last timeout
+/// within this time.
+const SILENCE_LIMIT: Duration = Duration::from_secs(3);

@@ -1,0 +1,110 @@
+//! `falcon replay` and `falcon report`
+
+mod player;
+mod tape;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use falcon_config::Names;
+use falcon_sim::output;
+use falcon_view::screen::Playback;
+use falcon_view::{Keep, Session};
+
+use self::tape::Tape;
+use crate::view::{self, Printer};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Replay {
+    /// A file of `falcon trace --record`, or `-` for standard input
+    #[arg(value_name = "RECORDING")]
+    recording: PathBuf,
+
+    /// Recorded seconds for each real one on a terminal, 0.0625 to 1024
+    #[arg(long, default_value = "1", value_name = "FACTOR", value_parser = speed)]
+    speed: f64,
+
+    #[command(flatten)]
+    view: view::Arguments,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Report {
+    /// A file of `falcon trace --record`, or `-` for standard input
+    #[arg(value_name = "RECORDING")]
+    recording: PathBuf,
+
+    /// The page to write, or `-` for standard output [default: the recording's name with .html]
+    #[arg(long, short = 'o', visible_alias = "output", value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// The names of the domain's nodes and interfaces [default: the recording's]
+    #[arg(long, value_name = "FILE")]
+    names: Option<PathBuf>,
+}
+
+impl Replay {
+    pub(crate) fn run(&self) -> anyhow::Result<()> {
+        let (mut tape, run) = Tape::open(&self.recording, self.view.names(false)?)?;
+        let mut session = Session::new(run, Keep::Recent);
+        let mut printer = Printer::default();
+        if self.view.is_live() {
+            player::play(&mut tape, &mut session, self.speed)?;
+        } else {
+            while let Some(sample) = tape.next_until(u64::MAX)? {
+                session.add(sample);
+                if self.view.report.is_none() && !tape.has_ended()? {
+                    printer.print_if_due(&session)?;
+                }
+            }
+        }
+        match self.view.report {
+            Some(format) => format.print(&session)?,
+            None => printer.print(&session)?,
+        }
+        tape.warn_if_cut();
+        Ok(())
+    }
+}
+
+impl Report {
+    pub(crate) fn run(&self) -> anyhow::Result<()> {
+        let names = self.names.as_deref().map(|path| Names::find(Some(path))).transpose()?;
+        let (mut tape, run) = Tape::open(&self.recording, names.unwrap_or_default())?;
+        let beside = || match tape::is_standard(&self.recording) {
+            true => self.recording.clone(),
+            false => self.recording.with_extension("html"),
+        };
+        let path = self.html.clone().unwrap_or_else(beside);
+        if !tape::is_standard(&path) {
+            let inputs = [&self.recording].into_iter().chain(&self.names).map(PathBuf::as_path);
+            output::check_paths([path.as_path()].into_iter(), inputs)?;
+            ensure!(
+                !path.is_file() || Tape::open(&path, Names::default()).is_err(),
+                "{} is a recording; give --html another name",
+                path.display()
+            );
+        }
+        let mut session = Session::new(run, Keep::Whole);
+        while let Some(sample) = tape.next_until(u64::MAX)? {
+            session.add(sample);
+        }
+        let html = falcon_report::recording::page(&session, tape.is_cut()).html();
+        if tape::is_standard(&path) {
+            io::stdout().write_all(html.as_bytes())?;
+        } else {
+            output::write_whole(&path, &html)?;
+            eprintln!("Wrote {}.", path.display());
+        }
+        tape.warn_if_cut();
+        Ok(())
+    }
+}
+
+fn speed(text: &str) -> Result<f64, String> {
+    let (slowest, fastest) = Playback::SPEEDS;
+    (text.trim().trim_end_matches('x').parse().ok())
+        .filter(|speed| (slowest..=fastest).contains(speed))
+        .ok_or_else(|| format!("write a factor from {slowest} to {fastest}, such as 4"))
+}

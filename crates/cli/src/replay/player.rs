@@ -1,0 +1,69 @@
+//! Plays a recording in the live view.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use falcon_view::screen::{Order, Playback};
+use falcon_view::{Keep, Session};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::tape::Tape;
+use crate::view::Live;
+
+/// Returns at the user's or a signal's order. The last screen stays until then.
+pub(super) fn play(tape: &mut Tape, session: &mut Session, speed: f64) -> anyhow::Result<()> {
+    let is_stopped = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, is_stopped.clone())?;
+    }
+    let mut live = Live::open(session)?;
+    live.view.playback = Some(Playback { speed, has_ended: false });
+    let (mut wanted_ns, mut last_turn) = (0, Instant::now());
+    while !is_stopped.load(Ordering::SeqCst) {
+        let is_there = catch_up(tape, session, wanted_ns)?;
+        let (has_ended, is_paused) = (tape.has_ended()?, live.view.is_frozen());
+        // A longer turn was spent suspended.
+        let passed = last_turn.elapsed().min(LONGEST_TURNS * Live::TURN);
+        last_turn = Instant::now();
+        if let Some(playback) = &mut live.view.playback {
+            playback.has_ended = has_ended;
+            if has_ended {
+                wanted_ns = session.now_ns();
+            } else if is_there {
+                session.advance(wanted_ns);
+                let speed = if is_paused { 0.0 } else { playback.speed };
+                wanted_ns += passed.mul_f64(speed).as_nanos() as u64;
+            }
+        }
+        match live.turn(session)? {
+            Some(Order::Quit) => break,
+            Some(Order::Skip(step)) if step > 0 => wanted_ns += step.unsigned_abs(),
+            // Figures cannot be taken back, so they are gathered again.
+            Some(Order::Skip(step)) => {
+                if let Some(run) = tape.rewind()? {
+                    *session = Session::new(run, Keep::Recent);
+                    wanted_ns = wanted_ns.saturating_add_signed(step);
+                }
+            }
+            None if is_there => thread::sleep(Live::TURN),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Reads on for at most a turn, so that keys still work. Says whether that was enough.
+fn catch_up(tape: &mut Tape, session: &mut Session, time_ns: u64) -> anyhow::Result<bool> {
+    let began = Instant::now();
+    while let Some(sample) = tape.next_until(time_ns)? {
+        session.add(sample);
+        if began.elapsed() >= Live::TURN {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+const LONGEST_TURNS: u32 = 25;

@@ -1,0 +1,151 @@
+//! Rows of delays over time, drawn as shades in SVG.
+
+use std::fmt::Write;
+
+use crate::Unit;
+use crate::page::escaped;
+
+/// A figure in which all rows have the same number of columns.
+#[derive(Debug, Clone)]
+pub(crate) struct HeatMap {
+    pub(crate) title: String,
+    pub(crate) column_ns: u64,
+    /// The longest delay of the page, so that its maps share their shades.
+    pub(crate) worst_ns: u64,
+    /// Each row's name and its delays, which an unobserved row lacks.
+    pub(crate) rows: Vec<(String, Option<Vec<Option<u64>>>)>,
+    /// Whether a probe timed out in each column.
+    pub(crate) timeouts: Vec<bool>,
+}
+
+impl HeatMap {
+    pub(crate) fn svg(&self) -> String {
+        let (bounds, bottom) = (self.bounds(), TOP + ROW * (self.rows.len() + 1));
+        let mut svg = format!(
+            "<svg viewBox=\"0 0 {WIDTH} {}\" role=\"img\" aria-label=\"{}\" font-family=\"sans-serif\" font-size=\"14\">\n",
+            bottom + 76,
+            escaped(&self.title)
+        );
+        for (place, (name, delays)) in self.rows.iter().enumerate() {
+            let y = TOP + ROW * place;
+            svg += &row_name(name, y);
+            let Some(delays) = delays else {
+                svg += &self.cells(
+                    0,
+                    self.timeouts.len(),
+                    y,
+                    UNOBSERVED,
+                    "These routers report nothing",
+                );
+                continue;
+            };
+            let shade =
+                |delay: &Option<u64>| delay.map(|ns| bounds.partition_point(|&bound| bound < ns));
+            let mut first = 0;
+            for run in delays.chunk_by(|one, next| shade(one) == shade(next)) {
+                if let Some((shade, worst)) = shade(&run[0]).zip(run.iter().flatten().max()) {
+                    let about = format!("{name}: up to {}", time(*worst));
+                    svg += &self.cells(first, run.len(), y, SHADES[shade], &about);
+                }
+                first += run.len();
+            }
+        }
+        svg += &row_name("timeouts", bottom - ROW);
+        let mut first = 0;
+        for run in self.timeouts.chunk_by(bool::eq) {
+            if run[0] {
+                svg += &self.cells(first, run.len(), bottom - ROW, "#0072b2", "Probes timed out");
+            }
+            first += run.len();
+        }
+        svg + &self.axis(bottom) + &legend(&bounds, bottom + 48) + "</svg>"
+    }
+
+    /// The highest delay of each shade: 0, then steps of 1, 2 and 5 up to the worst.
+    fn bounds(&self) -> Vec<u64> {
+        let steps: Vec<_> = round_numbers().collect();
+        let count = SHADES.len() - 1;
+        let top =
+            steps.partition_point(|&step| step < self.worst_ns).clamp(count - 1, steps.len() - 1);
+        let shades = if self.worst_ns == 0 { &[] } else { &steps[top + 1 - count..=top] };
+        [&[0], shades].concat()
+    }
+
+    fn x(&self, column: f64) -> f64 {
+        LEFT as f64 + column * (WIDTH - LEFT - RIGHT) as f64 / self.timeouts.len() as f64
+    }
+
+    fn cells(&self, first: usize, count: usize, y: usize, fill: &str, about: &str) -> String {
+        let [left, right] = [first, first + count].map(|column| self.x(column as f64));
+        let [from, to] = [first, first + count].map(|column| time(column as u64 * self.column_ns));
+        format!(
+            "<rect x=\"{left:.1}\" y=\"{y}\" width=\"{:.1}\" height=\"{}\" fill=\"{fill}\" shape-rendering=\"crispEdges\"><title>{}, from {from} to {to}</title></rect>\n",
+            right - left + 0.1,
+            ROW - 2,
+            escaped(about)
+        )
+    }
+
+    fn axis(&self, y: usize) -> String {
+        let end = self.column_ns * self.timeouts.len() as u64;
+        let step = round_numbers().find(|step| end / step < 10).unwrap_or(end);
+        let mut svg = format!("<path d=\"M{LEFT} {y}H{}\" stroke=\"#222\"/>\n", WIDTH - RIGHT);
+        for tick in (0..=end / step).map(|tick| tick * step) {
+            let x = self.x(tick as f64 / self.column_ns as f64);
+            let _ = writeln!(
+                svg,
+                "<path d=\"M{x:.1} {y}v5\" stroke=\"#222\"/><text x=\"{x:.1}\" y=\"{}\" text-anchor=\"middle\">{}</text>",
+                y + 21,
+                time(tick)
+            );
+        }
+        svg
+    }
+}
+
+fn row_name(name: &str, y: usize) -> String {
+    let mut shown: String = name.chars().take(LONGEST_NAME).collect();
+    if shown.len() < name.len() {
+        shown.push('…');
+    }
+    format!(
+        "<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{}</text>\n",
+        LEFT - 10,
+        y + ROW / 2 + 4,
+        escaped(&shown)
+    )
+}
+
+fn legend(bounds: &[u64], y: usize) -> String {
+    let entry = |(place, (&bound, fill)): (usize, (&u64, &str))| {
+        let (x, sign) = (LEFT + 112 * place, if bound == 0 { "" } else { "≤ " });
+        format!(
+            "<rect x=\"{x}\" y=\"{y}\" width=\"22\" height=\"16\" fill=\"{fill}\"/><text x=\"{}\" y=\"{}\">{sign}{}</text>\n",
+            x + 28,
+            y + 13,
+            time(bound)
+        )
+    };
+    bounds.iter().zip(SHADES).enumerate().map(entry).collect()
+}
+
+fn round_numbers() -> impl Iterator<Item = u64> {
+    (0..18).flat_map(|power| [1, 2, 5].map(|step| step * 10u64.pow(power)))
+}
+
+fn time(nanoseconds: u64) -> String {
+    Unit::Nanoseconds.show(nanoseconds as f64)
+}
+
+/// An empty queue, then ever darker, so that the order holds in grey and under colour blindness.
+const SHADES: [&str; 9] = [
+    "#e6eff5", "#fdf3c4", "#fce08f", "#f9bd5c", "#f2923c", "#df6030", "#b9342f", "#841a35",
+    "#470d2e",
+];
+const UNOBSERVED: &str = "#c4c4c4";
+const WIDTH: usize = 1320;
+const LEFT: usize = 220;
+const RIGHT: usize = 30;
+const TOP: usize = 4;
+const ROW: usize = 28;
+const LONGEST_NAME: usize = 26;

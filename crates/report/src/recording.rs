@@ -1,0 +1,126 @@
+//! The report of a recording of `falcon trace`.
+
+use falcon_view::{History, Kind, Path, Row, Session, Trace, summary};
+
+use crate::heat_map::HeatMap;
+use crate::{Chart, Page, Table, Unit};
+
+/// The most paths of one target that a page shows. It takes those with the most answers.
+pub const MAX_PATHS: usize = 8;
+
+/// The page of a session that has kept its whole history. `is_cut` says that its file was cut off.
+pub fn page(session: &Session, is_cut: bool) -> Page {
+    let (run, traces) = (session.run(), session.traces());
+    let mut hosts: Vec<_> = traces.iter().map(Trace::host).collect();
+    hosts.dedup();
+    let mut page = Page {
+        title: format!("Queues on the way to {}", hosts.join(", ")),
+        notes: vec![format!(
+            "Recorded for {} from {}, with a probe every {}.{}",
+            Unit::Nanoseconds.show(session.now_ns() as f64),
+            run.date(0),
+            Unit::Nanoseconds.show(run.interval_ns as f64),
+            if is_cut {
+                " The recording was cut off, and is shown up to its last whole sample."
+            } else {
+                ""
+            }
+        )],
+        heat_maps: Vec::new(),
+        tables: Vec::new(),
+        charts: Vec::new(),
+    };
+    for trace in traces {
+        add(&mut page, session, trace);
+    }
+    let delays = page.heat_maps.iter().flat_map(|map| &map.rows).flat_map(|(_, delays)| delays);
+    let worst_ns = delays.flatten().flatten().copied().max().unwrap_or(0);
+    page.heat_maps.iter_mut().for_each(|map| map.worst_ns = worst_ns);
+    page
+}
+
+fn add(page: &mut Page, session: &Session, trace: &Trace) {
+    let (paths, title) = (trace.busiest_paths(), trace.title());
+    let mut sentences = summary::probes(trace);
+    if paths.len() > MAX_PATHS {
+        sentences.push(format!("Of its {} paths, the {MAX_PATHS} busiest are shown.", paths.len()));
+    }
+    if let [only] = paths[..] {
+        sentences.extend(summary::verdict(only));
+    }
+    page.notes.push(format!("To {title}: {}", sentences.join(" ")));
+    for &path in paths.iter().take(MAX_PATHS) {
+        let mut title = title.clone();
+        if let Some(which) = summary::path_title(trace, path) {
+            page.notes.push(format!("{which}: {}", summary::verdict(path).join(" ")));
+            title += &format!(", path {}", path.number);
+        }
+        let rows = path.rows();
+        let delays =
+            |row: &Row<'_>| row.series.map(|series| columns(session, &series.delays.history));
+        page.heat_maps.push(HeatMap {
+            title: format!("Queuing by hop and time: {title}"),
+            column_ns: session.slot_ns(),
+            worst_ns: 0,
+            rows: rows.iter().map(|row| (name(row), delays(row))).collect(),
+            timeouts: columns(session, &trace.losses).iter().map(|&lost| lost == Some(1)).collect(),
+        });
+        let cells = rows.iter().map(|row| summary::cells(path, row).into());
+        page.tables.push(Table::new(&format!("Hops: {title}"), summary::HEADINGS).with_rows(cells));
+    }
+    if let Some(path) = paths.first() {
+        let which = (paths.len() > 1).then(|| format!(", path {}", path.number));
+        page.charts.extend(charts(session, trace, path, &which.unwrap_or_default()));
+    }
+}
+
+fn charts(session: &Session, trace: &Trace, path: &Path, which: &str) -> Vec<Chart> {
+    let rows = path.rows();
+    let has_nodes = rows.iter().any(|row| matches!(row.kind, Kind::Node(_)));
+    let mut queues: Vec<_> = (rows.iter().filter(|row| row.kind != Kind::Whole || !has_nodes))
+        .filter_map(|row| Some((name(row), row.series?)))
+        .collect();
+    queues.sort_by_key(|(_, series)| std::cmp::Reverse(series.delays.worst));
+    queues.truncate(MOST_LINES);
+
+    let points = |history: &History, scale: f64| -> Vec<_> {
+        let point = |(value, slot): (Option<u64>, u64)| {
+            Some(((slot * session.slot_ns()) as f64, value? as f64 * scale))
+        };
+        columns(session, history).into_iter().zip(0..).filter_map(point).collect()
+    };
+    let delays =
+        queues.iter().map(|(name, series)| (name.clone(), points(&series.delays.history, 1.0)));
+    let loads =
+        queues.iter().map(|(name, series)| (name.clone(), points(&series.utilization, 0.1)));
+    let rtt = vec![("round trip".to_owned(), points(&trace.rtt.history, 1.0))];
+    let chart = |what: &str, which: &str, y, caption, lines: Vec<_>| {
+        let title = format!("{what}: {}{}{which}", trace.host(), trace.class_suffix());
+        Chart { caption, ..Chart::new(&title, [("Time", Unit::Nanoseconds), y], lines) }
+    };
+    let mut charts = vec![
+        chart("Queuing", which, ("Delay", Unit::Nanoseconds), QUEUING, delays.collect()),
+        chart("Utilization", which, ("Percent", Unit::Number), UTILIZATION, loads.collect()),
+        chart("Round trip", "", ("Delay", Unit::Nanoseconds), ROUND_TRIP, rtt),
+    ];
+    charts.retain(|chart| chart.lines.iter().any(|line| !line.points.is_empty()));
+    charts
+}
+
+fn columns(session: &Session, history: &History) -> Vec<Option<u64>> {
+    history.columns(0, session.slot_ns(), (session.now_ns() / session.slot_ns()) as usize + 1)
+}
+
+fn name(row: &Row<'_>) -> String {
+    match row.distance() {
+        distance if distance.is_empty() => row.place(),
+        distance => format!("{distance}: {}", row.place()),
+    }
+}
+
+/// As many as have colours of their own.
+const MOST_LINES: usize = 10;
+const QUEUING: &str = "The worst delay in each column of the heat map, for the ten longest queues.";
+const UTILIZATION: &str = "How busy the interfaces of those queues were, over all classes.";
+const ROUND_TRIP: &str =
+    "The probes' own. In a priority class they pass the queues that they read.";

@@ -1,0 +1,174 @@
+//! What there is to say of a path, in sentences.
+
+use crate::sample::{Answer, Hop, Label, Queue, Root};
+use crate::words::{cell, class, label, size, span};
+use crate::{Path, Trace};
+
+/// Where backpressure starts and whom it holds up, in words.
+#[derive(Debug, Clone)]
+pub(crate) struct Backpressure {
+    pub(crate) root: String,
+    pub(crate) victims: String,
+}
+
+/// What to say of two routers with one id.
+pub fn duplicate_warning(id: u16) -> String {
+    format!("duplicate node id {id} on this path; give each router its own --id")
+}
+
+/// At least one sentence on the latest answer. The first says what is most wrong.
+pub(crate) fn of(trace: &Trace, path: &Path) -> Vec<String> {
+    let answer = &path.latest;
+    let class = in_class(answer);
+    let mut sentences = Vec::new();
+    match trace.lost_since {
+        0 => {}
+        1 => sentences.push("The last probe was lost; these readings are old.".to_owned()),
+        lost => {
+            sentences.push(format!("The last {lost} probes were lost; these readings are old."))
+        }
+    }
+    if let Some(Backpressure { root, victims }) = backpressure(answer) {
+        sentences.push(format!("Backpressure from {root} holds up {victims}{class}."));
+    }
+    let mut queues: Vec<_> = longest_queue(answer).into_iter().collect();
+    if let Some(local) = answer.local.as_ref().filter(|local| local.queue.congested) {
+        queues.insert(0, (local.queue.clone(), format!("this host's own {}", local.interface)));
+    }
+    queues.sort_by_key(|(queue, _)| std::cmp::Reverse(queue.delay_ns));
+    for (queue, place) in queues {
+        let amount =
+            queue.delay_ns.map_or_else(|| cell(queue.bytes.map(size)), |ns| span(ns).to_string());
+        sentences.push(format!("{amount} of queuing at {place}{class}."));
+    }
+    if trace.lost_since == 0 && longest_queue(answer).is_none() {
+        sentences.push(without_queue(answer).to_owned());
+    }
+    sentences.extend(headroom(answer));
+    sentences.extend(caveats(answer));
+    sentences
+}
+
+/// What there is to say of a target's probes, whichever path they took.
+pub(crate) fn of_probes(trace: &Trace) -> Vec<String> {
+    let Trace { path_changes, refused, forgotten_paths, .. } = *trace;
+    let mut sentences = Vec::new();
+    if path_changes > 0 {
+        sentences.push(format!("Path changes: {path_changes}. Each path has figures of its own."));
+    }
+    if forgotten_paths > 0 {
+        sentences.push(format!("Paths that were forgotten for lack of room: {forgotten_paths}."));
+    }
+    if refused > 0 || trace.is_limited {
+        sentences
+            .push(format!("The responder is at its limit, and has refused {refused} more probes."));
+    }
+    sentences
+}
+
+/// What the readings leave out, or may have wrong.
+pub(crate) fn caveats(answer: &Answer) -> Vec<String> {
+    let Answer { unobserved, routers, .. } = *answer;
+    let mut sentences = Vec::new();
+    if answer.aggregate.is_some() && unobserved > 0 {
+        sentences.push(format!(
+            "The figures leave out the unobserved routers: {unobserved} of {routers}."
+        ));
+    }
+    if answer.restricted {
+        sentences
+            .push("The routers allow this host or its destination aggregates only.".to_owned());
+    }
+    if let Some(first) = answer.hops.iter().find(|hop| hop.unverified) {
+        let node = node(&first.node);
+        sentences.push(format!("From {node} on, the match with the flow is unverified."));
+    } else if answer.aggregate.is_some() && answer.unverified {
+        sentences.push("The match with the flow is unverified.".to_owned());
+    }
+    if answer.cut {
+        sentences
+            .push("The path is too long for one packet, so some readings are missing.".to_owned());
+    }
+    let mut ids: Vec<_> = answer.hops.iter().filter_map(|hop| hop.node.id).collect();
+    ids.sort_unstable();
+    let duplicates = ids.chunk_by(u16::eq).filter(|same| same.len() > 1);
+    sentences.extend(duplicates.map(|same| format!("Warning: {}.", duplicate_warning(same[0]))));
+    sentences
+}
+
+pub(crate) fn without_queue(answer: &Answer) -> &'static str {
+    match answer.aggregate {
+        None if answer.restricted => {
+            "No readings: past a router without FALCON, an aggregate might be of other links."
+        }
+        None if answer.hops.is_empty() => {
+            "No router reports; a FALCON node must serve both of the path's interfaces."
+        }
+        _ if answer.queuing_ns.is_none() => "Some queues cannot be read; the others are empty.",
+        _ if answer.cut => "No queue at the nodes that were read; the others may have one.",
+        _ => "No queue at any FALCON node.",
+    }
+}
+
+/// The routers' longest queue and its place, unless all are empty.
+pub(crate) fn longest_queue(answer: &Answer) -> Option<(Queue, String)> {
+    if let Some(whole) = &answer.aggregate {
+        let queue = Queue { delay_ns: whole.longest_ns, ..whole.queue.clone() };
+        return Some((queue, node(whole.bottleneck.as_ref()?)));
+    }
+    answer.hops.iter().find(|hop| hop.bottleneck).map(|hop| (hop.queue.clone(), place(hop)))
+}
+
+pub(crate) fn backpressure(answer: &Answer) -> Option<Backpressure> {
+    let victims: Vec<_> =
+        answer.hops.iter().filter(|hop| hop.victim).map(|hop| &hop.node).collect();
+    let victims = match victims[..] {
+        [] => return None,
+        [_, _, ..] if victims.iter().all(|victim| victim.name.is_none()) => {
+            format!("nodes {}", victims.into_iter().map(label).collect::<Vec<_>>().join(", "))
+        }
+        _ => victims.into_iter().map(node).collect::<Vec<_>>().join(", "),
+    };
+    let root = answer.hops.iter().find_map(|hop| match hop.root? {
+        Root::Queue => Some(place(hop)),
+        Root::Beside => Some(format!("another interface of {}", node(&hop.node))),
+        Root::Beyond => Some(format!("beyond {}", node(&hop.node))),
+    })?;
+    Some(Backpressure { root, victims })
+}
+
+/// Unclassified traffic goes without saying.
+pub(crate) fn in_class(answer: &Answer) -> String {
+    if answer.dscp == 0 { String::new() } else { format!(", class {}", class(answer.dscp)) }
+}
+
+/// Such as `edge1 eth2`, or `node 1, interface 3`.
+pub(crate) fn place(hop: &Hop) -> String {
+    match &hop.egress.name {
+        Some(interface) => format!("{} {interface}", node(&hop.node)),
+        None => format!("{}, interface {}", node(&hop.node), cell(hop.egress.id)),
+    }
+}
+
+fn node(node: &Label) -> String {
+    match (&node.name, node.id) {
+        (Some(name), _) => name.to_string(),
+        (None, Some(id)) => format!("node {id}"),
+        (None, None) => "one of the nodes".to_owned(),
+    }
+}
+
+fn headroom(answer: &Answer) -> Option<String> {
+    let of_hops = (answer.hops.iter())
+        .filter_map(|hop| Some((hop.queue.headroom_bytes?, &hop.node, hop.until_throttling_ns)));
+    let carried = (answer.aggregate.iter())
+        .filter_map(|whole| Some((whole.queue.headroom_bytes?, &whole.tightest, None)));
+    let (bytes, at, until) = of_hops.chain(carried).min_by_key(|(bytes, ..)| *bytes)?;
+    let trend = until.filter(|_| bytes > 0).map(|until| format!(", enough for {}", span(until)));
+    Some(format!(
+        "The least headroom is {} at {}{}.",
+        size(bytes),
+        node(at),
+        trend.unwrap_or_default()
+    ))
+}

@@ -1,0 +1,29 @@
+//! What `falcon trace` and `falcon replay` show: statistics, screens, summaries and recordings.
+//!
+//! It opens no file, socket or terminal and reads no clock. [`sample::Sample`]s go into a
+//! [`Session`], which a [`screen::View`] draws and [`text`] and [`summary`] print.
+//!
+//! This crate serves the `falcon` command. Its interface is not one to build on.
+
+#![forbid(unsafe_code)]
+
+pub mod recording;
+pub mod sample;
+pub mod screen;
+pub mod summary;
+pub mod text;
+
+mod findings;
+mod history;
+mod name;
+mod path;
+mod series;
+mod session;
+mod words;
+
+pub use findings::duplicate_warning;
+pub use history::{History, Keep};
+pub use name::Name;
+pub use path::{Kind, Path, Row};
+pub use series::{Delays, Series};
+pub use session::{Session, Trace};

@@ -1,0 +1,214 @@
+//! One path of a target, and the rows that every table of it has.
+
+use crate::findings::{self, Backpressure};
+use crate::sample::{Answer, Hop, Label, Queue, Root};
+use crate::words::{cell, label};
+use crate::{History, Series};
+
+/// The statistics of the answers that came over the same links.
+#[derive(Debug, Clone)]
+pub struct Path {
+    /// Its place among its target's paths as they were found, from 1.
+    pub number: usize,
+    pub(crate) route: Route,
+    pub(crate) latest: Answer,
+    pub(crate) seen_ns: u64,
+    pub(crate) answers: u64,
+    pub(crate) least_rtt_ns: u64,
+    /// The latest backpressure, and the answers that have shown any.
+    pub(crate) backpressure: Option<(Backpressure, u64)>,
+    pub(crate) whole: Series,
+    local: Series,
+    hops: Vec<Series>,
+}
+
+/// What tells paths apart.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Route {
+    routers: u8,
+    is_aggregate: bool,
+    hops: Vec<(u8, [Option<u16>; 3])>,
+}
+
+/// A line of a path's table.
+#[derive(Debug, Clone)]
+pub struct Row<'a> {
+    /// What it stands for.
+    pub kind: Kind<'a>,
+    /// Its statistics, unless it is unobserved.
+    pub series: Option<&'a Series>,
+    /// Its latest reading.
+    pub(crate) queue: Queue,
+}
+
+/// What a row stands for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind<'a> {
+    /// The source's own uplink, by its name.
+    Local(&'a crate::Name),
+    /// A FALCON node.
+    Node(&'a Hop),
+    /// A stretch of routers that report nothing.
+    Unobserved {
+        /// The distance of the first.
+        first: u8,
+        /// The distance of the last.
+        last: u8,
+        /// Whether backpressure comes out of it.
+        is_root: bool,
+    },
+    /// The sum over the routers.
+    Whole,
+}
+
+impl Path {
+    /// The uplink, the routers in forward order, and last their sum.
+    pub fn rows(&self) -> Vec<Row<'_>> {
+        let answer = &self.latest;
+        let row = |kind, series, queue: &Queue| Row { kind, series, queue: queue.clone() };
+        let local = answer.local.iter();
+        let mut rows: Vec<_> = local
+            .map(|own| row(Kind::Local(&own.interface), Some(&self.local), &own.queue))
+            .collect();
+        let stretch = |before: Option<&Hop>, last: u8| {
+            let first = before.map_or(0, |hop| hop.distance).checked_add(1)?;
+            let is_root = before.is_some_and(|hop| hop.root == Some(Root::Beyond));
+            (first <= last && answer.aggregate.is_none())
+                .then(|| row(Kind::Unobserved { first, last, is_root }, None, &Queue::default()))
+        };
+        let mut before = None;
+        for (hop, series) in answer.hops.iter().zip(&self.hops) {
+            rows.extend(stretch(before.replace(hop), hop.distance.saturating_sub(1)));
+            rows.push(row(Kind::Node(hop), Some(series), &hop.queue));
+        }
+        rows.extend(stretch(before, answer.routers));
+        rows.push(row(Kind::Whole, Some(&self.whole), &whole_queue(answer)));
+        rows
+    }
+
+    /// Each router as `node:egress`. An unobserved one is `?`, and the link from it shows in the next
+    /// node's ingress.
+    pub fn spelling(&self) -> String {
+        let mut routers = vec!["?".to_owned(); self.latest.routers.into()];
+        for (hop, ingress) in with_telling_ingress(&self.latest) {
+            let from = ingress.map(|ingress| format!("{}>", label(ingress))).unwrap_or_default();
+            if let Some(router) = routers.get_mut(usize::from(hop.distance).wrapping_sub(1)) {
+                *router = format!("{from}{}:{}", label(&hop.node), label(&hop.egress));
+            }
+        }
+        routers.join(" ")
+    }
+
+    pub(crate) fn new(number: usize, route: Route, first: &Answer, blank: &History) -> Self {
+        Self {
+            number,
+            route,
+            latest: Answer::default(),
+            seen_ns: 0,
+            answers: 0,
+            least_rtt_ns: u64::MAX,
+            backpressure: None,
+            whole: Series::new(blank),
+            local: Series::new(blank),
+            hops: vec![Series::new(blank); first.hops.len()],
+        }
+    }
+
+    pub(crate) fn add(&mut self, time_ns: u64, answer: Answer) {
+        self.whole.add(time_ns, &whole_queue(&answer));
+        if let Some(local) = &answer.local {
+            self.local.add(time_ns, &local.queue);
+        }
+        for (series, hop) in self.hops.iter_mut().zip(&answer.hops) {
+            series.add(time_ns, &hop.queue);
+        }
+        if let Some(latest) = findings::backpressure(&answer) {
+            let before = self.backpressure.take().map_or(0, |(_, answers)| answers);
+            self.backpressure = Some((latest, before + 1));
+        }
+        self.least_rtt_ns = self.least_rtt_ns.min(answer.rtt_ns);
+        (self.answers, self.seen_ns, self.latest) = (self.answers + 1, time_ns, answer);
+    }
+
+    /// Whether the latest answer shows a queue past its threshold, or one that is held back.
+    pub(crate) fn is_congested(&self) -> bool {
+        let Answer { local, hops, .. } = &self.latest;
+        whole_queue(&self.latest).congested
+            || hops.iter().any(|hop| hop.victim)
+            || local.as_ref().is_some_and(|local| local.queue.congested)
+    }
+
+    /// How many series it holds.
+    pub(crate) fn queues(&self) -> usize {
+        self.hops.len() + 2
+    }
+}
+
+impl Route {
+    pub(crate) fn of(answer: &Answer) -> Self {
+        let hops = with_telling_ingress(answer).map(|(hop, ingress)| {
+            (hop.distance, [ingress.and_then(|ingress| ingress.id), hop.node.id, hop.egress.id])
+        });
+        let is_aggregate = answer.aggregate.is_some();
+        Self { routers: answer.routers, is_aggregate, hops: hops.collect() }
+    }
+}
+
+impl Row<'_> {
+    /// Its distance, such as `2` or `3-5`; empty for the uplink and the sum.
+    pub fn distance(&self) -> String {
+        match self.kind {
+            Kind::Node(hop) => hop.distance.to_string(),
+            Kind::Unobserved { first, last, .. } if first == last => first.to_string(),
+            Kind::Unobserved { first, last, .. } => format!("{first}-{last}"),
+            Kind::Local(_) | Kind::Whole => String::new(),
+        }
+    }
+
+    /// Its queue in words, such as `edge1 eth2`.
+    pub fn place(&self) -> String {
+        match self.kind {
+            Kind::Local(interface) => format!("this host's own {interface}"),
+            Kind::Node(hop) => findings::place(hop),
+            Kind::Unobserved { .. } => "unobserved".to_owned(),
+            Kind::Whole => "the whole path".to_owned(),
+        }
+    }
+
+    pub(crate) fn node(&self) -> String {
+        match self.kind {
+            Kind::Local(_) => "local".to_owned(),
+            Kind::Node(hop) => label(&hop.node),
+            Kind::Unobserved { .. } => "unobserved".to_owned(),
+            Kind::Whole => "path".to_owned(),
+        }
+    }
+
+    pub(crate) fn interfaces(&self) -> String {
+        match self.kind {
+            Kind::Local(interface) => cell(Some(interface)),
+            Kind::Node(hop) => format!("{}>{}", label(&hop.ingress), label(&hop.egress)),
+            Kind::Unobserved { .. } | Kind::Whole => String::new(),
+        }
+    }
+}
+
+/// Each hop, with its ingress where the router before it is unobserved. Elsewhere that router's
+/// egress has named the link.
+fn with_telling_ingress(answer: &Answer) -> impl Iterator<Item = (&Hop, Option<&Label>)> {
+    answer.hops.iter().scan(0, |before, hop| {
+        let follows_gap = hop.distance.saturating_sub(std::mem::replace(before, hop.distance)) > 1;
+        Some((hop, follows_gap.then_some(&hop.ingress)))
+    })
+}
+
+fn whole_queue(answer: &Answer) -> Queue {
+    let of_hops = || Queue {
+        bytes: answer.hops.iter().filter_map(|hop| hop.queue.bytes).max(),
+        headroom_bytes: answer.hops.iter().filter_map(|hop| hop.queue.headroom_bytes).min(),
+        congested: answer.hops.iter().any(|hop| hop.queue.congested),
+        ..Queue::default()
+    };
+    let queue = answer.aggregate.as_ref().map_or_else(of_hops, |whole| whole.queue.clone());
+    Queue { delay_ns: answer.queuing_ns, ..queue }
+}

@@ -1,0 +1,224 @@
+//! The fate of one probe, as it is shown and recorded. What is unavailable is `None`, never 0.
+
+use std::net::Ipv6Addr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use falcon_config::Names;
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// What holds for a whole run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// When it began.
+    pub started_unix_ms: u64,
+    /// The time between the probes of each target.
+    pub interval_ns: u64,
+    /// Whether the probes were meant to take different paths.
+    #[serde(default)]
+    pub all_paths: bool,
+    /// Whether readings have ages.
+    #[serde(default)]
+    pub synchronized_clocks: bool,
+    /// What was probed: 1 to [`Self::MAX_TARGETS`].
+    pub targets: Vec<Target>,
+}
+
+/// One class on the way to one destination.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// The host name that was typed, unless an address was.
+    pub name: Option<Name>,
+    /// The responder's address.
+    pub address: Ipv6Addr,
+    /// The monitored class; `None` for that of a followed flow.
+    pub dscp: Option<u8>,
+}
+
+/// One probe.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// When it returned or timed out, since the run began.
+    pub time_ns: u64,
+    /// Its place in [`Run::targets`].
+    pub target: usize,
+    /// Its number among that target's probes.
+    pub seq: u32,
+    /// Whether the responder was at its limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limited: bool,
+    /// `None` if it timed out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer: Option<Answer>,
+}
+
+/// Declares structs whose fields a recording leaves out while they are absent, false or empty.
+macro_rules! sparse {
+    ($($(#[$about:meta])* struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$about])*
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$doc])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
+        }
+    )*};
+}
+
+sparse! {
+    /// What a probe found.
+    struct Answer {
+        /// The class whose queues were read.
+        dscp: u8,
+        /// The round trip.
+        rtt_ns: u64,
+        /// The round trip without queuing.
+        baseline_ns: u64,
+        /// The sum of the routers' queuing delays.
+        queuing_ns: Option<u64>,
+        /// How many routers the probe crossed.
+        routers: u8,
+        /// How many of those report nothing.
+        unobserved: u8,
+        /// The source's own uplink.
+        local: Option<Local>,
+        /// The FALCON nodes, by rising distance.
+        hops: Vec<Hop>,
+        /// What the nodes added up, in place of `hops`.
+        aggregate: Option<Aggregate>,
+        /// Whether readings are missing for lack of room.
+        cut: bool,
+        /// Whether the answer before came over another path.
+        path_changed: bool,
+        /// Whether a later probe has already come back over another path.
+        outdated: bool,
+        /// Whether a node allows this source an aggregate only.
+        restricted: bool,
+        /// Whether a flow was followed, and some router is not sure to be on its path.
+        unverified: bool,
+    }
+
+    /// The source's own uplink.
+    struct Local {
+        /// Its name.
+        interface: Name,
+        /// Its queue.
+        queue: Queue,
+    }
+
+    /// A FALCON node on the path.
+    struct Hop {
+        /// Its place among all routers, from 1.
+        distance: u8,
+        /// The node.
+        node: Label,
+        /// The interface by which the probe came.
+        ingress: Label,
+        /// The interface by which it left.
+        egress: Label,
+        /// The queue of that interface.
+        queue: Queue,
+        /// Whether that is the path's longest.
+        bottleneck: bool,
+        /// Whether the next node holds it back.
+        victim: bool,
+        /// Whether congestion starts here, and how.
+        root: Option<Root>,
+        /// When its headroom will be gone.
+        until_throttling_ns: Option<u64>,
+        /// How old the reading was.
+        age_ns: Option<u64>,
+        /// Whether a flow was followed, and this node is not sure to be on its path.
+        unverified: bool,
+    }
+
+    /// A node or an interface.
+    struct Label {
+        /// Its id in packets, if they tell it.
+        id: Option<u16>,
+        /// What the names file calls it.
+        name: Option<Name>,
+    }
+
+    /// One reading.
+    struct Queue {
+        /// Its depth.
+        bytes: Option<u32>,
+        /// How long that takes to leave.
+        delay_ns: Option<u64>,
+        /// Whether it is past its node's threshold.
+        congested: bool,
+        /// How busy the interface is, from 0 to 1.
+        utilization: Option<f32>,
+        /// The most that it may send.
+        capacity_bps: Option<u64>,
+        /// What the node can take before it throttles its upstream neighbour.
+        headroom_bytes: Option<u32>,
+    }
+
+    /// The readings of a path, as its nodes added them up.
+    struct Aggregate {
+        /// The greatest depth, the least headroom, and whether any queue is congested.
+        queue: Queue,
+        /// The node with the longest queue, unless all are empty.
+        bottleneck: Option<Label>,
+        /// The delay of that queue.
+        longest_ns: Option<u64>,
+        /// The node with the least headroom.
+        tightest: Label,
+    }
+}
+
+/// Where congestion starts, as seen from a hop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Root {
+    /// In its queue.
+    Queue,
+    /// In a queue of its node that the path does not use.
+    Beside,
+    /// In what follows it, which reports nothing.
+    Beyond,
+}
+
+impl Run {
+    /// The most targets of one run.
+    pub const MAX_TARGETS: usize = 32;
+
+    /// The date and time in UTC, to the second, at `time_ns` into the run.
+    pub fn date(&self, time_ns: u64) -> String {
+        let since = Duration::from_millis(self.started_unix_ms) + Duration::from_nanos(time_ns);
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + since.min(LAST_DATE)).to_string()
+    }
+}
+
+impl Sample {
+    /// Gives each node and interface the name that `names` has for it, if any.
+    pub fn label(&mut self, names: &Names) {
+        let Some(answer) = &mut self.answer else { return };
+        for hop in &mut answer.hops {
+            hop.node.name_by(|id| names.node(id));
+            for interface in [&mut hop.ingress, &mut hop.egress] {
+                interface.name_by(|id| names.interface(hop.node.id?, id));
+            }
+        }
+        if let Some(whole) = &mut answer.aggregate {
+            for node in whole.bottleneck.iter_mut().chain([&mut whole.tightest]) {
+                node.name_by(|id| names.node(id));
+            }
+        }
+    }
+}
+
+impl Label {
+    fn name_by<'a>(&mut self, look_up: impl FnOnce(u16) -> Option<&'a str>) {
+        self.name = self.id.and_then(look_up).map(Name::from).or(self.name.take());
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// RFC 3339 ends with the year 9999.
+const LAST_DATE: Duration = Duration::from_secs(253_402_300_799);

@@ -1,0 +1,225 @@
+//! The live view: what is shown, and what each key does to that.
+
+mod chart;
+mod frame;
+mod grid;
+mod help;
+mod hops;
+mod lists;
+mod look;
+
+use ratatui::buffer::Buffer;
+
+use self::look::Look;
+use crate::{History, Path, Session, Trace};
+
+/// The state of the screen.
+#[derive(Debug, Clone)]
+pub struct View {
+    /// How a recording is being played; `None` while live.
+    pub playback: Option<Playback>,
+    look: Look,
+    tab: Tab,
+    /// The place of the shown target.
+    target: usize,
+    /// The number of the shown path; `None` for the one that probes take.
+    path: Option<usize>,
+    /// The place of the charted row; `None` for the whole path.
+    row: Option<usize>,
+    /// A place in [`WINDOWS`].
+    window: usize,
+    shows_help: bool,
+    is_frozen: bool,
+    /// What is shown while a live run goes on behind a frozen screen.
+    still: Option<Session>,
+}
+
+/// The state of a replay.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Playback {
+    /// Recorded seconds for each real one.
+    pub speed: f64,
+    /// Whether the last sample has been shown.
+    pub has_ended: bool,
+}
+
+/// A key that was pressed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "keys are known by their names")]
+pub enum Key {
+    Char(char),
+    Up,
+    Down,
+    Left,
+    Right,
+    Enter,
+    Escape,
+}
+
+/// What a key asks of whoever runs the view.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// End.
+    Quit,
+    /// Move through the recording by this many nanoseconds.
+    Skip(i64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Tab {
+    Hops,
+    Paths,
+    Classes,
+    Destinations,
+}
+
+impl Playback {
+    /// The lowest and the highest speed.
+    pub const SPEEDS: (f64, f64) = (1.0 / 16.0, 1024.0);
+}
+
+impl View {
+    /// The first screen of a session. Without `has_color`, letters, bold and reverse video say it all.
+    pub fn new(session: &Session, has_color: bool) -> Self {
+        Self {
+            playback: None,
+            look: Look { has_color },
+            tab: if session.run().all_paths { Tab::Paths } else { Tab::Hops },
+            target: 0,
+            path: None,
+            row: None,
+            window: 1,
+            shows_help: false,
+            is_frozen: false,
+            still: None,
+        }
+    }
+
+    /// Whether the screen stands still. A replay should then pause.
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
+    }
+
+    /// Draws into a blank buffer of any size.
+    pub fn draw(&self, session: &Session, buffer: &mut Buffer) {
+        frame::draw(self, self.still.as_ref().unwrap_or(session), buffer);
+    }
+
+    /// Acts on a key.
+    pub fn press(&mut self, key: Key, session: &mut Session) -> Option<Order> {
+        if std::mem::take(&mut self.shows_help) && key != Key::Char('q') {
+            return None;
+        }
+        match key {
+            Key::Char('q') => return Some(Order::Quit),
+            Key::Char('?' | 'h') => self.shows_help = true,
+            Key::Char('f' | ' ') => {
+                self.is_frozen = !self.is_frozen;
+                self.still = (self.is_frozen && self.playback.is_none()).then(|| session.clone());
+            }
+            Key::Char('r') => {
+                session.reset();
+                (self.path, self.row, self.is_frozen, self.still) = (None, None, false, None);
+            }
+            Key::Char('+' | '=') => self.window = self.window.saturating_sub(1),
+            Key::Char('-') => self.window = (self.window + 1).min(WINDOWS.len() - 1),
+            Key::Char(key @ ('<' | '>')) => {
+                let (playback, (slowest, fastest)) = (self.playback.as_mut()?, Playback::SPEEDS);
+                let factor = if key == '>' { 2.0 } else { 0.5 };
+                playback.speed = (playback.speed * factor).clamp(slowest, fastest);
+            }
+            Key::Char(key @ ('[' | ']')) => {
+                let step = (WINDOWS[self.window] * session.slot_ns()) as i64;
+                return self.playback.map(|_| Order::Skip(if key == ']' { step } else { -step }));
+            }
+            _ => {
+                let still = self.still.take();
+                self.navigate(key, still.as_ref().unwrap_or(session));
+                self.still = still;
+            }
+        }
+        None
+    }
+
+    fn navigate(&mut self, key: Key, session: &Session) {
+        match key {
+            Key::Char(digit @ '1'..='4') => self.tab = TABS[digit as usize - '1' as usize],
+            Key::Left | Key::Right => {
+                self.tab = TABS[beside(self.tab as usize, TABS.len(), key == Key::Right)];
+            }
+            Key::Enter => self.tab = Tab::Hops,
+            Key::Escape => (self.path, self.row) = (None, None),
+            Key::Down | Key::Char('j') => self.step(self.tab, true, session),
+            Key::Up | Key::Char('k') => self.step(self.tab, false, session),
+            Key::Char(key @ ('p' | 'P')) => self.step(Tab::Paths, key == 'p', session),
+            Key::Char(key @ ('c' | 'C')) => self.step(Tab::Classes, key == 'c', session),
+            Key::Char(key @ ('d' | 'D')) => self.step(Tab::Destinations, key == 'd', session),
+            Key::Char(_) => {}
+        }
+    }
+
+    /// Chooses the next or the previous of what a tab lists.
+    fn step(&mut self, tab: Tab, is_forward: bool, session: &Session) {
+        let (trace, path) = (self.trace(session), self.shown_path(session));
+        match (tab, path) {
+            (Tab::Hops, Some(path)) => {
+                let rows = path.rows().len();
+                self.row = Some(beside(self.charted_row(rows), rows, is_forward));
+            }
+            (Tab::Paths, Some(path)) => {
+                let place = trace.paths.iter().position(|other| other.number == path.number);
+                let next = beside(place.unwrap_or(0), trace.paths.len(), is_forward);
+                (self.path, self.row) = (Some(trace.paths[next].number), None);
+            }
+            (Tab::Hops | Tab::Paths, None) => {}
+            (Tab::Classes | Tab::Destinations, _) => {
+                let targets = self.targets(tab, session);
+                let place = targets.iter().position(|&target| target == self.target).unwrap_or(0);
+                self.target = targets[beside(place, targets.len(), is_forward)];
+                (self.path, self.row) = (None, None);
+            }
+        }
+    }
+
+    fn trace<'a>(&self, session: &'a Session) -> &'a Trace {
+        &session.traces()[self.target]
+    }
+
+    /// Probes that take turns among paths would make the latest flicker, so the first is shown.
+    fn shown_path<'a>(&self, session: &'a Session) -> Option<&'a Path> {
+        let trace = self.trace(session);
+        let chosen = trace.paths.iter().find(|path| Some(path.number) == self.path);
+        chosen.or(if session.run().all_paths { trace.paths.first() } else { trace.path() })
+    }
+
+    fn charted_row(&self, rows: usize) -> usize {
+        self.row.unwrap_or(usize::MAX).min(rows - 1)
+    }
+
+    /// The places of the shown destination's classes, or of the shown class's destinations.
+    fn targets(&self, tab: Tab, session: &Session) -> Vec<usize> {
+        let (all, shown) = (&session.run().targets, &self.trace(session).target);
+        let is_listed = |&place: &usize| match (tab, &all[place]) {
+            (Tab::Classes, other) => (&other.name, other.address) == (&shown.name, shown.address),
+            (_, other) => other.dscp == shown.dscp,
+        };
+        (0..all.len()).filter(is_listed).collect()
+    }
+
+    /// The highest values of `history` in the shown span of time, as `count` columns of whole slots.
+    /// They keep their bounds as time passes, so that a picture moves but does not flicker.
+    fn columns(&self, session: &Session, history: &History, count: usize) -> Vec<Option<u64>> {
+        let width = WINDOWS[self.window].div_ceil(count.max(1) as u64) * session.slot_ns();
+        let start = (session.now_ns() / width + 1) as i64 - count as i64;
+        history.columns(start * width as i64, width, count)
+    }
+}
+
+/// The place after or before `place`, going round.
+fn beside(place: usize, count: usize, is_forward: bool) -> usize {
+    (place + if is_forward { 1 } else { count - 1 }) % count
+}
+
+const TABS: [Tab; 4] = [Tab::Hops, Tab::Paths, Tab::Classes, Tab::Destinations];
+/// The spans of time that can be shown, in slots.
+const WINDOWS: [u64; 4] = [50, 150, 300, History::SLOTS];

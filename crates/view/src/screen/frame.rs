@@ -1,0 +1,177 @@
+//! The whole screen: tabs, the target, what is wrong, a table, notes, a chart and the keys.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+use unicode_width::UnicodeWidthStr;
+
+use super::grid::{Grid, shortened};
+use super::look::Tone;
+use super::{TABS, Tab, View, chart, help, hops, lists};
+use crate::words::span;
+use crate::{Session, findings};
+
+/// What a tab shows.
+#[derive(Debug)]
+pub(super) struct Body<'a> {
+    pub(super) grid: Grid<'a>,
+    /// What the marks in the grid mean.
+    pub(super) legend: String,
+    /// The words after "Queuing" above the chart of the chosen row.
+    pub(super) subject: String,
+}
+
+pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
+    let mut rest = buffer.area;
+    let width = usize::from(rest.width);
+    if rest.width < LEAST_SIZE.0 || rest.height < LEAST_SIZE.1 {
+        let plea = format!("Enlarge the window to {}x{}, or press q.", LEAST_SIZE.0, LEAST_SIZE.1);
+        return Paragraph::new(plea).wrap(Wrap { trim: true }).render(rest, buffer);
+    }
+    tabs(view, session, width).render(take(&mut rest, 1), buffer);
+    if view.shows_help {
+        return help::draw(view, rest, buffer);
+    }
+    rest.height -= 1;
+    keys(view).render(Rect { y: rest.bottom(), height: 1, ..rest }, buffer);
+    status(view, session, width).render(take(&mut rest, 1), buffer);
+    let (mut notes, tone) = sentences(view, session);
+    let headline = Paragraph::new(notes.remove(0)).style(view.look.of(tone));
+    headline.wrap(Wrap { trim: true }).render(take(&mut rest, 2), buffer);
+
+    let body = match (view.tab, view.shown_path(session)) {
+        (Tab::Hops, Some(path)) => hops::body(view, session, path, width),
+        (Tab::Paths, Some(path)) => lists::paths(view, session, path),
+        (Tab::Hops | Tab::Paths, None) => return,
+        (Tab::Classes | Tab::Destinations, _) => lists::targets(view, session),
+    };
+    // Notes come and go, so they have their lines even while there are none.
+    let (height, wanted) = (usize::from(rest.height), Grid::HEAD + body.grid.rows.len());
+    let notes_height = (1 + notes.len()).clamp(3, 6).min(height.saturating_sub(wanted.min(6)));
+    let beside_chart = (height - notes_height).saturating_sub(chart::LEAST_HEIGHT);
+    let has_chart = beside_chart >= wanted.min(6);
+    let table_height = wanted.min(if has_chart { beside_chart } else { height - notes_height });
+    let lines = body.grid.lines(view, session, (width, table_height));
+    Paragraph::new(lines).render(take(&mut rest, table_height), buffer);
+
+    let legend = Line::styled(body.legend, view.look.of(Tone::Faint));
+    let notes = notes.iter().map(|note| Line::from(shortened(note, width)));
+    Paragraph::new([legend].into_iter().chain(notes).collect::<Vec<_>>())
+        .render(take(&mut rest, notes_height), buffer);
+    if has_chart {
+        let history = body.grid.rows[body.grid.chosen].history;
+        chart::draw(view, session, (&body.subject, history), rest, buffer);
+    }
+}
+
+/// At least one, and the tone of the first.
+fn sentences(view: &View, session: &Session) -> (Vec<String>, Tone) {
+    let trace = view.trace(session);
+    let Some(path) = view.shown_path(session) else {
+        return match trace.lost + trace.refused {
+            0 => (vec!["Waiting for an answer.".to_owned()], Tone::Plain),
+            _ => (vec![format!("No answer from {}.", trace.host())], Tone::Congested),
+        };
+    };
+    let mut sentences = [findings::of(trace, path), findings::of_probes(trace)].concat();
+    let is_taken = trace.path().is_some_and(|taken| taken.number == path.number);
+    let tone = if !is_taken && !session.run().all_paths {
+        let ago = span(session.now_ns() - path.seen_ns);
+        sentences.insert(0, format!("Probes left this path {ago} ago; these readings are old."));
+        Tone::Victim
+    } else if trace.lost_since > 0 || path.is_congested() {
+        Tone::Congested
+    } else if path.latest.queuing_ns == Some(0) && path.latest.unobserved == 0 {
+        Tone::Calm
+    } else {
+        Tone::Strong
+    };
+    (sentences, tone)
+}
+
+fn tabs(view: &View, session: &Session, width: usize) -> Line<'static> {
+    let tab = |(&tab, digit): (&Tab, u8)| {
+        let count = match tab {
+            Tab::Hops => 0,
+            Tab::Paths => view.trace(session).paths.len(),
+            Tab::Classes | Tab::Destinations => view.targets(tab, session).len(),
+        };
+        let count = if count > 1 { format!(" ({count})") } else { String::new() };
+        let title = format!("{digit} {tab:?}{count}");
+        if tab == view.tab {
+            Span::styled(format!("[{title}]"), view.look.of(Tone::Accent).bold())
+        } else {
+            Span::raw(format!(" {title} "))
+        }
+    };
+    let seconds = session.now_ns() / 1_000_000_000;
+    let (state, time) = match view.playback {
+        None => {
+            let state = if view.is_frozen { "FROZEN" } else { "live" };
+            (state, format!("{}:{:02}", seconds / 60, seconds % 60))
+        }
+        Some(playback) => {
+            let state = if view.is_frozen { "PAUSED" } else { "replay" };
+            let speed = match playback.speed {
+                1.0 => String::new(),
+                speed => format!("{}x ", (speed * 100.0).round() / 100.0),
+            };
+            let date = session.run().date(session.now_ns());
+            let time = date.split_once('T').map_or("", |(_, time)| time);
+            (if playback.has_ended { "END" } else { state }, speed + time)
+        }
+    };
+    let is_still = view.is_frozen || view.playback.is_some_and(|playback| playback.has_ended);
+    let style =
+        if is_still { view.look.of(Tone::Victim).reversed() } else { view.look.of(Tone::Faint) };
+    let mut line: Line<'_> = TABS.iter().zip(1..).map(tab).collect();
+    let state = Span::styled(format!("{state} {time}"), style);
+    line.push_span(" ".repeat(width.saturating_sub(line.width() + state.width())));
+    line.push_span(state);
+    line
+}
+
+/// What does not fit goes in this order: the baseline, the address, the end of the name.
+fn status(view: &View, session: &Session, width: usize) -> Line<'static> {
+    let (trace, path) = (view.trace(session), view.shown_path(session));
+    let counts = format!("{} answered, {} lost", trace.answered, trace.lost);
+    let rtt = path.map(|path| format!("RTT {:<7}  ", span(path.latest.rtt_ns))).unwrap_or_default();
+    let baseline = path.map(|path| format!("baseline {:<7}  ", span(path.latest.baseline_ns)));
+    let which =
+        path.filter(|_| trace.paths.len() > 1).map(|path| format!(", path {}", path.number));
+    let tail = trace.class_suffix() + &which.unwrap_or_default();
+
+    let room = |right: &str| width.saturating_sub("To  ".len() + tail.len() + right.width() + 1);
+    let full = format!("{rtt}{}{counts}", baseline.unwrap_or_default());
+    let destination = trace.destination();
+    let right = if destination.width() <= room(&full) { full } else { rtt + &counts };
+    let host = if destination.width() <= room(&right) { destination } else { trace.host() };
+    let left = format!("To {}{tail}", shortened(&host, room(&right).max(8)));
+    let gap = " ".repeat(width.saturating_sub(left.width() + right.width()).max(1));
+    Line::from(format!("{left}{gap}{right}"))
+}
+
+fn keys(view: &View) -> Line<'static> {
+    let own: &[_] = match view.playback {
+        Some(_) => &[("f", "pause"), ("<>", "speed"), ("[]", "skip")],
+        None if view.is_frozen => &[("f", "thaw"), ("+-", "zoom")],
+        None => &[("f", "freeze"), ("+-", "zoom")],
+    };
+    let first = [("q", "quit"), ("?", "help"), ("←→", "tab"), ("↑↓", "row")];
+    let spans = first.iter().chain(own).chain(&[("r", "reset")]).flat_map(|(key, meaning)| {
+        let meaning = Span::styled(format!(" {meaning}  "), view.look.of(Tone::Faint));
+        [Span::styled(*key, view.look.of(Tone::Strong)), meaning]
+    });
+    spans.collect()
+}
+
+/// Splits lines off the top of `rest`.
+fn take(rest: &mut Rect, lines: usize) -> Rect {
+    let height = lines.min(rest.height.into()) as u16;
+    let taken = Rect { height, ..*rest };
+    (rest.y, rest.height) = (rest.y + height, rest.height - height);
+    taken
+}
+
+const LEAST_SIZE: (u16, u16) = (40, 10);

@@ -1,0 +1,190 @@
+//! A table that fits itself to the width of the screen, with a sparkline in each row.
+
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::View;
+use super::look::Tone;
+use crate::words::{cell, padded};
+use crate::{Delays, History, Session};
+
+#[derive(Debug)]
+pub(super) struct Grid<'a> {
+    pub(super) columns: Vec<Column>,
+    pub(super) rows: Vec<Row<'a>>,
+    pub(super) chosen: usize,
+    /// The row that stays in sight if not all fit.
+    pub(super) focus: usize,
+}
+
+/// A heading, and how wide the column is.
+pub(super) type Column = (&'static str, Fit);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fit {
+    /// This wide and to the right, so that changing values move nothing.
+    Number(usize),
+    /// One of a run of delays in milliseconds.
+    Delay,
+    /// As wide as its longest cell if there is room, and at least this wide before any is cut.
+    Text(usize),
+    /// Text of this width, left out where it would crowd the rest.
+    Extra(usize),
+    /// Takes what is left.
+    Sparkline,
+}
+
+#[derive(Debug)]
+pub(super) struct Row<'a> {
+    /// One for each column. In a row with fewer, the last runs on through the rest.
+    pub(super) cells: Vec<String>,
+    pub(super) history: Option<&'a History>,
+    pub(super) tone: Tone,
+}
+
+impl Grid<'_> {
+    /// The lines above the rows.
+    pub(super) const HEAD: usize = 2;
+
+    /// The headings, and the rows that fit in `height` lines with them.
+    pub(super) fn lines(
+        &self,
+        view: &View,
+        session: &Session,
+        (width, height): (usize, usize),
+    ) -> Vec<Line<'static>> {
+        let widths = self.widths(width);
+        let shown = || self.columns.iter().zip(&widths).enumerate().filter(|(_, (_, w))| **w > 0);
+        let cells =
+            shown().find(|(_, (column, _))| column.1 == Fit::Sparkline).map_or(0, |(_, c)| *c.1);
+        let sparks: Vec<_> = (self.rows.iter())
+            .map(|row| row.history.map_or_else(Vec::new, |past| view.columns(session, past, cells)))
+            .collect();
+        // One scale for all rows, so that their heights compare.
+        let top = sparks.iter().flatten().flatten().copied().max().unwrap_or(0).max(1);
+
+        let room = height.saturating_sub(Self::HEAD).min(self.rows.len());
+        let first = self.focus.saturating_sub(room / 2).min(self.rows.len() - room);
+        let headings =
+            shown().map(|(_, (&(heading, fit), &width))| fitted(heading, width, fit) + " ");
+        let mut lines = vec![
+            Line::styled(self.banner(&widths, first, room), view.look.of(Tone::Faint)),
+            Line::styled(headings.collect::<String>(), view.look.of(Tone::Strong)),
+        ];
+        for (place, row) in self.rows.iter().enumerate().skip(first).take(room) {
+            let span = |(column, (&(_, fit), &width)): (usize, (&Column, &usize))| {
+                let (text, style) = (row.cells.get(column)?, view.look.of(row.tone));
+                let text = match fit {
+                    _ if column + 1 == row.cells.len() && column + 1 < widths.len() => text.clone(),
+                    Fit::Sparkline => sparkline(&sparks[place], top),
+                    _ => fitted(text, width, fit),
+                };
+                let is_chosen = place == self.chosen && column < 3 && fit != Fit::Delay;
+                Some(Span::styled(text + " ", if is_chosen { style.reversed() } else { style }))
+            };
+            lines.push(shown().filter_map(span).collect());
+        }
+        lines
+    }
+
+    /// Whether the column with this heading is shown at that width.
+    pub(super) fn shows(&self, heading: &str, width: usize) -> bool {
+        self.columns.iter().zip(self.widths(width)).any(|(column, w)| column.0 == heading && w > 0)
+    }
+
+    /// Names the unit above the delays, and says which rows are shown if not all are.
+    fn banner(&self, widths: &[usize], first: usize, room: usize) -> String {
+        let is_delay = |place: &usize| self.columns[*place].1 == Fit::Delay;
+        let extent = |place: usize| widths[place] + usize::from(widths[place] > 0);
+        let before: usize =
+            (0..widths.len()).take_while(|place| !is_delay(place)).map(extent).sum();
+        let over = (0..widths.len()).filter(is_delay).map(extent).sum::<usize>().saturating_sub(1);
+        let part = (room < self.rows.len())
+            .then(|| format!(" rows {}-{} of {}", first + 1, first + room, self.rows.len()));
+        format!("{:before$}{:─^over$}{}", "", " queuing in ms ", part.unwrap_or_default())
+    }
+
+    /// 0 for a column that is left out.
+    fn widths(&self, available: usize) -> Vec<usize> {
+        let natural = |(place, &(heading, fit)): (usize, &Column)| match fit {
+            Fit::Number(width) | Fit::Extra(width) => width,
+            Fit::Delay => 5,
+            Fit::Sparkline => LEAST_SPARKLINE,
+            Fit::Text(least) => (self.rows.iter())
+                .filter(|row| row.cells.len() == self.columns.len())
+                .map(|row| row.cells[place].width())
+                .fold(least.max(heading.len()), usize::max),
+        };
+        let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let total = |widths: &[usize]| {
+            widths.iter().filter(|&&width| width > 0).map(|width| width + 1).sum::<usize>() - 1
+        };
+        let places = |wanted: fn(Fit) -> bool| {
+            (0..self.columns.len()).filter(move |&place| wanted(self.columns[place].1))
+        };
+        for extra in places(|fit| matches!(fit, Fit::Extra(_))) {
+            if total(&widths) + LEAST_SPARKLINE > available {
+                widths[extra] = 0;
+            }
+        }
+        for _ in available..total(&widths) {
+            let texts = places(|fit| matches!(fit, Fit::Text(_)));
+            match texts.max_by_key(|&place| widths[place]) {
+                Some(widest) if widths[widest] > LEAST_TEXT => widths[widest] -= 1,
+                _ => break,
+            }
+        }
+        for sparkline in places(|fit| fit == Fit::Sparkline) {
+            let spare = available.saturating_sub(total(&widths));
+            widths[sparkline] = (LEAST_SPARKLINE + spare).min(MOST_SPARKLINE);
+        }
+        widths
+    }
+}
+
+/// The columns of [`delay_cells`].
+pub(super) const DELAYS: [Column; 4] =
+    [("LAST", Fit::Delay), ("MEAN", Fit::Delay), ("P99", Fit::Delay), ("WORST", Fit::Delay)];
+
+pub(super) fn delay_cells(delays: &Delays) -> Vec<String> {
+    delays.figures().map(|delay| cell(delay.map(milliseconds))).into()
+}
+
+/// Cuts to `width` columns, and shows that with an ellipsis.
+pub(super) fn shortened(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let ends = text.char_indices().map(|(at, _)| at);
+    let end = ends.take_while(|&end| text[..end].width() < width).last();
+    end.map_or_else(String::new, |end| format!("{}…", &text[..end]))
+}
+
+fn fitted(text: &str, width: usize, fit: Fit) -> String {
+    padded(&shortened(text, width), width, !matches!(fit, Fit::Number(_) | Fit::Delay))
+}
+
+/// Five characters at most.
+fn milliseconds(nanoseconds: u64) -> String {
+    let value = nanoseconds as f64 / 1e6;
+    match value {
+        0.0 => "0".to_owned(),
+        ..0.0005 => "<.001".to_owned(),
+        ..0.9995 => format!("{value:.3}"),
+        ..9.995 => format!("{value:.2}"),
+        ..99.95 => format!("{value:.1}"),
+        ..99_999.5 => format!("{value:.0}"),
+        _ => format!("{:.0}s", value / 1000.0),
+    }
+}
+
+/// A blank is a time without a reading, and the lowest bar an empty queue or nearly so.
+fn sparkline(values: &[Option<u64>], top: u64) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let bar = |value: u64| BARS[((value * 7 + top / 2) / top) as usize];
+    values.iter().map(|value| value.map_or(' ', bar)).collect()
+}
+
+const LEAST_TEXT: usize = 4;
+const LEAST_SPARKLINE: usize = 7;
+const MOST_SPARKLINE: usize = 50;

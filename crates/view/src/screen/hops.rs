@@ -1,0 +1,105 @@
+//! The tab of hops: a row for each router of one path.
+
+use falcon_config::Rate;
+
+use super::View;
+use super::frame::Body;
+use super::grid::{self, DELAYS, Fit, Grid, delay_cells};
+use super::look::Tone;
+use crate::sample::Root;
+use crate::words::{cell, percent, size, span};
+use crate::{Kind, Path, Row, Session};
+
+/// Why a row stands out: its letter, its word and its tone.
+type Role = (char, &'static str, Tone);
+
+pub(super) fn body<'a>(view: &View, session: &Session, path: &'a Path, width: usize) -> Body<'a> {
+    let (rows, with_ages) = (path.rows(), session.run().synchronized_clocks);
+    let has_victims = path.latest.hops.iter().any(|hop| hop.victim);
+    let roles: Vec<_> = rows.iter().map(|row| roles(path, row, has_victims)).collect();
+    let distances = rows.iter().map(|row| row.distance().len()).fold(3, usize::max);
+    let columns = [
+        &[("", Fit::Number(2)), ("HOP", Fit::Number(distances))][..],
+        &[("NODE", Fit::Text(0)), ("IN>OUT", Fit::Text(0)), ("DEPTH", Fit::Number(7))],
+        &DELAYS,
+        &[("UTIL", Fit::Number(4)), ("HEADROOM", Fit::Number(8))],
+        &[(if with_ages { "      AGE" } else { " CAPACITY" }, Fit::Extra(9))],
+        &[("HISTORY", Fit::Sparkline), (ROLE, Fit::Extra(10))],
+    ];
+    let chosen = view.charted_row(rows.len());
+    let worst = roles.iter().position(|roles| roles.iter().any(|role| role.0 == 'B'));
+    let grid = Grid {
+        columns: columns.concat(),
+        rows: rows.iter().zip(&roles).map(|(row, roles)| line(row, roles, with_ages)).collect(),
+        chosen,
+        focus: if view.row.is_some() { chosen } else { worst.unwrap_or(0) },
+    };
+
+    let mut legend: Vec<_> = roles.iter().flatten().map(|role| (role.0, role.1)).collect();
+    legend.sort_unstable();
+    legend.dedup();
+    let is_spelt_out = grid.shows(ROLE, width) && roles.iter().all(|roles| roles.len() < 2);
+    legend.retain(|&(letter, _)| letter != '?' && !is_spelt_out);
+    let legend: Vec<_> = legend.iter().map(|(letter, word)| format!("{letter} {word}")).collect();
+
+    let row = &rows[chosen];
+    let capacity = row.queue.capacity_bps.map(|rate| format!(", {}", Rate(rate)));
+    let subject = match row.kind {
+        Kind::Whole => "on the whole path".to_owned(),
+        Kind::Unobserved { .. } => "is unknown at unobserved routers".to_owned(),
+        _ => format!("at {}{}", row.place(), capacity.unwrap_or_default()),
+    };
+    Body { grid, legend: legend.join("   "), subject }
+}
+
+fn line<'a>(row: &Row<'a>, roles: &[Role], with_ages: bool) -> grid::Row<'a> {
+    let mut cells = vec![roles.iter().map(|role| role.0).collect(), row.distance()];
+    let tone = roles.first().map_or(Tone::Plain, |role| role.2);
+    let Some(series) = row.series else {
+        cells.push(match row.kind {
+            Kind::Unobserved { first, last, .. } if first < last => {
+                format!("··· {} unobserved routers ···", last - first + 1)
+            }
+            _ => "··· unobserved router ···".to_owned(),
+        });
+        return grid::Row { cells, history: None, tone };
+    };
+    let queue = &row.queue;
+    let extra = match row.kind {
+        Kind::Node(hop) if with_ages => cell(hop.age_ns.map(span)),
+        _ => cell(queue.capacity_bps.filter(|_| !with_ages).map(Rate)),
+    };
+    cells.extend([row.node(), row.interfaces(), cell(queue.bytes.map(size))]);
+    cells.extend(delay_cells(&series.delays));
+    cells.extend([cell(queue.utilization.map(percent)), cell(queue.headroom_bytes.map(size))]);
+    cells.extend([format!("{extra:>9}"), String::new()]);
+    cells.push(roles.first().map_or("", |role| role.1).to_owned());
+    grid::Row { cells, history: Some(&series.delays.history), tone }
+}
+
+/// At most two, the more telling first. Without victims, a root is no more than the bottleneck.
+fn roles(path: &Path, row: &Row<'_>, has_victims: bool) -> Vec<Role> {
+    const ROOT: Role = ('R', "root", Tone::Root);
+    const CONGESTED: Role = ('C', "congested", Tone::Congested);
+    let is_congested = row.queue.congested;
+    let candidates = match row.kind {
+        Kind::Node(hop) => {
+            let is_root = matches!(hop.root, Some(Root::Queue | Root::Beside));
+            let tone = if is_congested { Tone::Congested } else { Tone::Strong };
+            vec![
+                (is_root && (has_victims || !hop.bottleneck), ROOT),
+                (hop.victim, ('V', "victim", Tone::Victim)),
+                (hop.bottleneck, ('B', "bottleneck", tone)),
+                (is_congested && !hop.bottleneck && !hop.victim && !is_root, CONGESTED),
+            ]
+        }
+        Kind::Unobserved { is_root, .. } => {
+            vec![(is_root, ROOT), (true, ('?', "unobserved", Tone::Unobserved))]
+        }
+        Kind::Local(_) => vec![(is_congested, CONGESTED)],
+        Kind::Whole => vec![(is_congested && path.latest.aggregate.is_some(), CONGESTED)],
+    };
+    candidates.into_iter().filter(|(holds, _)| *holds).map(|(_, role)| role).take(2).collect()
+}
+
+const ROLE: &str = "ROLE";

@@ -1,0 +1,98 @@
+//! What the readings of one queue add up to.
+
+use hdrhistogram::Histogram;
+
+use crate::sample::Queue;
+use crate::{History, Keep};
+
+/// The statistics of one queue, or of a path's sum.
+#[derive(Debug, Clone)]
+pub struct Series {
+    /// Its delay.
+    pub delays: Delays,
+    /// Its utilization in thousandths, if the whole run is kept.
+    pub utilization: History,
+    pub(crate) deepest: Option<u32>,
+    pub(crate) least_headroom: Option<u32>,
+    /// The answers in which it was congested.
+    pub(crate) congested: u64,
+    utilization_sum: f64,
+    utilization_count: u64,
+}
+
+/// Spans of time, in nanoseconds.
+#[derive(Debug, Clone)]
+pub struct Delays {
+    /// The worst of each slot of time.
+    pub history: History,
+    /// The highest of all.
+    pub worst: Option<u64>,
+    pub(crate) least: Option<u64>,
+    pub(crate) last: Option<u64>,
+    sum: u128,
+    histogram: Histogram<u64>,
+}
+
+impl Series {
+    pub(crate) fn new(blank: &History) -> Self {
+        Self {
+            delays: Delays::new(blank),
+            utilization: blank.clone(),
+            deepest: None,
+            least_headroom: None,
+            congested: 0,
+            utilization_sum: 0.0,
+            utilization_count: 0,
+        }
+    }
+
+    pub(crate) fn add(&mut self, time_ns: u64, queue: &Queue) {
+        self.delays.add(time_ns, queue.delay_ns);
+        self.deepest = self.deepest.max(queue.bytes);
+        self.least_headroom = self.least_headroom.into_iter().chain(queue.headroom_bytes).min();
+        self.congested += u64::from(queue.congested);
+        if let Some(share) = queue.utilization.map(|share| f64::from(share).clamp(0.0, 1.0)) {
+            self.utilization_sum += share;
+            self.utilization_count += 1;
+            if self.utilization.keep() == Keep::Whole {
+                self.utilization.add(time_ns, (share * 1000.0).round() as u64);
+            }
+        }
+    }
+
+    pub(crate) fn mean_utilization(&self) -> Option<f64> {
+        (self.utilization_count > 0).then(|| self.utilization_sum / self.utilization_count as f64)
+    }
+}
+
+impl Delays {
+    pub(crate) fn new(blank: &History) -> Self {
+        let histogram = Histogram::new(DIGITS).expect("a histogram can have that many digits");
+        Self { history: blank.clone(), worst: None, least: None, last: None, sum: 0, histogram }
+    }
+
+    pub(crate) fn add(&mut self, time_ns: u64, delay_ns: Option<u64>) {
+        self.last = delay_ns.map(|delay| delay.min(LONGEST_NS));
+        let Some(delay) = self.last else { return };
+        self.history.add(time_ns, delay);
+        self.worst = self.worst.max(self.last);
+        self.least = self.least.into_iter().chain(self.last).min();
+        self.sum += u128::from(delay);
+        self.histogram.record(delay).expect("the histogram grows as far as an hour");
+    }
+
+    pub(crate) fn mean(&self) -> Option<u64> {
+        self.sum.checked_div(self.histogram.len().into()).map(|mean| mean as u64)
+    }
+
+    /// The last, the mean, the 99th percentile and the worst.
+    pub(crate) fn figures(&self) -> [Option<u64>; 4] {
+        let p99 = self.worst.map(|worst| self.histogram.value_at_quantile(0.99).min(worst));
+        [self.last, self.mean(), p99, self.worst]
+    }
+}
+
+/// Percentiles are within 1%.
+const DIGITS: u8 = 2;
+/// More than a reading can carry. It bounds the histogram.
+const LONGEST_NS: u64 = 3600 * 1_000_000_000;

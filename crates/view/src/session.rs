@@ -1,0 +1,195 @@
+//! All that is known of a run so far.
+
+use crate::path::{Path, Route};
+use crate::sample::{Answer, Run, Sample, Target};
+use crate::{Delays, History, Keep, words};
+
+/// The statistics of a run.
+#[derive(Debug, Clone)]
+pub struct Session {
+    run: Run,
+    traces: Vec<Trace>,
+    now_ns: u64,
+    blank: History,
+}
+
+/// The statistics of one target.
+#[derive(Debug, Clone)]
+pub struct Trace {
+    /// Its round trips.
+    pub rtt: Delays,
+    /// 1 in each slot of time in which a probe timed out, and else 0.
+    pub losses: History,
+    pub(crate) target: Target,
+    pub(crate) answered: u64,
+    pub(crate) lost: u64,
+    /// Probes that the responder most likely refused.
+    pub(crate) refused: u64,
+    pub(crate) is_limited: bool,
+    /// Probes after the latest answered one that have timed out.
+    pub(crate) lost_since: u64,
+    pub(crate) path_changes: u64,
+    /// The queuing on whichever path each probe took.
+    pub(crate) queuing: Delays,
+    /// In the order in which they were found.
+    pub(crate) paths: Vec<Path>,
+    pub(crate) forgotten_paths: usize,
+    /// The latest answer's number, and the place of its path.
+    latest: Option<(u32, usize)>,
+}
+
+impl Session {
+    /// A run of which nothing is known yet.
+    pub fn new(run: Run, keep: Keep) -> Self {
+        // With two probes to a slot, jitter leaves none empty.
+        let finest = if keep == Keep::Recent { FINEST_LIVE_SLOT_NS } else { 1 };
+        let blank = History::new(keep, finest.max(2 * run.interval_ns));
+        let mut session = Self { run, traces: Vec::new(), now_ns: 0, blank };
+        session.reset();
+        session
+    }
+
+    /// Takes in a probe.
+    pub fn add(&mut self, sample: Sample) {
+        self.advance(sample.time_ns);
+        let most_queues = MOST_QUEUES / self.traces.len().max(1);
+        let Some(trace) = self.traces.get_mut(sample.target) else { return };
+        trace.losses.add(self.now_ns, (sample.answer.is_none() && !sample.limited).into());
+        match sample.answer {
+            Some(answer) if answer.outdated => trace.answered += 1,
+            Some(answer) => {
+                trace.is_limited = sample.limited;
+                let place = trace.place_of(&answer, &self.blank, most_queues);
+                trace.latest = Some((sample.seq, place));
+                trace.add(self.now_ns, place, answer);
+            }
+            None if sample.limited => trace.refused += 1,
+            None => {
+                let is_later = |(latest, _)| sample.seq.wrapping_sub(latest) as i32 > 0;
+                trace.lost += 1;
+                trace.lost_since += u64::from(trace.latest.is_some_and(is_later));
+            }
+        }
+    }
+
+    /// Lets time pass. It never runs backwards.
+    pub fn advance(&mut self, time_ns: u64) {
+        self.now_ns = self.now_ns.max(time_ns);
+    }
+
+    /// Forgets every probe so far.
+    pub fn reset(&mut self) {
+        self.traces = self.run.targets.iter().map(|to| Trace::new(to, &self.blank)).collect();
+    }
+
+    /// What is probed.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// One for each of the run's targets.
+    pub fn traces(&self) -> &[Trace] {
+        &self.traces
+    }
+
+    /// The time since the run began.
+    pub fn now_ns(&self) -> u64 {
+        self.now_ns
+    }
+
+    /// How long the slots of its histories are by now.
+    pub fn slot_ns(&self) -> u64 {
+        self.blank.slot_at(self.now_ns)
+    }
+}
+
+impl Trace {
+    /// Such as `receiver (2001:db8::7), class AF11`.
+    pub fn title(&self) -> String {
+        self.destination() + &self.class_suffix()
+    }
+
+    /// Such as `, class AF11`, once the class is known.
+    pub fn class_suffix(&self) -> String {
+        self.dscp().map(|dscp| format!(", class {}", words::class(dscp))).unwrap_or_default()
+    }
+
+    /// Its paths, those with the most answers first.
+    pub fn busiest_paths(&self) -> Vec<&Path> {
+        let mut paths: Vec<_> = self.paths.iter().collect();
+        paths.sort_by_key(|path| std::cmp::Reverse(path.answers));
+        paths
+    }
+
+    /// The path of the latest answer.
+    pub fn path(&self) -> Option<&Path> {
+        self.paths.get(self.latest?.1)
+    }
+
+    /// The host name if there is one, else the address.
+    pub fn host(&self) -> String {
+        self.target
+            .name
+            .as_ref()
+            .map_or_else(|| self.target.address.to_string(), ToString::to_string)
+    }
+
+    pub(crate) fn destination(&self) -> String {
+        let Target { name, address, .. } = &self.target;
+        name.as_ref().map_or_else(|| address.to_string(), |name| format!("{name} ({address})"))
+    }
+
+    pub(crate) fn dscp(&self) -> Option<u8> {
+        self.path().map(|path| path.latest.dscp).or(self.target.dscp)
+    }
+
+    fn new(target: &Target, blank: &History) -> Self {
+        Self {
+            rtt: Delays::new(blank),
+            losses: blank.clone(),
+            target: target.clone(),
+            answered: 0,
+            lost: 0,
+            refused: 0,
+            is_limited: false,
+            lost_since: 0,
+            path_changes: 0,
+            queuing: Delays::new(blank),
+            paths: Vec::new(),
+            forgotten_paths: 0,
+            latest: None,
+        }
+    }
+
+    fn add(&mut self, time_ns: u64, place: usize, answer: Answer) {
+        (self.answered, self.lost_since) = (self.answered + 1, 0);
+        self.path_changes += u64::from(answer.path_changed);
+        self.rtt.add(time_ns, Some(answer.rtt_ns));
+        self.queuing.add(time_ns, answer.queuing_ns);
+        self.paths[place].add(time_ns, answer);
+    }
+
+    /// A new path may push out those that have been unused for longest.
+    fn place_of(&mut self, answer: &Answer, blank: &History, most_queues: usize) -> usize {
+        let route = Route::of(answer);
+        if let Some(place) = self.paths.iter().position(|path| path.route == route) {
+            return place;
+        }
+        let new = Path::new(self.paths.len() + self.forgotten_paths + 1, route, answer, blank);
+        let mut queues: usize = self.paths.iter().chain([&new]).map(Path::queues).sum();
+        while queues > most_queues || self.paths.len() >= MOST_PATHS {
+            let oldest = (0..self.paths.len()).min_by_key(|&place| self.paths[place].seen_ns);
+            let Some(oldest) = oldest else { break };
+            queues -= self.paths.remove(oldest).queues();
+            self.forgotten_paths += 1;
+        }
+        self.paths.push(new);
+        self.paths.len() - 1
+    }
+}
+
+const FINEST_LIVE_SLOT_NS: u64 = 100_000_000;
+/// Of one target.
+const MOST_PATHS: usize = 1024;
+/// Of all paths. The targets have equal shares.
+const MOST_QUEUES: usize = 8192;

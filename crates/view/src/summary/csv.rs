@@ -1,0 +1,91 @@
+//! The summary as CSV: plain numbers in fixed units, and nothing where a value is unavailable.
+
+use std::fmt::Display;
+
+use crate::sample::Label;
+use crate::{Kind, Name, Path, Row, Session, Trace};
+
+/// A record for each row of each path, and one for a target that was never answered.
+pub fn csv(session: &Session) -> String {
+    let mut records = vec![COLUMNS.split(',').map(str::to_owned).collect()];
+    for trace in session.traces() {
+        if trace.paths.is_empty() {
+            records.push(of_target(trace));
+        }
+        for path in trace.busiest_paths() {
+            let rows = path.rows();
+            records.extend(rows.iter().map(|row| [of_target(trace), of_row(path, row)].concat()));
+        }
+    }
+    let mut writer = ::csv::Writer::from_writer(Vec::new());
+    for mut record in records {
+        record.resize(COLUMNS.split(',').count(), String::new());
+        writer.write_record(record).expect("writing into memory does not fail");
+    }
+    let bytes = writer.into_inner().expect("writing into memory does not fail");
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn of_target(trace: &Trace) -> Vec<String> {
+    vec![
+        text(trace.target.name.as_ref()),
+        trace.target.address.to_string(),
+        field(trace.dscp()),
+        trace.answered.to_string(),
+        trace.lost.to_string(),
+        microseconds(trace.rtt.mean()),
+    ]
+}
+
+fn of_row(path: &Path, row: &Row<'_>) -> Vec<String> {
+    let nameless = Label::default();
+    let (kind, hops, uplink) = match row.kind {
+        Kind::Local(interface) => ("local", None, Some(interface)),
+        Kind::Node(hop) => ("node", Some((hop.distance, 1)), None),
+        Kind::Unobserved { first, last, .. } => {
+            ("unobserved", Some((first, last - first + 1)), None)
+        }
+        Kind::Whole => ("path", None, None),
+    };
+    let uplink = Label { id: None, name: uplink.cloned() };
+    let labels = match row.kind {
+        Kind::Node(hop) => [&hop.node, &hop.ingress, &hop.egress],
+        _ => [&nameless, &nameless, &uplink],
+    };
+    let mut fields = vec![path.number.to_string(), path.answers.to_string(), kind.to_owned()];
+    fields.extend([field(hops.map(|(first, _)| first)), field(hops.map(|(_, count)| count))]);
+    fields.extend(labels.iter().flat_map(|label| [field(label.id), text(label.name.as_ref())]));
+    if let Some(series) = row.series {
+        let fraction = |share: f64| format!("{share:.4}");
+        fields.push(field(series.deepest));
+        fields.extend(series.delays.figures().map(microseconds));
+        fields.push(field(series.mean_utilization().map(fraction)));
+        fields.push(field(series.least_headroom));
+        fields.push(fraction(series.congested as f64 / path.answers as f64));
+        fields.push(field(row.queue.capacity_bps));
+    }
+    fields
+}
+
+fn field(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn microseconds(nanoseconds: Option<u64>) -> String {
+    field(nanoseconds.map(|nanoseconds| nanoseconds as f64 / 1000.0))
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. In some
+/// languages it also starts a cell at each semicolon.
+fn text(name: Option<&Name>) -> String {
+    let guarded = |cell: &str| {
+        let start = cell.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.to_owned() }
+    };
+    field(name).split(';').map(guarded).collect::<Vec<_>>().join(";")
+}
+
+const COLUMNS: &str = "destination,address,dscp,answered,lost,mean_rtt_us,path,path_answers,kind,\
+    hop,routers,node,node_name,ingress,ingress_name,egress,egress_name,max_queue_bytes,last_delay_us,\
+    mean_delay_us,p99_delay_us,max_delay_us,mean_utilization,min_headroom_bytes,congested_share,\
+    capacity_bps";

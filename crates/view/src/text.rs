@@ -1,0 +1,83 @@
+//! The state of a run as plain text, for a pipe: each hop's latest reading, and its delay so far.
+
+use falcon_config::Rate;
+use unicode_width::UnicodeWidthStr;
+
+use crate::words::{cell, padded, percent, size, span};
+use crate::{Kind, Path, Row, Session, Trace, findings};
+
+/// A table for each target, with a blank line between two.
+pub fn of(session: &Session) -> String {
+    let (run, traces) = (session.run(), session.traces());
+    let lines = |trace: &Trace| match trace.path() {
+        None => vec![heading(trace)],
+        Some(_) if run.all_paths => {
+            (traces.len() > 1).then(|| heading(trace)).into_iter().chain(paths(trace)).collect()
+        }
+        Some(path) => hops(trace, path, run.synchronized_clocks),
+    };
+    traces.iter().map(|trace| lines(trace).join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn heading(trace: &Trace) -> String {
+    let class = trace.dscp().map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
+    format!("To {}{class}: {} answered, {} lost", trace.destination(), trace.answered, trace.lost)
+}
+
+fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
+    let (answer, mut rows) = (&path.latest, path.rows());
+    rows.retain(|row| row.kind != Kind::Whole || answer.aggregate.is_some());
+    let width = |least: usize, of: &dyn Fn(&Row<'_>) -> String| {
+        let observed = rows.iter().filter(|row| row.series.is_some());
+        observed.map(|row| of(row).width()).fold(least, usize::max)
+    };
+    let widths = (width(5, &|row| row.node()), width(7, &|row| row.interfaces()));
+    let line = |[hop, node, interfaces, queue, delay, mean, worst, busy, last]: [String; 9]| {
+        let place = [padded(&node, widths.0, true), padded(&interfaces, widths.1, true)].join(" ");
+        format!("{hop:>3}  {place} {queue:>7} {delay:>7} {mean:>7} {worst:>7} {busy:>4} {last:>9}")
+    };
+    let last = if with_ages { "AGE" } else { "CAPACITY" };
+    let mut lines = vec![
+        heading(trace),
+        format!("Round trip {}, baseline {}", span(answer.rtt_ns), span(answer.baseline_ns)),
+        line(
+            ["HOP", "NODE", "IN>OUT", "QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last]
+                .map(Into::into),
+        ),
+    ];
+    for row in &rows {
+        let Some(series) = row.series else {
+            lines.push(format!("{:>3}  unobserved", row.distance()));
+            continue;
+        };
+        let [delay, mean, _, worst] = series.delays.figures().map(|delay| cell(delay.map(span)));
+        let last = match row.kind {
+            _ if !with_ages => cell(row.queue.capacity_bps.map(Rate)),
+            Kind::Node(hop) => cell(hop.age_ns.map(span)),
+            _ => "-".to_owned(),
+        };
+        let (depth, busy) =
+            (cell(row.queue.bytes.map(size)), cell(row.queue.utilization.map(percent)));
+        let cells =
+            [row.distance(), row.node(), row.interfaces(), depth, delay, mean, worst, busy, last];
+        lines.push(line(cells) + if row.queue.congested { " congested" } else { "" });
+    }
+    [lines, findings::of_probes(trace), findings::of(trace, path)].concat()
+}
+
+fn paths(trace: &Trace) -> Vec<String> {
+    let Trace { answered, lost, .. } = *trace;
+    let mut paths: Vec<_> = trace.paths.iter().map(|path| (path.spelling(), path)).collect();
+    paths.sort_by(|one, other| one.0.cmp(&other.0));
+    let mut lines = vec![
+        format!("Paths: {}, from {answered} answered and {lost} lost", paths.len()),
+        "SHARE  MIN RTT  QUEUING    WORST  NODE:EGRESS".to_owned(),
+    ];
+    for (spelling, path) in paths {
+        let (share, rtt) =
+            (percent(path.answers as f64 / answered as f64), span(path.least_rtt_ns));
+        let [_, mean, _, worst] = path.whole.delays.figures().map(|delay| cell(delay.map(span)));
+        lines.push(format!("{share:>5} {rtt:>8} {mean:>8} {worst:>8}  {spelling}"));
+    }
+    [lines, findings::of_probes(trace)].concat()
+}

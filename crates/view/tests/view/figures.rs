@@ -1,0 +1,82 @@
+//! What the probes add up to.
+
+use std::collections::HashMap;
+
+use falcon_view::sample::{Answer, Sample};
+use falcon_view::{History, Keep, Session, summary, text};
+
+use crate::samples::{MS, answer, run, samples, single};
+
+/// The first router's line of the CSV.
+fn first_hop(session: &Session) -> HashMap<String, String> {
+    let csv = summary::csv(session);
+    csv::Reader::from_reader(csv.as_bytes()).deserialize().nth(1).unwrap().unwrap()
+}
+
+#[test]
+fn last_mean_p99_and_worst_are_those_of_the_readings() {
+    // 1 to 1000 ms, shuffled.
+    let hop = first_hop(&single(1000, |tick| answer(&[("a", (tick * 7 % 1000 + 1) * MS)])));
+    let figure = |name: &str| hop[&format!("{name}_delay_us")].parse::<f64>().unwrap();
+    assert_eq!(["last", "mean", "max"].map(figure), [994_000.0, 500_500.0, 1_000_000.0]);
+    assert!((990_000.0..999_900.0).contains(&figure("p99")), "{hop:?}");
+    assert_eq!((&*hop["congested_share"], &*hop["max_queue_bytes"]), ("0.9990", "6250000"));
+}
+
+#[test]
+fn an_unavailable_delay_is_not_zero() {
+    let hop = first_hop(&single(2, |tick| {
+        let mut answer = answer(&[("a", 4 * MS)]);
+        answer.hops[0].queue.delay_ns.take_if(|_| tick == 1);
+        answer
+    }));
+    assert_eq!((&*hop["last_delay_us"], &*hop["mean_delay_us"]), ("", "4000"));
+}
+
+#[test]
+fn only_later_probes_make_readings_old_and_refused_ones_are_no_loss() {
+    let mut session = single(10, |_| answer(&[("a", 0)]));
+    let mut time_out = |seq, limited| {
+        session.add(Sample { time_ns: 0, target: 0, seq, limited, answer: None });
+        text::of(&session)
+    };
+    assert!(!time_out(4, false).contains("old"));
+    assert!(time_out(11, true).contains("has refused 1 more"));
+    time_out(12, false);
+    let text = time_out(13, false);
+    assert!(text.contains("10 answered, 3 lost") && text.contains("The last 2 probes"), "{text}");
+}
+
+#[test]
+fn an_outdated_answer_changes_no_figure() {
+    let late = Answer { outdated: true, ..answer(&[("a", 9 * MS)]) };
+    let session = single(2, |tick| if tick == 0 { answer(&[("a", 0)]) } else { late.clone() });
+    let hop = first_hop(&session);
+    assert_eq!((&*hop["answered"], &*hop["max_delay_us"]), ("2", "0"));
+}
+
+#[test]
+fn a_whole_history_keeps_a_single_burst_in_its_place() {
+    let run = run(&[("d", 0)]);
+    let mut session = Session::new(run.clone(), Keep::Whole);
+    let burst = |_, tick| Some(answer(&[("a", if tick == 1234 { 5 * MS } else { 0 })]));
+    samples(&run, 20_000, burst).into_iter().for_each(|sample| session.add(sample));
+    let (slot, rows) = (session.slot_ns(), session.traces()[0].path().unwrap().rows());
+    assert_eq!(slot, 640 * MS);
+    let mut expected = vec![Some(0); 313];
+    expected[12_340 / 640] = Some(5 * MS);
+    expected.resize(History::SLOTS as usize, None);
+    assert_eq!(rows[1].series.unwrap().delays.history.columns(0, slot, expected.len()), expected);
+}
+
+#[test]
+fn the_paths_unused_for_longest_are_forgotten() {
+    let session = single(2200, |tick| {
+        let mut answer = answer(&[("a", 0)]);
+        answer.hops[0].egress.id = Some((tick % 2 * tick) as u16);
+        answer
+    });
+    let paths = session.traces()[0].busiest_paths();
+    assert_eq!((paths.len(), paths[0].number, paths[1].number), (1024, 1, 79));
+    assert!(text::of(&session).contains("forgotten for lack of room: 77."));
+}
