@@ -52,11 +52,11 @@ impl Replay {
         if self.view.is_live() {
             player::play(&mut tape, &mut session, self.speed)?;
         } else {
-            while let Some(sample) = tape.next_until(u64::MAX)? {
-                session.add(sample);
-                if self.view.report.is_none() && !tape.has_ended()? {
+            while let Some(sample) = tape.next()? {
+                if self.view.report.is_none() {
                     printer.print_if_due(&session)?;
                 }
+                session.add(sample);
             }
         }
         match self.view.report {
@@ -87,7 +87,7 @@ impl Report {
             );
         }
         let mut session = Session::new(run, Keep::Whole);
-        while let Some(sample) = tape.next_until(u64::MAX)? {
+        while let Some(sample) = tape.next()? {
             session.add(sample);
         }
         let html = falcon_report::recording::page(&session, tape.is_cut()).html();

@@ -15,7 +15,7 @@ use self::terminal::{Input, Terminal};
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Arguments {
-    /// Print only a summary, at the end [default: table]
+    /// Print only a summary, at the end; a table unless FORMAT is given
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "table", ignore_case = true)]
     pub(crate) report: Option<Format>,
 

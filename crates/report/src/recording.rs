@@ -74,6 +74,7 @@ fn add(page: &mut Page, session: &Session, trace: &Trace) {
     }
 }
 
+/// One that would show only zeros is left out.
 fn charts(session: &Session, trace: &Trace, path: &Path, which: &str) -> Vec<Chart> {
     let rows = path.rows();
     let has_nodes = rows.iter().any(|row| matches!(row.kind, Kind::Node(_)));
@@ -103,7 +104,9 @@ fn charts(session: &Session, trace: &Trace, path: &Path, which: &str) -> Vec<Cha
         chart("Utilization", which, ("Percent", Unit::Number), UTILIZATION, loads.collect()),
         chart("Round trip", "", ("Delay", Unit::Nanoseconds), ROUND_TRIP, rtt),
     ];
-    charts.retain(|chart| chart.lines.iter().any(|line| !line.points.is_empty()));
+    charts.retain(|chart| {
+        chart.lines.iter().flat_map(|line| &line.points).any(|point| point.1 > 0.0)
+    });
     charts
 }
 

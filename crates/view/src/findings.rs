@@ -29,7 +29,8 @@ pub(crate) fn of(trace: &Trace, path: &Path) -> Vec<String> {
         }
     }
     if let Some(Backpressure { root, victims }) = backpressure(answer) {
-        sentences.push(format!("Backpressure from {root} holds up {victims}{class}."));
+        let comma = if class.is_empty() { "" } else { "," };
+        sentences.push(format!("Backpressure from {root}{class}{comma} holds up {victims}."));
     }
     let mut queues: Vec<_> = longest_queue(answer).into_iter().collect();
     if let Some(local) = answer.local.as_ref().filter(|local| local.queue.congested) {

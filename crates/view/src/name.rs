@@ -38,9 +38,10 @@ impl fmt::Display for Name {
     }
 }
 
-/// Unicode's separators of lines and paragraphs, and its controls of the direction of writing.
+/// Unicode's separators of lines and paragraphs, its controls of the direction of writing, and what
+/// XML refuses.
 fn is_layout(c: char) -> bool {
-    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// Holds any host name, and any name of the names file.

@@ -1,6 +1,6 @@
 //! `falcon trace`
 
-mod destination;
+pub(super) mod destination;
 mod json;
 mod recorder;
 mod sample;

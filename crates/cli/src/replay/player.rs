@@ -22,8 +22,9 @@ pub(super) fn play(tape: &mut Tape, session: &mut Session, speed: f64) -> anyhow
     live.view.playback = Some(Playback { speed, has_ended: false });
     let (mut wanted_ns, mut last_turn) = (0, Instant::now());
     while !is_stopped.load(Ordering::SeqCst) {
-        let is_there = catch_up(tape, session, wanted_ns)?;
-        let (has_ended, is_paused) = (tape.has_ended()?, live.view.is_frozen());
+        catch_up(tape, session, wanted_ns)?;
+        let (is_there, has_ended) = (tape.is_ahead(), tape.has_ended());
+        let is_paused = live.view.is_frozen();
         // A longer turn was spent suspended.
         let passed = last_turn.elapsed().min(LONGEST_TURNS * Live::TURN);
         last_turn = Instant::now();
@@ -47,23 +48,22 @@ pub(super) fn play(tape: &mut Tape, session: &mut Session, speed: f64) -> anyhow
                     wanted_ns = wanted_ns.saturating_add_signed(step);
                 }
             }
-            None if is_there => thread::sleep(Live::TURN),
+            None if is_there || has_ended => thread::sleep(Live::TURN),
             None => {}
         }
     }
     Ok(())
 }
 
-/// Reads on for at most a turn, so that keys still work. Says whether that was enough.
-fn catch_up(tape: &mut Tape, session: &mut Session, time_ns: u64) -> anyhow::Result<bool> {
+/// Reads on for about a turn at most, so that keys still work.
+fn catch_up(tape: &mut Tape, session: &mut Session, time_ns: u64) -> anyhow::Result<()> {
     let began = Instant::now();
-    while let Some(sample) = tape.next_until(time_ns)? {
+    while began.elapsed() < Live::TURN
+        && let Some(sample) = tape.next_until(time_ns, Live::TURN)?
+    {
         session.add(sample);
-        if began.elapsed() >= Live::TURN {
-            return Ok(false);
-        }
     }
-    Ok(true)
+    Ok(())
 }
 
 const LONGEST_TURNS: u32 = 25;

@@ -1,10 +1,12 @@
 //! On a real terminal.
 
-use std::env;
+use std::fs::File;
+use std::{env, io};
 
 use falcon_testkit::Tmux;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, mkfifo};
 
 use crate::terminal::Terminal;
 use crate::{FALCON, recorded};
@@ -17,8 +19,8 @@ fn a_replay_obeys_its_keys_and_ctrl_c_restores_the_terminal() {
     tmux.await_text("8 ms of queuing at edge1 eth2, class AF11.");
     assert!(tmux.is_taken() && tmux.has_color());
 
-    tmux.press("f [ [ [");
-    tmux.await_text("PAUSED 1024x 08:00:15Z");
+    tmux.press("f [ + [ [ ]");
+    tmux.await_text("PAUSED 1024x 08:00:20Z");
     tmux.await_text("No queue at any FALCON node.");
     tmux.press("Tab");
     tmux.await_text("[2 Paths]");
@@ -31,7 +33,7 @@ fn a_replay_obeys_its_keys_and_ctrl_c_restores_the_terminal() {
 
     tmux.press("C-c");
     assert_eq!(tmux.await_restored(), 0);
-    tmux.await_text("DSCP 10: 150 answered, 0 lost");
+    tmux.await_text("DSCP 10: 200 answered, 0 lost");
 }
 
 #[test]
@@ -45,6 +47,19 @@ fn no_color_is_obeyed_and_a_signal_restores_the_terminal() {
         kill(Pid::from_raw(tmux.pid()), signal).unwrap();
         assert_eq!(tmux.await_restored(), 0);
     }
+}
+
+#[test]
+fn a_pipe_that_has_stalled_does_not_hold_up_a_key() {
+    let here = recorded("edge1");
+    let pipe = here.path().join("pipe");
+    mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    let tmux = Tmux::run(here.path(), &format!("'{FALCON}' replay - --speed 1024 <pipe"));
+    let mut writer = File::options().write(true).open(pipe).unwrap();
+    io::copy(&mut File::open(here.path().join("run.jsonl")).unwrap(), &mut writer).unwrap();
+    tmux.await_text("600 answered");
+    tmux.press("[ q");
+    assert_eq!(tmux.await_restored(), 0);
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub(super) fn paths<'a>(view: &View, session: &'a Session, shown: &Path) -> Body
     let rows = trace.paths.iter().map(row).collect();
     body(
         Grid { columns: columns.concat(), rows, chosen, focus: chosen },
-        format!("on path {}", shown.number),
+        format!("on path {}: {}", shown.number, shown.spelling()),
     )
 }
 

@@ -131,7 +131,7 @@ impl Watch<'_> {
                     None => live.insert(Live::open(&self.session)?),
                 };
                 if live.turn(&mut self.session)? == Some(Order::Quit) {
-                    return Ok(());
+                    stop.give();
                 }
             } else if is_new && !json && view.report.is_none() {
                 self.printer.print_if_due(&self.session)?;
