@@ -22,6 +22,11 @@ pub enum Error {
         "{0} does not carry Ethernet frames, which the data plane needs; leave it out of --interface"
     )]
     NotEthernet(String),
+    /// The boundary filter would not find the IP header in an interface's frames.
+    #[error(
+        "{0} carries neither Ethernet frames nor bare IP packets, so the filter cannot read it; leave it out of --boundary"
+    )]
+    Unfilterable(String),
     /// An interface has a node already.
     #[error("a falcon node already serves {0}; stop that one, or name the interface only once")]
     InterfaceTaken(String),

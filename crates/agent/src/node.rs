@@ -192,6 +192,9 @@ fn claim_all(
 ) -> Result<(usize, Vec<Link>), Error> {
     links_named(netlink, "--interface", config.interfaces.iter().map(|(name, _)| name))?;
     let boundary = links_named(netlink, "--boundary", config.boundary.iter())?;
+    if let Some(link) = boundary.iter().find(|link| !link.is_ethernet && !link.is_bare) {
+        return Err(Error::Unfilterable(link.name.clone()));
+    }
     let qdiscs = netlink.qdiscs()?;
     let wanted = Wanted::all(netlink, &config.interfaces, &boundary, &qdiscs)?;
     wanted.values().try_for_each(|wanted| claims.serve(&wanted.link))?;

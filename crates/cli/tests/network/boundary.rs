@@ -107,6 +107,10 @@ fn transit_traffic_loses_the_priority_class_and_the_routers_own_keeps_it() {
         assert_eq!(class_on_arrival(&net, "a", outside, ["o", "eth0"], priority), 0xc1);
         assert_eq!(class_of_own(&net, router), 0xc1);
     }
+    // As on an uplink that takes router advertisements. Linux goes on forwarding.
+    net.sh("a", "sysctl net.ipv6.conf.eth2.forwarding=0");
+    assert_eq!(class_on_arrival(&net, "o", v6[2], ["d", "eth0"], priority), 1);
+    assert_eq!(class_of_own(&net, v6[1]), 0xc1);
 }
 
 /// As the router's own socket sees it, since a tap comes before the filter.
@@ -147,4 +151,12 @@ fn a_tunnel_can_be_a_boundary_and_is_guarded_again_when_it_comes_back() {
     eventually(|| holds(programs(&net, "tunnel") == [1, 1], "unguarded"));
     net.refusal("a", "trace 2001:db8::1 --count 1 --timeout 1ms");
     node.await_log("at the boundary: falcon_option=1");
+}
+
+#[test]
+fn a_link_whose_frames_the_filter_cannot_read_is_refused() {
+    require_root!();
+    let net = domain();
+    assert!(net.refusal("a", "node --id 1 --boundary eth2,lo").contains("lo carries neither"));
+    assert_eq!([programs(&net, "lo"), programs(&net, "eth2")], [[0, 0]; 2]);
 }

@@ -22,6 +22,8 @@ pub struct Link {
     pub name: String,
     /// Whether its frames have Ethernet headers.
     pub is_ethernet: bool,
+    /// Whether its packets start with their IP header, as in most tunnels.
+    pub is_bare: bool,
     /// Whether it sends through other interfaces, as a bridge or a VLAN does.
     pub is_stacked: bool,
     /// Whether it is a link aggregation group.
@@ -123,6 +125,7 @@ fn parse_link(payload: &[u8]) -> Option<Link> {
         index: header.index,
         name: text(attribute(attributes, libc::IFLA_IFNAME)?),
         is_ethernet: header.link_layer_type == LinkLayerType::Ether,
+        is_bare: BARE_TYPES.contains(&header.link_layer_type),
         is_stacked: kind.as_deref().is_some_and(|kind| STACKED_KINDS.contains(&kind)),
         is_bond: kind.as_deref() == Some(BOND),
         bond: attribute(attributes, libc::IFLA_MASTER)
@@ -148,6 +151,20 @@ struct EthtoolSettings {
 
 const BOND: &str = "bond";
 const STACKED_KINDS: [&str; 7] = [BOND, "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
+const BARE_TYPES: [LinkLayerType; 9] = {
+    use LinkLayerType as Type;
+    [
+        Type::None,
+        Type::Void,
+        Type::Rawip,
+        Type::Ppp,
+        Type::Tunnel,
+        Type::Tunnel6,
+        Type::Sit,
+        Type::Ipgre,
+        Type::Ip6gre,
+    ]
+};
 const ETHTOOL_GSET: u32 = 1;
 const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_INDEX_AT: usize = 4;

@@ -18,6 +18,7 @@
 #define DSCP_MASK 0x3f
 #define IPV4_CHECKSUM_AT 10
 #define LINK_SCOPE 2
+#define LOOPBACK_IFINDEX 1
 
 struct ipv6 {
 	__be16 start;
@@ -45,6 +46,12 @@ static __always_inline bool is_in_transit(struct __sk_buff *skb, struct bpf_fib_
 		return skb->ingress_ifindex;
 	route->ifindex = skb->ifindex;
 	long found = bpf_fib_lookup(skb, route, sizeof(*route), 0);
+	// Linux forwards IPv6 whatever one interface's switch says, and routes a port's frames by
+	// its bridge or bond. The loopback interface has the setting of the router as a whole.
+	if (found == BPF_FIB_LKUP_RET_FWD_DISABLED) {
+		route->ifindex = LOOPBACK_IFINDEX;
+		found = bpf_fib_lookup(skb, route, sizeof(*route), 0);
+	}
 	// A tagged frame is routed by its VLAN's interface, which may forward where this does not.
 	return found != BPF_FIB_LKUP_RET_NOT_FWDED &&
 	       (found != BPF_FIB_LKUP_RET_FWD_DISABLED || skb->vlan_present);
