@@ -28,7 +28,7 @@ use self::port::{Port, Wanted};
 use crate::fault_log::FaultLog;
 use crate::{Error, Orders};
 
-/// What a node is set to do. Its interfaces must exist when it is read, and may come and go later.
+/// What a node is set to do. Its interfaces must exist when they are first named, and may come and go later.
 #[derive(Debug, Clone)]
 pub struct Config {
     /// Its id and its domain, which no reload can change.
@@ -42,6 +42,12 @@ pub struct Config {
     pub other_blocks: Vec<Ipv6Net>,
     /// What it enforces.
     pub policy: Policy,
+}
+
+impl Config {
+    fn inside(&self) -> impl Iterator<Item = &String> {
+        self.interfaces.iter().map(|(name, _)| name)
+    }
 }
 
 /// Serves until it is told to stop. The boundary filter stays.
@@ -102,7 +108,7 @@ impl Node {
         let (mut netlink, mut claims, transit) =
             (Netlink::open()?, Claims::default(), config.transit);
         // A failure is the only line of output, so the interfaces are claimed before any is logged.
-        let (served, _) = claim_all(&config, &mut netlink, &mut claims)?;
+        let (served, _) = claim_all(&config, None, &mut netlink, &mut claims)?;
         let plane = DataPlane::load(transit, served + SPARE_PORTS, NEIGHBOUR_LIFETIME)?;
         let edge = Edge::load(&config, &mut netlink)?;
         let mut node = Self { config, plane, edge, netlink, claims, ports: BTreeMap::new() };
@@ -118,7 +124,8 @@ impl Node {
         if config.transit != self.config.transit {
             return Err(Error::NeedsRestart("the id, block or namespace"));
         }
-        let (served, boundary) = claim_all(&config, &mut self.netlink, &mut self.claims)?;
+        let (served, boundary) =
+            claim_all(&config, Some(&self.config), &mut self.netlink, &mut self.claims)?;
         if served > self.plane.room() {
             return Err(Error::NeedsRestart("so many interfaces"));
         }
@@ -184,14 +191,21 @@ impl Node {
     }
 }
 
-/// Gives how many interfaces are to be served, and the boundary's.
+/// Gives how many interfaces are to be served, and the boundary's. One that the `present` settings name
+/// too may be away, or a tunnel that is down would hold up new keys.
 fn claim_all(
     config: &Config,
+    present: Option<&Config>,
     netlink: &mut Netlink,
     claims: &mut Claims,
 ) -> Result<(usize, Vec<Link>), Error> {
-    links_named(netlink, "--interface", config.interfaces.iter().map(|(name, _)| name))?;
-    let boundary = links_named(netlink, "--boundary", config.boundary.iter())?;
+    let is_new = |name: &&String| {
+        present.is_none_or(|old| !old.inside().chain(&old.boundary).any(|known| known == *name))
+    };
+    links_named(netlink, "--interface", config.inside().filter(is_new))?;
+    links_named(netlink, "--boundary", config.boundary.iter().filter(is_new))?;
+    let boundary = config.boundary.iter().filter_map(|name| netlink.link_named(name).transpose());
+    let boundary: Vec<_> = boundary.collect::<Result<_, _>>()?;
     if let Some(link) = boundary.iter().find(|link| !link.is_ethernet && !link.is_bare) {
         return Err(Error::Unfilterable(link.name.clone()));
     }

@@ -160,3 +160,17 @@ fn a_link_whose_frames_the_filter_cannot_read_is_refused() {
     assert!(net.refusal("a", "node --id 1 --boundary eth2,lo").contains("lo carries neither"));
     assert_eq!([programs(&net, "lo"), programs(&net, "eth2")], [[0, 0]; 2]);
 }
+
+#[test]
+fn a_reload_works_while_a_named_interface_is_away() {
+    require_root!();
+    let net = domain();
+    let add = "ip tuntap add dev tunnel mode tun; ip tuntap add dev inner mode tap";
+    net.sh("a", add);
+    let mut node = net.daemon("a", "node --id 1 --interface inner --boundary tunnel,eth2");
+    net.sh("a", "ip link del tunnel; ip link del inner");
+    node.reload("reloaded");
+    net.sh("a", add);
+    let counts = || ["tunnel", "inner", "eth2"].map(|name| programs(&net, name));
+    eventually(|| holds(counts() == [[1, 1]; 3], counts()));
+}
