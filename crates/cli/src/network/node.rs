@@ -96,7 +96,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     if flags.detach {
-        return detach(&flags.boundary);
+        return detach(flags);
     }
     let first = config(flags.clone())?;
     daemon::start_log();
@@ -104,8 +104,14 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     Ok(node::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_ADMIN]))?)
 }
 
-fn detach(names: &[String]) -> anyhow::Result<()> {
-    let (opened, mut out) = (node::detach(names)?, io::stdout());
+fn detach(flags: Arguments) -> anyhow::Result<()> {
+    let file: Arguments = daemon::read_config(flags.config.as_deref())?;
+    let names = list_or(flags.boundary, file.boundary);
+    ensure!(
+        !names.is_empty() || (flags.interface.is_empty() && flags.config.is_none()),
+        "these settings name no boundary; give --boundary, or --detach alone to open every interface"
+    );
+    let (opened, mut out) = (node::detach(&names)?, io::stdout());
     if opened.is_empty() {
         return Ok(writeln!(out, "No boundary filter is attached.")?);
     }

@@ -174,3 +174,14 @@ fn a_reload_works_while_a_named_interface_is_away() {
     let counts = || ["tunnel", "inner", "eth2"].map(|name| programs(&net, name));
     eventually(|| holds(counts() == [[1, 1]; 3], counts()));
 }
+
+#[test]
+fn detaching_opens_no_more_than_was_named() {
+    require_root!();
+    let (net, file) = (domain(), tempfile::NamedTempFile::new().unwrap());
+    net.daemon("a", "node --id 1 --boundary eth1,eth2").end(Signal::SIGKILL);
+    assert!(net.refusal("a", "node --detach --interface eth2").contains("name no boundary"));
+    std::fs::write(&file, "boundary = ['eth2']").unwrap();
+    output_of(&mut net.falcon("a", &format!("node --detach --config {}", file.path().display())));
+    assert_eq!([programs(&net, "eth1"), programs(&net, "eth2")], [[1, 1], [0, 0]]);
+}
