@@ -41,9 +41,10 @@ fn beyond_its_allotment_a_link_drops_answers_and_demotes_probes() {
             let class = ipv6::Header::parse(&run.frame[ETHERNET_LEN..]).unwrap().traffic_class;
             assert_eq!((run.verdict, class), if index == 0 { (DROP, 48 << 2) } else { (PASS, 0) });
         }
-        let most = 32_768 + frame.len() + 10 * (1 + started.elapsed().as_millis() as usize);
+        let burst = if index == 0 { 32_768 } else { 16_384 };
+        let most = burst + frame.len() + 10 * (1 + started.elapsed().as_millis() as usize);
         assert!(
-            index == 3 || (32_768..=most).contains(&(same.len() * frame.len())),
+            index == 3 || (burst..=most).contains(&(same.len() * frame.len())),
             "{}",
             same.len()
         );
@@ -54,6 +55,23 @@ fn beyond_its_allotment_a_link_drops_answers_and_demotes_probes() {
         [counters.get(Outcome::Policed), counters.get(Outcome::Demoted), 0],
         [kept[0], kept[1] + kept[2], kept[3]]
     );
+}
+
+#[test]
+fn a_flood_of_probes_leaves_room_for_answers() {
+    require_root!();
+    let mut rig = Rig::new();
+    rig.plane.enforce(&Policy { allotment: Allotment::Rate(8_000), ..Policy::default() }).unwrap();
+    let link = rig.add_veth("one", "");
+    rig.describe(link, &Settings::default());
+    let send = |packet: &[u8]| {
+        rig.plane.test_run(Hook::Egress, link, &frame(mac(1), packet), 1).unwrap().verdict
+    };
+    for _ in 0..50 {
+        assert!((0..40).all(|_| send(&probe(Dscp::PRIORITY)) == PASS));
+        assert_eq!(send(&answer(&Request::new(1, 1), Adjacency(1))), PASS);
+    }
+    assert!(rig.plane.counters().unwrap().get(Outcome::Demoted) > 1000);
 }
 
 #[test]

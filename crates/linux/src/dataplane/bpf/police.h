@@ -9,7 +9,8 @@
 #define LEAST_BURST_BYTES 32768ULL
 #define PICOS_A_NANO 1000
 
-static __always_inline bool is_within_limit(const struct __sk_buff *skb,
+// P gets only half of the burst, or a flood of P would have the P' beside it dropped.
+static __always_inline bool is_within_limit(const struct __sk_buff *skb, bool is_return,
 					    const struct interface *departure)
 {
 	__u32 ifindex = skb->ifindex;
@@ -21,7 +22,7 @@ static __always_inline bool is_within_limit(const struct __sk_buff *skb,
 		return true;
 	__u64 now = bpf_ktime_get_ns(), until = *spent;
 	__u64 burst = least > BURST_NS ? least : BURST_NS;
-	if (until > now + burst) {
+	if (until > now + (is_return ? burst : burst / 2)) {
 		// A debt that was run up at a far lower limit must not outlast that limit.
 		if (until > now + 2 * burst)
 			__sync_val_compare_and_swap(spent, until, now + burst);
@@ -40,7 +41,7 @@ static __always_inline bool police(struct __sk_buff *skb, struct packet *packet,
 {
 	bool has_priority = policy().return_classes >> class_of(packet) & 1;
 
-	if ((!is_return && !has_priority) || is_within_limit(skb, departure))
+	if ((!is_return && !has_priority) || is_within_limit(skb, is_return, departure))
 		return true;
 	count(is_return ? OUTCOME_POLICED : OUTCOME_DEMOTED);
 	return !is_return && set_class(skb, packet, 0);
