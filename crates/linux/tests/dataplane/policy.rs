@@ -6,7 +6,7 @@ use falcon_linux::dataplane::{Allotment, Hook, Policy};
 use falcon_linux::queues::Settings;
 use falcon_proto::transit::{Outcome, Trust};
 use falcon_testkit::require_root;
-use falcon_wire::header::Request;
+use falcon_wire::header::{Capabilities, Form, Request};
 use falcon_wire::{Adjacency, Dscp, ipv6};
 
 use crate::rig::{DROP, ETHERNET_LEN, HOST, PASS, Rig, answer, frame, mac, packet};
@@ -101,4 +101,37 @@ fn no_icmp_error_hands_a_probe_back_to_an_anonymous_host() {
             .map(|frame| rig.plane.test_run(Hook::Egress, link, &frame, 1).unwrap().verdict);
         assert_eq!(verdicts, [verdict, PASS, PASS]);
     }
+}
+
+#[test]
+fn an_answer_that_tells_too_much_is_withheld_even_if_it_only_passes_through() {
+    require_root!();
+    let mut rig = Rig::new();
+    let link = rig.add_veth("inner", "");
+    rig.describe(link, &Settings::default());
+    let other = "2001:db8:1::1".parse().unwrap();
+    let passing = |form, notices| {
+        let mut request = Request::new(1, 1);
+        (request.form, request.capabilities) = (form, notices);
+        frame(mac(1), &packet(request.return_header(20).as_ref(), &[other], Dscp::PRIORITY))
+    };
+    let frames = [
+        passing(Form::Trace, Capabilities(0)),
+        passing(Form::Aggregate, Capabilities(0)),
+        passing(Form::Aggregate, Capabilities::ANONYMOUS),
+    ];
+    for end in [HOST, other] {
+        for (trust, expected) in [
+            (Trust::Full, [PASS; 3]),
+            (Trust::Aggregate, [DROP, PASS, PASS]),
+            (Trust::Anonymous, [DROP, DROP, PASS]),
+        ] {
+            let untrusted = vec![(end.into(), trust)];
+            rig.plane.enforce(&Policy { untrusted, ..Policy::default() }).unwrap();
+            let verdict =
+                |frame: &Vec<u8>| rig.plane.test_run(Hook::Egress, link, frame, 1).unwrap().verdict;
+            assert_eq!(frames.each_ref().map(verdict), expected, "{end} {trust:?}");
+        }
+    }
+    assert_eq!(rig.plane.counters().unwrap().get(Outcome::Withheld), 6);
 }

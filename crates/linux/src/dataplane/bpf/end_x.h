@@ -73,9 +73,7 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 		return outcome;
 	if (packet->ip.hop_limit <= 1)
 		return OUTCOME_HOP_LIMIT_EXCEEDED;
-	int notices = notices_for(skb, packet->header_end + sizeof(srh));
-	if ((notices && packet->option.form != FORM_AGGREGATE) ||
-	    notices & ~packet->option.capabilities & NOTICE_ANONYMOUS)
+	if (tells_too_much(skb, packet, packet->header_end + sizeof(srh)))
 		return OUTCOME_WITHHELD;
 	const struct neighbour *neighbour = bpf_map_lookup_elem(&neighbours, &adjacency);
 	__u64 key = neighbour ? neighbour->key : 0;

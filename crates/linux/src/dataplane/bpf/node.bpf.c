@@ -142,7 +142,14 @@ static __noinline int depart(struct __sk_buff *skb)
 		record_departure(skb, &packet, departure);
 		doubt_member(skb, &packet, departure);
 	}
-	if (!police(skb, &packet, is_well_formed && packet.option.kind == KIND_RETURN, departure))
+	bool is_return = is_well_formed && packet.option.kind == KIND_RETURN;
+	// A host can write a P' of its own, for the SIDs of other nodes.
+	if (is_return &&
+	    tells_too_much(skb, &packet, IPV6_AT + offsetof(struct ipv6, destination))) {
+		count(OUTCOME_WITHHELD);
+		return DROP;
+	}
+	if (!police(skb, &packet, is_return, departure))
 		return DROP;
 	if (is_well_formed)
 		add_wait(skb, &packet, departure);

@@ -40,6 +40,16 @@ __noinline int notices_for(struct __sk_buff *skb, __u32 at)
 	return (trust ? NOTICE_RESTRICTED : 0) | (trust & TRUST_ANONYMOUS ? NOTICE_ANONYMOUS : 0);
 }
 
+// Whether a P' tells more than its source, or the address that stands at `at`, may learn.
+static __always_inline bool tells_too_much(struct __sk_buff *skb, const struct packet *packet,
+					   __u32 at)
+{
+	int notices = notices_for(skb, at);
+
+	return (notices && packet->option.form != FORM_AGGREGATE) ||
+	       notices & ~packet->option.capabilities & NOTICE_ANONYMOUS;
+}
+
 // Zeroes the segments from `first` to `last`. `falcon_wire::srh::erase_visited` is the twin.
 __noinline int erase_segments(struct __sk_buff *skb, __u32 list_at, __u32 first, __u32 last)
 {

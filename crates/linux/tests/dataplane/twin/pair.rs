@@ -68,7 +68,17 @@ impl Pair {
         let run = rig.plane.test_run(Hook::Egress, id.0.into(), &input, 1).unwrap();
         // Only BPF looks into ICMP errors.
         let is_quote = run.verdict == DROP && packet[ipv6::NEXT_HEADER_AT] == 58;
-        assert!(run.verdict == PASS || is_quote, "egress of {input:02x?}");
+        // Or withholds a P' that it only forwards.
+        let is_withheld = run.verdict == DROP
+            && !is_quote
+            && [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]
+                .iter()
+                .any(|&at| UNTRUSTED.iter().any(|(host, _)| packet[at..at + 16] == host.octets()));
+        if is_withheld {
+            departed.clone_from(&packet);
+            self.counts.add(Outcome::Withheld, 1);
+        }
+        assert!(run.verdict == PASS || is_quote || is_withheld, "egress of {input:02x?}");
         assert_eq!(run.frame, frame(from, &departed), "egress of {input:02x?}");
         self.counts.add(Outcome::QuoteWithheld, is_quote.into());
         self.changed_at_egress += usize::from(departed != packet);
