@@ -47,6 +47,18 @@ fn under_a_flood_the_class_keeps_its_bound_and_a_reserve_its_answers() {
 }
 
 #[test]
+fn the_most_reserves_fit_the_socket_memory_of_an_older_kernel() {
+    require_root!();
+    let net = Net::up("s:host a:falcon d:host:responder=false", &["s a", "a d"]);
+    net.sh("d", "sysctl --ignore net.core.optmem_max=20480");
+    let others = (1..64).map(|host| format!(",fd00:ffff:ffff:ffff:ffff:ffff:ffff:{host}=1"));
+    let reserves = format!("{}=1{}", net.address("s"), others.collect::<String>());
+    let mut responder = net.daemon("d", &format!("responder --allow ::/0 --reserve {reserves}"));
+    responder.reload("reloaded");
+    net.answer("");
+}
+
+#[test]
 fn trace_tells_the_limit_from_loss_and_slows_down_unless_its_interval_is_given() {
     require_root!();
     let net = line();

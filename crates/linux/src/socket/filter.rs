@@ -7,7 +7,8 @@ use falcon_wire::header::{self, Kind};
 use falcon_wire::{Namespace, ipv6};
 use ipnet::Ipv6Net;
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_MEM, BPF_RET,
+    BPF_ST, BPF_W,
 };
 use socket2::SockFilter;
 
@@ -59,18 +60,21 @@ pub(super) fn by_source(prefixes: &[Ipv6Net], among: bool) -> Vec<SockFilter> {
         let pass = SockFilter::new((BPF_JMP | BPF_JA) as u16, 0, 0, program.len() as u32);
         program.push(if among { pass } else { keep(0) });
         for word in 0..usize::from(prefix.prefix_len().div_ceil(32)) {
-            let (at, missed) = (ipv6::SOURCE_AT + 4 * word, program.len() - next_prefix);
-            program.extend([
-                SockFilter::new(
-                    (BPF_JMP | BPF_JEQ) as u16,
-                    0,
-                    missed as u8,
-                    word_of(prefix.network(), word),
-                ),
-                SockFilter::new((BPF_ALU | BPF_AND) as u16, 0, 0, word_of(prefix.netmask(), word)),
-                SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, at as u32),
-            ]);
+            let missed = (program.len() - next_prefix) as u8;
+            let [wanted, mask] = [prefix.network(), prefix.netmask()].map(|it| word_of(it, word));
+            program.push(SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, missed, wanted));
+            if mask != u32::MAX {
+                program.push(SockFilter::new((BPF_ALU | BPF_AND) as u16, 0, 0, mask));
+            }
+            program.push(SockFilter::new((BPF_LD | BPF_MEM) as u16, 0, 0, word as u32));
         }
+    }
+    // Each word is loaded once: the kernel makes a dozen instructions of a load from the packet, and
+    // before Linux 6.8 a socket has only 20 KiB for its old filter and its new one.
+    for word in (0..4).filter(|_| !prefixes.is_empty()) {
+        let at = ipv6::SOURCE_AT as u32 + 4 * word;
+        program.push(SockFilter::new(BPF_ST as u16, 0, 0, word));
+        program.push(SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, at));
     }
     program.reverse();
     program
