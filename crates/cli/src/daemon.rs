@@ -14,6 +14,8 @@ use falcon_wire::{Key, Keys};
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
+pub(crate) use self::privileges::will_read_again;
+
 /// The version of the daemons' configuration format.
 const CONFIG_VERSION: u32 = 1;
 
@@ -21,7 +23,8 @@ const CONFIG_VERSION: u32 = 1;
 pub(crate) fn read_config<T: DeserializeOwned + Default>(
     path: Option<&Path>,
 ) -> Result<T, falcon_config::Error> {
-    path.map_or_else(|| Ok(T::default()), |path| File::read(path)?.parse(CONFIG_VERSION))
+    path.inspect(|path| will_read_again(path))
+        .map_or_else(|| Ok(T::default()), |path| File::read(path)?.parse(CONFIG_VERSION))
 }
 
 /// A path from the file at `config` is relative to that file.
@@ -32,6 +35,7 @@ pub(crate) fn beside(config: Option<&Path>, path: &Path) -> PathBuf {
 
 /// The keys in the file at `path`, or none without one.
 pub(crate) fn read_keys(path: Option<&Path>) -> Result<Keys, falcon_config::Error> {
+    let path = path.inspect(|path| will_read_again(path));
     let lines = path.map(|path| File::read_secret(path)?.keys(Keys::MAX)).transpose()?;
     let add = |keys: Keys, (id, secret)| keys.with(Key { id, secret }).unwrap_or(keys);
     Ok(lines.into_iter().flatten().fold(Keys::default(), add))

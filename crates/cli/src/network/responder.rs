@@ -133,6 +133,7 @@ fn config(flags: Arguments) -> anyhow::Result<responder::Config> {
     config.keys = daemon::read_keys(flags.keys.or(file.keys.as_ref().map(beside)).as_deref())?;
     let sid_files = list_or(flags.sids, file.sids.iter().map(beside).collect());
     ensure!(sid_files.len() <= MAX_FILES, "--sids takes at most {MAX_FILES} files; merge some");
+    sid_files.iter().for_each(|path| daemon::will_read_again(path));
     Ok(responder::Config { receiver: config, sid_files })
 }
 

@@ -197,3 +197,25 @@ fn each_daemon_keeps_one_capability_at_most() {
         assert_eq!([daemon.status("NoNewPrivs"), daemon.status("Threads")], ["1", "1"]);
     }
 }
+
+#[test]
+fn files_that_only_privilege_opens_are_still_read_again() {
+    require_root!();
+    let net = Net::up("s:host d:host:responder=false", &["s d"]);
+    let home = tempfile::tempdir().unwrap();
+    let (net_raw, read_any) = (1 << 13, 1 << 2);
+    for (flag, text) in [
+        ("keys", format!("1 {:032}", 7)),
+        ("sids", "router = []".to_owned()),
+        ("config", String::new()),
+    ] {
+        let path = home.path().join(flag).display().to_string();
+        fs::write(&path, text).unwrap();
+        for (owner, kept) in [(0, net_raw), (1234, net_raw | read_any)] {
+            net.sh("d", &format!("chmod 600 {path}; chown {owner} {path}"));
+            let mut responder = net.daemon("d", &format!("responder --allow ::/0 --{flag} {path}"));
+            assert_eq!(u64::from_str_radix(&responder.status("CapPrm"), 16), Ok(kept), "{flag}");
+            responder.reload("reloaded");
+        }
+    }
+}
