@@ -1,5 +1,7 @@
 //! The `falcon` command: arguments and terminal output only.
 
+#![forbid(unsafe_code)]
+
 mod daemon;
 mod manager;
 #[cfg(feature = "linux")]

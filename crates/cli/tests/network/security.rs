@@ -110,7 +110,8 @@ fn keys_rotate_without_a_gap_and_never_reach_a_log() {
             .by_ref()
             .inspect(|line| seen.push(line["seq"].as_u64().unwrap()))
             .filter(|line| line["key"] == ids[0]);
-        assert!(sealed.take(20).all(|line| column(&line, "node") == json!([41377, 41634])));
+        let nodes: Vec<_> = sealed.take(20).map(|line| column(&line, "node")).collect();
+        assert_eq!(nodes, vec![json!([41377, 41634]); 20]);
     }
     assert!(seen.iter().copied().eq(1..=seen.len() as u64), "{seen:?}");
     drop(trace);
