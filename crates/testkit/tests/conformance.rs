@@ -28,10 +28,9 @@ fn each_row_names_tests_that_exist() {
                 fs::read_to_string(root.join("docs").join(rest.split(')').next().unwrap()))
                     .unwrap();
             let before = source.split_once(&format!("fn {test}(")).map_or("", |found| found.0);
-            let attribute = before.trim_end_matches("async ").trim_end().lines().last();
+            let lines = before.trim_end_matches("async ").trim_end().lines().rev().map(str::trim);
             assert!(
-                attribute
-                    .is_some_and(|line| line.trim().starts_with("#[") && line.ends_with("test]")),
+                lines.take_while(|line| line.starts_with("#[")).any(|line| line.ends_with("test]")),
                 "{}: there is no test {test}",
                 cells[1]
             );
