@@ -6,7 +6,7 @@ use falcon_linux::dataplane::{Allotment, Hook, Policy};
 use falcon_linux::queues::Settings;
 use falcon_proto::transit::{Outcome, Trust};
 use falcon_testkit::require_root;
-use falcon_wire::header::Request;
+use falcon_wire::header::{Capabilities, Form, Request};
 use falcon_wire::{Adjacency, Dscp, ipv6};
 
 use crate::rig::{DROP, ETHERNET_LEN, HOST, PASS, Rig, answer, frame, mac, packet};
@@ -41,9 +41,10 @@ fn beyond_its_allotment_a_link_drops_answers_and_demotes_probes() {
             let class = ipv6::Header::parse(&run.frame[ETHERNET_LEN..]).unwrap().traffic_class;
             assert_eq!((run.verdict, class), if index == 0 { (DROP, 48 << 2) } else { (PASS, 0) });
         }
-        let most = 32_768 + frame.len() + 10 * (1 + started.elapsed().as_millis() as usize);
+        let burst = if index == 0 { 32_768 } else { 16_384 };
+        let most = burst + frame.len() + 10 * (1 + started.elapsed().as_millis() as usize);
         assert!(
-            index == 3 || (32_768..=most).contains(&(same.len() * frame.len())),
+            index == 3 || (burst..=most).contains(&(same.len() * frame.len())),
             "{}",
             same.len()
         );
@@ -54,6 +55,23 @@ fn beyond_its_allotment_a_link_drops_answers_and_demotes_probes() {
         [counters.get(Outcome::Policed), counters.get(Outcome::Demoted), 0],
         [kept[0], kept[1] + kept[2], kept[3]]
     );
+}
+
+#[test]
+fn a_flood_of_probes_leaves_room_for_answers() {
+    require_root!();
+    let mut rig = Rig::new();
+    rig.plane.enforce(&Policy { allotment: Allotment::Rate(8_000), ..Policy::default() }).unwrap();
+    let link = rig.add_veth("one", "");
+    rig.describe(link, &Settings::default());
+    let send = |packet: &[u8]| {
+        rig.plane.test_run(Hook::Egress, link, &frame(mac(1), packet), 1).unwrap().verdict
+    };
+    for _ in 0..50 {
+        assert!((0..40).all(|_| send(&probe(Dscp::PRIORITY)) == PASS));
+        assert_eq!(send(&answer(&Request::new(1, 1), Adjacency(1))), PASS);
+    }
+    assert!(rig.plane.counters().unwrap().get(Outcome::Demoted) > 1000);
 }
 
 #[test]
@@ -83,4 +101,37 @@ fn no_icmp_error_hands_a_probe_back_to_an_anonymous_host() {
             .map(|frame| rig.plane.test_run(Hook::Egress, link, &frame, 1).unwrap().verdict);
         assert_eq!(verdicts, [verdict, PASS, PASS]);
     }
+}
+
+#[test]
+fn an_answer_that_tells_too_much_is_withheld_even_if_it_only_passes_through() {
+    require_root!();
+    let mut rig = Rig::new();
+    let link = rig.add_veth("inner", "");
+    rig.describe(link, &Settings::default());
+    let other = "2001:db8:1::1".parse().unwrap();
+    let passing = |form, notices| {
+        let mut request = Request::new(1, 1);
+        (request.form, request.capabilities) = (form, notices);
+        frame(mac(1), &packet(request.return_header(20).as_ref(), &[other], Dscp::PRIORITY))
+    };
+    let frames = [
+        passing(Form::Trace, Capabilities(0)),
+        passing(Form::Aggregate, Capabilities(0)),
+        passing(Form::Aggregate, Capabilities::ANONYMOUS),
+    ];
+    for end in [HOST, other] {
+        for (trust, expected) in [
+            (Trust::Full, [PASS; 3]),
+            (Trust::Aggregate, [DROP, PASS, PASS]),
+            (Trust::Anonymous, [DROP, DROP, PASS]),
+        ] {
+            let untrusted = vec![(end.into(), trust)];
+            rig.plane.enforce(&Policy { untrusted, ..Policy::default() }).unwrap();
+            let verdict =
+                |frame: &Vec<u8>| rig.plane.test_run(Hook::Egress, link, frame, 1).unwrap().verdict;
+            assert_eq!(frames.each_ref().map(verdict), expected, "{end} {trust:?}");
+        }
+    }
+    assert_eq!(rig.plane.counters().unwrap().get(Outcome::Withheld), 6);
 }
