@@ -12,7 +12,7 @@ use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier};
 
-const SCREEN: Rect = Rect::new(0, 0, 104, 24);
+const SCREEN: Rect = Rect::new(0, 0, 104, 25);
 /// The width and the height of a cell.
 const CELL: (usize, usize) = (8, 18);
 const MARGIN: usize = 14;

@@ -12,12 +12,12 @@ use crate::net::{FALCON, Net, Process};
 
 /// At `edge`, a queue stands in class AF11 on the way to `d` for minutes. `mute` has no responder.
 fn congested() -> Net {
-    let slow = "rate = '10Mbit', classes = [{ dscp = 10, ceiling = '8kbit', buffer = '1MB' }]";
+    let slow = "rate = '10Mbit', classes = [{ dscp = 10, ceiling = '64kbit', buffer = '2MB' }]";
     let net = Net::up(
         "s:host edge:falcon plain:plain d:host near:host mute:host:responder=false",
         &["s edge", "edge near", &format!("edge plain; {slow}"), "plain d", "edge mute"],
     );
-    net.sender("s", "d", 10).burst(400);
+    net.sender("s", "d", 10).burst(1500);
     net
 }
 
