@@ -104,8 +104,10 @@ impl Table {
         let map = MapHandle::create(MapType::Array, Some("falcon_table"), 4, size, count, &options)
             .map_err(refused)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // The pages exist anyway. Mapped one by one, they would look like a leak.
+        let flags = mman::MapFlags::MAP_SHARED | mman::MapFlags::MAP_POPULATE;
         // SAFETY: the kernel picks the place, so no existing memory is touched.
-        let memory = unsafe { mmap(None, LEN, access, mman::MapFlags::MAP_SHARED, &map, 0) };
+        let memory = unsafe { mmap(None, LEN, access, flags, &map, 0) };
         Ok(Self { memory: memory.cannot("map the table of sockets")?.cast(), map })
     }
 

@@ -8,7 +8,7 @@ use super::{Scheme, Setting, Signal};
 type Gain = fn(&mut Gains) -> &mut f64;
 
 /// Each with its least and greatest value.
-const GAINS: [(&str, Gain, f64, f64); 19] = [
+const GAINS: [(&str, Gain, f64, f64); 20] = [
     ("fill", |gains| &mut gains.fill, 0.0, 2.0),
     ("cut", |gains| &mut gains.cut, 0.0, 2.0),
     ("drain", |gains| &mut gains.drain, 0.0, 10.0),
@@ -19,6 +19,7 @@ const GAINS: [(&str, Gain, f64, f64); 19] = [
     ("give", |gains| &mut gains.give, 0.0, 2.0),
     ("calm", |gains| &mut gains.calm, 0.0, 1.0),
     ("queue", |gains| &mut gains.queue, 1.0, 1e9),
+    ("lossless_queue", |gains| &mut gains.lossless_queue, 1.0, 1e9),
     ("foresight", |gains| &mut gains.foresight, 0.0, 2.0),
     ("smoothing", |gains| &mut gains.smoothing, 0.0, 10.0),
     ("least_packets", |gains| &mut gains.least_packets, 0.0, 1000.0),

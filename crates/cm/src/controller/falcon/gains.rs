@@ -1,5 +1,7 @@
 //! What can be tuned.
 
+use falcon_wire::Reading;
+
 /// The constants of the law. They are ratios, or else counts of bytes, and hold for any rate and delay.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -24,6 +26,8 @@ pub struct Gains {
     pub calm: f64,
     /// The bytes of queue at which growth and fall weigh the same.
     pub queue: f64,
+    /// The same on a lossless link, whose margin leaves no need for a queue to keep it busy.
+    pub lossless_queue: f64,
     /// How far a queue is foretold from the sender's own recent changes.
     pub foresight: f64,
     /// The loops over which rates are smoothed.
@@ -44,6 +48,21 @@ pub struct Gains {
     pub spacing: f64,
 }
 
+impl Gains {
+    pub(super) fn queue_at(&self, reading: &Reading) -> f64 {
+        if is_lossless(reading) { self.lossless_queue } else { self.queue }
+    }
+
+    /// The part of a link that the law fills.
+    pub(super) fn usable_part(&self, reading: &Reading) -> f64 {
+        if is_lossless(reading) { 1.0 - self.margin } else { 1.0 }
+    }
+}
+
+pub(super) fn is_lossless(reading: &Reading) -> bool {
+    reading.throttling.is_some() || reading.headroom.is_some()
+}
+
 impl Default for Gains {
     fn default() -> Self {
         Self {
@@ -57,6 +76,7 @@ impl Default for Gains {
             give: 0.14,
             calm: 0.35,
             queue: 6000.0,
+            lossless_queue: 2000.0,
             foresight: 1.2,
             smoothing: 0.12,
             least_packets: 3.0,

@@ -15,7 +15,7 @@ use std::time::Duration;
 use falcon_proto::HopReport;
 use falcon_wire::{InterfaceId, NodeId, Reading};
 
-use super::Gains;
+use super::gains::{Gains, is_lossless};
 use super::history::{History, Totals};
 
 /// The sender's side of a reading.
@@ -98,7 +98,8 @@ impl Link {
             lag: loop_delay,
             loop_delay,
             is_lossless: false,
-            leaving: capacity * if depth > sender.gains.queue { 1.0 } else { utilization },
+            leaving: capacity
+                * if depth > sender.gains.queue_at(&hop.reading) { 1.0 } else { utilization },
             growth: 0.0,
             granted: rate.min(capacity),
             sending: rate.min(capacity),
@@ -155,7 +156,7 @@ impl Link {
         let weight = span / (span + self.smoothing_time(gains));
         let smooth = |mean: &mut f64, sample: f64| *mean += weight * (sample - *mean);
         // A queue that stays long gets all that its class can have, whatever the counter says.
-        let is_busy = depth.min(self.depth) > gains.queue;
+        let is_busy = depth.min(self.depth) > gains.queue_at(&hop.reading);
         smooth(&mut self.leaving, if is_busy { capacity } else { f64::from(left) / span });
         smooth(&mut self.growth, (depth - self.depth) / span);
         if elapsed > 0.0 {
@@ -176,7 +177,8 @@ impl Link {
 
     fn decide(&mut self, hop: &HopReport, sender: &Sender<'_>, span: f64) {
         let (gains, capacity, reading) = (sender.gains, self.capacity, &hop.reading);
-        self.is_lossless = reading.throttling.is_some() || reading.headroom.is_some();
+        let queue = gains.queue_at(reading);
+        self.is_lossless = is_lossless(reading);
         // The node knows better how fast a class drains that shares its link.
         let told = hop.queue_delay.map_or(0.0, |delay| delay.as_nanos() as f64);
         self.delay = told.clamp(self.depth / capacity, SLOWEST_SERVICE * self.depth / capacity);
@@ -185,8 +187,8 @@ impl Link {
             Some(share) if self.leaving > BEYOND_CEILING * capacity => share.fraction() * capacity,
             _ => self.leaving.min(capacity),
         };
-        let load = ((leaving + self.growth) / capacity).max(LEAST_LOAD)
-            / if self.is_lossless { 1.0 - gains.margin } else { 1.0 };
+        let load =
+            ((leaving + self.growth) / capacity).max(LEAST_LOAD) / gains.usable_part(reading);
         let lag = self.loop_delay + self.smoothing_time(gains) + span;
         self.lag = lag;
         let before = self.granted.min(UNUSED * self.sending + PACKET / lag).max(f64::MIN_POSITIVE);
@@ -196,14 +198,14 @@ impl Link {
         let coming = load * since / self.granted.max(f64::MIN_POSITIVE) - 1.0;
         let delay =
             (self.delay + gains.foresight * coming.clamp(-1.0, 1.0) * self.loop_delay).max(0.0);
-        let fullness = self.delay / (self.delay + gains.queue / capacity);
+        let fullness = self.delay / (self.delay + queue / capacity);
         let smallness = (capacity / before).ln().clamp(0.0, MOST_SMALLNESS);
         let price =
             (1.0 - fullness) * (gains.push + gains.fairness * smallness) - fullness * gains.give;
         // A sender that has the link to itself need not swing its rate to share it.
         let price = price * (gains.calm + (1.0 - gains.calm) * smallness / LN_2).min(1.0);
         self.settled_delay =
-            gains.queue / capacity * (gains.push + gains.fairness * smallness) / gains.give;
+            queue / capacity * (gains.push + gains.fairness * smallness) / gains.give;
         let delay = (delay - gains.tolerance * self.settled_delay).max(0.0);
         // A queue that outlasts this loop waits for slower senders. Draining it anew in each loop would
         // leave them the link, which is the lesser evil only where it would bring pauses.
@@ -217,13 +219,12 @@ impl Link {
 
         if sender.now <= self.young_until {
             // A settled queue tells how many share the link.
-            let senders = (self.depth / gains.queue * gains.give / gains.fairness).exp();
+            let senders = (self.depth / queue * gains.give / gains.fairness).exp();
             let crowd =
                 if self.is_lossless { 1.0 } else { (senders / FEW_SENDERS).clamp(1.0, MOST_CROWD) };
             let room = (capacity * (1.0 - load) + before).max(gains.join * capacity / crowd);
             allowed = allowed.max(
-                room / (1.0
-                    + self.depth / (gains.queue + CROWDED_LOOPS * capacity * self.loop_delay)),
+                room / (1.0 + self.depth / (queue + CROWDED_LOOPS * capacity * self.loop_delay)),
             );
         }
         if let Some((headroom, buffered)) = reading.headroom.zip(reading.buffered) {
