@@ -2,6 +2,7 @@
 
 mod daemon;
 mod manager;
+mod manual;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
@@ -37,6 +38,8 @@ enum Command {
     /// Simulate fabrics and long paths, packet by packet
     #[command(subcommand)]
     Sim(sim::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
@@ -66,5 +69,6 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),
+        Command::Manual(command) => command.run(),
     }
 }
