@@ -49,6 +49,8 @@ impl Command {
 
 fn write_pages(command: &clap::Command, directory: &Path) -> io::Result<()> {
     let man = Man::new(command.clone())
+        // An empty date would be left out, and the next two would each move up a place.
+        .date(" ")
         .source(concat!("Falcon ", env!("CARGO_PKG_VERSION")))
         .manual("Falcon Manual");
     let mut page = Vec::new();

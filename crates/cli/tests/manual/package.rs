@@ -32,6 +32,7 @@ fn each_command_has_a_man_page_with_its_flags() {
     ] {
         let page = fs::read_to_string(directory.path().join(format!("new/{page}.1"))).unwrap();
         assert!(page.contains(text) && page.contains("EXIT STATUS"), "{page}");
+        assert!(page.contains(r#" 1 " " "Falcon "#), "{page}");
     }
     let refused = Command::new(FALCON).args(["man", "/dev/null/1"]).output().unwrap();
     assert_eq!(refused.status.code(), Some(1));
