@@ -1,6 +1,7 @@
 //! The `falcon` command: arguments and terminal output only.
 
 mod daemon;
+mod decode;
 mod manager;
 #[cfg(feature = "linux")]
 mod network;
@@ -30,6 +31,8 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Explain the IOAM, SRH, FALCON and flow-control packets of a capture
+    Decode(decode::Arguments),
     /// Run the host's Congestion Manager, so that processes share macroflows
     Manager(manager::Arguments),
     /// Measure throughput over congestion-controlled UDP
@@ -63,6 +66,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Decode(arguments) => decode::run(&arguments),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),

@@ -76,6 +76,11 @@ pub fn is_claimed(packet: &[u8], namespace: Namespace) -> bool {
     })
 }
 
+/// What the first [`FIXED_LEN`] bytes say, of a header that a capture has cut short.
+pub fn peek(start: &[u8]) -> Result<(Kind, Request), Error> {
+    check_version(start).and_then(|()| fixed_fields(start))
+}
+
 /// A checked view of the Hop-by-Hop header of a P or P'.
 #[derive(Debug, Clone, Copy)]
 pub struct Header<T> {
@@ -138,35 +143,16 @@ impl<T: AsRef<[u8]>> Header<T> {
 /// The data plane makes the same checks in the same order, so that both count a fault alike.
 fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
     let header = ipv6::extension(bytes, "Hop-by-Hop header")?;
-    take(header, FIXED_LEN, "FALCON option")?;
-    if header[OPTION_AT] != OPTION_TYPE {
-        return Err(Error::BadOption("it is not the header's first option"));
-    }
-    if header[VERSION_AT] != VERSION {
-        return Err(Error::UnknownVersion(header[VERSION_AT]));
-    }
+    check_version(header)?;
     let (marks, end) = (usize::from(header[MARK_COUNT_AT]), trace_at(header));
     if end < mark_at(marks) || end > header.len() || !end.is_multiple_of(4) {
         return Err(Error::BadOption("its length disagrees with its marks or its header"));
     }
-    let kind = Kind::of(header[KIND_AT]).ok_or(Error::BadOption("the kind is neither P nor P'"))?;
-    let dscp = |at: usize| Dscp::new(header[at]).ok_or(Error::BadOption("a DSCP is above 63"));
-    let form = Form::of(header[FORM_AT]).ok_or(Error::BadOption("its form is unknown"))?;
-    let request = Request {
-        namespace: Namespace(get_u16(header, NAMESPACE_AT)),
-        monitored: dscp(MONITORED_AT)?,
-        return_class: dscp(RETURN_CLASS_AT)?,
-        fields: Fields(get_u16(header, FIELDS_AT)),
-        waited: Duration::from_nanos(get_u32(header, WAITED_AT).into()),
-        sequence: get_u32(header, SEQUENCE_AT),
-        nonce: u64::from_be_bytes(array(header, NONCE_AT)),
-        initial_hop_limit: header[INITIAL_HOP_LIMIT_AT],
-        form,
-        capabilities: Capabilities(header[CAPABILITIES_AT]),
-        ranging: Ranging::parse(header, kind, form),
-        vouched: extension::vouched(header, kind, form),
-        sealed_with: extension::seal_at(header, kind, form).map(|at| get_u16(header, at - 2)),
-    };
+    let (kind, mut request) = fixed_fields(header)?;
+    let form = request.form;
+    request.ranging = Ranging::parse(header, kind, form);
+    request.vouched = extension::vouched(header, kind, form);
+    request.sealed_with = extension::seal_at(header, kind, form).map(|at| get_u16(header, at - 2));
     if kind == Kind::Return && request.form != Form::Trace {
         let is_short = request.form == Form::Aggregate && end < FIXED_LEN + Aggregate::LEN;
         return if is_short {
@@ -187,6 +173,39 @@ fn check(bytes: &[u8]) -> Result<(Kind, Request), Error> {
     {
         return Err(Error::BadTrace("it does not hold one entry for each mark"));
     }
+    Ok((kind, request))
+}
+
+fn check_version(header: &[u8]) -> Result<(), Error> {
+    take(header, FIXED_LEN, "FALCON option")?;
+    if header[OPTION_AT] != OPTION_TYPE {
+        return Err(Error::BadOption("it is not the header's first option"));
+    }
+    if header[VERSION_AT] != VERSION {
+        return Err(Error::UnknownVersion(header[VERSION_AT]));
+    }
+    Ok(())
+}
+
+fn fixed_fields(header: &[u8]) -> Result<(Kind, Request), Error> {
+    let kind = Kind::of(header[KIND_AT]).ok_or(Error::BadOption("the kind is neither P nor P'"))?;
+    let dscp = |at: usize| Dscp::new(header[at]).ok_or(Error::BadOption("a DSCP is above 63"));
+    let form = Form::of(header[FORM_AT]).ok_or(Error::BadOption("its form is unknown"))?;
+    let request = Request {
+        namespace: Namespace(get_u16(header, NAMESPACE_AT)),
+        monitored: dscp(MONITORED_AT)?,
+        return_class: dscp(RETURN_CLASS_AT)?,
+        fields: Fields(get_u16(header, FIELDS_AT)),
+        waited: Duration::from_nanos(get_u32(header, WAITED_AT).into()),
+        sequence: get_u32(header, SEQUENCE_AT),
+        nonce: u64::from_be_bytes(array(header, NONCE_AT)),
+        initial_hop_limit: header[INITIAL_HOP_LIMIT_AT],
+        form,
+        capabilities: Capabilities(header[CAPABILITIES_AT]),
+        ranging: None,
+        vouched: None,
+        sealed_with: None,
+    };
     Ok((kind, request))
 }
 

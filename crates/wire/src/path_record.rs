@@ -159,6 +159,11 @@ impl PathRecord {
         if self.digest.is_some() { &[] } else { &self.hops[..self.count] }
     }
 
+    /// What stands in for the hops, if it is digested.
+    pub fn digest(&self) -> Option<u32> {
+        self.digest
+    }
+
     /// How many routers P crossed, with or without FALCON.
     pub fn routers(&self) -> u8 {
         self.routers

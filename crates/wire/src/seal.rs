@@ -65,6 +65,12 @@ pub fn is_intact(packet: &[u8], key: &Key) -> Result<bool, Error> {
         & !(has_trail && (has_nodes || request.form != Form::Aggregate)))
 }
 
+/// The receiver's tag, the nodes' tag and the trail, of a Hop-by-Hop header that has a seal.
+pub fn tags(header: &[u8]) -> Option<([u8; 8], [u8; 8], u32)> {
+    let at = Header::new(header).ok()?.seal_at()?;
+    Some((array(header, at), array(header, at + NODES_AT), get_u32(header, at + TRAIL_AT)))
+}
+
 /// Takes an entry that a node has just written into the chain.
 pub(crate) fn add_entry(header: &mut [u8], at: usize, key: &Key, entry: &[u8]) {
     let before: [u8; 8] = array(header, at + NODES_AT);

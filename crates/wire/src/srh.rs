@@ -8,7 +8,7 @@
 
 use core::net::Ipv6Addr;
 
-use crate::bytes::{get_address, put, reserve};
+use crate::bytes::{get_address, get_u16, put, reserve};
 use crate::{Error, ipv6};
 
 /// The Routing Type of an SRH.
@@ -93,6 +93,16 @@ impl<'a> Srh<'a> {
         self.header[SEGMENTS_LEFT_AT]
     }
 
+    /// The flags, of which only the O-flag is assigned.
+    pub fn flags(&self) -> u8 {
+        self.header[FLAGS_AT]
+    }
+
+    /// Marks the packet as one of a group, unless it is 0.
+    pub fn tag(&self) -> u16 {
+        get_u16(self.header, TAG_AT)
+    }
+
     /// The list as stored: the final segment comes first.
     pub fn segments(&self) -> impl ExactSizeIterator<Item = Ipv6Addr> + use<'a> {
         let header = self.header;
@@ -135,4 +145,7 @@ pub fn erase_visited(header: &mut [u8]) {
 
 const ROUTING_TYPE_AT: usize = 2;
 const LAST_ENTRY_AT: usize = 4;
-const O_FLAG: u8 = 0x20;
+const FLAGS_AT: usize = 5;
+const TAG_AT: usize = 6;
+/// The flag of [`Style::is_oam`].
+pub const O_FLAG: u8 = 0x20;

@@ -1,0 +1,255 @@
+//! The FALCON option, the readings and the path record.
+
+use std::net::Ipv6Addr;
+
+use falcon_wire::header::{self, Capabilities, Form, Header, Request};
+use falcon_wire::path_record::{self, PathRecord};
+use falcon_wire::{Error, Keys, Namespace, Packet, seal, udp_trace};
+use serde::{Serialize, Serializer};
+
+use super::{Hex, Kind, nanos};
+
+#[derive(Serialize)]
+pub(crate) struct Falcon {
+    #[serde(skip)]
+    pub(crate) kind: Kind,
+    pub(crate) namespace: u16,
+    pub(crate) seq: u32,
+    pub(crate) nonce: Hex<[u8; 8]>,
+    pub(crate) monitored_dscp: u8,
+    pub(crate) return_dscp: u8,
+    pub(crate) fields: Names,
+    pub(crate) waited_ns: u64,
+    pub(crate) form: &'static str,
+    pub(crate) capabilities: Names,
+    pub(crate) notices: Names,
+    pub(crate) initial_hop_limit: u8,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) unrecorded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ranging: Option<Ranging>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) vouched: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) supplied_segments: Option<Vec<Ipv6Addr>>,
+    /// The source's and the responder's, in a P that has those of the flow that it follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) own_ports: Option<[u16; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) aggregate: Option<Aggregate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) seal: Option<Seal>,
+}
+
+/// A set of bits, and the name of each from the lowest.
+#[derive(Clone, Copy)]
+pub(crate) struct Names(u16, &'static [&'static str]);
+
+#[derive(Serialize)]
+pub(crate) struct Ranging {
+    pub(crate) router: u16,
+    pub(crate) timestamp_ns: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Aggregate {
+    pub(crate) delay_ns: Option<u64>,
+    pub(crate) max_delay_ns: Option<u64>,
+    pub(crate) max_delay_node: Option<u16>,
+    pub(crate) max_queue_bytes: Option<u32>,
+    pub(crate) max_queue_node: Option<u16>,
+    pub(crate) min_headroom_bytes: Option<u32>,
+    pub(crate) min_headroom_node: Option<u16>,
+    pub(crate) congested: bool,
+    pub(crate) throttled: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Seal {
+    pub(crate) key: u16,
+    pub(crate) receiver_tag: Hex<[u8; 8]>,
+    pub(crate) nodes_tag: Hex<[u8; 8]>,
+    pub(crate) trail: u32,
+    /// Known only with the key, and for a whole P' past its last node.
+    pub(crate) intact: Option<bool>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Reading {
+    pub(crate) queue_bytes: Option<u32>,
+    pub(crate) queue_delay_ns: Option<u64>,
+    pub(crate) congested: Option<bool>,
+    pub(crate) utilization: Option<f64>,
+    pub(crate) capacity_bps: Option<u64>,
+    pub(crate) timestamp_ns: Option<u32>,
+    pub(crate) link_sent_bytes: Option<u32>,
+    pub(crate) queue_sent_bytes: Option<u32>,
+    pub(crate) headroom_bytes: Option<u32>,
+    pub(crate) buffered_bytes: Option<u32>,
+    pub(crate) throttling: Option<bool>,
+    pub(crate) throttled: Option<bool>,
+    pub(crate) throttled_share: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Path {
+    pub(crate) routers: u8,
+    pub(crate) nodes: u8,
+    pub(crate) cut: bool,
+    pub(crate) unrecorded: bool,
+    pub(crate) vouched: u8,
+    pub(crate) timestamp_ns: Option<u32>,
+    pub(crate) digest: Option<u32>,
+    pub(crate) hops: Vec<Hop>,
+    /// What P' rides on, after the record and its traces.
+    pub(crate) data_bytes: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Hop {
+    pub(crate) router: u8,
+    pub(crate) node: u16,
+    pub(crate) ingress: u16,
+    pub(crate) egress: u16,
+}
+
+impl Falcon {
+    /// From the fields that every option has.
+    pub(super) fn new(kind: header::Kind, request: &Request) -> Self {
+        let (capabilities, notices) = (request.capabilities.0, Capabilities::NOTICES.0);
+        Self {
+            kind: if kind == header::Kind::Probe { Kind::Probe } else { Kind::Return },
+            namespace: request.namespace.0,
+            seq: request.sequence,
+            nonce: Hex(request.nonce.to_be_bytes()),
+            monitored_dscp: request.monitored.value(),
+            return_dscp: request.return_class.value(),
+            fields: Names(request.fields.0, &FIELDS),
+            waited_ns: nanos(request.waited),
+            form: match request.form {
+                Form::Aggregate => "aggregate",
+                Form::InUdp => "udp",
+                _ => "trace",
+            },
+            capabilities: Names((capabilities & !notices).into(), &CAPABILITIES),
+            notices: Names((capabilities & notices).into(), &CAPABILITIES),
+            initial_hop_limit: request.initial_hop_limit,
+            unrecorded: false,
+            ranging: (request.ranging)
+                .map(|asked| Ranging { router: asked.distance, timestamp_ns: asked.timestamp_ns }),
+            vouched: request.vouched,
+            supplied_segments: None,
+            own_ports: None,
+            aggregate: None,
+            seal: None,
+        }
+    }
+
+    pub(super) fn of_header(header: &Header<&[u8]>, bytes: &[u8]) -> Self {
+        let seal = header.request().sealed_with.and_then(|key| {
+            let (receiver, nodes, trail) = seal::tags(bytes)?;
+            Some(Seal { key, receiver_tag: Hex(receiver), nodes_tag: Hex(nodes), trail, intact: None })
+        });
+        Self {
+            unrecorded: header.is_unrecorded(),
+            supplied_segments: header.supplied_segments().map(Iterator::collect),
+            aggregate: header.aggregate().as_ref().map(Aggregate::new),
+            seal,
+            ..Self::new(header.kind(), header.request())
+        }
+    }
+
+    pub(super) fn verify_seal(&mut self, packet: &[u8], keys: &Keys) {
+        if let Some(seal) = &mut self.seal
+            && let Some(key) = keys.get(seal.key)
+            && Packet::parse(packet).is_ok_and(|it| it.ip.destination == it.final_destination())
+        {
+            seal.intact = Some(seal::is_intact(packet, &key) == Ok(true));
+        }
+    }
+}
+
+impl Names {
+    pub(crate) fn iter(self) -> impl Iterator<Item = &'static str> {
+        let set = self.1.iter().enumerate().filter(move |(bit, _)| self.0 >> bit & 1 == 1);
+        set.map(|(_, &name)| name)
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl Serialize for Names {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl Aggregate {
+    fn new(sums: &falcon_wire::Aggregate) -> Self {
+        Self {
+            delay_ns: sums.delay.map(nanos),
+            max_delay_ns: sums.longest.map(|(_, delay)| nanos(delay)),
+            max_delay_node: sums.longest.map(|(node, _)| node.0),
+            max_queue_bytes: sums.deepest.map(|(_, bytes)| bytes),
+            max_queue_node: sums.deepest.map(|(node, _)| node.0),
+            min_headroom_bytes: sums.least_headroom.map(|(_, bytes)| bytes),
+            min_headroom_node: sums.least_headroom.map(|(node, _)| node.0),
+            congested: sums.is_congested,
+            throttled: sums.is_throttled,
+        }
+    }
+}
+
+impl Reading {
+    pub(super) fn new(reading: &falcon_wire::Reading) -> Self {
+        Self {
+            queue_bytes: reading.depth,
+            queue_delay_ns: reading.delay.map(nanos),
+            congested: reading.congested,
+            utilization: reading.utilization.map(|share| share.fraction()),
+            capacity_bps: reading.capacity_kbps.map(|kbps| 1000 * u64::from(kbps)),
+            timestamp_ns: reading.timestamp_ns,
+            link_sent_bytes: reading.link_sent,
+            queue_sent_bytes: reading.queue_sent,
+            headroom_bytes: reading.headroom,
+            buffered_bytes: reading.buffered,
+            throttling: reading.throttling,
+            throttled: reading.throttled,
+            throttled_share: reading.throttled_permille.map(|share| f64::from(share) / 1000.0),
+        }
+    }
+}
+
+impl Path {
+    /// Reads the UDP payload of a P', of which `missing` bytes were not captured.
+    pub(super) fn read(payload: &[u8], namespace: Namespace, missing: usize) -> Result<Self, Error> {
+        let record = PathRecord::parse(payload)?;
+        let hop = |hop: &path_record::Hop| Hop {
+            router: hop.distance,
+            node: hop.node.0,
+            ingress: hop.ingress.0,
+            egress: hop.egress.0,
+        };
+        Ok(Self {
+            routers: record.routers(),
+            nodes: record.routers() - record.unobserved(),
+            cut: record.is_cut(),
+            unrecorded: record.is_unrecorded(),
+            vouched: path_record::vouched(payload),
+            timestamp_ns: path_record::timestamp_ns(payload),
+            digest: record.digest(),
+            hops: record.hops().iter().map(hop).collect(),
+            data_bytes: udp_trace::data_after(payload, namespace).map(|data| data.len() + missing),
+        })
+    }
+}
+
+#[rustfmt::skip]
+const FIELDS: [&str; 16] = [
+    "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom",
+    "buffered", "bit9", "bit10", "bit11", "bit12", "bit13", "bit14", "bit15",
+];
+const CAPABILITIES: [&str; 8] =
+    ["aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited"];

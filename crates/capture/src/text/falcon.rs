@@ -1,0 +1,121 @@
+//! The lines of the FALCON option, of a reading and of the path record.
+
+use super::count;
+use super::pen::{BitsASecond, Digits, Nanos, Percent, put};
+use crate::packet::Kind;
+use crate::packet::falcon::{Aggregate, Falcon, Path, Reading, Seal};
+
+pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
+    put!(out, "\n  FALCON: reads DSCP ", option.monitored_dscp, ", returns as DSCP ");
+    put!(out, option.return_dscp, ", form ", option.form, ", waited ", Nanos(option.waited_ns));
+    put!(out, ", nonce ", option.nonce);
+    put!(out, "\n    fields:", option.fields, "\n    capabilities:", option.capabilities);
+    if !option.notices.is_empty() {
+        put!(out, "\n    notices:", option.notices);
+    }
+    if option.unrecorded {
+        put!(out, "\n    nodes are to record nothing");
+    }
+    if let Some(ranging) = &option.ranging {
+        put!(out, "\n    ranging: router ", ranging.router);
+        match (ranging.timestamp_ns, option.kind) {
+            (Some(clock), _) => put!(out, " saw P at clock ", clock),
+            (None, Kind::Probe) => put!(out, " has not answered yet"),
+            (None, _) => put!(out, " did not answer"),
+        }
+    }
+    if let Some(routers) = option.vouched {
+        put!(out, "\n    vouched for by ");
+        count(out, routers.into(), " router");
+    }
+    if let Some(segments) = &option.supplied_segments {
+        put!(out, "\n    supplied way back:");
+        segments.iter().for_each(|segment| put!(out, " ", *segment));
+    }
+    if let Some([source, responder]) = option.own_ports {
+        put!(out, "\n    follows a flow; its own ports are ", source, " > ", responder);
+    }
+    option.aggregate.iter().for_each(|sums| aggregate(out, sums));
+    option.seal.iter().for_each(|tags| seal(out, tags));
+}
+
+fn aggregate(out: &mut Vec<u8>, sums: &Aggregate) {
+    put!(out, "\n  Aggregate: delay ", sums.delay_ns.map(Nanos));
+    flags(out, [(sums.congested, ", congested"), (sums.throttled, ", throttled")]);
+    if let Some(delay) = sums.max_delay_ns {
+        put!(out, "\n    longest delay: ", Nanos(delay), " at node ", sums.max_delay_node);
+    }
+    if let Some(bytes) = sums.max_queue_bytes {
+        put!(out, "\n    deepest queue: ", bytes, " B at node ", sums.max_queue_node);
+    }
+    if let Some(bytes) = sums.min_headroom_bytes {
+        put!(out, "\n    least headroom: ", bytes, " B at node ", sums.min_headroom_node);
+    }
+}
+
+fn seal(out: &mut Vec<u8>, seal: &Seal) {
+    let verdict = match seal.intact {
+        Some(true) => ", intact",
+        Some(false) => ", BROKEN",
+        None => ", not verified",
+    };
+    put!(out, "\n  Seal: key ", seal.key, verdict, ", tags ", seal.receiver_tag, " ", seal.nodes_tag);
+    put!(out, ", trail ", Digits(seal.trail, 8));
+}
+
+/// The queue is that of the interface by which P' came. What a node has not given is left out.
+pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Reading) {
+    put!(out, "\n      queue of interface ", interface, ": ", reading.queue_bytes, " B, delay ");
+    put!(out, reading.queue_delay_ns.map(Nanos));
+    reading.utilization.iter().for_each(|&share| put!(out, ", ", Percent(share), " busy"));
+    reading.capacity_bps.iter().for_each(|&rate| put!(out, ", capacity ", BitsASecond(rate)));
+    flags(out, [(reading.congested == Some(true), ", congested")]);
+    flags(out, [(reading.throttled == Some(true), ", throttled")]);
+    if let Some(share) = reading.throttled_share.filter(|&share| share > 0.0) {
+        put!(out, ", lost ", Percent(share), " of its time");
+    }
+    let buffer = [("headroom ", reading.headroom_bytes, " B"), ("buffered ", reading.buffered_bytes, " B")];
+    line_of(out, buffer);
+    flags(out, [(reading.throttling == Some(true), ", throttling upstream")]);
+    let counters = [
+        ("clock ", reading.timestamp_ns, ""),
+        ("link has sent ", reading.link_sent_bytes, " B"),
+        ("queue has sent ", reading.queue_sent_bytes, " B"),
+    ];
+    line_of(out, counters);
+}
+
+pub(super) fn path(out: &mut Vec<u8>, path: &Path) {
+    put!(out, "\n  Path of P: ");
+    count(out, path.routers.into(), " router");
+    if path.unrecorded {
+        put!(out, ", not recorded");
+    } else {
+        put!(out, ", ", path.nodes, " with FALCON");
+    }
+    flags(out, [(path.cut, ", cut")]);
+    if path.vouched > 0 {
+        put!(out, ", ", path.vouched, " vouched");
+    }
+    path.digest.iter().for_each(|&digest| put!(out, ", digest ", Digits(digest, 8)));
+    path.timestamp_ns.iter().for_each(|&clock| put!(out, ", answered at clock ", clock));
+    if let Some(bytes @ 1..) = path.data_bytes {
+        put!(out, ", then ", bytes, " B of data");
+    }
+    for hop in &path.hops {
+        put!(out, "\n    router ", hop.router, ": node ", hop.node);
+        put!(out, ", in ", hop.ingress, ", out ", hop.egress);
+    }
+}
+
+fn flags<const N: usize>(out: &mut Vec<u8>, flags: [(bool, &str); N]) {
+    flags.into_iter().filter(|&(is_set, _)| is_set).for_each(|(_, word)| put!(out, word));
+}
+
+/// A line of a reading's values, each with its name and unit, unless there is none.
+fn line_of<const N: usize>(out: &mut Vec<u8>, values: [(&str, Option<u32>, &str); N]) {
+    let given = values.into_iter().filter(|(_, value, _)| value.is_some());
+    for (place, (name, value, unit)) in given.enumerate() {
+        put!(out, if place == 0 { "\n      " } else { ", " }, name, value, unit);
+    }
+}
