@@ -2,6 +2,7 @@
 
 pub mod roles;
 
+mod capture;
 mod files;
 mod host;
 #[allow(dead_code, reason = "the data plane's tests use the rest")]
@@ -26,13 +27,14 @@ pub struct Target {
 }
 
 /// Only `twin` needs root.
-pub static TARGETS: [Target; 6] = [
+pub static TARGETS: [Target; 7] = [
     Target { name: "packets", start: || roles::start(false), seeds: roles::seeds },
     Target { name: "twin", start: || roles::start(true), seeds: roles::seeds },
     Target { name: "protocol", start: host::protocol, seeds: host::protocol_seeds },
     Target { name: "feedback", start: host::feedback, seeds: host::feedback_seeds },
     Target { name: "scenario", start: files::scenario, seeds: files::scenario_seeds },
     Target { name: "settings", start: files::settings, seeds: files::settings_seeds },
+    Target { name: "capture", start: capture::start, seeds: capture::seeds },
 ];
 
 /// One of `seeds` with a few changes, as a fuzzer without feedback would make them.

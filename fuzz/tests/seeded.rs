@@ -35,3 +35,8 @@ fn mutated_files_are_read_or_refused() {
     run("scenario", 3000);
     run("settings", 10_000);
 }
+
+#[test]
+fn mutated_captures_are_explained_or_refused() {
+    run("capture", 10_000);
+}

@@ -118,7 +118,9 @@ fn pcap_record<'a>(
 
 fn within_limit(len: usize) -> Result<usize, Fault> {
     if len > MAX_RECORD_BYTES {
-        return Err(Fault::Damaged(format!("a record claims {len} bytes, past the limit of 16 MiB")));
+        return Err(Fault::Damaged(format!(
+            "a record claims {len} bytes, past the limit of 16 MiB"
+        )));
     }
     Ok(len)
 }

@@ -71,7 +71,8 @@ fn headers(out: &mut Vec<u8>, ip: &Ip) {
         sids(out, ip.destination_sids);
     }
     ip.falcon.iter().for_each(|option| falcon::option(out, option));
-    let traces = |is_in_udp| ip.traces.iter().filter(move |it| (it.place == Place::Udp) == is_in_udp);
+    let traces =
+        |is_in_udp| ip.traces.iter().filter(move |it| (it.place == Place::Udp) == is_in_udp);
     traces(false).for_each(|it| trace(out, it));
     ip.ioam_options.iter().for_each(|option| other_option(out, option));
     ip.srh.iter().for_each(|header| srh(out, header));
@@ -91,7 +92,14 @@ fn trace(out: &mut Vec<u8>, trace: &Trace) {
         Place::Udp => " in UDP: namespace ",
     };
     let name = if trace.incremental { "\n  Incremental trace" } else { "\n  Trace" };
-    put!(out, name, place, Digits(trace.namespace.into(), 4), ", type ", Digits(trace.trace_type, 6));
+    put!(
+        out,
+        name,
+        place,
+        Digits(trace.namespace.into(), 4),
+        ", type ",
+        Digits(trace.trace_type, 6)
+    );
     put!(out, ", ");
     count(out, trace.free_words, " free word");
     if trace.overflow {

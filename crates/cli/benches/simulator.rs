@@ -14,6 +14,8 @@ mod path_choice;
 mod plots;
 #[path = "simulator/trials.rs"]
 mod trials;
+#[path = "common/usage.rs"]
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -176,19 +178,6 @@ fn falcon(directory: &Path, arguments: &[&str]) -> Cost {
 
 /// Counts user and system time, from the process's start to its end.
 fn measure(command: &mut Command, hops: impl FnOnce() -> u64) -> Cost {
-    #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and gives what it used")]
-    let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    // SAFETY: `rusage` is plain numbers, and both pointers are to locals that outlive the call.
-    let (status, usage) = unsafe {
-        let (mut status, mut usage) = (-1, std::mem::zeroed::<libc::rusage>());
-        libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage);
-        (status, usage)
-    };
-    assert_eq!(status, 0, "{command:?} failed");
-    let seconds =
-        [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
-    Cost {
-        hops_a_second: hops() as f64 / (seconds[0] + seconds[1]),
-        peak_mib: usage.ru_maxrss as f64 / 1024.0,
-    }
+    let (seconds, peak_mib) = usage::of(command);
+    Cost { hops_a_second: hops() as f64 / seconds, peak_mib }
 }

@@ -9,6 +9,8 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 use caps::Capability;
+use clap::CommandFactory;
+use clap::parser::ValueSource::CommandLine;
 use falcon_config::File;
 use falcon_wire::{Key, Keys};
 use serde::de::DeserializeOwned;
@@ -22,6 +24,24 @@ pub(crate) fn read_config<T: DeserializeOwned + Default>(
     path: Option<&Path>,
 ) -> Result<T, falcon_config::Error> {
     path.map_or_else(|| Ok(T::default()), |path| File::read(path)?.parse(CONFIG_VERSION))
+}
+
+/// The text of an error. If that is about a flag whose value has come from the file of `--config`, it
+/// starts with the file and line.
+pub(crate) fn placed(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}");
+    let place = || {
+        let mut words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        let key = words.find_map(|word| word.strip_prefix("--"))?.replace('-', "_");
+        let (_, flags) = crate::Arguments::command().try_get_matches().ok()?.remove_subcommand()?;
+        if flags.try_contains_id(&key).ok()? && flags.value_source(&key) == Some(CommandLine) {
+            return None;
+        }
+        // A pipe cannot be read twice.
+        let path = flags.try_get_one::<PathBuf>("config").ok()?.filter(|path| path.is_file())?;
+        File::read(path).ok()?.place_of_key(&key)
+    };
+    place().map_or_else(|| message.clone(), |place| format!("{place}: {message}"))
 }
 
 /// A path from the file at `config` is relative to that file.

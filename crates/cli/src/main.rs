@@ -13,6 +13,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use falcon_config::Printable;
 
 /// See the live forward queue of every router on a path, and share congestion control across a host.
 #[derive(Debug, Parser)]
@@ -56,7 +57,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("falcon: {error:#}");
+            let message = format!("falcon: {}", daemon::placed(&error));
+            message.lines().for_each(|line| eprintln!("{}", Printable(line)));
             ExitCode::FAILURE
         }
     }

@@ -173,12 +173,20 @@ fn settings(file: Arguments, flags: Arguments) -> anyhow::Result<Settings> {
         Some(Scheduler::Priority) => settings.manager.with_scheduler(StrictPriority::default),
         Some(Scheduler::Weighted) | None => settings.manager,
     };
+    // After each setting, so that an error can name its flag.
+    let check = |flag: &'static str, manager: &falcon_cm::Config| {
+        falcon_cm::Manager::new(manager.clone()).map(drop).context(flag)
+    };
     manager.controller = flags.cc.or(file.cc).unwrap_or(manager.controller);
+    check("--cc", &manager)?;
     manager.initial_window =
         flags.initial_window.or(file.initial_window).unwrap_or(manager.initial_window);
+    check("--initial-window", &manager)?;
     manager.uplink_rate = flags.uplink_rate.or(file.uplink_rate).map(|rate| rate.0);
+    check("--uplink-rate", &manager)?;
     manager.grant_lifetime =
         flags.grant_lifetime.or(file.grant_lifetime).map_or(manager.grant_lifetime, |span| span.0);
+    check("--grant-lifetime", &manager)?;
     manager.macroflow_lifetime = flags
         .macroflow_lifetime
         .or(file.macroflow_lifetime)

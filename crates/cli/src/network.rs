@@ -1,5 +1,7 @@
 //! The commands that touch a real network, and so need Linux.
 
+#[cfg(test)]
+mod as_typed;
 mod demo;
 mod lab;
 mod node;

@@ -12,7 +12,7 @@ use serde::Deserializer;
 use serde::de::{self, DeserializeOwned, Visitor};
 
 use crate::overrides::Override;
-use crate::{Error, Place};
+use crate::{Error, Place, advice};
 
 /// The text of a settings file, kept so that errors found later can name their line.
 #[derive(Debug, Clone)]
@@ -45,6 +45,10 @@ impl File {
             return Err(unread.error(format!("is larger than the limit of {mebibytes} MiB")));
         }
         match decode(&bytes) {
+            Ok(text) if text.contains('\0') => {
+                let line = line_of(text.as_bytes(), text.find('\0').unwrap_or(0));
+                Err(unread.line(line).error("has a NUL byte, so it is not text; save it as UTF-8"))
+            }
             Ok(text) => Ok(Self::new(&*unread.name, &text)),
             Err(line) => {
                 Err(Place::new(unread.name, line).error("is not UTF-8 text; save it as UTF-8"))
@@ -56,7 +60,7 @@ impl File {
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         Self {
             name: name.into().into(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: with_line_feeds(text.trim_start_matches('\u{feff}')),
             overrides: Vec::new(),
             line_ends: OnceLock::new(),
         }
@@ -119,6 +123,12 @@ impl File {
         self.line(1 + ends.partition_point(|&end| end < span.start))
     }
 
+    /// Where the top level of the TOML text has this key, if it does.
+    pub fn place_of_key(&self, key: &str) -> Option<Place> {
+        let table = toml::de::DeTable::parse(&self.text).ok()?;
+        Some(self.place(table.get_ref().get_key_value(key)?.0.span()))
+    }
+
     /// A line of this file, counted from 1.
     pub fn line(&self, number: usize) -> Place {
         Place::new(self.name.clone(), Some(number))
@@ -126,40 +136,23 @@ impl File {
 
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let placed = |error: toml::de::Error| {
-            let message = with_likely_fix(error.message());
+            let message = advice::on_meaning(error.message());
             error.span().map_or_else(|| self.error(&message), |span| self.error_at(span, &message))
         };
         let mut table = toml::de::DeTable::parse(&self.text)
-            .map_err(|error| self.pasting_fault(&error).unwrap_or_else(|| placed(error)))?;
+            .map_err(|error| self.syntax_advice(&error).unwrap_or_else(|| placed(error)))?;
         for (at, setting) in &self.overrides {
             setting.apply(*at, table.get_mut()).map_err(|why| self.error_at(*at..*at, why))?;
         }
         T::deserialize(toml::de::Deserializer::from(table)).map_err(placed)
     }
 
-    /// What copying from a page has left on the line of a syntax error, where TOML's words would mislead.
-    fn pasting_fault(&self, error: &toml::de::Error) -> Option<Error> {
-        let number = line_of(self.text.as_bytes(), error.span()?.start);
-        let line = self.text.lines().nth(number - 1)?.split('#').next()?;
-        let message = if line.trim_start().starts_with("```") {
-            "this is a Markdown code fence; remove it".to_owned()
-        } else {
-            let space = line.chars().find(|c| c.is_whitespace() && !c.is_ascii())?;
-            format!("U+{:04X} only looks like a space; type a plain one", u32::from(space))
-        };
-        Some(self.line(number).error(message))
+    fn syntax_advice(&self, error: &toml::de::Error) -> Option<Error> {
+        let span = error.span()?;
+        let start = self.text.get(..span.start)?.rfind('\n').map_or(0, |end| end + 1);
+        let advice = advice::on_syntax(self.text[start..].lines().next()?, span.start - start)?;
+        Some(self.error_at(span, advice))
     }
-}
-
-/// The candidate that `typed` is most likely a slip for, if any is near enough.
-pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    (candidates.into_iter().map(|candidate| {
-        (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate)
-    }))
-    .filter(|&(distance, candidate)| distance <= candidate.len().div_ceil(3))
-    .min()
-    .map(|(_, candidate)| candidate)
 }
 
 /// Deserializes a string or a number through `FromStr`, so that a file reads as a flag does.
@@ -208,32 +201,15 @@ fn decode(bytes: &[u8]) -> Result<String, Option<usize>> {
     }
 }
 
+/// A carriage return without a line feed ends a line too, or a comment would swallow all after it.
+fn with_line_feeds(text: &str) -> String {
+    let mut whole = text.to_owned();
+    for (at, _) in text.match_indices('\r').filter(|(at, _)| !text[at + 1..].starts_with('\n')) {
+        whole.replace_range(at..=at, "\n");
+    }
+    whole
+}
+
 fn line_of(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
-}
-
-/// Serde writes "unknown field `a`, expected one of `b`, `c`", and likewise for variants.
-fn with_likely_fix(message: &str) -> String {
-    let message: String =
-        message.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-    let mut names = message.split('`').skip(1).step_by(2);
-    match names
-        .next()
-        .filter(|_| message.starts_with("unknown "))
-        .and_then(|typed| Some((typed, closest(typed, names)?)))
-    {
-        Some((typed, fix)) => format!("`{typed}` is unknown; did you mean `{fix}`?"),
-        None if is_quoted_number(&message) => format!("{message}; leave the quotes out"),
-        None => message,
-    }
-}
-
-/// Serde writes `invalid type: string "1", expected u32`, or `a nonzero u16`.
-fn is_quoted_number(message: &str) -> bool {
-    let parts =
-        message.strip_prefix("invalid type: string \"").and_then(|rest| rest.split_once('"'));
-    parts.is_some_and(|(text, expected)| {
-        text.parse::<u64>().is_ok()
-            && ["u8", "u16", "u32", "u64", "usize"].iter().any(|kind| expected.ends_with(kind))
-    })
 }

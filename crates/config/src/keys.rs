@@ -25,8 +25,9 @@ impl File {
             let wrong = |message: &str| self.line(number).error(message);
             let words: Vec<_> = line.split('#').next().unwrap_or("").split_whitespace().collect();
             let (id, secret) = match words[..] {
-                [] | ["version", "1"] | ["version", "=", "1"] => continue,
-                ["version", ..] => {
+                [] => continue,
+                _ if ["version1", "version=1"].contains(&&*words.concat()) => continue,
+                [first, ..] if first.starts_with("version") => {
                     return Err(wrong("this release reads only version 1 of key files"));
                 }
                 [id, secret] => (id, secret),

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod file;
 mod keys;
 mod overrides;
@@ -9,9 +10,10 @@ mod place;
 mod printable;
 mod units;
 
-pub use file::{File, closest, from_text};
+pub use advice::closest;
+pub use file::{File, from_text};
 pub use keys::KeyLine;
 pub use overrides::Override;
 pub use place::{Error, Place};
-pub use printable::Printable;
+pub use printable::{Printable, csv_cell};
 pub use units::{Rate, Size, Span, UnitError};

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use crate::Printable;
+
 /// A file, a line of one, or a flag.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Place {
@@ -25,13 +27,13 @@ impl Place {
 
     /// An error about what stands here.
     pub fn error(&self, message: impl Display) -> Error {
-        Error { place: self.clone(), message: message.to_string() }
+        Error { place: self.clone(), message: Printable(message).to_string() }
     }
 }
 
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
+        write!(f, "{}", Printable(&self.name))?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }

@@ -1,6 +1,7 @@
 //! Text from a file, made harmless where it is shown.
 
-use std::fmt::{self, Display, Write};
+use std::borrow::Cow;
+use std::fmt::{self, Display};
 
 /// Shows control characters as escapes such as `\u{1b}`, so that text cannot drive a terminal, start a
 /// line of its own or turn the writing round. It pads as a string does.
@@ -9,22 +10,24 @@ pub struct Printable<T>(pub T);
 
 impl<T: Display> Display for Printable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if f.width().is_some() {
-            return f.pad(&Printable(&self.0).to_string());
+        let mut shown = String::new();
+        for c in self.0.to_string().chars() {
+            if is_control(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
         }
-        write!(Escaping(f), "{}", self.0)
+        f.pad(&shown)
     }
 }
 
-struct Escaping<'a, 'f>(&'a mut fmt::Formatter<'f>);
-
-impl Write for Escaping<'_, '_> {
-    fn write_str(&mut self, mut text: &str) -> fmt::Result {
-        while let Some((at, control)) = text.char_indices().find(|&(_, c)| is_control(c)) {
-            write!(self.0, "{}{}", &text[..at], control.escape_default())?;
-            text = &text[at + control.len_utf8()..];
-        }
-        self.0.write_str(text)
+/// A cell of CSV that no spreadsheet takes for a formula: one that starts as a formula does, and is not
+/// a number, gets a `'` before it.
+pub fn csv_cell(text: &str) -> Cow<'_, str> {
+    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number() {
+        format!("'{}", Printable(text)).into()
+    } else if text.contains(is_control) {
+        Printable(text).to_string().into()
+    } else {
+        text.into()
     }
 }
 

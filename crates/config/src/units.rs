@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::closest;
+
 /// A quantity that cannot be read. The message shows the text and a way to write it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not a {quantity}: {problem}")]
@@ -37,7 +39,20 @@ impl FromStr for Rate {
             range: (1..=4_000_000_000_000, "1bit to 4Tbit"),
             scale: |unit| {
                 let (scale, rest) = decimal_prefix(unit);
-                ["bit", "bits", "bit/s", "bits/s", "bps", "b/s"].contains(&rest).then_some(scale)
+                // Only where `bit` is not spelt out does the case tell bits from bytes.
+                let is_spelt = ["bit", "bits", "bit/s", "bits/s"].contains(&&*rest.to_lowercase());
+                (is_spelt || ["bps", "b/s"].contains(&rest)).then_some(scale)
+            },
+            guess: |number, unit| {
+                let (prefix, rest) = split_prefix(unit);
+                Some(match rest {
+                    "B" | "Bps" | "B/s" | "BPS" | "byte/s" | "bytes/s" => format!(
+                        "`{number}{prefix}bit`, or `{}{prefix}bit` for so many bytes a second",
+                        8.0 * number
+                    ),
+                    "" | "b" if !prefix.is_empty() => format!("`{number}{prefix}bit`"),
+                    _ => format!("`{number}{prefix}{}`", closest(rest, ["bit", "bps", "b/s"])?),
+                })
             },
         };
         RATE.parse(text).map(Self)
@@ -53,8 +68,18 @@ impl FromStr for Size {
             units: "a unit of bytes such as `1500B`, `64KB` or `32MiB`",
             range: (0..=1 << 40, "0B to 1TiB"),
             scale: |unit| match decimal_prefix(unit) {
-                (scale, "B" | "bytes") => Some(scale),
+                (scale, "B" | "byte" | "bytes" | "Byte" | "Bytes") => Some(scale),
                 (scale, "iB") if scale > 1 => Some(1024u64.pow(scale.ilog10() / 3)),
+                _ => None,
+            },
+            guess: |number, unit| match split_prefix(unit) {
+                ("", "" | "b") => Some(format!("`{number}B`")),
+                (prefix, "" | "b") => {
+                    Some(format!("`{number}{prefix}B` or `{number}{}iB`", prefix.to_uppercase()))
+                }
+                (prefix, "i" | "ib" | "IB") => {
+                    Some(format!("`{number}{}iB`", prefix.to_uppercase()))
+                }
                 _ => None,
             },
         };
@@ -71,13 +96,32 @@ impl FromStr for Span {
             units: "a unit such as `200us`, `10ms`, `1.5s` or `2min`",
             range: (0..=366 * 24 * 3600 * SECOND, "0s to a year"),
             scale: |unit| match unit {
-                "ns" => Some(1),
-                "us" | "µs" | "μs" => Some(1000),
-                "ms" => Some(1_000_000),
+                "ns" | "nsec" => Some(1),
+                "us" | "usec" | "µs" | "μs" => Some(1000),
+                "ms" | "msec" => Some(1_000_000),
                 "s" | "sec" => Some(SECOND),
                 "min" => Some(60 * SECOND),
                 "h" => Some(3600 * SECOND),
                 _ => None,
+            },
+            guess: |number, unit| match &*unit.to_lowercase() {
+                "m" => Some(format!("`{number}ms` or `{number}min`")),
+                typed => {
+                    let words = [
+                        ("nano", "ns"),
+                        ("micro", "us"),
+                        ("milli", "ms"),
+                        ("mi", "min"),
+                        ("n", "ns"),
+                        ("u", "us"),
+                        ("ms", "ms"),
+                        ("s", "s"),
+                        ("h", "h"),
+                    ];
+                    let (_, unit) =
+                        words.into_iter().find(|(start, _)| typed.starts_with(start))?;
+                    Some(format!("`{number}{unit}`"))
+                }
             },
         };
         SPAN.parse(text).map(|nanos| Self(Duration::from_nanos(nanos)))
@@ -122,6 +166,8 @@ struct Quantity {
     units: &'static str,
     range: (std::ops::RangeInclusive<u64>, &'static str),
     scale: fn(&str) -> Option<u64>,
+    /// What a number with a unit that has no scale may have been meant as.
+    guess: fn(f64, &str) -> Option<String>,
 }
 
 impl Quantity {
@@ -136,7 +182,7 @@ impl Quantity {
             .split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         let scale = if text == "0" { Some(1) } else { (self.scale)(unit.trim_start()) };
         let (Ok(number), Some(scale)) = (number.parse::<f64>(), scale) else {
-            return Err(error(format!("write a number with {}", self.units)));
+            return Err(error(self.fix(number, unit.trim_start())));
         };
         let value = (number * scale as f64).round() as u64;
         let (range, range_text) = &self.range;
@@ -145,12 +191,28 @@ impl Quantity {
         }
         Ok(value)
     }
+
+    fn fix(&self, number: &str, unit: &str) -> String {
+        if unit.starts_with(|c: char| c.is_ascii_digit() || ",_'".contains(c)) {
+            return "write decimals with a point, and nothing between thousands".to_owned();
+        }
+        match number.parse().ok().and_then(|number| (self.guess)(number, unit)) {
+            Some(guess) => format!("did you mean {guess}?"),
+            None => format!("write a number with {}", self.units),
+        }
+    }
 }
 
 /// `tc` writes its prefixes in lower case, and nobody means millibits.
 fn decimal_prefix(unit: &str) -> (u64, &str) {
     let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix.to_ascii_lowercase()));
     power.map_or((1, unit), |power| (1000u64.pow(power as u32 + 1), &unit[1..]))
+}
+
+/// The prefix as it is best written, and the rest.
+fn split_prefix(unit: &str) -> (&'static str, &str) {
+    let (scale, rest) = decimal_prefix(unit);
+    (["", "k", "M", "G", "T"][scale.ilog10() as usize / 3], rest)
 }
 
 /// Three significant digits, in the largest unit that keeps the number at 1 or more.

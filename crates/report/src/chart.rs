@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use falcon_config::{Rate, Size, Span};
+use falcon_config::{Printable, Rate, Size, Span};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -92,7 +92,7 @@ impl Chart {
             self.y.scale(points().map(|point| point.1)),
         );
         let mut plot = ChartBuilder::on(area)
-            .caption(&self.title, (FONT, 20))
+            .caption(Printable(&self.title).to_string(), (FONT, 20))
             .margin(8)
             .margin_right(28)
             .x_label_area_size(42)
@@ -154,7 +154,7 @@ impl Chart {
                 [(x, y), (x + 18, y)],
                 color(index, line).stroke_width(3),
             ))?;
-            area.draw(&Text::new(line.name.as_str(), (x + 24, y - 5), (FONT, 15)))?;
+            area.draw(&Text::new(Printable(&line.name).to_string(), (x + 24, y - 5), (FONT, 15)))?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! One HTML file with everything in it.
 
+use falcon_config::Printable;
+
 use crate::{Chart, Table};
 
 /// A report.
@@ -45,7 +47,7 @@ impl Page {
 }
 
 fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    Printable(text).to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 const HEAD: &str = r#"<!doctype html>

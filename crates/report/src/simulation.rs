@@ -3,6 +3,7 @@
 mod charts;
 mod tables;
 
+use falcon_config::Printable;
 use falcon_sim::Results;
 use falcon_sim::sweep::Summary;
 
@@ -134,5 +135,5 @@ pub fn findings(results: &Results) -> Vec<String> {
             named.join(", ")
         ));
     }
-    sentences
+    sentences.iter().map(|sentence| Printable(sentence).to_string()).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use falcon_config::Printable;
+
 /// A table whose first column names its rows. It displays with its columns aligned.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table {
@@ -16,7 +18,8 @@ impl Table {
     }
 
     pub(crate) fn with_rows(mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Self {
-        self.rows.extend(rows);
+        let printable = |row: Vec<_>| row.iter().map(|cell| Printable(cell).to_string()).collect();
+        self.rows.extend(rows.into_iter().map(printable));
         self
     }
 

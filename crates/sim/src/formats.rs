@@ -6,8 +6,9 @@ pub(crate) mod htsim;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use falcon_config::{Error, File};
+use falcon_config::{Error, File, Size};
 
+use crate::limits;
 use crate::traffic::Sizes;
 
 /// A line that is neither empty nor a comment.
@@ -19,8 +20,7 @@ struct Line<'a> {
 }
 
 fn lines(file: &File) -> impl Iterator<Item = Line<'_>> + Clone {
-    let end = if file.text().contains('\n') { '\n' } else { '\r' };
-    (file.text().split(end).zip(1..))
+    (file.text().lines().zip(1..))
         .map(move |(text, number)| Line {
             file,
             number,
@@ -38,22 +38,74 @@ impl<'a> Line<'a> {
         self.text.split_whitespace()
     }
 
-    /// The line's words, if there is one for each of `names`.
+    /// The line's words, but with a unit that stands alone taken as part of the number before it.
+    fn values(&self) -> impl Iterator<Item = &'a str> {
+        let mut rest = self.text;
+        std::iter::from_fn(move || {
+            let end_of_word = |from: usize| {
+                rest[from..].find(char::is_whitespace).map_or(rest.len(), |len| from + len)
+            };
+            let mut end = end_of_word(0);
+            let next = rest.len() - rest[end..].trim_start().len();
+            if rest[next..].starts_with(|first: char| first.is_alphabetic() || first == '%')
+                && rest[..end].ends_with(|last: char| last.is_ascii_digit())
+                && is_unit(&rest[next..end_of_word(next)])
+            {
+                end = end_of_word(next);
+            }
+            let value = &rest[..end];
+            rest = rest[end..].trim_start();
+            (!value.is_empty()).then_some(value)
+        })
+    }
+
+    /// The line's values, if there is one for each of `names`.
     fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[&'a str; N], Error> {
-        let mut words = self.words();
-        let fields = [(); N].map(|()| words.next().unwrap_or(""));
-        if fields.contains(&"") || words.next().is_some() {
-            let (wanted, found) = (names.join(" "), self.words().count());
+        let mut values = self.values();
+        let fields = [(); N].map(|()| values.next().unwrap_or(""));
+        if fields.contains(&"") || values.next().is_some() {
+            let (wanted, found) = (names.join(" "), self.values().count());
             let plural = if found == 1 { "" } else { "s" };
-            return Err(
-                self.error(format!("expected `{wanted}`, but this line has {found} field{plural}"))
-            );
+            return Err(self.error(format!(
+                "expected `{wanted}`, but this line has {found} field{plural}{}",
+                self.likely_fix()
+            )));
         }
         Ok(fields)
     }
 
+    /// For a line that a spreadsheet has written, or that is a heading.
+    fn likely_fix(&self) -> &'static str {
+        if !self.text.contains(|c: char| c.is_ascii_digit()) {
+            "; start a heading with `#`"
+        } else if self.text.contains([',', ';']) {
+            "; separate fields with blanks, and write numbers without commas"
+        } else {
+            ""
+        }
+    }
+
+    /// Bytes as a plain number, or with a unit.
+    fn size(&self, word: &str) -> Result<f64, Error> {
+        match word.parse::<f64>() {
+            Err(_) if word.starts_with(|first: char| first.is_ascii_digit()) => {
+                word.parse().map(|Size(bytes)| bytes as f64).map_err(|error| self.error(error))
+            }
+            _ => self.parse(word, "a size in bytes"),
+        }
+    }
+
+    fn flow_size(&self, word: &str) -> Result<u64, Error> {
+        let sizes = 1..=limits::FLOW_BYTES;
+        match self.size(word)? {
+            bytes if bytes.fract() == 0.0 && sizes.contains(&(bytes as u64)) => Ok(bytes as u64),
+            _ => self.whole(word, "a size in bytes", sizes),
+        }
+    }
+
     fn parse<T: FromStr>(&self, word: &str, what: &str) -> Result<T, Error> {
-        word.parse().map_err(|_| self.error(format!("`{}` is not {what}", shown(word))))
+        let wrong = |_| format!("`{}` is not {what}{}", shown(word), self.likely_fix());
+        word.parse().map_err(|error| self.error(wrong(error)))
     }
 
     /// Scripts write whole numbers as `2e6` and `1000.0` too.
@@ -69,7 +121,8 @@ impl<'a> Line<'a> {
             || {
                 let (word, least, most) = (shown(word), range.start(), range.end());
                 self.error(format!(
-                    "`{word}` is not {what}: write a whole number from {least} to {most}"
+                    "`{word}` is not {what}: write a whole number from {least} to {most}{}",
+                    self.likely_fix()
                 ))
             },
         )
@@ -84,6 +137,12 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Whether a word is a unit, or a slip for one. The keys of htsim and `NaN` are neither.
+fn is_unit(word: &str) -> bool {
+    let rest = word.trim_start_matches(|prefix| "kKmMgGtTnuµμi".contains(prefix));
+    ["", "%", "s", "sec"].contains(&rest) || rest.starts_with(['b', 'B'])
+}
+
 /// A word that is safe and short enough to quote.
 fn shown(word: &str) -> String {
     word.chars().take(40).flat_map(char::escape_debug).collect()
@@ -94,7 +153,7 @@ pub(crate) fn sizes(file: &File) -> Result<Sizes, Error> {
     let lines: Vec<_> = lines(file).collect();
     let point = |line: &Line<'_>| {
         let [size, share] = line.fields(["size_bytes", "cumulative_percent"])?;
-        Ok((line.parse(size, "a size in bytes")?, line.parse(share, "a percentage")?))
+        Ok((line.size(size)?, line.parse(share.trim_end_matches('%').trim_end(), "a percentage")?))
     };
     Sizes::new(lines.iter().map(point).collect::<Result<_, Error>>()?).map_err(|(index, why)| {
         lines.get(index).map_or_else(|| file.error(why), |line| line.error(why))

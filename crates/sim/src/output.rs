@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use falcon_config::csv_cell;
+
 pub use self::files::Files;
 use crate::Results;
 
@@ -103,7 +105,10 @@ pub fn series_csv(results: &Results) -> String {
 /// Rows of one length.
 pub(crate) fn csv_text(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.into_iter().for_each(|row| writer.write_record(row).expect("the rows have one length"));
+    for row in rows {
+        let cells = row.iter().map(|cell| csv_cell(cell).into_owned());
+        writer.write_record(cells).expect("the rows have one length");
+    }
     String::from_utf8_lossy(&writer.into_inner().expect("memory takes all that is written"))
         .into_owned()
 }

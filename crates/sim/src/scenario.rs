@@ -116,7 +116,7 @@ impl Scenario {
             model: spelled.model,
             watched: watched.collect::<Result<_, _>>()?,
             sample: reader.time(&spelled.output.sample, 1)?,
-            description: spelled.description,
+            description: spelled.description.split_whitespace().collect::<Vec<_>>().join(" "),
             classes: classes.configs(),
             files: std::mem::take(&mut reader.paths),
             digest: reader.digest(),

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod saved;
+
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

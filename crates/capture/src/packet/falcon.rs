@@ -148,7 +148,13 @@ impl Falcon {
     pub(super) fn of_header(header: &Header<&[u8]>, bytes: &[u8]) -> Self {
         let seal = header.request().sealed_with.and_then(|key| {
             let (receiver, nodes, trail) = seal::tags(bytes)?;
-            Some(Seal { key, receiver_tag: Hex(receiver), nodes_tag: Hex(nodes), trail, intact: None })
+            Some(Seal {
+                key,
+                receiver_tag: Hex(receiver),
+                nodes_tag: Hex(nodes),
+                trail,
+                intact: None,
+            })
         });
         Self {
             unrecorded: header.is_unrecorded(),
@@ -224,7 +230,11 @@ impl Reading {
 
 impl Path {
     /// Reads the UDP payload of a P', of which `missing` bytes were not captured.
-    pub(super) fn read(payload: &[u8], namespace: Namespace, missing: usize) -> Result<Self, Error> {
+    pub(super) fn read(
+        payload: &[u8],
+        namespace: Namespace,
+        missing: usize,
+    ) -> Result<Self, Error> {
         let record = PathRecord::parse(payload)?;
         let hop = |hop: &path_record::Hop| Hop {
             router: hop.distance,

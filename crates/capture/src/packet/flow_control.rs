@@ -9,11 +9,21 @@ use super::{Faults, Kind, number};
 #[serde(untagged)]
 pub(crate) enum FlowControl {
     /// IEEE 802.3x, for the whole link.
-    Pause { quanta: u16 },
+    Pause {
+        quanta: u16,
+    },
     /// For each priority that the frame is about.
-    Pfc { quanta: [Option<u16>; 8] },
-    Credit { class: u8, limit_bytes: u64 },
-    Backpressure { class: u8, eighths: u8 },
+    Pfc {
+        quanta: [Option<u16>; 8],
+    },
+    Credit {
+        class: u8,
+        limit_bytes: u64,
+    },
+    Backpressure {
+        class: u8,
+        eighths: u8,
+    },
 }
 
 impl FlowControl {

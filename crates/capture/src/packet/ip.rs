@@ -171,7 +171,9 @@ impl Walk<'_> {
         ip.is_at_least(ip.falcon.as_ref().map_or(unread, |falcon| falcon.kind));
         self.each_option(ip, bytes, is_whole, Place::HopByHop);
         match (checked, ip.traces.first_mut()) {
-            (Ok(header), Some(trace)) if header.kind() == header::Kind::Probe => trace.mark(&header),
+            (Ok(header), Some(trace)) if header.kind() == header::Kind::Probe => {
+                trace.mark(&header)
+            }
             (Err(error), _) if is_whole && is_claimed => self.faults.add(error),
             _ => {}
         }

@@ -47,7 +47,11 @@ impl Link {
     }
 
     /// The EtherType and what follows it, past any VLAN tags. `None` if the frame ends before that.
-    pub(super) fn open<'a>(self, frame: &'a [u8], envelope: &mut Envelope) -> Option<(u16, &'a [u8])> {
+    pub(super) fn open<'a>(
+        self,
+        frame: &'a [u8],
+        envelope: &mut Envelope,
+    ) -> Option<(u16, &'a [u8])> {
         let (header, mut rest) = frame.split_at_checked(self.header_len())?;
         let mac = |at: usize| header[at..].first_chunk().copied().map(Mac);
         let direction = |packet_type| Some(if packet_type == OUTGOING { "out" } else { "in" });

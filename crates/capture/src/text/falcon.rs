@@ -59,7 +59,16 @@ fn seal(out: &mut Vec<u8>, seal: &Seal) {
         Some(false) => ", BROKEN",
         None => ", not verified",
     };
-    put!(out, "\n  Seal: key ", seal.key, verdict, ", tags ", seal.receiver_tag, " ", seal.nodes_tag);
+    put!(
+        out,
+        "\n  Seal: key ",
+        seal.key,
+        verdict,
+        ", tags ",
+        seal.receiver_tag,
+        " ",
+        seal.nodes_tag
+    );
     put!(out, ", trail ", Digits(seal.trail, 8));
 }
 
@@ -74,7 +83,8 @@ pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Readi
     if let Some(share) = reading.throttled_share.filter(|&share| share > 0.0) {
         put!(out, ", lost ", Percent(share), " of its time");
     }
-    let buffer = [("headroom ", reading.headroom_bytes, " B"), ("buffered ", reading.buffered_bytes, " B")];
+    let buffer =
+        [("headroom ", reading.headroom_bytes, " B"), ("buffered ", reading.buffered_bytes, " B")];
     line_of(out, buffer);
     flags(out, [(reading.throttling == Some(true), ", throttling upstream")]);
     let counters = [

@@ -164,7 +164,11 @@ fn scaled(out: &mut Vec<u8>, value: u64, [one, kilo, mega, giga]: [&str; 4]) {
 fn decimal<const SCALE: u64>(out: &mut Vec<u8>, value: u64) {
     (value / SCALE).put(out);
     if !value.is_multiple_of(SCALE) {
-        put!(out, ".", itoa::Buffer::new().format(SCALE + value % SCALE)[1..].trim_end_matches('0'));
+        put!(
+            out,
+            ".",
+            itoa::Buffer::new().format(SCALE + value % SCALE)[1..].trim_end_matches('0')
+        );
     }
 }
 

@@ -46,7 +46,8 @@ pub(super) fn open(file: &Arguments, flags: &Arguments) -> anyhow::Result<Opened
         );
         config(&file, &own_flags)
     };
-    let orders = falcon_agent::Orders::new(move || reread().map_err(|error| format!("{error:#}")))?;
+    let orders =
+        falcon_agent::Orders::new(move || reread().map_err(|error| crate::daemon::placed(&error)))?;
     let has_tcp = flags.tcp || file.tcp;
     let is_needed = has_tcp || first.paths.by_label || !file.paths.is_empty();
     let mut services = match Services::open(first, orders) {

@@ -1,6 +1,7 @@
 //! `falcon lab`
 
 mod background;
+mod manager_flags;
 
 use std::ffi::OsString;
 use std::fmt::Write as _;
@@ -114,7 +115,9 @@ impl Up {
             .and_then(|path| path.file_stem())
             .map(|stem| stem.to_string_lossy().into_owned());
         let name = self.name.or(stem).unwrap_or_else(|| "line".to_owned());
-        let mut lab = Lab::up(&name, Topology::parse(&file)?, &own_path()?, &stop)?;
+        let topology = Topology::parse(&file)?;
+        manager_flags::check(&file)?;
+        let mut lab = Lab::up(&name, topology, &own_path()?, &stop)?;
 
         let ending =
             if self.foreground { "Ctrl-C".to_owned() } else { format!("falcon lab down {name}") };

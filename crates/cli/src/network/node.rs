@@ -100,7 +100,8 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     }
     let first = config(flags.clone())?;
     daemon::start_log();
-    let orders = Orders::new(move || config(flags.clone()).map_err(|error| format!("{error:#}")))?;
+    let orders =
+        Orders::new(move || config(flags.clone()).map_err(|error| daemon::placed(&error)))?;
     Ok(node::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_ADMIN]))?)
 }
 

@@ -110,7 +110,11 @@ spelling!(QueueName, |text| {
     let (interface, dscp) =
         class.rsplit_once(':').map_or((None, class), |(interface, dscp)| (Some(interface), dscp));
     let Typed(dscp) = dscp.parse()?;
-    Ok(QueueName { interface: interface.map(str::to_owned), dscp, handle: handle.trim().parse()? })
+    Ok(QueueName {
+        interface: interface.map(|name| name.trim().to_owned()),
+        dscp,
+        handle: handle.trim().parse()?,
+    })
 });
 
 spelling!(Capacity, |text| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
-use falcon_config::{File, Override, Span};
+use falcon_config::{File, Override, Printable, Span};
 use falcon_proto::{PathReport, Time};
 use falcon_report::simulation::{self, Run};
 use falcon_sim::observer::{Completion, Throttle};
@@ -94,7 +94,12 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         write!(out, "{}", results.to_json())?;
     } else {
         if !scenario.description().is_empty() {
-            writeln!(out, "{}: {}", results.scenario, scenario.description())?;
+            writeln!(
+                out,
+                "{}: {}",
+                Printable(&results.scenario),
+                Printable(scenario.description())
+            )?;
         }
         writeln!(out, "{}\n", simulation::findings(results).join("\n"))?;
         super::print_tables(&runs)?;

@@ -15,8 +15,8 @@ pub(super) fn submit(
     tasks: usize,
     extra: &[String],
 ) -> anyhow::Result<()> {
-    let (directory, falcon) = (std::path::absolute(directory)?, quoted(&std::env::current_exe()?));
-    let (own, sweep) = (directory.join("slurm"), quoted(&directory));
+    let (directory, falcon) = (std::path::absolute(directory)?, quoted(&std::env::current_exe()?)?);
+    let (own, sweep) = (directory.join("slurm"), quoted(&directory)?);
     std::fs::create_dir_all(&own).map_err(|cause| output::Error::new(&own, cause))?;
     let part = format!(
         "--part \"$((SLURM_ARRAY_TASK_ID + 1))/{tasks}\" --jobs \"${{SLURM_CPUS_PER_TASK:-1}}\""
@@ -81,6 +81,8 @@ fn ranges(numbers: &BTreeSet<usize>) -> String {
     runs.collect::<Vec<_>>().join(",")
 }
 
-fn quoted(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+fn quoted(path: &Path) -> anyhow::Result<String> {
+    let text = (path.to_str())
+        .with_context(|| format!("{} is not UTF-8, so no script can name it", path.display()))?;
+    Ok(format!("'{}'", text.replace('\'', r"'\''")))
 }

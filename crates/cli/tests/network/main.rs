@@ -4,6 +4,7 @@ mod bad_input;
 mod baseline;
 mod bonds;
 mod boundary;
+mod captures;
 mod choice;
 mod congestion;
 mod daemons;

@@ -83,7 +83,7 @@ pub(crate) fn flows(file: &File, network: &Network) -> Result<Vec<(u64, Flow)>, 
                 .copied()
                 .ok_or_else(|| line.error(format!("node {number} is not a host")))
         };
-        let size = line.whole(size, "a size in bytes", 1..=limits::FLOW_BYTES)?;
+        let size = line.flow_size(size)?;
         let mut flow = Flow::new(host(from)?, host(to)?, size);
         if flow.from == flow.to {
             return Err(line.error(format!("this flow goes from host {from} to itself")));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use falcon_config::{Error, File, Place};
+use falcon_config::{Error, File, Place, closest};
 
 use super::{Line, lines, shown};
 use crate::limits;
@@ -18,13 +18,12 @@ pub(crate) struct Matrix {
 
 /// The hosts that a matrix is for, and the line that says so; or `None` if the file is no matrix.
 pub(crate) fn nodes(file: &File) -> Result<Option<(u64, Place)>, Error> {
-    let mut header = lines(file)
-        .take_while(|line| HEADERS.iter().any(|name| line.text.starts_with(name)))
-        .peekable();
-    if header.peek().is_none() {
+    let is_flow = |line: &Line<'_>| line.text.contains("->");
+    if !lines(file).next().is_some_and(|line| is_flow(&line) || line.keyword().is_some()) {
         return Ok(None);
     }
-    let line = header.find(|line| line.text.starts_with("Nodes"));
+    let mut header = lines(file).take_while(|line| !is_flow(line));
+    let line = header.find(|line| line.keyword() == Some("Nodes"));
     let line = line.ok_or_else(|| file.error("has no `Nodes` line before its connections"))?;
     let count =
         line.whole(line.fields(["Nodes", "count"])?[1], "a count of hosts", 2..=limits::HOSTS)?;
@@ -35,15 +34,20 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<Matrix, Error> {
     let mut reader = Reader { nodes, ..Reader::default() };
     let (mut counts, mut failures, mut defined) = ([None; 4], Vec::new(), 0);
     for line in lines(file) {
-        let first = line.words().next().unwrap_or("");
+        let first = line.first_word();
         if let Some(index) = HEADERS.iter().position(|&name| name == first) {
             let count = line.fields([first, "count"])?[1];
-            counts[index] = Some((line, line.whole(count, "a count", 0..=limits::LISTED_FLOWS)?));
+            let count = line.whole(count, "a count", 0..=limits::LISTED_FLOWS)?;
+            if counts[index].replace((line, count)).is_some_and(|(_, earlier)| earlier != count) {
+                return Err(line.error(format!("an earlier `{first}` line differs; keep one")));
+            }
         } else if first == "trigger" {
             reader.trigger(line)?;
             defined += 1;
         } else if first == "failure" {
             failures.push(failure(&line)?);
+        } else if let Some(fix) = (!first.contains("->")).then(|| line.keyword()).flatten() {
+            return Err(line.error(format!("`{}` is unknown; did you mean `{fix}`?", shown(first))));
         } else {
             reader.flow(line)?;
         }
@@ -59,6 +63,17 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<Matrix, Error> {
         }
     }
     Ok(Matrix { list: reader.finish()?, failures })
+}
+
+impl<'a> Line<'a> {
+    fn first_word(&self) -> &'a str {
+        self.words().next().unwrap_or("")
+    }
+
+    /// The word that starts the line, or the one that this is a slip for.
+    fn keyword(&self) -> Option<&'static str> {
+        closest(self.first_word(), HEADERS.into_iter().chain(["trigger", "failure"]))
+    }
 }
 
 #[derive(Default)]
@@ -79,7 +94,7 @@ struct Mention<'a> {
 
 impl<'a> Reader<'a> {
     fn flow(&mut self, line: Line<'a>) -> Result<(), Error> {
-        let mut words = line.words();
+        let mut words = line.values();
         let (from, to) = words.next().and_then(|pair| pair.split_once("->")).ok_or_else(|| {
             line.error(
                 "expected a flow such as `0->1 start 0 size 1000`, a `trigger` or a `failure`",
@@ -88,13 +103,22 @@ impl<'a> Reader<'a> {
         let [from, to] = [from, to].map(|host| line.whole(host, "a host", 0..=self.nodes - 1));
         let (mut flow, mut start, mut awaited) =
             (Flow::new(from? as u16, to? as u16, 0), None, None);
+        let mut is_given = [false; KEYS.len()];
         while let Some(key) = words.next() {
+            let Some(index) = KEYS.iter().position(|&known| known == key) else {
+                let fix = closest(key, KEYS).map_or_else(
+                    || format!("its keys are {}", KEYS.join(", ")),
+                    |fix| format!("did you mean `{fix}`?"),
+                );
+                return Err(line.error(format!("a flow has no `{}`; {fix}", shown(key))));
+            };
+            if std::mem::replace(&mut is_given[index], true) {
+                return Err(line.error(format!("this flow has `{key}` twice; keep one")));
+            }
             let value =
                 words.next().ok_or_else(|| line.error(format!("`{}` has no value", shown(key))))?;
             match key {
-                "size" => {
-                    flow.size = line.whole(value, "a size in bytes", 1..=limits::FLOW_BYTES)?
-                }
+                "size" => flow.size = line.flow_size(value)?,
                 "start" => {
                     start = Some(line.parse::<f64>(value, "a start in picoseconds")? / 1000.0)
                 }
@@ -109,8 +133,7 @@ impl<'a> Reader<'a> {
                     };
                     *tag = Some(mention.index);
                 }
-                "id" | "prio" | "msg" => drop(line.parse::<i64>(value, "a whole number")?),
-                _ => return Err(line.error(format!("a flow has no `{}`", shown(key)))),
+                _ => drop(line.parse::<i64>(value, "a whole number")?),
             }
         }
         match (start, awaited) {
@@ -193,3 +216,5 @@ fn failure(line: &Line<'_>) -> Result<(String, usize, Place), Error> {
 }
 
 const HEADERS: [&str; 4] = ["Nodes", "Connections", "Triggers", "Failures"];
+const KEYS: [&str; 8] =
+    ["size", "start", "trigger", "send_done_trigger", "recv_done_trigger", "id", "prio", "msg"];

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use falcon_config::csv_cell;
 use falcon_proto::{PathReport, Root, Time};
 use falcon_switch::Signal;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
@@ -108,8 +109,8 @@ impl Observer for Files<'_> {
         if let Some(sink) = &mut self.csv {
             let row = (
                 flow.flow,
-                &from.name,
-                &to.name,
+                csv_cell(&from.name),
+                csv_cell(&to.name),
                 size,
                 start,
                 time,
@@ -136,7 +137,7 @@ impl Observer for Files<'_> {
                 now.as_nanos(),
                 flow,
                 hop.hop.distance,
-                port,
+                csv_cell(&port),
                 hop.reading.depth,
                 delay,
                 hop.reading.headroom,

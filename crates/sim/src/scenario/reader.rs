@@ -80,6 +80,14 @@ impl<'a> Reader<'a> {
         Ok(bytes)
     }
 
+    /// Whether text that could name a file was rather meant as a number with a unit.
+    pub(super) fn is_a_quantity(&self, text: &str) -> bool {
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || "., ".contains(c));
+        text.starts_with(|first: char| first.is_ascii_digit())
+            && unit.chars().all(char::is_alphabetic)
+            && !self.directory.join(text).exists()
+    }
+
     /// A file that the scenario names.
     pub(super) fn read(&mut self, path: &Spanned<String>) -> Result<File, Error> {
         let full = self.directory.join(path.get_ref());

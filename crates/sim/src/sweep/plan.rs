@@ -1,5 +1,6 @@
 //! What a sweep varies. Points count through its axes with the last changing fastest.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use falcon_config::{Error, File, Override};
@@ -26,6 +27,9 @@ pub struct Plan {
     directory: PathBuf,
     /// Of each point's files, so that results of changed inputs are never mixed.
     digests: Vec<String>,
+    /// The file and line of each axis that the scenario has, by key.
+    #[serde(skip)]
+    places: BTreeMap<String, String>,
 }
 
 /// One key of the scenario, and its values as [`Override::new`] reads them.
@@ -48,7 +52,7 @@ struct Spelled {
 #[serde(default, deny_unknown_fields)]
 struct SpelledSweep {
     seeds: Option<u64>,
-    vary: std::collections::BTreeMap<String, Spanned<toml::Value>>,
+    vary: BTreeMap<String, Spanned<toml::Value>>,
 }
 
 impl Plan {
@@ -59,10 +63,11 @@ impl Plan {
         let spelled: Spelled = file.parse(Scenario::VERSION)?;
         let mut varied: Vec<_> = spelled.sweep.vary.into_iter().collect();
         varied.sort_by_key(|(_, values)| values.span().start);
-        let mut axes = Vec::new();
+        let (mut axes, mut places) = (Vec::new(), BTreeMap::new());
         for (key, values) in varied {
-            add_axes(&mut axes, key, values.get_ref())
-                .map_err(|why| file.error_at(values.span(), why))?;
+            let (place, known) = (file.place(values.span()), axes.len());
+            add_axes(&mut axes, key, values.get_ref()).map_err(|why| place.error(why))?;
+            places.extend(axes[known..].iter().map(|axis| (axis.key.clone(), place.to_string())));
         }
         Ok(Self {
             version: Self::VERSION,
@@ -74,11 +79,13 @@ impl Plan {
             directory: std::path::absolute(directory.join("."))
                 .unwrap_or_else(|_| directory.to_owned()),
             digests: Vec::new(),
+            places,
         })
     }
 
     /// Adds an axis, or replaces the one with its key.
     pub fn vary(&mut self, axis: Axis) {
+        self.places.remove(&axis.key);
         match self.axes.iter_mut().find(|known| known.key == axis.key) {
             Some(known) => *known = axis,
             None => self.axes.push(axis),
@@ -143,8 +150,9 @@ impl Plan {
 
     pub(super) fn scenario(&self, run: usize, schemes: &Schemes) -> Result<Scenario, Error> {
         let (point, seed) = self.point_and_seed(run);
-        let set = |file: File, (key, value)| {
-            file.with(Override::new(key, value, format!("{} with {key}={value}", self.name)))
+        let set = |file: File, (key, value): (&str, &str)| {
+            let place = self.places.get(key).unwrap_or(&self.name);
+            file.with(Override::new(key, value, format!("{place} with {key}={value}")))
         };
         let file = self.settings(point).into_iter().fold(File::new(&self.name, &self.text), set);
         let mut scenario = Scenario::parse(&file, &self.directory, schemes)?;

@@ -16,6 +16,9 @@ impl Builder<'_, '_> {
         let points = match spelled.get_ref() {
             toml::Value::String(text) => match text.parse::<Size>() {
                 Ok(size) => vec![(size, 100.0)],
+                Err(error) if self.reader.is_a_quantity(text) => {
+                    return Err(self.reader.error(spelled, error));
+                }
                 Err(_) => {
                     return formats::sizes(
                         &self.reader.read(&Spanned::new(spelled.span(), text.clone()))?,

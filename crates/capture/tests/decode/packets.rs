@@ -1,0 +1,180 @@
+//! Packets of every kind, whose values follow from their nodes' ids.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use falcon_wire::flow_control::Message;
+use falcon_wire::follow::{Flow, Protocol};
+use falcon_wire::header::{self, Form, Header, HeaderBytes, Ranging, Reader, Request};
+use falcon_wire::path_record::{self, Hop, PathRecord};
+use falcon_wire::srh::Style;
+use falcon_wire::udp::Udp;
+use falcon_wire::{
+    Adjacency, Block, Datagram, Dscp, Fields, InterfaceId, Key, NodeId, Packet, Reading, Sid,
+    Utilization, ipv6, seal, udp_trace,
+};
+
+use super::files::ethernet;
+
+pub(crate) const SOURCE: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
+pub(crate) const RECEIVER: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
+pub(crate) const KEY: Key = Key { id: 9, secret: [7; 16] };
+
+fn request() -> Request {
+    let mut request = Request::new(7, 0x0123_4567_89ab_cdef);
+    (request.monitored, request.waited) = (Dscp::new(10).unwrap(), Duration::from_micros(1));
+    request.fields = Fields::FORWARD_QUEUE | Fields::FLOW_CONTROL;
+    request
+}
+
+fn hop(node: u16) -> Hop {
+    let (ingress, egress) = (InterfaceId(10 + node), InterfaceId(20 + node));
+    Hop { distance: node as u8, node: NodeId(node), ingress, egress }
+}
+
+fn sid(node: u16) -> Sid {
+    Sid { node: NodeId(node), adjacency: Adjacency(10 + node) }
+}
+
+/// Node 2 is congested and throttled, with a delay too long for nanoseconds. Node 3 knows only its depth.
+fn reading(node: u16) -> Reading {
+    let (mut reading, id) = (Reading::default(), u32::from(node));
+    reading.depth = Some(1000 * id);
+    if node != 3 {
+        reading.delay = Some(Duration::from_micros(if node == 2 { 5_000_001 } else { 8120 }));
+        (reading.congested, reading.throttled) = (Some(node == 2), Some(node == 2));
+        (reading.throttling, reading.throttled_permille) =
+            (Some(node == 1), Some(125 * (node - 1)));
+        (reading.utilization, reading.capacity_kbps) =
+            (Some(Utilization::of_fraction(0.99)), Some(50_000));
+        [reading.timestamp_ns, reading.link_sent, reading.queue_sent] =
+            [100, 200, 300].map(|base| Some(base + id));
+        (reading.headroom, reading.buffered) = (Some(400 + id), Some(500 + id));
+    }
+    reading
+}
+
+fn datagram(ends: (Ipv6Addr, &[Ipv6Addr]), header: &[u8], style: Style, payload: &[u8]) -> Vec<u8> {
+    let [source_port, destination_port] =
+        if ends.0 == SOURCE { [40_000, 31_260] } else { [31_260, 40_000] };
+    let (udp, mut packet) = (Udp { source_port, destination_port, payload }, vec![0; 1500]);
+    let ((source, segments), dscp) = (ends, Dscp::PRIORITY);
+    let whole = Datagram {
+        source,
+        segments,
+        dscp,
+        flow_label: 0xabc,
+        hop_limit: 64,
+        hop_by_hop: header,
+        udp,
+    };
+    let len = whole.emit_with(style, &mut packet).unwrap();
+    packet[..len].to_vec()
+}
+
+fn sent(header: HeaderBytes) -> Vec<u8> {
+    datagram((SOURCE, &[RECEIVER]), header.as_ref(), Style::default(), &[])
+}
+
+/// A P past two nodes, with its SIDs recorded and a ranging answered. It has not left the second.
+pub(crate) fn probe() -> Vec<u8> {
+    let mut request = request();
+    (request.ranging, request.vouched) =
+        (Some(Ranging { distance: 2, timestamp_ns: None }), Some(1));
+    let mut packet = sent(request.probe_header_for_sids(3));
+    let mut header = Header::new(&mut packet[ipv6::HEADER_LEN..]).unwrap();
+    for node in [1, 2] {
+        header.record_arrival(
+            64 - node as u8,
+            NodeId(node),
+            hop(node).ingress,
+            sid(node).adjacency,
+        );
+        header.record_sid(Block::DEFAULT.address(sid(node)));
+        header.record_departure(63, NodeId(1), hop(1).egress);
+    }
+    header.record_passing(Some(555));
+    packet
+}
+
+pub(crate) fn supplying_probe() -> Vec<u8> {
+    sent(request().probe_header_supplying(&[2, 1].map(|node| Block::DEFAULT.address(sid(node)))))
+}
+
+pub(crate) fn following_probe() -> Vec<u8> {
+    let (source, destination, protocol) = (SOURCE, RECEIVER, Protocol::Tcp);
+    let flow = Flow { source, destination, label: 5, protocol, ports: [50_000, 443] };
+    let (header, mut packet) = (request().probe_header(2), vec![0; 1500]);
+    let len = flow.emit_probe(header.as_ref(), Dscp::PRIORITY, 64, [40_000, 31_260], &mut packet);
+    packet[..len.unwrap()].to_vec()
+}
+
+/// A sealed P' with compressed SIDs, which has passed all of its `nodes`, or is yet to leave.
+pub(crate) fn answer(form: Form, nodes: u16, has_arrived: bool) -> Vec<u8> {
+    let mut request = request();
+    (request.form, request.sealed_with) = (form, Some(KEY.id));
+    let (hops, words) =
+        ((1..=nodes).map(hop).collect::<Vec<_>>(), header::reading_words(request.fields));
+    let (mut record, mut payload) = (PathRecord::new(nodes as u8, false), vec![0; 1200]);
+    hops.iter().for_each(|&hop| record.push(hop).unwrap());
+    let record = if form == Form::Aggregate { record.digested() } else { record };
+    let mut len = record.emit(&mut payload).unwrap();
+    path_record::stamp(&mut payload, Some(99));
+    if form == Form::InUdp {
+        len = udp_trace::emit(&mut payload, len, request.namespace, hops.len(), words).unwrap();
+    }
+    let sids: Vec<_> = (1..=nodes).rev().map(sid).collect();
+    let way: Vec<_> =
+        sids.chunks(3).map(|it| Block::DEFAULT.container(it)).chain([SOURCE]).collect();
+    let style = Style { is_reduced: true, is_oam: form == Form::InUdp };
+    let hop_by_hop = request.return_header(words * hops.len());
+    let mut packet = datagram((RECEIVER, &way), hop_by_hop.as_ref(), style, &payload[..len]);
+    seal::close(&mut packet, &KEY, &hops).unwrap();
+    if has_arrived {
+        travel(&mut packet, &hops);
+    }
+    packet
+}
+
+fn travel(packet: &mut [u8], hops: &[Hop]) {
+    let parsed = Packet::parse(packet).unwrap();
+    let srh_at = ipv6::HEADER_LEN + parsed.hop_by_hop.unwrap().len();
+    let (headers, udp) = packet.split_at_mut(packet.len() - parsed.payload.len());
+    let mut header = Header::new(&mut headers[ipv6::HEADER_LEN..]).unwrap();
+    for (hop, hop_limit) in hops.iter().rev().zip((0..64).rev()) {
+        let by = Reader { hop_limit, node: hop.node, ingress: hop.egress, egress: hop.ingress };
+        header.record_sealed(&by, &reading(hop.node.0), udp, Some(&KEY)).unwrap();
+    }
+    headers[srh_at + falcon_wire::srh::SEGMENTS_LEFT_AT] = 0;
+    headers[ipv6::DESTINATION_AT..][..16].copy_from_slice(&SOURCE.octets());
+}
+
+/// A pause of priority 3 with a resume of 5, a credit, and backpressure.
+pub(crate) fn flow_control() -> [Vec<u8>; 3] {
+    let pause = Message::Pause([None, None, None, Some(65_535), None, Some(0), None, None]);
+    [pause, Message::Credit(1, 5_000_000_000), Message::Backpressure(2, 3)]
+        .map(|message| message.to_frame([2, 0, 0, 0, 0, 1]).to_vec())
+}
+
+/// One Ethernet frame of each kind.
+pub(crate) fn frames() -> Vec<Vec<u8>> {
+    let answers = [(Form::Trace, 3, true), (Form::Aggregate, 2, true), (Form::InUdp, 7, false)]
+        .map(|(form, nodes, has_arrived)| answer(form, nodes, has_arrived));
+    let packets = [probe(), supplying_probe(), following_probe()].into_iter().chain(answers);
+    packets.map(|packet| ethernet(&packet)).chain(flow_control()).collect()
+}
+
+/// An IPv6 packet of these extension headers and payload.
+pub(crate) fn ipv6(next_header: u8, payload: &[u8]) -> Vec<u8> {
+    let (source, destination, payload_len) = (SOURCE, RECEIVER, payload.len() as u16);
+    let header = ipv6::Header {
+        traffic_class: 0,
+        flow_label: 0,
+        payload_len,
+        next_header,
+        hop_limit: 64,
+        source,
+        destination,
+    };
+    [&header.to_bytes(), payload].concat()
+}
