@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod daemon;
+mod decode;
 mod manager;
 mod manual;
 #[cfg(feature = "linux")]
@@ -15,6 +16,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use falcon_config::Printable;
 
 /// See the live forward queue of every router on a path, and share congestion control across a host.
 #[derive(Debug, Parser)]
@@ -33,6 +35,8 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Explain the IOAM, SRH, FALCON and flow-control packets of a capture
+    Decode(decode::Arguments),
     /// Run the host's Congestion Manager, so that processes share macroflows
     Manager(manager::Arguments),
     /// Measure throughput over congestion-controlled UDP
@@ -58,7 +62,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("falcon: {error:#}");
+            let message = format!("falcon: {}", daemon::placed(&error));
+            message.lines().for_each(|line| eprintln!("{}", Printable(line)));
             ExitCode::FAILURE
         }
     }
@@ -68,6 +73,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Decode(arguments) => decode::run(&arguments),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod manual;
+pub mod saved;
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
