@@ -7,6 +7,9 @@ pub enum Error {
     /// Linux refused something.
     #[error(transparent)]
     Linux(#[from] falcon_linux::Error),
+    /// The metrics cannot be served.
+    #[error(transparent)]
+    Metrics(#[from] falcon_metrics::Error),
     /// An interface name is wrong.
     #[error("there is no interface `{}`; give {flag} one of: {known}", name.escape_debug())]
     NoSuchInterface {

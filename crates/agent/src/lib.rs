@@ -4,8 +4,10 @@
 
 #![forbid(unsafe_code)]
 
+pub mod doctor;
 pub mod echo;
 pub mod manager;
+pub mod monitor;
 pub mod node;
 pub mod prober;
 pub mod responder;

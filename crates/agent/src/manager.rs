@@ -5,6 +5,7 @@ mod budget;
 mod choice;
 mod probes;
 mod scout;
+mod tally;
 mod tcp;
 mod watches;
 mod way;
@@ -15,6 +16,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use falcon_cm::StreamId;
 use falcon_host::daemon::{Extension, Streams};
 use falcon_linux::clock;
+use falcon_metrics::Page;
 use falcon_proto::Time;
 use falcon_wire::Keys;
 
@@ -80,6 +82,12 @@ impl Services {
     pub fn manage_tcp(&mut self) -> Result<(), Error> {
         self.tcp = Some(Tcp::open()?);
         self.paths.include_tcp()
+    }
+
+    /// Adds its part of the manager's metrics.
+    pub fn export(&mut self, page: &mut Page) {
+        self.orders.export(page);
+        self.probes.export(page);
     }
 }
 

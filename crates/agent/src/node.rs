@@ -3,11 +3,13 @@
 
 mod claims;
 mod edge;
+mod metrics;
 mod port;
 
-pub use edge::detach;
+pub use edge::{attach, detach};
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use falcon_linux::dataplane::{DataPlane, NEIGHBOUR_LIFETIME, Policy};
 use falcon_linux::netlink::{Changes, Link, Netlink, Qdisc};
 use falcon_linux::queues::Settings;
 use falcon_linux::{clock, wait_readable};
+use falcon_metrics::Exporter;
 use falcon_proto::Transit;
 use falcon_proto::meter::Meter;
 use falcon_proto::transit::Outcome;
@@ -42,13 +45,17 @@ pub struct Config {
     pub other_blocks: Vec<Ipv6Net>,
     /// What it enforces.
     pub policy: Policy,
+    /// Where it serves its metrics, which no reload can change.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Serves until it is told to stop. The boundary filter stays.
 pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<(), Error> {
     // Subscribed first, so that no change falls between the first look and the first wait.
     let changes = Changes::open()?;
+    let mut exporter = Exporter::open("node", config.metrics)?;
     let (mut node, stop) = (Node::start(config)?, &orders.stop);
+    exporter.iter().for_each(Exporter::announce);
     on_ready();
 
     let mut faults =
@@ -57,8 +64,16 @@ pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<()
     let (mut measured, mut surveyed) = (clock::now(), clock::now());
     while !stop.is_given() {
         let until_due = (measured + Meter::SPAN) - clock::now();
-        let [changed, hung_up, _] =
-            wait_readable([changes.as_fd(), orders.hangup(), stop.as_fd()], Some(until_due))?;
+        let scrapes = exporter.as_ref().map_or(stop.as_fd(), AsFd::as_fd);
+        let fds = [changes.as_fd(), orders.hangup(), scrapes, stop.as_fd()];
+        let [changed, hung_up, is_scraped, _] = wait_readable(fds, Some(until_due))?;
+        if let Some(exporter) = exporter.as_mut().filter(|_| is_scraped) {
+            exporter.serve(|page| node.export(orders, page));
+            // A client's packets must not set the pace at which the kernel is asked.
+            if !(changed || hung_up || until_due.is_zero()) {
+                continue;
+            }
+        }
         if hung_up {
             orders.reload(|config| node.reconfigure(config));
         }
@@ -117,6 +132,9 @@ impl Node {
     fn reconfigure(&mut self, config: Config) -> Result<(), Error> {
         if config.transit != self.config.transit {
             return Err(Error::NeedsRestart("the id, block or namespace"));
+        }
+        if config.metrics != self.config.metrics {
+            return Err(Error::NeedsRestart("the metrics' address"));
         }
         let (served, boundary) = claim_all(&config, &mut self.netlink, &mut self.claims)?;
         if served > self.plane.room() {

@@ -1,9 +1,11 @@
 //! What a daemon is told from outside: to stop, and to read its settings again.
 
+use std::cell::Cell;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use falcon_linux::{Hangup, Stop};
+use falcon_metrics::Page;
 use tracing::{info, warn};
 
 use crate::Error;
@@ -13,13 +15,14 @@ pub struct Orders<C> {
     pub(crate) stop: Stop,
     hangup: Hangup,
     read: Box<dyn Fn() -> Result<C, String>>,
+    has_refused: Cell<bool>,
 }
 
 impl<C> Orders<C> {
     /// Handles the signals from now on. After a SIGHUP, `read` gives the new settings or their fault.
     pub fn new(read: impl Fn() -> Result<C, String> + 'static) -> Result<Self, Error> {
         let (stop, hangup) = Stop::with_hangup()?;
-        Ok(Self { stop, hangup, read: Box::new(read) })
+        Ok(Self { stop, hangup, read: Box::new(read), has_refused: Cell::new(false) })
     }
 
     /// Readable when [`Self::reload`] has work.
@@ -32,10 +35,17 @@ impl<C> Orders<C> {
         if !self.hangup.take() {
             return;
         }
-        match (self.read)().and_then(|new| apply(new).map_err(|error| error.to_string())) {
+        let outcome = (self.read)().and_then(|new| apply(new).map_err(|error| error.to_string()));
+        self.has_refused.set(outcome.is_err());
+        match outcome {
             Ok(()) => info!("reloaded"),
             Err(fault) => warn!("the settings stay as they were: {fault}"),
         }
+    }
+
+    pub(crate) fn export(&self, page: &mut Page) {
+        page.gauge("falcon_last_reload_successful", "0 while the latest settings stand refused.")
+            .only(!self.has_refused.get());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, Listener, PortGuard};
 use falcon_linux::{Context, clock, wait_readable};
+use falcon_metrics::{Exporter, Labels, Page};
 use falcon_proto::receiver::{self, MAX_ANSWER_LEN, Outcome};
 use falcon_proto::sid_table::SidTable;
 use falcon_proto::{Counters, Receiver};
@@ -31,11 +32,15 @@ pub struct Config {
     pub receiver: receiver::Config,
     /// The files of its table, which is read again whenever one changes.
     pub sid_files: Vec<PathBuf>,
+    /// Where it serves its metrics, which no reload can change.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Answers probes until it is told to stop.
 pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<(), Error> {
+    let mut exporter = Exporter::open("responder", config.metrics)?;
     let (mut responder, stop) = (Responder::start(config)?, &orders.stop);
+    exporter.iter().for_each(Exporter::announce);
     on_ready();
 
     let mut table_due = clock::now() + IDLE_CHECK;
@@ -44,8 +49,9 @@ pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<()
         let Responder { others, reserved, changes, .. } = &responder;
         let ([a, b], [c, d]) =
             (others.descriptors(), reserved.as_ref().unwrap_or(others).descriptors());
-        let [.., changed, hung_up, _] = wait_readable(
-            [a, b, c, d, changes.as_fd(), orders.hangup(), stop.as_fd()],
+        let scrapes = exporter.as_ref().map_or(stop.as_fd(), AsFd::as_fd);
+        let [.., is_scraped, changed, hung_up, _] = wait_readable(
+            [a, b, c, d, scrapes, changes.as_fd(), orders.hangup(), stop.as_fd()],
             Some(IDLE_CHECK),
         )?;
         if hung_up {
@@ -56,6 +62,9 @@ pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<()
             responder.survey()?;
         }
         responder.answer_waiting()?;
+        if let Some(exporter) = exporter.as_mut().filter(|_| is_scraped) {
+            exporter.serve(|page| responder.export(orders, page));
+        }
         let now = clock::now();
         faults.update(now, &responder.counters);
         if now >= table_due {
@@ -81,11 +90,13 @@ struct Responder {
     probes: Batch,
     answers: Batch,
     counters: Counters<Outcome>,
+    overruns: u64,
+    metrics: Option<SocketAddr>,
     _port: PortGuard,
 }
 
 impl Responder {
-    fn start(Config { receiver: mut config, sid_files }: Config) -> Result<Self, Error> {
+    fn start(Config { receiver: mut config, sid_files, metrics }: Config) -> Result<Self, Error> {
         let mut sid_files = SidFiles::new(sid_files);
         let table = sid_files.read_if_changed(&config)?;
         prerequisites::require("falcon responder", &[Capability::NetRaw])?;
@@ -107,6 +118,8 @@ impl Responder {
             probes: Batch::default(),
             answers: Batch::default(),
             counters: Counters::default(),
+            overruns: 0,
+            metrics,
             _port: port,
         };
         responder.set_reserved_apart(&config)?;
@@ -115,7 +128,13 @@ impl Responder {
         Ok(responder)
     }
 
-    fn reconfigure(&mut self, Config { receiver: config, sid_files }: Config) -> Result<(), Error> {
+    fn reconfigure(
+        &mut self,
+        Config { receiver: config, sid_files, metrics }: Config,
+    ) -> Result<(), Error> {
+        if metrics != self.metrics {
+            return Err(Error::NeedsRestart("the metrics' address"));
+        }
         let present = self.receiver.config();
         if (config.port, config.namespace) != (present.port, present.namespace) {
             return Err(Error::NeedsRestart("the port or namespace"));
@@ -149,6 +168,18 @@ impl Responder {
         self.host.addresses = uplinks.netlink.addresses()?.into_iter().collect();
         uplinks.resurvey();
         Ok(())
+    }
+
+    fn export(&mut self, orders: &Orders<Config>, page: &mut Page) {
+        orders.export(page);
+        let listeners = self.reserved.iter().chain([&self.others]);
+        self.overruns += listeners.map(Listener::take_overruns).sum::<u64>();
+        page.counter("falcon_responder_packets_total", "Probes, by what became of them.")
+            .reasons(&Labels::default(), &self.counters);
+        page.counter("falcon_responder_overruns_total", "Probes that came faster than it read.")
+            .only(self.overruns);
+        page.gauge("falcon_responder_rate_limit", "The most answers a second.")
+            .only(self.receiver.config().rate.get());
     }
 
     fn answer_waiting(&mut self) -> Result<(), Error> {

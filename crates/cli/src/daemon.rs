@@ -1,5 +1,6 @@
 //! What the daemons' command lines share: a configuration file, keys, and a log on standard error.
 
+pub(crate) mod metrics;
 mod privileges;
 
 use std::env;

@@ -1,5 +1,6 @@
 //! `falcon manager`
 
+mod metrics;
 mod privileged;
 mod status;
 
@@ -14,6 +15,7 @@ use falcon_cm::scheduler::{RoundRobin, StrictPriority};
 use falcon_config::{Rate, Span};
 use falcon_host::Address;
 use falcon_host::daemon::{Daemon, Settings, Sharing};
+use falcon_metrics::Exporter;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::daemon;
@@ -86,6 +88,10 @@ pub(crate) struct Arguments {
     #[arg(long)]
     synchronized_clocks: bool,
 
+    /// Serve /metrics for Prometheus, at a port or an address [default: 127.0.0.1:31264]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "true")]
+    metrics: Option<daemon::metrics::Listen>,
+
     /// Read these settings from a TOML file; flags override it. SIGHUP renews the keys and the probe rate
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -129,6 +135,8 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
     // Relabelling attaches to a route's interface when a socket first needs that.
     let relabels = (flags.tcp || file.tcp) && (flags.choose_paths || file.choose_paths);
     let needed = [Capability::CAP_NET_RAW, Capability::CAP_NET_ADMIN];
+    let listen = flags.metrics.or(file.metrics).and_then(|it| it.at(daemon::metrics::MANAGER_PORT));
+    let exporter = Exporter::open("manager", listen)?;
     let extension = privileged::open(&file, &flags)?;
     let mut settings = settings(file, flags)?;
     settings.manager.has_prober = extension.is_ok();
@@ -144,10 +152,11 @@ pub(crate) fn run(flags: Arguments) -> anyhow::Result<()> {
     let manager = Daemon::bind(settings)?;
     daemon::start_log();
     tracing::info!("listening on {address}");
-    let mut extension = extension.unwrap_or_else(|reason| {
+    let extension = extension.unwrap_or_else(|reason| {
         tracing::warn!("no probes are sent, so the `falcon` controller behaves as CUBIC: {reason}");
         Box::new(())
     });
+    let mut extension = metrics::export(extension, exporter);
     daemon::announce_ready(&needed[..1 + usize::from(relabels)]);
     Ok(manager.run_with(stop.as_fd(), extension.as_mut())?)
 }

@@ -1,7 +1,9 @@
 //! The commands that touch a real network, and so need Linux.
 
 mod demo;
+mod doctor;
 mod lab;
+mod monitor;
 mod node;
 mod responder;
 mod screen;
@@ -17,6 +19,10 @@ pub(crate) enum Command {
     Node(node::Arguments),
     /// Answer probes on a destination
     Responder(responder::Arguments),
+    /// Probe a list of destinations without end, and serve each hop's queue to Prometheus
+    Monitor(monitor::Arguments),
+    /// Check this machine's settings, and print the command that fixes each fault
+    Doctor(doctor::Arguments),
     /// Print this router's End.X SIDs as a table for the responder
     Sids(sids::Arguments),
     /// Build a test network out of namespaces, and run commands in it
@@ -32,6 +38,8 @@ impl Command {
             Self::Trace(arguments) => trace::run(&arguments),
             Self::Node(arguments) => node::run(arguments),
             Self::Responder(arguments) => responder::run(arguments),
+            Self::Monitor(arguments) => monitor::run(arguments),
+            Self::Doctor(arguments) => doctor::run(&arguments),
             Self::Sids(arguments) => sids::run(&arguments),
             Self::Lab(command) => command.run(),
             Self::Demo => demo::run(),

@@ -4,7 +4,7 @@ mod extension;
 mod listener;
 
 pub use self::extension::Extension;
-pub use crate::streams::{Origin, Streams};
+pub use crate::streams::{Clients, Origin, Streams};
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -204,6 +204,7 @@ impl Daemon {
         let (uid, mut wire) = (peer.uid(), Wire::new(socket)?);
         let of_user = self.clients.iter().filter(|(_, client)| client.uid == uid).count();
         if self.clients.len() >= MAX_CLIENTS || (uid != 0 && of_user >= MAX_CLIENTS_A_USER) {
+            self.hub.clients.refused += 1;
             wire.push(&Notice::Fault(format!(
                 "it serves at most {MAX_CLIENTS} clients, and {MAX_CLIENTS_A_USER} of one user"
             )));
@@ -218,6 +219,7 @@ impl Daemon {
             ..Session::default()
         };
         self.clients.insert(Connection { wire, session, uid });
+        self.hub.clients.connected += 1;
         Ok(())
     }
 
@@ -272,7 +274,9 @@ impl Daemon {
     fn dismiss(&mut self, number: usize, reason: &std::io::Error) {
         let mut client = self.clients.remove(number);
         self.hub.end(clock::now(), &mut client.session);
+        self.hub.clients.connected -= 1;
         if reason.kind() == std::io::ErrorKind::Other {
+            self.hub.clients.dismissed += 1;
             client.wire.push(&Notice::Fault(reason.to_string()));
             let _ = client.wire.flush();
             self.complain(format_args!("process {} is dismissed: {reason}", client.session.pid));

@@ -15,11 +15,24 @@ use crate::{Detour, Flow};
 pub struct Streams {
     /// The manager. Streams are opened and closed through [`Self::open`] and [`Self::close`].
     pub core: falcon_cm::Manager,
+    pub(crate) clients: Clients,
     sharing: Sharing,
     owners: HashMap<StreamId, Owner, BuildHasherDefault<IdHasher>>,
     /// `None` where there is no extension.
     chores: Option<VecDeque<Chore>>,
     detours: VecDeque<(StreamId, Detour)>,
+}
+
+/// What has become of a daemon's clients.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Clients {
+    /// Those that it has now.
+    pub connected: u64,
+    /// Those that came while it had its limit.
+    pub refused: u64,
+    /// Those that broke the protocol, or did not read.
+    pub dismissed: u64,
 }
 
 /// Who sends a stream, and where.
@@ -70,6 +83,11 @@ impl Streams {
         }
     }
 
+    /// The daemon's clients.
+    pub fn clients(&self) -> Clients {
+        self.clients
+    }
+
     /// `None` if the stream is not open.
     pub fn origin(&self, stream: StreamId) -> Option<&Origin> {
         Some(&self.owners.get(&stream)?.origin)
@@ -92,7 +110,8 @@ impl Streams {
     pub(crate) fn new(config: falcon_cm::Config, sharing: Sharing) -> Result<Self, Error> {
         let chores = config.has_prober.then(VecDeque::new);
         let core = falcon_cm::Manager::new(config)?;
-        Ok(Self { core, sharing, owners: HashMap::default(), chores, detours: VecDeque::new() })
+        let (clients, owners, detours) = Default::default();
+        Ok(Self { core, clients, sharing, owners, chores, detours })
     }
 
     pub(crate) fn open_for(

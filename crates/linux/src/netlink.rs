@@ -3,11 +3,13 @@
 //! Only the attributes in use are decoded, so that one which a newer kernel adds cannot fail a dump.
 
 mod filter;
+mod inspect;
 mod link;
 mod seg6;
 mod tc;
 
 pub use filter::{Filter, Key};
+pub use inspect::{NextHop, RuleList, Tuning, Wiring};
 pub use link::Link;
 pub use seg6::EndXRoute;
 pub use tc::{Handle, HtbClass, Qdisc};

@@ -1,5 +1,6 @@
 //! The sockets by which P and P' leave and reach a host, on default sysctls.
 
+mod fan;
 mod filter;
 mod flow;
 mod frame;
@@ -7,8 +8,10 @@ mod listener;
 mod options;
 mod packet;
 mod raw;
+mod stamped;
 mod udp;
 
+pub use fan::{Burst, FanSocket};
 pub use flow::{Departure, FlowWatch};
 pub use frame::FrameSocket;
 pub use listener::Listener;
@@ -18,4 +21,5 @@ pub use options::{
 };
 pub use packet::{Batch, Neighbour, PacketSocket};
 pub use raw::RawSocket;
+pub use stamped::StampedSocket;
 pub use udp::{HopByHopSocket, PortGuard};

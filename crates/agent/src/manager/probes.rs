@@ -13,6 +13,7 @@ use falcon_host::daemon::Origin;
 use falcon_linux::clock;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::socket::{Batch, PacketSocket, RawSocket};
+use falcon_metrics::Page;
 use falcon_proto::source::Rejection;
 use falcon_proto::{Counters, PathReport, Source, Time, source};
 use falcon_wire::header::Kind;
@@ -22,6 +23,7 @@ use tracing::warn;
 use super::Config;
 use super::budget::Budget;
 use super::scout::Scout;
+use super::tally::{Fate, Tally};
 use super::watches::Watches;
 use super::way::{Target, Way};
 use crate::Error;
@@ -45,6 +47,7 @@ pub(super) struct Probes {
     quiet_until: Time,
     rejected: Counters<Rejection>,
     faults: FaultLog<Rejection>,
+    tally: Tally,
 }
 
 #[derive(Debug)]
@@ -85,6 +88,7 @@ impl Probes {
             next_sweep: None,
             quiet_until: Time::ZERO,
             rejected: Counters::default(),
+            tally: Tally::default(),
             faults: FaultLog::new(
                 "rejected answers",
                 &[Rejection::NotForUs, Rejection::NotAwaited],
@@ -109,10 +113,16 @@ impl Probes {
         let is_restrained =
             self.probed.get(&stream).is_some_and(|probed| now < probed.source.next_probe());
         if is_restrained || !self.budget.allow(now, origin.uid, destination) {
-            return;
+            return self.tally.count(if is_restrained {
+                Fate::Restrained
+            } else {
+                Fate::OverBudget
+            });
         }
         self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
-        if let Err(error) = self.try_send(now, stream, origin, destination, target) {
+        let sent = self.try_send(now, stream, origin, destination, target);
+        self.tally.count(Fate::of(&sent));
+        if let Err(error) = sent {
             self.complain(format_args!("cannot probe the path to {destination}: {error}"));
         }
     }
@@ -128,8 +138,11 @@ impl Probes {
     ) {
         let now = clock::now();
         let Some(Probed { way, scout, .. }) = self.probed.get_mut(&stream) else { return };
-        if !way.is_following() || !self.budget.allow(now, origin.uid, way.destination) {
+        if !way.is_following() {
             return;
+        }
+        if !self.budget.allow(now, origin.uid, way.destination) {
+            return self.tally.count(Fate::OverBudget);
         }
         if scout.is_none() {
             *scout = new_source(origin, false, self.keys)
@@ -137,7 +150,8 @@ impl Probes {
                 .map(|source| Box::new(Scout::new(source)));
         }
         if let Some(scout) = scout {
-            let _ = way.send(scout.probe(now, candidate).as_ref(), Some(target), &self.raw);
+            let sent = way.send(scout.probe(now, candidate).as_ref(), Some(target), &self.raw);
+            self.tally.count(Fate::of(&sent));
         }
     }
 
@@ -163,11 +177,17 @@ impl Probes {
                 }
             };
             self.budget.note_answer(way.destination, report.rtt);
+            self.tally.answers += 1;
             Some(Answer { stream, candidate, report })
         });
         let answers = answers.collect();
         self.faults.update(now, &self.rejected);
         answers
+    }
+
+    pub(super) fn export(&mut self, page: &mut Page) {
+        self.tally.overruns += self.listener.take_overruns();
+        self.tally.export(&self.rejected, self.probed.len(), page);
     }
 
     pub(super) fn forget(&mut self, stream: StreamId) {

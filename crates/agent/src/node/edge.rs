@@ -9,6 +9,16 @@ use super::claims::Claims;
 use super::{Config, links_named};
 use crate::Error;
 
+/// Puts the filter on the boundary of `config`, where it stays with no daemon.
+pub fn attach(config: &Config) -> Result<(), Error> {
+    prerequisites::require("attaching", &[Capability::Bpf, Capability::NetAdmin])?;
+    prerequisites::require_kernel()?;
+    let mut netlink = Netlink::open()?;
+    let mut edge = Edge::load(config, &mut netlink)?;
+    edge.filter.enforce(&config.policy.return_classes, &config.other_blocks)?;
+    edge.survey(&config.boundary, &mut netlink, &mut Claims::default())
+}
+
 /// Takes the boundary filter off the named interfaces, or without names off all. Gives those that had it.
 pub fn detach(names: &[String]) -> Result<Vec<String>, Error> {
     prerequisites::require("detaching", &[Capability::NetAdmin, Capability::SysAdmin])?;

@@ -67,7 +67,7 @@ pub(super) struct Port {
     /// Present while the programs are attached.
     pub(super) queues: Option<InterfaceQueues>,
     ifindex: u32,
-    name: String,
+    pub(super) name: String,
     /// As of the last survey.
     role: Option<Role>,
 }

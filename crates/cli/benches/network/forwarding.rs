@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use falcon_lab::topology::link_mac;
 use falcon_linux::boundary::Filter;
-use falcon_linux::dataplane::{Allotment, DataPlane, EmptyProgram, Hook, NEIGHBOUR_LIFETIME, Policy};
+use falcon_linux::dataplane::{
+    Allotment, DataPlane, EmptyProgram, Hook, NEIGHBOUR_LIFETIME, Policy,
+};
 use falcon_linux::netlink::Netlink;
 use falcon_linux::queues::{InterfaceQueues, Settings};
 use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
@@ -109,7 +111,8 @@ fn returning_probe(router: &mut Router) {
         .map(|_| {
             let kernel = router.forward(false, &stock) - router.send(NOBODY, &stock);
             let unforwarded = router.send(NOBODY, &answer);
-            let [plain, sealed] = [&answer, &sealed].map(|it| router.forward(true, it) - unforwarded);
+            let [plain, sealed] =
+                [&answer, &sealed].map(|it| router.forward(true, it) - unforwarded);
             [kernel, plain, sealed]
         })
         .collect();
@@ -157,7 +160,8 @@ impl Router {
         });
         let mut plane = DataPlane::load(Transit::new(NODE), 2, NEIGHBOUR_LIFETIME).unwrap();
         // The policer counts each P', and passes them all.
-        let (allotment, keys) = (Allotment::Rate(100_000_000_000), Keys::default().with(KEY).unwrap());
+        let (allotment, keys) =
+            (Allotment::Rate(100_000_000_000), Keys::default().with(KEY).unwrap());
         plane.enforce(&Policy { allotment, keys, ..Policy::default() }).unwrap();
         Self { net, plane, netlink, interfaces, generator, generator_ifindex }
     }

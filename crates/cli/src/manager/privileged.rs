@@ -1,11 +1,10 @@
 //! The part of `falcon manager` that needs privileges.
 
-use falcon_host::daemon::Extension;
-
 use super::Arguments;
+use super::metrics::Measured;
 
 /// The extension, or why the manager has to run without one.
-pub(super) type Opened = Result<Box<dyn Extension>, String>;
+pub(super) type Opened = Result<Box<dyn Measured>, String>;
 
 /// The segment lists to one prefix.
 #[cfg(feature = "linux")]

@@ -34,6 +34,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
     boundary: Vec<String>,
 
+    /// Put the filter on --boundary, and exit
+    #[arg(long, conflicts_with = "detach")]
+    #[serde(skip)]
+    attach: bool,
+
     /// Take the filter off --boundary, or off every interface, and exit
     #[arg(long)]
     #[serde(skip)]
@@ -84,6 +89,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID")]
     namespace: Option<Typed<Namespace>>,
 
+    /// Serve /metrics for Prometheus, at a port or an address [default: 127.0.0.1:31262]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "true")]
+    metrics: Option<daemon::metrics::Listen>,
+
     /// Read these settings from a TOML file, and again on SIGHUP; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -98,10 +107,22 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     if flags.detach {
         return detach(&flags.boundary);
     }
+    if flags.attach {
+        return attach(flags);
+    }
     let first = config(flags.clone())?;
     daemon::start_log();
     let orders = Orders::new(move || config(flags.clone()).map_err(|error| format!("{error:#}")))?;
     Ok(node::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_ADMIN]))?)
+}
+
+fn attach(flags: Arguments) -> anyhow::Result<()> {
+    // The filter is the same for every id.
+    let config = config(Arguments { id: Some(Typed(NodeId(1))), ..flags })?;
+    ensure!(!config.boundary.is_empty(), "--attach needs an interface; name it with --boundary");
+    node::attach(&config)?;
+    let names = config.boundary.join(", ");
+    Ok(writeln!(io::stdout(), "The boundary filter is on {}.", names.escape_debug())?)
 }
 
 fn detach(names: &[String]) -> anyhow::Result<()> {
@@ -161,7 +182,8 @@ fn config(flags: Arguments) -> anyhow::Result<Config> {
         keys: daemon::read_keys(keys.as_deref())?,
     };
     let other_blocks = other_blocks(list_or(flags.other_blocks, file.other_blocks))?;
-    Ok(Config { transit, interfaces, boundary, other_blocks, policy })
+    let metrics = flags.metrics.or(file.metrics).and_then(|it| it.at(daemon::metrics::NODE_PORT));
+    Ok(Config { transit, interfaces, boundary, other_blocks, policy, metrics })
 }
 
 /// The queues that the flags name for `interface`. One named for it overrides one named for all.

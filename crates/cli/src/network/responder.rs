@@ -78,6 +78,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID")]
     namespace: Option<Typed<Namespace>>,
 
+    /// Serve /metrics for Prometheus, at a port or an address [default: 127.0.0.1:31263]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "true")]
+    metrics: Option<daemon::metrics::Listen>,
+
     /// Read these settings from a TOML file, and again on SIGHUP; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -133,7 +137,9 @@ fn config(flags: Arguments) -> anyhow::Result<responder::Config> {
     config.keys = daemon::read_keys(flags.keys.or(file.keys.as_ref().map(beside)).as_deref())?;
     let sid_files = list_or(flags.sids, file.sids.iter().map(beside).collect());
     ensure!(sid_files.len() <= MAX_FILES, "--sids takes at most {MAX_FILES} files; merge some");
-    Ok(responder::Config { receiver: config, sid_files })
+    let metrics =
+        flags.metrics.or(file.metrics).and_then(|it| it.at(daemon::metrics::RESPONDER_PORT));
+    Ok(responder::Config { receiver: config, sid_files, metrics })
 }
 
 fn bandwidth(flag: &str, rate: Option<Rate>) -> anyhow::Result<Option<NonZeroU64>> {

@@ -1,6 +1,6 @@
 //! `falcon trace`
 
-mod destination;
+pub(super) mod destination;
 mod findings;
 mod json;
 mod paths;

@@ -114,7 +114,7 @@ impl Netlink {
     }
 }
 
-fn parse_link(payload: &[u8]) -> Option<Link> {
+pub(super) fn parse_link(payload: &[u8]) -> Option<Link> {
     let header = LinkHeader::parse(payload).ok()?;
     let attributes = payload.get(LINK_HEADER_LEN..)?;
     let kind_of = |which| attribute(attribute(attributes, libc::IFLA_LINKINFO)?, which).map(text);
@@ -149,7 +149,7 @@ struct EthtoolSettings {
 const BOND: &str = "bond";
 const STACKED_KINDS: [&str; 7] = [BOND, "bridge", "ipvlan", "macvlan", "team", "vlan", "vxlan"];
 const ETHTOOL_GSET: u32 = 1;
-const LINK_HEADER_LEN: usize = 16;
+pub(super) const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_INDEX_AT: usize = 4;
 const ADDRESS_HEADER_LEN: usize = 8;
 pub(super) const ROUTE_HEADER_LEN: usize = 12;

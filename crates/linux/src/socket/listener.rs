@@ -98,6 +98,11 @@ impl Listener {
         self.direct.send(batch)
     }
 
+    /// As [`PacketSocket::take_overruns`].
+    pub fn take_overruns(&self) -> u64 {
+        self.bonded.iter().chain([&self.direct]).map(PacketSocket::take_overruns).sum()
+    }
+
     fn filter(&self, on_bonds: bool) -> Vec<SockFilter> {
         // Ordinary packets fail the first test.
         let mut program = filter::with_hop_by_hop();

@@ -88,10 +88,10 @@ pub fn network_cookie() -> io::Result<u64> {
 /// The kernel's `struct cmsghdr`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct ControlHeader {
-    len: usize,
-    level: i32,
-    kind: i32,
+pub(super) struct ControlHeader {
+    pub(super) len: usize,
+    pub(super) level: i32,
+    pub(super) kind: i32,
 }
 
 const LONGEST_HOP_BY_HOP: usize = 2048;

@@ -132,6 +132,23 @@ impl PacketSocket {
         Ok(())
     }
 
+    /// The packets that have found its buffer full since the last call.
+    pub fn take_overruns(&self) -> u64 {
+        let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+        let mut len = size_of_val(&counts) as libc::socklen_t;
+        // SAFETY: the pointer and the length describe `counts`, which outlives the call.
+        unsafe {
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_PACKET,
+                libc::PACKET_STATISTICS,
+                (&raw mut counts).cast(),
+                &raw mut len,
+            )
+        };
+        counts.tp_drops.into()
+    }
+
     /// Sends `batch`, and gives the number of packets that a full queue or a lost link refused.
     pub fn send(&self, batch: &mut Batch) -> usize {
         let mut addresses = [link_address(Neighbour::default()); Batch::CAPACITY];

@@ -68,7 +68,7 @@ impl AsFd for HopByHopSocket {
     }
 }
 
-fn deaf_socket() -> io::Result<Socket> {
+pub(super) fn deaf_socket() -> io::Result<Socket> {
     let socket = Socket::new(Domain::IPV6, Type::DGRAM, None)?;
     socket.set_only_v6(true)?;
     socket.attach_filter(&filter::nothing())?;

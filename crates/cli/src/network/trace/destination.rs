@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 
 use anyhow::{anyhow, bail, ensure};
 
-pub(super) fn resolve(typed: &str, port: u16) -> anyhow::Result<SocketAddrV6> {
+pub(crate) fn resolve(typed: &str, port: u16) -> anyhow::Result<SocketAddrV6> {
     let host = typed.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(typed);
     let shown = host.escape_debug();
     let mut addresses = (host, port).to_socket_addrs().map_err(|_| {

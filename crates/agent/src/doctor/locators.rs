@@ -1,0 +1,79 @@
+//! The routes by which P' crosses a router that has no SID in it.
+
+use falcon_linux::netlink::{Netlink, NextHop};
+use falcon_wire::Block;
+
+use super::{Check, Finding, Peer, Role, Site, Status, quoted};
+use crate::Error;
+
+pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Error> {
+    const NAME: &str = "locators";
+    let plan = site.plan;
+    let peers: Vec<_> = plan.peers.iter().filter(|peer| Some(peer.id) != plan.id).collect();
+    if plan.role == Role::Host {
+        return Ok(Check::skipped(NAME, "a host needs no route to them"));
+    } else if peers.is_empty() {
+        return Ok(Check::skipped(NAME, "no other node is known; give --nodes or --names"));
+    }
+    let gateways: Vec<_> =
+        netlink.gateways()?.into_iter().filter(|&hop| name_inside(site, hop).is_some()).collect();
+    let only_gateway = gateways.first().copied().filter(|_| gateways.len() == 1);
+    let mut findings: Vec<_> =
+        peers.iter().filter_map(|peer| examine(site, netlink, peer, only_gateway)).collect();
+    let unlisted = findings.len().saturating_sub(MOST_FINDINGS);
+    findings.truncate(MOST_FINDINGS);
+    let well = format!("every other node's is routed inside the domain ({} in all)", peers.len());
+    Ok(match Check::of(NAME, findings, well) {
+        check if unlisted == 0 => check,
+        check => check.except(format!("{unlisted} more lack a route; advertise them in the IGP")),
+    })
+}
+
+fn examine(
+    site: &Site<'_>,
+    netlink: &mut Netlink,
+    peer: &Peer,
+    only_gateway: Option<NextHop>,
+) -> Option<Finding> {
+    let locator = site.plan.block.locator(peer.id);
+    let fault = match netlink.next_hop(locator) {
+        Some(hop) if name_inside(site, hop).is_some() => return None,
+        Some(_) => "is routed out of the domain",
+        None => "has no route",
+    };
+    let (severity, effect) = match site.plan.role {
+        Role::Node => (Status::Warning, "so a path too long to record gets no answer"),
+        _ => (Status::Error, "so answers that return by that node end here"),
+    };
+    let prefix = format!("{locator}/{}", Block::LOCATOR_LEN);
+    let name = peer.name.as_ref().map_or(String::new(), |it| format!(" ({})", it.escape_debug()));
+    let mut problem =
+        format!("{prefix}, the locator of node {}{name}, {fault}, {effect}.", peer.id);
+
+    let towards = |address| {
+        netlink
+            .next_hop(address)
+            .map(|hop| NextHop { gateway: hop.gateway.or(Some(address)), ..hop })
+    };
+    let way = peer.address.map_or(only_gateway, towards);
+    let via = match way.and_then(|hop| hop.gateway.zip(name_inside(site, hop))) {
+        Some((gateway, interface)) => format!("{gateway} dev {}", quoted(interface)),
+        None => {
+            problem += &format!(
+                " Set VIA to the next router towards it, or give --nodes {}=ADDRESS, with an \
+                 address of it that has a route.",
+                peer.id
+            );
+            "\"${VIA:?}\"".to_owned()
+        }
+    };
+    Some(Finding::new(severity, problem, format!("ip -6 route replace {prefix} via {via}")))
+}
+
+/// The name of a next hop's interface, unless that leads nowhere or out of the domain.
+fn name_inside<'a>(site: &'a Site<'_>, hop: NextHop) -> Option<&'a str> {
+    let interface = site.interfaces.iter().find(|interface| interface.link.index == hop.ifindex)?;
+    (interface.carries_packets && !site.is_boundary(interface)).then_some(&interface.link.name)
+}
+
+const MOST_FINDINGS: usize = 32;

@@ -1,0 +1,139 @@
+//! The kernel, and what this process may ask of it.
+
+use std::path::Path;
+use std::{env, fs};
+
+use falcon_linux::Error;
+use falcon_linux::dataplane::{DataPlane, NEIGHBOUR_LIFETIME};
+use falcon_linux::prerequisites::{self, Capability};
+use falcon_proto::Transit;
+use falcon_wire::NodeId;
+
+use super::{Check, Finding, Plan, Role, Status, quoted};
+
+pub(super) fn kernel(plan: &Plan) -> Check {
+    let finding = |problem: String| vec![Finding::new(severity(plan), problem, new_kernel())];
+    let well = format!("Linux {}", release().escape_debug());
+    if let Err(Error::OldKernel(release)) = prerequisites::require_kernel() {
+        let problem = format!(
+            "This is Linux {}, but a node needs 6.6 or later. Install a newer kernel, and reboot.",
+            release.escape_debug()
+        );
+        return Check::of("kernel", finding(problem), "");
+    }
+    // Lockdown, or a missing option, shows only when the programs are loaded. Nothing is attached.
+    let load = || DataPlane::load(Transit::new(NodeId(1)), 1, NEIGHBOUR_LIFETIME);
+    match (plan.role == Role::Node && !plan.is_running).then(load) {
+        Some(Ok(_)) => Check::of("kernel", Vec::new(), well + " accepts the data plane"),
+        Some(Err(Error::Refused(why))) if !is_in_user_namespace() => {
+            let problem = format!(
+                "{well} refuses the data plane ({why}). Check that it is not locked down, or install \
+                 a stock kernel and reboot."
+            );
+            Check::of("kernel", finding(problem), "")
+        }
+        _ => Check::of("kernel", Vec::new(), well),
+    }
+}
+
+pub(super) fn btf(plan: &Plan) -> Check {
+    let (problem, fix) = match [BTF, "/sys/kernel"].map(|path| Path::new(path).exists()) {
+        [true, _] => return Check::of("btf", Vec::new(), format!("{BTF} is there")),
+        [_, false] => ("/sys is not mounted.", "mount -t sysfs sysfs /sys".to_owned()),
+        _ => (
+            "this kernel lacks CONFIG_DEBUG_INFO_BTF. Install a stock one, and reboot.",
+            new_kernel(),
+        ),
+    };
+    let problem = format!("A node needs {BTF}, but {problem}");
+    Check::of("btf", vec![Finding::new(severity(plan), problem, fix)], "")
+}
+
+pub(super) fn capabilities(plan: &Plan) -> Check {
+    use Capability::{Bpf, NetAdmin, NetRaw, Perfmon, SysAdmin};
+    const NAME: &str = "capabilities";
+    let (task, needed): (_, &[_]) = match plan.role {
+        Role::Router => return Check::skipped(NAME, "a router without FALCON needs none"),
+        Role::Host => ("probing and answering", &[NetRaw]),
+        Role::Node if plan.boundary.is_empty() => ("a node", &[Bpf, Perfmon, NetAdmin]),
+        Role::Node => ("a node with a boundary", &[Bpf, Perfmon, NetAdmin, SysAdmin]),
+    };
+    let [program, arguments] = &plan.invocation;
+    let as_root = format!("sudo {program} {arguments}");
+    let (problem, fix) = match prerequisites::require(task, needed) {
+        Err(Error::MissingCapability { missing, .. }) => {
+            let problem = format!("This process lacks {missing}, needed for {task}.");
+            match env::current_exe().ok().filter(|_| plan.role == Role::Host) {
+                Some(own) => (
+                    problem + " Run falcon as root, or let every user of this file probe.",
+                    format!("setcap cap_net_raw+ep {}", quoted(&own.to_string_lossy())),
+                ),
+                // On the file, these would let every user open the boundary.
+                None => (problem + " Run it as root; a container must be granted them.", as_root),
+            }
+        }
+        _ if plan.role == Role::Node && is_in_user_namespace() => (
+            "Capabilities in a user namespace do not load BPF. Run the node outside it.".to_owned(),
+            as_root,
+        ),
+        _ => return Check::of(NAME, Vec::new(), format!("this process has those for {task}")),
+    };
+    Check::of(NAME, vec![Finding::new(Status::Error, problem, fix)], "")
+}
+
+pub(super) fn release() -> String {
+    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().to_owned()
+}
+
+/// Elsewhere only `falcon manager --tcp` and the lab need such a kernel.
+fn severity(plan: &Plan) -> Status {
+    if plan.role == Role::Node { Status::Error } else { Status::Warning }
+}
+
+fn is_in_user_namespace() -> bool {
+    let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    !fs::read_to_string("/proc/self/uid_map").map_or(true, is_whole)
+}
+
+fn new_kernel() -> String {
+    kernel_command(&fs::read_to_string("/etc/os-release").unwrap_or_default())
+}
+
+fn kernel_command(os_release: &str) -> String {
+    let value = |key: &str| {
+        let line = os_release.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        line.unwrap_or_default().trim_matches(['"', '\''])
+    };
+    let is_like = |name| value("ID") == name || value("ID_LIKE").split(' ').any(|it| it == name);
+    let debian =
+        |series| format!("apt-get install linux-image{series}-\"$(dpkg --print-architecture)\"");
+    match value("VERSION_ID") {
+        "22.04" if is_like("ubuntu") => "apt-get install linux-generic-hwe-22.04".to_owned(),
+        _ if is_like("ubuntu") => "apt-get install linux-generic".to_owned(),
+        "12" if is_like("debian") => debian("-6.12"),
+        _ if is_like("debian") => debian(""),
+        _ if is_like("arch") => "pacman -Syu linux".to_owned(),
+        _ if is_like("alpine") => "apk add --upgrade linux-lts".to_owned(),
+        _ if is_like("suse") => "zypper install kernel-default".to_owned(),
+        _ => "dnf install kernel".to_owned(),
+    }
+}
+
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_whose_own_kernel_is_too_old_gets_a_newer_series() {
+        for (os_release, package) in [
+            ("VERSION_ID=\"12\"\nID=debian", "linux-image-6.12-\""),
+            ("VERSION_ID=\"13\"\nID=debian", "linux-image-\""),
+            ("ID_LIKE=debian\nID=ubuntu\nVERSION_ID=\"22.04\"", "linux-generic-hwe-22.04"),
+            ("ID=\"opensuse-leap\"\nID_LIKE=\"suse opensuse\"", "kernel-default"),
+        ] {
+            assert!(kernel_command(os_release).contains(package), "{os_release}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether probes get through this machine, and by the links of their flows.
+
+use falcon_wire::ipv6::MIN_MTU;
+
+use super::shell::{in_turn, ipv6_setting, set_ipv6};
+use super::{Check, Finding, Plan, Role, Site, Status, listed, quoted};
+
+pub(super) fn forwarding(site: &Site<'_>) -> Check {
+    const NAME: &str = "forwarding";
+    let Some(for_all) = ipv6_setting("conf/all/forwarding") else {
+        let problem =
+            "This kernel has no IPv6. Take ipv6.disable=1 off its command line, or load it.";
+        return Check::of(NAME, vec![Finding::new(Status::Error, problem, "modprobe ipv6")], "");
+    };
+    if site.plan.role == Role::Host {
+        return Check::skipped(NAME, "a host forwards nothing");
+    }
+    let of = |name: &str, setting| format!("conf/{name}/{setting}");
+    // Since Linux 6.17 an interface can forward by itself.
+    let is_forced = |name: &str| ipv6_setting(&of(name, "force_forwarding")) == Some(1);
+    let mut findings = Vec::new();
+    let are_all_forced = site.has_sides() && site.inside().all(|it| is_forced(&it.link.name));
+    if for_all == 0 && !are_all_forced {
+        let problem = "IPv6 forwarding is off, so nothing passes this router.";
+        findings.push(Finding::new(Status::Error, problem, set_ipv6("conf/all/forwarding", 1)));
+    }
+    for interface in site.inside().filter(|_| site.has_sides()) {
+        let name = &interface.link.name;
+        let [disabled, forwards] = ["disable_ipv6", "forwarding"].map(|setting| of(name, setting));
+        if ipv6_setting(&disabled).is_some_and(|it| it != 0) {
+            let problem = "is inside the domain, but has IPv6 switched off.";
+            findings.push(Finding::on(interface, Status::Error, problem, set_ipv6(&disabled, 0)));
+        } else if for_all != 0 && ipv6_setting(&forwards) == Some(0) && !is_forced(name) {
+            let problem = "has forwarding off, so the node cannot steer probes that follow a flow.";
+            findings.push(Finding::on(interface, Status::Warning, problem, set_ipv6(&forwards, 1)));
+        }
+    }
+    for (setting, least, default) in HOP_BY_HOP_LIMITS {
+        if let Some(value) = ipv6_setting(setting).filter(|&value| value < least) {
+            let problem =
+                format!("{setting} is {value}, so the kernel drops probes for their options.");
+            findings.push(Finding::new(Status::Error, problem, set_ipv6(setting, default)));
+        }
+    }
+    Check::of(NAME, findings, "IPv6 is forwarded, with Hop-by-Hop options")
+}
+
+pub(super) fn ecmp(plan: &Plan) -> Check {
+    const NAME: &str = "ecmp";
+    let fix = || {
+        let fields = set_ipv6("fib_multipath_hash_fields", FIVE_TUPLE);
+        in_turn(&[fields, set_ipv6("fib_multipath_hash_policy", 3)])
+    };
+    let problem = match (ipv6_setting("fib_multipath_hash_policy"), plan.role) {
+        (_, Role::Host) => return Check::skipped(NAME, "only a router's hash matters"),
+        (None, _) => return Check::skipped(NAME, "the hash policy cannot be read"),
+        (Some(1), _) => {
+            "Hash policy 1 reuses a NIC's hash, which a probe lacks, so `trace --follow` may take \
+             another link than its flow. Policy 3 can hash the same fields; flows move once."
+        }
+        (Some(0), Role::Router) => {
+            "Hash policy 0 takes in a probe's Hop-by-Hop header, so at equal routes `trace --follow` \
+             may take another link than its flow. Policy 3 does not; flows move once."
+        }
+        (Some(policy), _) => {
+            let well = format!("under hash policy {policy}, a probe can follow a flow");
+            return Check::of(NAME, Vec::new(), well);
+        }
+    };
+    Check::of(NAME, vec![Finding::new(Status::Warning, problem, fix())], "")
+}
+
+pub(super) fn mtu(site: &Site<'_>) -> Check {
+    let interfaces = site.with_members(site.inside());
+    if interfaces.is_empty() {
+        return Check::skipped("mtu", "no interface is inside the domain");
+    }
+    // An interface that nobody has named may be meant for IPv4 only.
+    let severity = if site.has_sides() { Status::Error } else { Status::Warning };
+    let findings = interfaces.iter().filter(|it| (it.mtu as usize) < MIN_MTU).map(|interface| {
+        let problem = format!(
+            "has an MTU of {}, but an answer may have {MIN_MTU} bytes. Below that Linux also drops \
+             an interface's IPv6 addresses and routes, so add those again.",
+            interface.mtu
+        );
+        let mtu = if interface.link.is_ethernet { ETHERNET_MTU } else { MIN_MTU };
+        let fix = format!("ip link set dev {} mtu {mtu}", quoted(&interface.link.name));
+        Finding::on(interface, severity, &problem, fix)
+    });
+    let names = listed(interfaces.iter().map(|interface| &interface.link.name));
+    Check::of("mtu", findings.collect(), format!("the longest answer fits {names}"))
+}
+
+/// Each with the least that every probe needs, and Linux's default. A negative number of options
+/// forbids unknown ones.
+const HOP_BY_HOP_LIMITS: [(&str, i64, i64); 2] =
+    [("max_hbh_opts_number", 2, 8), ("max_hbh_length", 512, i32::MAX as i64)];
+/// Both addresses, the protocol and both ports.
+const FIVE_TUPLE: i64 = 0x37;
+const ETHERNET_MTU: usize = 1500;

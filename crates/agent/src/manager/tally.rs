@@ -1,0 +1,53 @@
+//! What has become of the manager's probes.
+
+use std::io;
+
+use falcon_metrics::{Labels, Page};
+use falcon_proto::Counters;
+use falcon_proto::source::Rejection;
+
+/// Of a probe that a controller has asked for.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Fate {
+    Sent,
+    NotSent,
+    OverBudget,
+    /// Its responder is at its limit.
+    Restrained,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    fates: [u64; FATES.len()],
+    pub(super) answers: u64,
+    pub(super) overruns: u64,
+}
+
+impl Fate {
+    pub(super) fn of(sent: &io::Result<()>) -> Self {
+        if sent.is_ok() { Self::Sent } else { Self::NotSent }
+    }
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, fate: Fate) {
+        self.fates[fate as usize] += 1;
+    }
+
+    pub(super) fn export(&self, rejected: &Counters<Rejection>, probed: usize, page: &mut Page) {
+        for (reason, count) in FATES.into_iter().zip(self.fates) {
+            page.counter("falcon_manager_probes_total", "Probes that controllers asked for.")
+                .sample(&Labels::of("reason", reason), Some(count));
+        }
+        page.counter("falcon_manager_answers_total", "Answers that were accepted.")
+            .only(self.answers);
+        page.counter("falcon_manager_rejected_answers_total", "Answers that were not.")
+            .reasons(&Labels::default(), rejected);
+        page.counter("falcon_manager_overruns_total", "Answers that came faster than it read.")
+            .only(self.overruns);
+        page.gauge("falcon_manager_probed_streams", "The streams that it probes.").only(probed);
+    }
+}
+
+/// In the order of [`Fate`].
+const FATES: [&str; 4] = ["sent", "not_sent", "over_budget", "restrained"];

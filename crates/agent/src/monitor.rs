@@ -1,0 +1,100 @@
+//! The daemon that probes many destinations, and keeps what their answers say for Prometheus.
+//!
+//! It works in rounds: read all answers, send all probes that are due, and rest. The kernel stamps
+//! each answer as it arrives, so the rest adds nothing to a round trip.
+
+mod export;
+mod hops;
+mod prober;
+mod target;
+
+use std::net::{SocketAddr, SocketAddrV6};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use falcon_config::Names;
+use falcon_linux::{clock, wait_readable};
+use falcon_metrics::{Buckets, Exporter};
+use falcon_proto::{Time, source};
+use falcon_wire::Dscp;
+use tracing::info;
+
+use self::prober::Prober;
+use crate::{Error, Orders};
+
+/// What a monitor is set to do.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// No two have the same name or address.
+    pub destinations: Vec<Destination>,
+    /// The classes whose queues are read, each by probes of its own. No two are the same.
+    pub classes: Vec<Dscp>,
+    /// The time between the probes of one destination and class.
+    pub interval: Duration,
+    /// The class in which P travels.
+    pub probe_class: Dscp,
+    /// What each probe asks for, but for its class. No reload can change the namespace.
+    pub source: source::Config,
+    /// What the labels call nodes and interfaces.
+    pub names: Names,
+    /// Those of every histogram, which no reload can change.
+    pub buckets: Buckets,
+    /// The most hops that have series, over all destinations and classes.
+    pub most_hops: usize,
+    /// How long a hop keeps its series after its last reading.
+    pub hop_lifetime: Duration,
+    /// Where it serves its metrics, which no reload can change.
+    pub metrics: SocketAddr,
+}
+
+/// A host that runs a responder.
+#[derive(Debug, Clone)]
+pub struct Destination {
+    /// What the labels call it.
+    pub name: String,
+    /// The responder.
+    pub address: SocketAddrV6,
+}
+
+/// Probes until it is told to stop.
+pub fn run(config: Config, orders: &Orders<Config>, on_ready: fn()) -> Result<(), Error> {
+    let mut exporter = Exporter::bind("monitor", config.metrics)?;
+    let (mut prober, stop) = (Prober::start(config)?, &orders.stop);
+    exporter.announce();
+    on_ready();
+
+    let mut rest_until = Time::ZERO;
+    while !stop.is_given() {
+        let now = clock::now();
+        // Answers end the wait only once the rest is over, so a busy monitor wakes once in a round.
+        let (answers, deadline) = match now < rest_until {
+            true => (stop.as_fd(), rest_until),
+            false => (prober.as_fd(), prober.next_deadline()),
+        };
+        let fds = [answers, exporter.as_fd(), orders.hangup(), stop.as_fd()];
+        let [has_answers, is_scraped, hung_up, _] = wait_readable(fds, Some(deadline - now))?;
+        let now = clock::now();
+        if now >= rest_until && (has_answers || now >= prober.next_deadline()) {
+            let is_done = prober.work()?;
+            rest_until = if is_done { now + ROUND } else { now };
+        }
+        if hung_up {
+            orders.reload(|config| {
+                prober.reconfigure(config).inspect(|()| exporter.cut_off_scrapes())
+            });
+        }
+        if is_scraped {
+            exporter.serve_in_parts(|part, page| {
+                if part == 0 {
+                    orders.export(page);
+                }
+                prober.export(part, page)
+            });
+        }
+    }
+    info!("stopping; probes: {}", prober.totals());
+    Ok(())
+}
+
+/// A probe leaves at most this late.
+const ROUND: Duration = Duration::from_millis(5);

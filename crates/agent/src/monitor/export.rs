@@ -1,0 +1,105 @@
+//! A monitor's page of metrics. After the first, each part is one metric of one target.
+
+use falcon_metrics::{Buckets, Labels, Page};
+
+use super::prober::Prober;
+use super::target::Target;
+
+impl Prober {
+    /// Says whether more parts follow.
+    pub(super) fn export(&self, part: usize, page: &mut Page) -> bool {
+        let count = self.targets.len();
+        match part.checked_sub(1) {
+            None => self.export_own(page),
+            Some(at) => METRICS[at / count](&self.targets[at % count], &self.config.buckets, page),
+        }
+        part < METRICS.len() * count
+    }
+
+    fn export_own(&self, page: &mut Page) {
+        page.counter("falcon_monitor_rejected_answers_total", "Answers that were not accepted.")
+            .reasons(&Labels::default(), &self.rejected);
+        page.counter("falcon_monitor_overruns_total", "Answers that came faster than it read.")
+            .only(self.overruns);
+        page.gauge("falcon_monitor_hops", "The hops that have series.").only(self.census.listed);
+        page.gauge("falcon_monitor_hops_limit", "The most that may.").only(self.config.most_hops);
+        page.counter("falcon_monitor_unlisted_readings_total", "Readings of hops without room.")
+            .only(self.census.unlisted);
+    }
+}
+
+const METRICS: &[fn(&Target, &Buckets, &mut Page)] = &[
+    |target, _, page| {
+        page.gauge("falcon_path_info", "The address that is probed.")
+            .sample(&target.labels.clone().with("address", target.address.ip()), Some(true));
+    },
+    |target, _, page| {
+        page.gauge("falcon_path_up", "Whether the destination answers.")
+            .sample(&target.labels, target.is_up);
+    },
+    |target, _, page| {
+        page.counter("falcon_path_probes_total", "Probes, by what became of them.")
+            .reasons(&target.labels, &target.fates);
+    },
+    |target, _, page| {
+        page.counter("falcon_path_changes_total", "Answers over another path than the last.")
+            .sample(&target.labels, Some(target.path_changes));
+    },
+    |target, buckets, page| {
+        page.histogram("falcon_path_rtt_seconds", "The probes' round trips.").distribution(
+            &target.labels,
+            buckets,
+            &target.rtt,
+        );
+    },
+    |target, buckets, page| {
+        page.histogram("falcon_path_queue_delay_seconds", "The sum of the hops' queuing delays.")
+            .distribution(&target.labels, buckets, &target.queue_delay);
+    },
+    |target, _, page| {
+        page.gauge("falcon_path_baseline_rtt_seconds", "The round trip without queuing.")
+            .sample(&target.labels, target.path.map(|path| path.baseline_rtt));
+    },
+    |target, _, page| {
+        page.gauge("falcon_path_routers", "The routers on the path.")
+            .sample(&target.labels, target.path.map(|path| path.routers));
+    },
+    |target, _, page| {
+        page.gauge("falcon_path_unobserved_routers", "Those of them that report nothing.")
+            .sample(&target.labels, target.path.map(|path| path.unobserved));
+    },
+    |target, buckets, page| {
+        let mut family = page.histogram("falcon_hop_queue_delay_seconds", "A hop's queuing delay.");
+        target.hops.iter().for_each(|hop| family.distribution(&hop.labels, buckets, &hop.delay));
+    },
+    |target, _, page| {
+        let mut family = page.counter("falcon_hop_congested_total", "Readings past its threshold.");
+        target.hops.iter().for_each(|hop| family.sample(&hop.labels, Some(hop.congested)));
+    },
+    |target, _, page| {
+        let mut family = page.counter("falcon_hop_throttled_total", "Readings while held back.");
+        target.hops.iter().for_each(|hop| family.sample(&hop.labels, hop.throttled));
+    },
+    |target, _, page| {
+        let mut family = page.gauge("falcon_hop_queue_bytes", "What waits in a hop's queue.");
+        target.hops.iter().for_each(|hop| family.sample(&hop.labels, hop.reading.depth));
+    },
+    |target, _, page| {
+        let mut family = page.gauge("falcon_hop_utilization_ratio", "How busy it is, from 0 to 1.");
+        for hop in target.hops.iter() {
+            family.sample(&hop.labels, hop.reading.utilization.map(|it| it.fraction()));
+        }
+    },
+    |target, _, page| {
+        let mut family =
+            page.gauge("falcon_hop_capacity_bytes_per_second", "The most that its queue may send.");
+        for hop in target.hops.iter() {
+            family.sample(&hop.labels, hop.reading.capacity_kbps.map(|it| 125 * u64::from(it)));
+        }
+    },
+    |target, _, page| {
+        let mut family =
+            page.gauge("falcon_hop_headroom_bytes", "What it can take before it throttles.");
+        target.hops.iter().for_each(|hop| family.sample(&hop.labels, hop.reading.headroom));
+    },
+];

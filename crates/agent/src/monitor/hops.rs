@@ -1,0 +1,128 @@
+//! The series of one target's hops. Answers name the hops, so their number has to be bounded here.
+
+use falcon_metrics::{Histogram, Labels};
+use falcon_proto::{HopReport, Time};
+use falcon_wire::path_record::Hop;
+use falcon_wire::{InterfaceId, NodeId, Reading};
+
+use super::Config;
+
+#[derive(Default)]
+pub(super) struct Hops(Vec<Series>);
+
+/// Over all targets.
+#[derive(Default)]
+pub(super) struct Census {
+    /// The hops that have series.
+    pub(super) listed: usize,
+    /// The readings of hops for which there was no room.
+    pub(super) unlisted: u64,
+}
+
+pub(super) struct Series {
+    pub(super) labels: Labels,
+    pub(super) delay: Histogram,
+    pub(super) congested: u64,
+    /// `None` for a node that cannot tell.
+    pub(super) throttled: Option<u64>,
+    /// From the latest answer. All is unavailable for a hop that it did not cross.
+    pub(super) reading: Reading,
+    place: Place,
+    last_read: Time,
+}
+
+/// Its distance, its node and its egress.
+type Place = (u8, NodeId, InterfaceId);
+
+impl Hops {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Series> {
+        self.0.iter()
+    }
+
+    pub(super) fn add(
+        &mut self,
+        now: Time,
+        reports: &[HopReport],
+        target: &Labels,
+        config: &Config,
+        census: &mut Census,
+    ) {
+        self.leave_path();
+        for report in reports {
+            let Some(series) = self.find_or_make(&report.hop, target, config, census) else {
+                census.unlisted += 1;
+                continue;
+            };
+            (series.reading, series.last_read) = (report.reading, now);
+            if let Some(delay) = report.queue_delay {
+                series.delay.add(&config.buckets, delay);
+            }
+            series.congested += u64::from(report.reading.congested == Some(true));
+            if let Some(is_throttled) = report.reading.throttled {
+                *series.throttled.get_or_insert(0) += u64::from(is_throttled);
+            }
+        }
+    }
+
+    pub(super) fn leave_path(&mut self) {
+        self.0.iter_mut().for_each(|series| series.reading = Reading::default());
+    }
+
+    /// A hop that is still on the path stays, however long the interval.
+    pub(super) fn forget_old(&mut self, now: Time, config: &Config, census: &mut Census) {
+        let before = self.0.len();
+        let lifetime = config.hop_lifetime.max(2 * config.interval + config.source.timeout);
+        self.0.retain(|series| now - series.last_read < lifetime);
+        census.listed -= before - self.0.len();
+    }
+
+    /// After a reload, keeps those that have the same names and still have room.
+    pub(super) fn recount(&mut self, target: &Labels, config: &Config, census: &mut Census) {
+        self.0.retain(|series| series.labels == labels(target, series.place, config));
+        self.0.truncate(config.most_hops - census.listed);
+        census.listed += self.0.len();
+    }
+
+    fn find_or_make(
+        &mut self,
+        hop: &Hop,
+        target: &Labels,
+        config: &Config,
+        census: &mut Census,
+    ) -> Option<&mut Series> {
+        let place = (hop.distance, hop.node, hop.egress);
+        if let Some(known) = self.0.iter().position(|series| series.place == place) {
+            return self.0.get_mut(known);
+        }
+        if self.0.len() >= MOST_OF_A_TARGET || census.listed >= config.most_hops {
+            return None;
+        }
+        // Two places of one name are one series, since Prometheus refuses a page that has it twice.
+        let labels = labels(target, place, config);
+        if let Some(namesake) = self.0.iter().position(|series| series.labels == labels) {
+            self.0[namesake].place = place;
+            return self.0.get_mut(namesake);
+        }
+        census.listed += 1;
+        self.0.push(Series {
+            labels,
+            delay: Histogram::new(&config.buckets),
+            congested: 0,
+            throttled: None,
+            reading: Reading::default(),
+            place,
+            last_read: Time::ZERO,
+        });
+        self.0.last_mut()
+    }
+}
+
+fn labels(target: &Labels, (distance, node, egress): Place, config: &Config) -> Labels {
+    let named = |name: Option<&str>, id: u16| name.map_or_else(|| id.to_string(), str::to_owned);
+    (target.clone().with("hop", distance))
+        .with("node", named(config.names.node(node.0), node.0))
+        .with("interface", named(config.names.interface(node.0, egress.0), egress.0))
+}
+
+/// Two of the longest paths, so that one responder cannot use up the room of all.
+const MOST_OF_A_TARGET: usize = 64;

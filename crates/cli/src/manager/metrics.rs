@@ -1,0 +1,107 @@
+//! The manager's page of metrics. Any user can read it, so it names no user and no destination.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use falcon_cm::{StreamId, Time};
+use falcon_host::daemon::{Extension, Streams};
+use falcon_metrics::{Exporter, Labels, Page};
+use nix::time::ClockId;
+
+/// An extension that has metrics of its own.
+pub(super) trait Measured: Extension {
+    fn export(&mut self, page: &mut Page);
+}
+
+impl Measured for () {
+    fn export(&mut self, _: &mut Page) {}
+}
+
+#[cfg(feature = "linux")]
+impl Measured for falcon_agent::manager::Services {
+    fn export(&mut self, page: &mut Page) {
+        Self::export(self, page);
+    }
+}
+
+/// Adds the exporter, if there is one, to the daemon's loop.
+pub(super) fn export(inner: Box<dyn Measured>, exporter: Option<Exporter>) -> Box<dyn Extension> {
+    let Some(exporter) = exporter else { return inner };
+    exporter.announce();
+    Box::new(Exported { inner, exporter })
+}
+
+struct Exported {
+    inner: Box<dyn Measured>,
+    exporter: Exporter,
+}
+
+impl Extension for Exported {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let mut descriptors = self.inner.descriptors();
+        descriptors.push(self.exporter.as_fd());
+        descriptors
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        self.inner.next_deadline()
+    }
+
+    fn serve(&mut self, streams: &mut Streams) {
+        self.inner.serve(streams);
+        self.exporter.serve(|page| {
+            export_streams(streams, page);
+            self.inner.export(page);
+        });
+    }
+
+    fn probe(&mut self, streams: &mut Streams, stream: StreamId) {
+        self.inner.probe(streams, stream);
+    }
+
+    fn forget(&mut self, stream: StreamId) {
+        self.inner.forget(stream);
+    }
+}
+
+fn export_streams(all: &Streams, page: &mut Page) {
+    let clients = all.clients();
+    page.gauge("falcon_manager_clients", "The processes that are connected.")
+        .only(clients.connected);
+    for (reason, count) in [("refused", clients.refused), ("dismissed", clients.dismissed)] {
+        page.counter("falcon_manager_dropped_clients_total", "Those that it has sent away.")
+            .sample(&Labels::of("reason", reason), Some(count));
+    }
+
+    let mut macroflows: BTreeMap<_, [u64; 3]> = BTreeMap::new();
+    let mut streams = BTreeMap::from(LIMITS.map(|limit| (limit, 0u64)));
+    let now = ClockId::CLOCK_MONOTONIC.now().map_or(Time::ZERO, |now| Time::ZERO + now.into());
+    for macroflow in all.core.status(now) {
+        for stream in &macroflow.streams {
+            *streams.entry(stream.limit.name()).or_default() += 1;
+        }
+        let sums = macroflows.entry((macroflow.controller, macroflow.regime.name())).or_default();
+        for (sum, more) in sums.iter_mut().zip([1, macroflow.window, macroflow.outstanding]) {
+            *sum = sum.saturating_add(more);
+        }
+    }
+    for (limit, count) in streams {
+        page.gauge("falcon_manager_streams", "Streams, by what limits them.")
+            .sample(&Labels::of("limit", limit), Some(count));
+    }
+    let gauges = [
+        ("falcon_manager_macroflows", "Macroflows, by controller and by what that goes by."),
+        ("falcon_manager_window_bytes", "The sum of their windows."),
+        ("falcon_manager_outstanding_bytes", "What they have outstanding."),
+    ];
+    for (which, (name, help)) in gauges.into_iter().enumerate() {
+        let mut family = page.gauge(name, help);
+        for ((controller, regime), sums) in &macroflows {
+            let labels = Labels::of("controller", controller).with("regime", regime);
+            family.sample(&labels, Some(sums[which]));
+        }
+    }
+}
+
+/// These have a series even without a stream.
+const LIMITS: [&str; 6] = ["idle", "application", "window", "pacing", "isolation", "lapse"];

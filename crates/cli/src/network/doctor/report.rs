@@ -1,0 +1,76 @@
+//! The checks as text. Sentences are wrapped; commands never are, so that they can be pasted.
+
+use std::env;
+use std::io::{self, IsTerminal};
+
+use falcon_agent::doctor::{Check, Plan, Role, Status};
+
+pub(super) fn text(plan: &Plan, source: Option<&str>, checks: &[Check]) -> String {
+    let role = match (plan.role, plan.id) {
+        (Role::Node, Some(id)) => format!("node {id}"),
+        (Role::Node, None) => "a node".to_owned(),
+        (Role::Router, _) => "a router without FALCON".to_owned(),
+        (Role::Host, _) => "a host".to_owned(),
+    };
+    let mut text = match source {
+        Some(source) => {
+            format!("Checked as {role}, with the settings of {}.\n\n", source.escape_debug())
+        }
+        None if plan.role == Role::Node => format!("Checked as {role}.\n\n"),
+        None => format!("Checked as {role}. For a node, give its --interface or --config.\n\n"),
+    };
+    for check in checks {
+        for finding in &check.findings {
+            text += &row(finding.severity, check.name, &finding.problem);
+            for (number, line) in finding.fix.lines().enumerate() {
+                text += &format!("{:<9}{line}\n", if number == 0 { "    fix:" } else { "" });
+            }
+        }
+        if !check.note.is_empty() {
+            text += &row(check.status.min(Status::Skipped), check.name, &check.note);
+        }
+    }
+    let count = |severity, noun| {
+        let all = checks.iter().flat_map(|check| &check.findings);
+        match all.filter(|finding| finding.severity == severity).count() {
+            0 => None,
+            1 => Some(format!("1 {noun}")),
+            many => Some(format!("{many} {noun}s")),
+        }
+    };
+    let counts = [count(Status::Error, "error"), count(Status::Warning, "warning")];
+    match counts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
+        counts if counts.is_empty() => text + "\nNothing to fix.\n",
+        counts => format!(
+            "{text}\n{counts}. Run a fix as root; what it sets lasts until the next boot.\n"
+        ),
+    }
+}
+
+fn row(status: Status, name: &str, sentence: &str) -> String {
+    let (word, colour) = match status {
+        Status::Ok => ("ok", 32),
+        Status::Skipped => ("skipped", 2),
+        Status::Warning => ("warning", 33),
+        Status::Error => ("error", 31),
+    };
+    let is_plain = env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
+    let mut row = match io::stdout().is_terminal() && !is_plain {
+        true => format!("\x1b[{colour}m{word:<9}\x1b[0m{name:<13}"),
+        false => format!("{word:<9}{name:<13}"),
+    };
+    let width = terminal_size::terminal_size().map_or(100, |(width, _)| usize::from(width.0));
+    let mut column = INDENT;
+    for word in sentence.split(' ') {
+        let len = 1 + word.chars().count();
+        if column > INDENT && column + len > width.min(100) {
+            row += &format!("\n{:INDENT$}", "");
+            column = INDENT;
+        }
+        row.extend([" ", word]);
+        column += len;
+    }
+    row + "\n"
+}
+
+const INDENT: usize = 22;

@@ -1,0 +1,96 @@
+//! The part of a node's settings that the checks depend on, under the same names.
+
+use std::path::{Path, PathBuf};
+
+use falcon_linux::dataplane::Allotment;
+use falcon_wire::{Block, Dscp, Namespace, NodeId};
+use ipnet::Ipv6Net;
+
+use crate::daemon::{list_or, read_config};
+use crate::network::node;
+use crate::network::values::Typed;
+
+#[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
+#[serde(default)]
+pub(super) struct Settings {
+    /// The node's TOML file; flags override it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub(super) config: Option<PathBuf>,
+
+    /// This router's id
+    #[arg(long, value_name = "N")]
+    pub(super) id: Option<Typed<NodeId>>,
+
+    /// The interfaces inside the domain
+    #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
+    pub(super) interface: Vec<String>,
+
+    /// The interfaces that lead out of it
+    #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
+    pub(super) boundary: Vec<String>,
+
+    /// The classes that should have priority [default: 48]
+    #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
+    pub(super) return_dscp: Vec<Typed<Dscp>>,
+
+    /// How much of each link they may take [default: as for a node]
+    #[arg(long, value_name = "RATE|PERCENT")]
+    pub(super) police: Option<Typed<Allotment>>,
+
+    /// The domain's SID block [default: 5f00::/32]
+    #[arg(long, value_name = "PREFIX")]
+    pub(super) block: Option<Typed<Block>>,
+
+    /// Further blocks of the domain's SIDs
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    other_blocks: Vec<Typed<Ipv6Net>>,
+
+    /// The domain's IOAM namespace [default: 0x7A1C]
+    #[arg(long, value_name = "ID")]
+    namespace: Option<Typed<Namespace>>,
+}
+
+impl Settings {
+    pub(super) fn of_file(path: PathBuf) -> Self {
+        Self { config: Some(path), ..Self::default() }
+    }
+
+    /// Fills in what its file says. A relative path starts at `directory`.
+    pub(super) fn with_file(self, directory: &Path) -> Result<Self, falcon_config::Error> {
+        let path = self.config.as_ref().map(|path| directory.join(path));
+        // Only the node knows which other keys are misspelt.
+        read_config::<node::Arguments>(path.as_deref())?;
+        Ok(self.or(read_config(path.as_deref())?))
+    }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self {
+            config: self.config.or(other.config),
+            id: self.id.or(other.id),
+            interface: list_or(self.interface, other.interface),
+            boundary: list_or(self.boundary, other.boundary),
+            return_dscp: list_or(self.return_dscp, other.return_dscp),
+            police: self.police.or(other.police),
+            block: self.block.or(other.block),
+            other_blocks: list_or(self.other_blocks, other.other_blocks),
+            namespace: self.namespace.or(other.namespace),
+        }
+    }
+
+    pub(super) fn is_of_a_node(&self) -> bool {
+        self.id.is_some() || !self.interface.is_empty() || !self.boundary.is_empty()
+    }
+
+    /// What a boundary filter has to know.
+    pub(super) fn domain_flags(&self) -> String {
+        let block = self.block.iter().map(|Typed(block)| {
+            format!(" --block {}/{}", block.locator(NodeId(0)), Block::PREFIX_LEN)
+        });
+        block
+            .chain(self.other_blocks.iter().map(|Typed(it)| format!(" --other-blocks {it}")))
+            .chain(self.namespace.iter().map(|Typed(it)| format!(" --namespace {:#x}", it.0)))
+            .chain(self.return_dscp.iter().map(|Typed(it)| format!(" --return-dscp {it}")))
+            .collect()
+    }
+}
