@@ -12,12 +12,16 @@ mod flood;
 mod forwarding;
 mod freshness;
 mod manager;
+mod monitor;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/network/net.rs"]
 mod net;
 #[path = "../common/plots.rs"]
 mod plots;
 mod responder;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/network/scrape.rs"]
+mod scrape;
 mod security;
 mod sharing;
 mod simulated;
@@ -35,11 +39,12 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 16] = [
+    let benchmarks: [(&str, fn()); 17] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
         ("manager", manager::run),
+        ("monitor", monitor::run),
         ("loopback", sharing::loopback),
         ("sharing", sharing::run),
         ("sim-against-lab", simulated::run),

@@ -94,12 +94,12 @@ fn recorded_probe(net: &Net) -> Vec<u8> {
     probe
 }
 
-fn busy_seconds(daemon: &Process) -> f64 {
+pub(crate) fn busy_seconds(daemon: &Process) -> f64 {
     let counts = std::fs::read_to_string(format!("/proc/{}/schedstat", daemon.child.id())).unwrap();
     counts.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
 }
 
-fn peak_megabytes(daemon: &Process) -> f64 {
+pub(crate) fn peak_megabytes(daemon: &Process) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap();
     let kibibytes = status
         .lines()

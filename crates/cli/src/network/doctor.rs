@@ -93,22 +93,17 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 /// Gives the plan, and where its settings are from.
 fn plan(arguments: &Arguments) -> anyhow::Result<(Plan, Option<String>)> {
-    let (given, running) = (arguments.settings.clone().with_file(Path::new(""))?, running::find()?);
+    let (given, running) = (arguments.settings.clone().with_file(Path::new(""))?, running::find());
     check_interfaces(&given)?;
-    let is_running = running.is_some();
-    let installed =
-        || Some(Settings::of_file(INSTALLED.into())).filter(|_| Path::new(INSTALLED).exists());
-    let (found, source) = match (&given.config, running) {
-        (Some(file), _) => (None, Some(file.display().to_string())),
-        (_, Some((process, settings))) => (Some(settings), Some(format!("process {process}"))),
-        _ => match installed().map(|it| it.with_file(Path::new(""))).transpose()? {
-            Some(settings) if settings.is_of_a_node() => {
-                (Some(settings), Some(INSTALLED.to_owned()))
-            }
-            _ => (None, None),
+    let is_running = !matches!(running, Ok(None));
+    let (found, source) = match &given.config {
+        Some(file) => (Settings::default(), Some(file.display().to_string())),
+        None => match running? {
+            Some((process, settings)) => (settings, Some(format!("process {process}"))),
+            None => installed()?,
         },
     };
-    let settings = given.or(found.unwrap_or_default());
+    let settings = given.or(found);
     let forwards = fs::read("/proc/sys/net/ipv6/conf/all/forwarding").is_ok_and(|it| it != b"0\n");
     let role = match arguments.role {
         Some(RoleName::Host) => Role::Host,
@@ -133,6 +128,16 @@ fn plan(arguments: &Arguments) -> anyhow::Result<(Plan, Option<String>)> {
         boundary: settings.boundary,
     };
     Ok((plan, source))
+}
+
+/// The package's file has no settings until somebody makes the machine a node.
+fn installed() -> anyhow::Result<(Settings, Option<String>)> {
+    if !Path::new(INSTALLED).exists() {
+        return Ok(Default::default());
+    }
+    let settings = Settings::of_file(INSTALLED.into()).with_file(Path::new(""))?;
+    let source = settings.is_of_a_node().then(|| INSTALLED.to_owned());
+    Ok((settings, source))
 }
 
 /// A node would not start with a name that is wrong.

@@ -42,7 +42,7 @@ pub(super) fn text(plan: &Plan, source: Option<&str>, checks: &[Check]) -> Strin
     match counts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
         counts if counts.is_empty() => text + "\nNothing to fix.\n",
         counts => format!(
-            "{text}\n{counts}. Run a fix as root; what it sets lasts until the next boot.\n"
+            "{text}\n{counts}. Run each fix as root, and make it part of what runs at boot.\n"
         ),
     }
 }
