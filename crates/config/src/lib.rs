@@ -5,6 +5,7 @@
 mod advice;
 mod file;
 mod keys;
+mod names;
 mod overrides;
 mod place;
 mod printable;
@@ -13,6 +14,7 @@ mod units;
 pub use advice::closest;
 pub use file::{File, from_text};
 pub use keys::KeyLine;
+pub use names::Names;
 pub use overrides::Override;
 pub use place::{Error, Place};
 pub use printable::{Printable, csv_cell};
