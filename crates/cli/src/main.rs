@@ -9,8 +9,10 @@ mod manual;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
+mod replay;
 mod sim;
 mod values;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -35,6 +37,10 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Play a recording of `falcon trace` in the same view
+    Replay(replay::Replay),
+    /// Turn a recording of `falcon trace` into one HTML page
+    Report(replay::Report),
     /// Explain the IOAM, SRH, FALCON and flow-control packets of a capture
     Decode(decode::Arguments),
     /// Run the host's Congestion Manager, so that processes share macroflows
@@ -73,6 +79,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Replay(replay) => replay.run(),
+        Command::Report(report) => report.run(),
         Command::Decode(arguments) => decode::run(&arguments),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),

@@ -4,6 +4,9 @@
 
 pub mod manual;
 pub mod saved;
+mod tmux;
+
+pub use tmux::Tmux;
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;

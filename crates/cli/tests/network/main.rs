@@ -33,3 +33,4 @@ mod scrape;
 mod security;
 mod segments;
 mod tcp;
+mod view;
