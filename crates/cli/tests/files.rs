@@ -91,6 +91,8 @@ fn each_mistake_is_refused_with_its_line_and_the_likely_fix() {
     let others = [
         ("scenario", "[transport]", "[transprot]", "did you mean `transport`?"),
         ("scenario", "'dctcp'", "dctcp", "`dctcp` needs quotes"),
+        ("scenario", "'flows'", r#""C:\data""#, "put a path in 'single quotes'"),
+        ("sweep", "{}", "2", "this is a table"),
         ("scenario", "0.5", ".5", "did you mean `0.5`?"),
         ("scenario", "0.5", "'50%'", "such as 0.5"),
         ("scenario", "'2'", "2", "put it in quotes"),

@@ -19,7 +19,8 @@ pub(crate) fn on_syntax(line: &str, column: usize) -> Option<String> {
     if code.trim_start().starts_with("```") {
         return Some("this is a Markdown code fence; remove it".to_owned());
     }
-    let pasted = code.chars().find_map(|c| match c {
+    let mut outside_quotes = code.split('"').step_by(2).flat_map(str::chars);
+    let pasted = outside_quotes.find_map(|c| match c {
         '“' | '”' | '„' | '‘' | '’' => {
             Some(format!("{c} only looks like a quote; type a plain one"))
         }
@@ -31,7 +32,9 @@ pub(crate) fn on_syntax(line: &str, column: usize) -> Option<String> {
         }
         _ => None,
     });
-    pasted.or_else(|| unquoted(code, column))
+    let is_escape = line.get(..column).is_some_and(|before| before.ends_with('\\'));
+    let escape = || is_escape.then(|| "`\\` starts an escape; put a path in 'single quotes'".into());
+    pasted.or_else(escape).or_else(|| unquoted(code, column))
 }
 
 /// A value around `column` that would be text if it had quotes.
@@ -75,6 +78,7 @@ fn for_type(message: &str) -> Option<&'static str> {
         "u8" | "u16" | "u32" | "u64" | "usize" | "i64" | "f64" if is_quoted_number => {
             Some("leave the quotes out")
         }
+        _ if expected.starts_with("struct ") => Some("this is a table, such as { key = value }"),
         "f64" => Some("write a plain number, such as 0.5"),
         "u8" | "u16" | "u32" | "u64" | "usize" | "i64" => Some("write a whole number"),
         "boolean" => Some("write true or false, without quotes"),

@@ -46,7 +46,7 @@ impl FromStr for Rate {
             guess: |number, unit| {
                 let (prefix, rest) = split_prefix(unit);
                 Some(match rest {
-                    "B" | "Bps" | "B/s" | "BPS" | "byte/s" | "bytes/s" => format!(
+                    "B" | "Bps" | "B/s" | "BPS" | "byte" | "byte/s" | "bytes/s" => format!(
                         "`{number}{prefix}bit`, or `{}{prefix}bit` for so many bytes a second",
                         8.0 * number
                     ),
