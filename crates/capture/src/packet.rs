@@ -118,7 +118,11 @@ impl Faults {
     }
 
     fn add(&mut self, problem: impl Display) {
-        self.problems.push(problem.to_string());
+        // A trace of Falcon's is checked both by itself and with its option.
+        let problem = problem.to_string();
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
     }
 
     fn keep<T>(&mut self, outcome: Result<T, falcon_wire::Error>) -> Option<T> {

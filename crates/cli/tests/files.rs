@@ -15,7 +15,7 @@ const FLOWS: &str = "2\n0 2 3 100 10000 0\n1 2 3 100 20000 0.0001\n";
 const SIZES: &str = "0 0\n1000 50.5\n3000 100\n";
 const MATRIX: &str = "Nodes 2\nConnections 2\nTriggers 1\n0->1 id 1 start 0 size 9000 send_done_trigger 1\n\
     1->0 trigger 1 size 9000\ntrigger id 1 oneshot\n";
-const SWEEP: &str = "topology.dumbbell = {}\ntopology.rate = '100Mbit'\n\
+const SWEEP: &str = "topology.dumbbell = { hosts_per_side = 1 }\ntopology.rate = '100Mbit'\n\
     flow = [{ from = 'h0', to = 'h1', size = '9KB' }]\n[sweep]\nseeds = 1\n[sweep.vary]\n\
     transport.cc = ['hpcc', 'dctcp']\n'switch.buffer' = ['1MB']\n";
 
@@ -92,7 +92,7 @@ fn each_mistake_is_refused_with_its_line_and_the_likely_fix() {
         ("scenario", "[transport]", "[transprot]", "did you mean `transport`?"),
         ("scenario", "'dctcp'", "dctcp", "`dctcp` needs quotes"),
         ("scenario", "'flows'", r#""C:\data""#, "put a path in 'single quotes'"),
-        ("sweep", "{}", "2", "this is a table"),
+        ("sweep", "{ hosts_per_side = 1 }", "2", "this is a table"),
         ("scenario", "0.5", ".5", "did you mean `0.5`?"),
         ("scenario", "0.5", "'50%'", "such as 0.5"),
         ("scenario", "'2'", "2", "put it in quotes"),
@@ -144,7 +144,7 @@ fn a_setting_that_cannot_work_is_refused_at_its_line() {
         ),
         ("manager", "socket = 'absent/s'\ncc = 'cubik'", "f:2", "aimd, cubic, falcon"),
         ("manager", "socket = 'absent/s'\n\ninitial_window = 0", "f:3", "1 to 1000"),
-        ("lab up --name=!", lab, "f:4", "--tcp"),
+        ("lab up --name=!", lab, "f:4", "'--tpc' found; `falcon manager --help`"),
     ] {
         let here = tempdir().unwrap();
         fs::write(here.path().join("f"), text).unwrap();
@@ -212,7 +212,9 @@ fn names_stay_text_in_a_sweep_and_in_its_scripts() {
     // It stands in for sbatch, and submits nothing.
     std::os::unix::fs::symlink("/bin/false", here.path().join("sbatch")).unwrap();
     let mut submit = falcon(&here, "sim sweep sweep --slurm --tasks 1 --out");
-    assert_refused_by_sbatch(submit.arg(NAME).env("PATH", here.path()).output().unwrap());
+    let said = submit.arg(NAME).env("PATH", here.path()).output().unwrap().stderr;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.contains("sbatch failed") && !said.contains('\u{1b}'), "{said:?}");
 
     let out = here.path().join(NAME);
     let run = |script: &str| {
@@ -225,9 +227,4 @@ fn names_stay_text_in_a_sweep_and_in_its_scripts() {
     };
     assert_inert(&out, &(run("work.sh") + &run("merge.sh")));
     assert!(!here.path().join("owned").exists());
-}
-
-fn assert_refused_by_sbatch(output: Output) {
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert!(said.contains("sbatch failed") && !said.contains('\u{1b}'), "{said:?}");
 }

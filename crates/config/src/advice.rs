@@ -33,7 +33,8 @@ pub(crate) fn on_syntax(line: &str, column: usize) -> Option<String> {
         _ => None,
     });
     let is_escape = line.get(..column).is_some_and(|before| before.ends_with('\\'));
-    let escape = || is_escape.then(|| "`\\` starts an escape; put a path in 'single quotes'".into());
+    let escape =
+        || is_escape.then(|| "`\\` starts an escape; put a path in 'single quotes'".into());
     pasted.or_else(escape).or_else(|| unquoted(code, column))
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use falcon_wire::header::Header;
+use falcon_wire::header::{Header, PROBE_TRACE};
 use falcon_wire::ioam::{self, TraceType};
 use serde::{Serialize, Serializer};
 
@@ -102,8 +102,9 @@ pub(super) fn read(option: &[u8], place: Place, ip: &mut Ip, faults: &mut Faults
 
 impl Trace {
     pub(super) fn new(trace: &ioam::Trace<&[u8]>, place: Place, faults: &mut Faults) -> Self {
-        let entries = trace.entries().filter_map(|entry| faults.keep(entry));
-        let mut entries: Vec<_> = entries.map(|it| Entry::new(&it, trace.trace_type())).collect();
+        let mut entries = Vec::with_capacity(trace.entries().count());
+        let whole = trace.entries().filter_map(|entry| faults.keep(entry));
+        entries.extend(whole.map(|entry| Entry::new(&entry, trace.trace_type())));
         entries.reverse();
         Self {
             place,
@@ -148,7 +149,10 @@ impl Entry {
 
 /// A field that is all ones is not populated (RFC 9197 §4.4.2).
 fn further_fields(fields: &[u8], trace_type: TraceType) -> Vec<(&'static str, Option<u64>)> {
-    let mut rest = &fields[4 * TraceType(trace_type.0 & 0xc0_0000).node_words()..];
+    if trace_type.0 & FURTHER_BITS == 0 {
+        return Vec::new();
+    }
+    let mut rest = &fields[4 * TraceType(trace_type.0 & PROBE_TRACE.0).node_words()..];
     let selected = FURTHER_FIELDS.iter().filter(|(bit, ..)| trace_type.0 & 0x80_0000 >> bit != 0);
     let read = |&(_, name, len): &(u8, &'static str, usize)| {
         let bytes = rest.split_off(..len)?;
@@ -176,6 +180,7 @@ const FURTHER_FIELDS: [(u8, &str, usize); 12] = [
     (10, "wide_namespace_data", 8),
     (11, "buffer_occupancy", 4),
 ];
+const FURTHER_BITS: u32 = 0x3f_f000;
 
 const PRE_ALLOCATED: u8 = 0;
 const INCREMENTAL: u8 = 1;

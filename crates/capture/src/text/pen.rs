@@ -41,7 +41,7 @@ macro_rules! put_as_decimal {
         impl Put for $integer {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
-                itoa::Buffer::new().format(*self).put(out);
+                whole(out, *self as u64);
             }
         }
     )*};
@@ -145,9 +145,22 @@ impl Put for Ipv6Addr {
     }
 }
 
+/// Most numbers are short, and a copy of a known length needs no call.
+fn whole(out: &mut Vec<u8>, value: u64) {
+    let digit = |scale: u64| b'0' + (value / scale % 10) as u8;
+    match value {
+        0..10 => out.push(digit(1)),
+        10..100 => out.extend_from_slice(&[digit(10), digit(1)]),
+        100..1000 => out.extend_from_slice(&[digit(100), digit(10), digit(1)]),
+        _ => itoa::Buffer::new().format(value).put(out),
+    }
+}
+
+#[inline]
 fn hexadecimal(out: &mut Vec<u8>, value: u32, digits: u32) {
-    let digit = |place: u32| b"0123456789abcdef"[(value >> (4 * place) & 15) as usize];
-    out.extend((0..digits).rev().map(digit));
+    for place in (0..digits).rev() {
+        out.push(b"0123456789abcdef"[(value >> (4 * place) & 15) as usize]);
+    }
 }
 
 fn scaled(out: &mut Vec<u8>, value: u64, [one, kilo, mega, giga]: [&str; 4]) {

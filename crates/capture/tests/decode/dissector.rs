@@ -64,5 +64,5 @@ fn no_snapped_or_changed_packet_breaks_it() {
             .zip(found)
             .for_each(|(count, one)| *count += one);
     }
-    assert!(matches!(counts, [[0, 50.., 0], [0, 0, 500..]]), "{counts:?}");
+    assert!(matches!(counts, [[0, (50..), 0], [0, 0, (500..)]]), "{counts:?}");
 }

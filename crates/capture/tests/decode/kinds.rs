@@ -163,16 +163,12 @@ fn a_packet_snapped_anywhere_is_not_malformed_and_keeps_what_is_there() {
         for (kept, line) in lines_with(&file.bytes, &options).iter().enumerate() {
             assert_eq!(line["problems"], json!([]), "{line}");
             assert_ne!(line["payload"]["checksum_ok"], false, "{line}");
-            let is_all_there =
-                ["falcon", "traces", "srh", "path"].iter().all(|it| line[it] == whole[it]);
-            let is_in_options = line["falcon"]["own_ports"] != whole["falcon"]["own_ports"];
-            assert_eq!(
-                line["snapped_in"].is_string(),
-                !is_all_there
-                    || is_in_options
-                    || line["flow_control"] != whole["flow_control"] && !(14..18).contains(&kept),
-                "{line}"
-            );
+            let parts = ["falcon", "traces", "srh", "path", "flow_control"];
+            let is_all_there = parts.iter().all(|part| line[part] == whole[part]);
+            // The first four bytes of a frame of flow control tell it from others.
+            if line["kind"] != "other" || kept >= 14 + 4 {
+                assert_eq!(line["snapped_in"].is_null(), is_all_there, "{line}");
+            }
             if kept >= 14 + 40 + 32 {
                 assert_eq!(
                     (&line["kind"], &line["falcon"]["nonce"]),

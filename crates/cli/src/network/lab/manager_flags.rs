@@ -25,8 +25,8 @@ pub(super) fn check(file: &File) -> Result<(), Error> {
             let said = text.lines().filter_map(|line| {
                 line.strip_prefix("error: ").or_else(|| line.trim_start().strip_prefix("tip: "))
             });
-            let said = said.collect::<Vec<_>>().join("; ");
-            return Err(file.error_at(flags.span(), format!("`falcon manager` cannot run: {said}")));
+            let said: Vec<_> = said.chain(["`falcon manager --help` lists its flags"]).collect();
+            return Err(file.error_at(flags.span(), said.join("; ")));
         }
     }
     Ok(())
