@@ -18,17 +18,18 @@ impl<T: Display> Display for Printable<T> {
     }
 }
 
-/// A cell of CSV that no spreadsheet takes for a formula: one that starts as a formula does, and is not
-/// a number, gets a `'` before it.
+/// A cell of CSV that no spreadsheet takes for a formula: what starts as one does, and is not a number,
+/// gets a `'` before it. In some languages a spreadsheet also starts a cell at each semicolon.
 pub fn csv_cell(text: &str) -> Cow<'_, str> {
-    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number() {
-        format!("'{}", Printable(text)).into()
-    } else if text.contains(is_control) {
-        Printable(text).to_string().into()
-    } else {
-        text.into()
+    let is_formula = |part: &str| {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        start.starts_with(['=', '+', '-', '@']) && !part.parse::<f64>().is_ok_and(f64::is_finite)
+    };
+    if !text.contains(is_control) && !text.split(';').any(is_formula) {
+        return text.into();
     }
+    let guarded = |part| format!("{}{}", if is_formula(part) { "'" } else { "" }, Printable(part));
+    text.split(';').map(guarded).collect::<Vec<_>>().join(";").into()
 }
 
 /// With those that are unseen but part lines or words, or set the direction of writing.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use falcon_config::{File, Rate, Size, Span};
+use falcon_config::{File, Printable, Rate, Size, Span, csv_cell};
 
 #[derive(Debug, PartialEq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -119,4 +119,18 @@ fn an_override_replaces_a_setting_and_is_named_in_errors() {
     assert!(rates("link", "[{ rate = 'x' }]").unwrap_err().starts_with("--set: `x` is not a rate"));
     assert!(rates("link.2.rate", "5bit").unwrap_err().contains("the file has 2"));
     assert!(rates("link.rate.unit", "5").unwrap_err().contains("`rate` has no keys"));
+}
+
+#[test]
+fn text_is_changed_only_where_it_could_act() {
+    for (text, shown, cell) in [
+        ("édge-1 “東”", "édge-1 “東”", "édge-1 “東”"),
+        ("-1.5", "-1.5", "-1.5"),
+        ("-A1", "-A1", "'-A1"),
+        (" =1;@x", " =1;@x", "' =1;'@x"),
+        ("\t+a", r"\t+a", r"'\t+a"),
+        ("a\u{1b}[2J\u{202e}\n", r"a\u{1b}[2J\u{202e}\n", r"a\u{1b}[2J\u{202e}\n"),
+    ] {
+        assert_eq!((&*Printable(text).to_string(), &*csv_cell(text)), (shown, cell));
+    }
 }

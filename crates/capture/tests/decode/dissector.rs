@@ -37,6 +37,19 @@ fn it_names_packets_in_the_list_and_filters_them() {
 }
 
 #[test]
+fn its_preferences_name_the_domain() {
+    let file = saved(&pcap(RAW, &[packets::answer(Form::InUdp, 7, false)]));
+    for (preference, shown) in [
+        ("falcon.block:5f00::/32", "7\t4,3,2,1\n"),
+        ("falcon.block:5f00:1::/32", "7\t\n"),
+        ("falcon.namespace:5", "\t\n"),
+    ] {
+        let fields = ["-o", preference, "-Tfields", "-efalcon.seq", "-efalcon.sid.node"];
+        assert_eq!(output_of(tshark(file.path()).args(fields)), shown);
+    }
+}
+
+#[test]
 fn no_snapped_or_changed_packet_breaks_it() {
     let answers = [(Form::Trace, 3), (Form::Aggregate, 2), (Form::InUdp, 6)];
     let answers = answers.map(|(form, nodes)| packets::answer(form, nodes, true));
