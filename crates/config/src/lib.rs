@@ -2,14 +2,20 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod file;
 mod keys;
+mod names;
 mod overrides;
 mod place;
+mod printable;
 mod units;
 
-pub use file::{File, closest, from_text};
+pub use advice::closest;
+pub use file::{File, from_text};
 pub use keys::KeyLine;
+pub use names::Names;
 pub use overrides::Override;
 pub use place::{Error, Place};
+pub use printable::{Printable, csv_cell};
 pub use units::{Rate, Size, Span, UnitError};

@@ -3,6 +3,7 @@
 mod charts;
 mod tables;
 
+use falcon_config::Printable;
 use falcon_sim::Results;
 use falcon_sim::sweep::Summary;
 
@@ -61,6 +62,7 @@ pub fn page(runs: &[Run]) -> Page {
     Page {
         title: names.join(", "),
         notes: notes.collect(),
+        heat_maps: Vec::new(),
         tables: vec![overview(runs), by_size(runs), staleness(runs)],
         charts: charts::all(runs),
     }
@@ -80,6 +82,7 @@ pub fn sweep_page(summary: &Summary, first_runs: &[Run]) -> Page {
     Page {
         title: summary.scenario.clone(),
         notes: vec![note],
+        heat_maps: Vec::new(),
         tables,
         charts: charts::all(first_runs),
     }
@@ -134,5 +137,5 @@ pub fn findings(results: &Results) -> Vec<String> {
             named.join(", ")
         ));
     }
-    sentences
+    sentences.iter().map(|sentence| Printable(sentence).to_string()).collect()
 }

@@ -2,6 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod manual;
+pub mod saved;
+mod tmux;
+
+pub use tmux::Tmux;
+
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
