@@ -27,8 +27,10 @@ fn each_row_names_tests_that_exist() {
             let source =
                 fs::read_to_string(root.join("docs").join(rest.split(')').next().unwrap()))
                     .unwrap();
+            let before = source.split_once(&format!("fn {test}(")).map_or("", |found| found.0);
+            let lines = before.trim_end_matches("async ").trim_end().lines().rev().map(str::trim);
             assert!(
-                source.contains(&format!("fn {test}(")),
+                lines.take_while(|line| line.starts_with("#[")).any(|line| line.ends_with("test]")),
                 "{}: there is no test {test}",
                 cells[1]
             );

@@ -6,6 +6,7 @@ use falcon_linux::boundary::Attached;
 use falcon_linux::netlink::Wiring;
 use falcon_linux::prerequisites::{self, Capability};
 
+use super::shell::{ipv6_setting, set_ipv6};
 use super::{Check, Finding, Role, Site, Status, listed, quoted};
 
 pub(super) fn check(site: &Site<'_>) -> Check {
@@ -42,14 +43,21 @@ pub(super) fn check(site: &Site<'_>) -> Check {
                 "is a boundary, but has no filter, and is open until the node starts.",
                 command("attach", &plan.domain_flags),
             ),
-            _ if is_open(site, interface, &inside, &guarded_indexes) => (
+            _ if !is_open(site, interface, &inside, &guarded_indexes) => return None,
+            _ if !interface.link.is_ethernet && !interface.link.is_bare => {
+                let setting = format!("conf/{}/disable_ipv6", interface.link.name);
+                ipv6_setting(&setting).filter(|&is_disabled| is_disabled == 0)?;
+                let problem =
+                    "is not inside the domain, and no boundary filter can read its frames.";
+                (Status::Warning, problem, set_ipv6(&setting, 1))
+            }
+            _ => (
                 Status::Warning,
                 "is neither inside nor a boundary, so outsiders there can send to the domain's SIDs \
                  and in its priority class. Add it to the node's `interface` or `boundary`. If it \
                  leads out of the domain, this guards it until the next boot.",
                 command("attach", &plan.domain_flags),
             ),
-            _ => return None,
         };
         Some(Finding::on(interface, severity, problem, fix))
     };

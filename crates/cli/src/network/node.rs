@@ -105,7 +105,7 @@ pub(crate) struct Arguments {
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     if flags.detach {
-        return detach(&flags.boundary);
+        return detach(flags);
     }
     if flags.attach {
         return attach(flags);
@@ -120,13 +120,19 @@ fn attach(flags: Arguments) -> anyhow::Result<()> {
     // The filter is the same for every id.
     let config = config(Arguments { id: Some(Typed(NodeId(1))), ..flags })?;
     ensure!(!config.boundary.is_empty(), "--attach needs an interface; name it with --boundary");
-    node::attach(&config)?;
     let names = config.boundary.join(", ");
+    node::attach(config)?;
     Ok(writeln!(io::stdout(), "The boundary filter is on {}.", names.escape_debug())?)
 }
 
-fn detach(names: &[String]) -> anyhow::Result<()> {
-    let (opened, mut out) = (node::detach(names)?, io::stdout());
+fn detach(flags: Arguments) -> anyhow::Result<()> {
+    let file: Arguments = daemon::read_config(flags.config.as_deref())?;
+    let names = list_or(flags.boundary, file.boundary);
+    ensure!(
+        !names.is_empty() || (flags.interface.is_empty() && flags.config.is_none()),
+        "these settings name no boundary; give --boundary, or --detach alone to open every interface"
+    );
+    let (opened, mut out) = (node::detach(&names)?, io::stdout());
     if opened.is_empty() {
         return Ok(writeln!(out, "No boundary filter is attached.")?);
     }

@@ -67,7 +67,7 @@ fn a_hundred_kills_and_restarts_lose_no_packet_let_none_across_and_pile_nothing_
     net.sh("a", "tc qdisc add dev eth2 clsact; tc filter add dev eth2 ingress u32 match u8 1 1 at 9999 flowid 1:1");
     let filters = net.sh("a", "tc filter show dev eth2 ingress");
     let mut node = net.daemon("a", NODE);
-    let mut ways = [(["o", "d"], link_mac(2, 1)), (["d", "o"], link_mac(1, 0))]
+    let mut ways = [(["o", "d"], link_mac(2, 1)), (["d", "o"], link_mac(1, 1))]
         .map(|(ends, mac)| Crossing::new(&net, ends, mac));
 
     let is_over = AtomicBool::new(false);
@@ -195,5 +195,27 @@ fn each_daemon_keeps_one_capability_at_most() {
             .map(|set| u64::from_str_radix(&daemon.status(set), 16).unwrap());
         assert_eq!(sets, [kept, kept, kept, 0, 0], "{command}");
         assert_eq!([daemon.status("NoNewPrivs"), daemon.status("Threads")], ["1", "1"]);
+    }
+}
+
+#[test]
+fn files_that_only_privilege_opens_are_still_read_again() {
+    require_root!();
+    let net = Net::up("s:host d:host:responder=false", &["s d"]);
+    let home = tempfile::tempdir().unwrap();
+    let (net_raw, read_any) = (1 << 13, 1 << 2);
+    for (flag, text) in [
+        ("keys", format!("1 {:032}", 7)),
+        ("sids", "router = []".to_owned()),
+        ("config", String::new()),
+    ] {
+        let path = home.path().join(flag).display().to_string();
+        fs::write(&path, text).unwrap();
+        for (owner, kept) in [(0, net_raw), (1234, net_raw | read_any)] {
+            net.sh("d", &format!("chmod 600 {path}; chown {owner} {path}"));
+            let mut responder = net.daemon("d", &format!("responder --allow ::/0 --{flag} {path}"));
+            assert_eq!(u64::from_str_radix(&responder.status("CapPrm"), 16), Ok(kept), "{flag}");
+            responder.reload("reloaded");
+        }
     }
 }
