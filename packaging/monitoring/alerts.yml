@@ -154,6 +154,18 @@ groups:
             {{ $labels.instance }} cannot keep up with its packets
           description: It lacks CPU time, or CAP_NET_ADMIN to size its buffers.
 
+      - alert: FalconMonitorBehind
+        expr: |
+          rate(falcon_monitor_skipped_probes_total[5m])
+            / on (job, instance) sum by (job, instance) (rate(falcon_path_probes_total[5m])) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} has no time to send all its probes
+          description: Give it more CPU time, or raise its --interval.
+
       - alert: FalconHopsUnlisted
         expr: |
           rate(falcon_monitor_unlisted_readings_total[5m]) > 0

@@ -285,6 +285,27 @@ tests:
               summary: h cannot keep up with its packets
               description: It lacks CPU time, or CAP_NET_ADMIN to size its buffers.
 
+  # A rare stall is normal.
+  - interval: 1m
+    input_series:
+      - series: falcon_monitor_skipped_probes_total{instance="r"}
+        values: 0+60x30
+      - series: falcon_monitor_skipped_probes_total{instance="m"}
+        values: 0+1x30
+      - series: falcon_path_probes_total{instance="r",reason="answered"}
+        values: 0+600x30
+      - series: falcon_path_probes_total{instance="m",reason="answered"}
+        values: 0+600x30
+    alert_rule_test:
+      - { alertname: FalconMonitorBehind, eval_time: 1m, exp_alerts: [] }
+      - alertname: FalconMonitorBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: r }
+            exp_annotations:
+              summary: r has no time to send all its probes
+              description: Give it more CPU time, or raise its --interval.
+
   # A limit of 0 is a choice.
   - interval: 1m
     input_series:

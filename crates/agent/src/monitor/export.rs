@@ -21,6 +21,8 @@ impl Prober {
             .reasons(&Labels::default(), &self.rejected);
         page.counter("falcon_monitor_overruns_total", "Answers that came faster than it read.")
             .only(self.overruns);
+        page.counter("falcon_monitor_skipped_probes_total", "Probes that it had no time to send.")
+            .only(self.skipped);
         page.gauge("falcon_monitor_hops", "The hops that have series.").only(self.census.listed);
         page.gauge("falcon_monitor_hops_limit", "The most that may.").only(self.config.most_hops);
         page.counter("falcon_monitor_unlisted_readings_total", "Readings of hops without room.")

@@ -29,6 +29,8 @@ pub(super) struct Prober {
     pub(super) census: Census,
     pub(super) rejected: Counters<Rejection>,
     pub(super) overruns: u64,
+    /// The turns that passed before the monitor got to them.
+    pub(super) skipped: u64,
     places: HashMap<Key, usize>,
     /// When each target is next due.
     turns: BinaryHeap<Reverse<(Time, usize)>>,
@@ -54,6 +56,7 @@ impl Prober {
             census: Census::default(),
             rejected: Counters::default(),
             overruns: 0,
+            skipped: 0,
             places: HashMap::new(),
             turns: BinaryHeap::new(),
             burst: Burst::default(),
@@ -115,7 +118,7 @@ impl Prober {
         for _ in 0..MOST_BATCHES {
             has_more = has_more && self.receive()?;
         }
-        let is_done = (0..MOST_BATCHES).any(|_| !self.send(now));
+        let is_done = (0..MOST_BURSTS).any(|_| !self.send(now));
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_PERIOD;
             self.sweep(now);
@@ -159,6 +162,7 @@ impl Prober {
             let Reverse((next, place)) = &mut *turn;
             let target = &mut self.targets[*place];
             target.expire(due);
+            self.skipped += (now - target.next_probe).div_duration_f64(self.config.interval) as u64;
             if let Some(header) = target.probe(now, self.config.interval) {
                 self.burst.push(target.address, header.as_ref());
                 (senders[count], count) = (*place, count + 1);
@@ -204,7 +208,9 @@ fn key_of(answer: &Packet<'_>) -> Result<Key, Rejection> {
 /// The probes of one system call share a time of sending, so the last one's round trip includes the
 /// sending of the others.
 const BURST: usize = 8;
-/// Of each direction in one round, so that a flood of answers keeps nothing else waiting.
-const MOST_BATCHES: usize = 128;
+/// In one round, so that a monitor that is short of CPU time still serves its page.
+const MOST_BURSTS: usize = 16;
+/// Of answers in one round: a whole buffer, but no endless flood.
+const MOST_BATCHES: usize = 256;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_secs(10);

@@ -111,6 +111,7 @@ fn config(flags: Arguments) -> anyhow::Result<Config> {
     let file: Arguments = daemon::read_config(flags.config.as_deref())?;
     let path = |flag: Option<PathBuf>, key: Option<PathBuf>| {
         flag.or(key.map(|path| daemon::beside(flags.config.as_deref(), &path)))
+            .inspect(|path| daemon::will_read_again(path))
     };
     let class = |typed: Option<Typed<Dscp>>| typed.map_or(Dscp::PRIORITY, |class| class.0);
     let mut source = source::Config::default();

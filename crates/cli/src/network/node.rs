@@ -121,8 +121,8 @@ fn attach(flags: Arguments) -> anyhow::Result<()> {
     // The filter is the same for every id.
     let config = config(Arguments { id: Some(Typed(NodeId(1))), ..flags })?;
     ensure!(!config.boundary.is_empty(), "--attach needs an interface; name it with --boundary");
-    node::attach(&config)?;
     let names = config.boundary.join(", ");
+    node::attach(config)?;
     Ok(writeln!(io::stdout(), "The boundary filter is on {}.", names.escape_debug())?)
 }
 

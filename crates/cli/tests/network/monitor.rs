@@ -113,6 +113,7 @@ fn an_answer_counts_from_its_arrival_though_the_monitor_is_held_up() {
     kill(process, Signal::SIGCONT).unwrap();
     let page = page_where(&net, |page| answered(page) >= before + 8.0);
     assert_eq!(page.sum(PROBES, ""), answered(&page), "{page:?}");
+    assert!(page.sum("falcon_monitor_skipped_probes_total", "") >= 30.0, "{page:?}");
 }
 
 #[test]
@@ -137,7 +138,7 @@ fn series_are_bounded_and_those_of_an_old_path_make_room() {
 #[test]
 fn a_reload_renews_the_list_and_the_keys_and_keeps_the_counts() {
     require_root!();
-    let net = Net::up("s:host d:host:responder=false e:host", &["s d", "s e"]);
+    let net = Net::up("s:host d:host:responder=false e:host", &["s d e"]);
     let (directory, d, e) = (tempfile::tempdir().unwrap(), net.address("d"), net.address("e"));
     let path = |name: &str| directory.path().join(name);
     let write = |name: &str, text: &str| {

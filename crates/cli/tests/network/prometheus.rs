@@ -35,14 +35,9 @@ fn each_rule_fires_when_it_should_and_only_then() {
 fn prometheus_scrapes_every_daemon_and_finds_all_that_the_rules_and_the_dashboard_ask_for() {
     require_root!();
     // Switches, since only they have every reading.
-    let links = ["s a", "a b; flow_control = 'pfc'", "b d"].map(|link| match link.contains(';') {
-        true => format!("{link}, rate = '10Mbit'"),
-        false => format!("{link}; rate = '10Mbit'"),
-    });
-    let net = Net::up(
-        "s:host:responder=false a:switch b:switch d:host",
-        &links.each_ref().map(String::as_str),
-    );
+    let lossless = "a b; rate = '10Mbit', flow_control = 'pfc'";
+    let links = ["s a; rate = '10Mbit'", lossless, "b d; rate = '10Mbit'"];
+    let net = Net::up("s:host:responder=false a:switch b:switch d:host", &links);
     net.sh("s", "ip link add spare up type veth peer name other");
     let directory = tempfile::tempdir().unwrap();
     let home = directory.path().display();
@@ -114,8 +109,8 @@ fn pages_are_tidy_and_documented(net: &Net, directory: &Path) {
         served.extend(names.map(str::to_owned));
     }
     let manual = fs::read_to_string(shipped("../../docs/monitoring.md")).unwrap();
-    let in_tables =
-        manual.lines().filter(|line| line.starts_with("| `")).flat_map(|line| line.split('`'));
+    let first_cells = manual.lines().filter_map(|line| line.strip_prefix("| ")?.split('|').next());
+    let in_tables = first_cells.flat_map(|cell| cell.split('`'));
     let documented =
         in_tables.filter(|word| word.starts_with("falcon_") || word.starts_with("process_"));
     assert_eq!(documented.map(str::to_owned).collect::<BTreeSet<_>>(), served);
