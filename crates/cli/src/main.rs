@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod daemon;
+mod decode;
 mod manager;
+mod manual;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
@@ -16,6 +18,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use falcon_config::Printable;
 
 /// See the live forward queue of every router on a path, and share congestion control across a host.
 #[derive(Debug, Parser)]
@@ -38,6 +41,8 @@ enum Command {
     Replay(replay::Replay),
     /// Turn a recording of `falcon trace` into one HTML page
     Report(replay::Report),
+    /// Explain the IOAM, SRH, FALCON and flow-control packets of a capture
+    Decode(decode::Arguments),
     /// Run the host's Congestion Manager, so that processes share macroflows
     Manager(manager::Arguments),
     /// Measure throughput over congestion-controlled UDP
@@ -45,6 +50,8 @@ enum Command {
     /// Simulate fabrics and long paths, packet by packet
     #[command(subcommand)]
     Sim(sim::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
@@ -61,7 +68,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("falcon: {error:#}");
+            let message = format!("falcon: {}", daemon::placed(&error));
+            message.lines().for_each(|line| eprintln!("{}", Printable(line)));
             ExitCode::FAILURE
         }
     }
@@ -73,8 +81,10 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Network(command) => command.run(),
         Command::Replay(replay) => replay.run(),
         Command::Report(report) => report.run(),
+        Command::Decode(arguments) => decode::run(&arguments),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),
+        Command::Manual(command) => command.run(),
     }
 }

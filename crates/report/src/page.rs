@@ -1,5 +1,7 @@
 //! One HTML file with everything in it.
 
+use falcon_config::Printable;
+
 use crate::heat_map::HeatMap;
 use crate::{Chart, Table, Unit};
 
@@ -55,7 +57,12 @@ impl Page {
 }
 
 pub(crate) fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    Printable(text)
+        .to_string()
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 const HEAD: &str = r#"<!doctype html>

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod manual;
+pub mod saved;
 mod tmux;
 
 pub use tmux::Tmux;

@@ -6,8 +6,20 @@ use falcon_linux::prerequisites::{self, Capability};
 use tracing::{info, warn};
 
 use super::claims::Claims;
-use super::{Config, links_named};
+use super::{Config, claim_all, links_named};
 use crate::Error;
+
+/// Puts the filter on the boundary of `config`, where it stays with no daemon.
+pub fn attach(config: Config) -> Result<(), Error> {
+    prerequisites::require("attaching", &[Capability::Bpf, Capability::NetAdmin])?;
+    prerequisites::require_kernel()?;
+    let (mut netlink, mut claims) = (Netlink::open()?, Claims::default());
+    let config = Config { interfaces: Vec::new(), ..config };
+    claim_all(&config, None, &mut netlink, &mut claims)?;
+    let mut edge = Edge::load(&config, &mut netlink)?;
+    edge.filter.enforce(&config.policy.return_classes, &config.other_blocks)?;
+    edge.survey(&config.boundary, &mut netlink, &mut claims)
+}
 
 /// Takes the boundary filter off the named interfaces, or without names off all. Gives those that had it.
 pub fn detach(names: &[String]) -> Result<Vec<String>, Error> {

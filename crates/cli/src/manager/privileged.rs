@@ -1,11 +1,10 @@
 //! The part of `falcon manager` that needs privileges.
 
-use falcon_host::daemon::Extension;
-
 use super::Arguments;
+use super::metrics::Measured;
 
 /// The extension, or why the manager has to run without one.
-pub(super) type Opened = Result<Box<dyn Extension>, String>;
+pub(super) type Opened = Result<Box<dyn Measured>, String>;
 
 /// The segment lists to one prefix.
 #[cfg(feature = "linux")]
@@ -46,7 +45,8 @@ pub(super) fn open(file: &Arguments, flags: &Arguments) -> anyhow::Result<Opened
         );
         config(&file, &own_flags)
     };
-    let orders = falcon_agent::Orders::new(move || reread().map_err(|error| format!("{error:#}")))?;
+    let orders =
+        falcon_agent::Orders::new(move || reread().map_err(|error| crate::daemon::placed(&error)))?;
     let has_tcp = flags.tcp || file.tcp;
     let is_needed = has_tcp || first.paths.by_label || !file.paths.is_empty();
     let mut services = match Services::open(first, orders) {
