@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use falcon_config::csv_cell;
+
 use crate::sample::Label;
 use crate::{Kind, Name, Path, Row, Session, Trace};
 
@@ -75,14 +77,8 @@ fn microseconds(nanoseconds: Option<u64>) -> String {
     field(nanoseconds.map(|nanoseconds| nanoseconds as f64 / 1000.0))
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. In some
-/// languages it also starts a cell at each semicolon.
 fn text(name: Option<&Name>) -> String {
-    let guarded = |cell: &str| {
-        let start = cell.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        if start.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.to_owned() }
-    };
-    field(name).split(';').map(guarded).collect::<Vec<_>>().join(";")
+    csv_cell(&field(name)).into_owned()
 }
 
 const COLUMNS: &str = "destination,address,dscp,answered,lost,mean_rtt_us,path,path_answers,kind,\

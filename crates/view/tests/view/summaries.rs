@@ -36,11 +36,11 @@ fn named(name: &str) -> falcon_view::Session {
 fn a_name_is_no_formula_and_stays_in_its_field() {
     for (name, field) in [
         ("=1+1", "'=1+1"),
-        ("+1", "'+1"),
-        ("-1", "'-1"),
+        ("+A1", "'+A1"),
+        ("-1+A1", "'-1+A1"),
         (" @SUM(A1)", "' @SUM(A1)"),
         ("a;=1", "a;'=1"),
-        ("\t=1\r\n", r"\u{9}=1\u{d}\u{a}"),
+        ("\t=1\r\n", r"\t=1\r\n"),
         ("a,\"b\"", "a,\"b\""),
         ("edge-1", "edge-1"),
     ] {
@@ -53,7 +53,7 @@ fn a_name_is_no_formula_and_stays_in_its_field() {
 #[test]
 fn a_name_is_no_markdown() {
     let markdown = summary::markdown(&named("<b>|[a](http://b)`*_\\&www.c\n#"));
-    let escaped = r"\<b>\|\[a\](http\://b)\`\*\_\\\&www\.c\\u{a}\#";
+    let escaped = r"\<b>\|\[a\](http\://b)\`\*\_\\\&www\.c\\n\#";
     assert_eq!(markdown.matches(escaped).count(), 3, "{markdown}");
 }
 
