@@ -87,17 +87,19 @@ fn a_silent_destination_is_down_and_is_probed_once_a_second_until_it_is_back() {
     assert!(page.sum(PROBES, "destination=d") <= started.elapsed().as_secs_f64() + 1.0, "{page:?}");
     assert_eq!(page.sum(PROBES, "reason=not_sent"), page.sum(PROBES, "destination=unrouted"));
 
-    let responder = net.daemon("d", "responder --allow ::/0");
+    let settings = tempfile::NamedTempFile::new().unwrap();
+    let flags = format!("responder --allow ::/0 --config {}", settings.path().display());
+    let mut responder = net.daemon("d", &flags);
     page_where(&net, |page| {
         page.sum(PROBES, "reason=answered") > 100.0
             && page.values("falcon_hop_queue_bytes", "") == [0.0]
     });
+    fs::write(&settings, "rate = 1").unwrap();
+    responder.reload("reloaded");
+    page_where(&net, |page| page.sum(PROBES, "reason=limited") > 0.0);
     drop(responder);
     let page = page_where(&net, |page| page.sum("falcon_path_up", "") == 0.0);
     assert!(page.values("falcon_hop_queue_bytes", "").is_empty(), "an old depth is no depth");
-
-    let _limited = net.daemon("d", "responder --allow ::/0 --rate 5");
-    page_where(&net, |page| page.sum(PROBES, "reason=limited") > 0.0);
 }
 
 #[test]
@@ -146,7 +148,7 @@ fn a_reload_renews_the_list_and_the_keys_and_keeps_the_counts() {
         fs::set_permissions(path(name), fs::Permissions::from_mode(0o600)).unwrap();
     };
     write("keys", &format!("1 {}", "5e".repeat(16)));
-    write("list", &format!("\u{feff}# Hosts\r\n\r\n\tfirst = {d}  # sealed\r\n"));
+    write("list", &format!("\u{feff}\r\n# Hosts\r\tfirst = {d}  # sealed\r\n"));
     write("monitor", "list = 'list'\ninterval = '20ms'\ntimeout = '500ms'");
     let _responder =
         net.daemon("d", &format!("responder --allow ::/0 --keys {}", path("keys").display()));

@@ -41,7 +41,8 @@ pub(super) fn gather(
 ) -> Result<Vec<Entry>, falcon_config::Error> {
     let mut entries: Vec<_> = named.collect();
     if let Some(file) = list.map(File::read).transpose()? {
-        for (number, line) in (1..).zip(file.text().lines()) {
+        // A lone carriage return ends a line too, or a comment would swallow the rest.
+        for (number, line) in (1..).zip(file.text().lines().flat_map(|line| line.split('\r'))) {
             let (text, place) = (line.split('#').next().unwrap_or(line), file.line(number));
             if !text.trim().is_empty() {
                 let Typed::<Entry>(entry) = text.parse().map_err(|why| place.error(why))?;
