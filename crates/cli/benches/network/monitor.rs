@@ -82,9 +82,11 @@ fn round(net: &Net, monitor: &Process) -> [f64; 5] {
     thread::sleep(ROUND.saturating_sub(start.elapsed()));
     let (end, took, [answers, sum]) = scrape();
     let (after, seconds) = (counts(), counted.elapsed().as_secs_f64());
+    let rate = (answers - answers_before) / (end - start).as_secs_f64();
     [
-        100.0 * (after[0] - before[0]) / seconds,
-        (answers - answers_before) / (end - start).as_secs_f64(),
+        // Scaled to the full rate, or a monitor that is starved would seem to meet its target.
+        100.0 * (after[0] - before[0]) / seconds * f64::from(10 * DESTINATIONS) / rate,
+        rate,
         (after[1] - before[1]) / seconds,
         1e3 * took.as_secs_f64(),
         1e6 * (sum - sum_before) / (answers - answers_before),
