@@ -211,5 +211,5 @@ fn with_line_feeds(text: &str) -> String {
 }
 
 fn line_of(text: &[u8], offset: usize) -> usize {
-    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+    1 + with_line_feeds(&String::from_utf8_lossy(&text[..offset])).matches('\n').count()
 }
