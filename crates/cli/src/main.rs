@@ -5,11 +5,14 @@
 mod daemon;
 mod decode;
 mod manager;
+mod manual;
 #[cfg(feature = "linux")]
 mod network;
 mod perf;
+mod replay;
 mod sim;
 mod values;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +37,10 @@ enum Command {
     #[cfg(feature = "linux")]
     #[command(flatten)]
     Network(network::Command),
+    /// Play a recording of `falcon trace` in the same view
+    Replay(replay::Replay),
+    /// Turn a recording of `falcon trace` into one HTML page
+    Report(replay::Report),
     /// Explain the IOAM, SRH, FALCON and flow-control packets of a capture
     Decode(decode::Arguments),
     /// Run the host's Congestion Manager, so that processes share macroflows
@@ -43,6 +50,8 @@ enum Command {
     /// Simulate fabrics and long paths, packet by packet
     #[command(subcommand)]
     Sim(sim::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
@@ -70,9 +79,12 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         #[cfg(feature = "linux")]
         Command::Network(command) => command.run(),
+        Command::Replay(replay) => replay.run(),
+        Command::Report(report) => report.run(),
         Command::Decode(arguments) => decode::run(&arguments),
         Command::Manager(arguments) => manager::run(arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Sim(command) => command.run(),
+        Command::Manual(command) => command.run(),
     }
 }

@@ -2,7 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod manual;
 pub mod saved;
+mod tmux;
+
+pub use tmux::Tmux;
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
