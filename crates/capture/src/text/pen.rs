@@ -199,7 +199,8 @@ mod tests {
     fn an_address_reads_as_std_writes_it_wherever_its_zeros_are() {
         for zeros in 0..=255 {
             let groups = [0x2001, 0xdb8, 0x10, 0x1, 0xf, 0x100, 0xffff, 0x1000];
-            let address = Ipv6Addr::from(std::array::from_fn(|at| groups[at] * (zeros >> at & 1)));
+            let kept: [u16; 8] = std::array::from_fn(|at| groups[at] * (zeros >> at & 1));
+            let address = Ipv6Addr::from(kept);
             assert_eq!(text(address), address.to_string());
         }
     }

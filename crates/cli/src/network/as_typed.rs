@@ -18,6 +18,8 @@ const KEYS: &str =
     "version 1\n7 000102030405060708090a0b0c0d0e0f # old\n8 F00102030405060708090A0B0C0D0E0F\n";
 const SIDS: &str = "[[router]]\nid = 2\n[[router.interface]]\nid = 4\naddresses = ['fe80::3/64']\n\
     end_x = [{ sid = '5f00:0:2:3::' }]\n";
+const MONITOR: &str = "interval = '250ms'\ndscp = 'AF11'\n";
+const NAMES: &str = "[[node]]\nid = 1\nname = 'edge1'\ninterfaces = { 2 = 'eth0' }\n";
 const LAB: &str = "[[node]]\nname = 'left'\nkind = 'host'\n[[node]]\nname = 'right'\nkind = 'falcon'\n\
     [[link]]\nbetween = ['left', 'right']\nrate = '100Mbit'\ndelay = '10ms'\nbuffer = '64KB'\n";
 
@@ -33,6 +35,8 @@ fn read(sample: &str, bytes: &[u8]) -> Result<String, String> {
         NODE => shown(read_config::<super::node::Arguments>(Some(path))),
         RESPONDER => shown(read_config::<super::responder::Arguments>(Some(path))),
         MANAGER => shown(read_config::<crate::manager::Arguments>(Some(path))),
+        MONITOR => shown(read_config::<super::monitor::Arguments>(Some(path))),
+        NAMES => shown(falcon_config::Names::parse(&file)),
         KEYS => shown(file.keys(4)),
         LAB => shown(falcon_lab::Topology::parse(&file)),
         _ => {
@@ -51,6 +55,8 @@ fn each_reads_the_same_however_it_is_saved() {
         (RESPONDER, rate),
         (MANAGER, rate),
         (LAB, rate),
+        (MONITOR, "250ms"),
+        (NAMES, "edge1"),
         (KEYS, "(8, [240, 1"),
         (SIDS, "5f00:0:2:3::"),
     ] {
@@ -81,6 +87,8 @@ fn each_mistake_is_refused_with_its_line_and_the_likely_fix() {
         (MANAGER, "'priority'", "'Priorty'", "did you mean `priority`?"),
         (MANAGER, "true", "yes", "did you mean `true`?"),
         (MANAGER, "true", "'true'", "without quotes"),
+        (MONITOR, "interval", "intervall", "did you mean `interval`?"),
+        (NAMES, "interfaces", "interface", "did you mean `interfaces`?"),
         (KEYS, "8 F0", "8 0xF0", "32 hexadecimal digits"),
         (KEYS, "8 F0", "7 F0", "give each its own"),
         (KEYS, "version 1", "version=2", "only version 1"),

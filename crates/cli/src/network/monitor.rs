@@ -102,7 +102,8 @@ pub(crate) struct Arguments {
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     let first = config(flags.clone())?;
     daemon::start_log();
-    let orders = Orders::new(move || config(flags.clone()).map_err(|error| format!("{error:#}")))?;
+    let orders =
+        Orders::new(move || config(flags.clone()).map_err(|error| daemon::placed(&error)))?;
     // The kernel asks for it at each Hop-by-Hop header that is sent.
     Ok(monitor::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_RAW]))?)
 }
