@@ -29,8 +29,8 @@ fn commands_in_running_text_name_only_what_exists() {
             let is_unknown = |error: &clap::Error| {
                 matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand)
             };
-            // Capitals stand for any command.
-            let calls = shell::calls(&code, "falcon").into_iter();
+            // Brackets hold what is optional, and capitals stand for any command.
+            let calls = shell::calls(&code.replace(['[', ']'], ""), "falcon").into_iter();
             let errors = calls
                 .filter(|words| words.get(1).is_some_and(|word| word != "COMMAND"))
                 .filter_map(|words| refusal(&words));

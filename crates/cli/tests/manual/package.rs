@@ -1,6 +1,7 @@
 //! The man pages, the completions, the Debian package and its units.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use falcon_testkit::manual::root;
@@ -8,12 +9,19 @@ use falcon_testkit::{output_of, require_root};
 
 use crate::FALCON;
 
+/// Under `sudo`, PATH has no compiler for cargo to ask.
+fn with_toolchain(mut command: Command) -> Command {
+    let rustc = Path::new(env!("CARGO")).with_file_name("rustc");
+    command.env("CARGO", env!("CARGO")).envs(rustc.exists().then_some(("RUSTC", rustc)));
+    command
+}
+
 #[test]
 fn the_package_installs_and_its_daemons_work_under_their_units() {
     require_root!();
     let directory = tempfile::tempdir().unwrap();
     let package = output_of(
-        Command::new(root().join("scripts/build-deb"))
+        with_toolchain(Command::new(root().join("scripts/build-deb")))
             .args([FALCON.as_ref(), &*crate::c_library(), directory.path()])
             .env("DPKG_DEB_COMPRESSOR_LEVEL", "0"),
     );
@@ -60,7 +68,7 @@ fn bash_completes_commands_and_flags() {
 fn without_default_features_no_dependency_drives_a_c_compiler() {
     let drivers = |flags: &[&str]| {
         let tree = output_of(
-            Command::new(env!("CARGO"))
+            with_toolchain(Command::new(env!("CARGO")))
                 .args([
                     "tree",
                     "--frozen",

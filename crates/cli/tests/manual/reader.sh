@@ -11,7 +11,7 @@ sign_of_life() {
     case " $* " in
     *" --help "* | *" --count "* | *" --detach "* | *" manager status "*) ;;
     *" trace "*" -c "* | *" trace "*" --report "*) ;;
-    *" falcon node "* | *" falcon responder "* | *" falcon manager "* | *" falcon monitor "*) echo ready ;;
+    *" falcon node "* | *" falcon responder "* | *" falcon manager "* | *" falcon monitor "*) echo 'INFO ready' ;;
     *" falcon trace "* | *" falcon perf "*"--server "* | *" --foreground "*) echo . ;;
     *" tcpdump "*) echo 'listening on' ;;
     esac
