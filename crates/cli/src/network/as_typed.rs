@@ -18,7 +18,7 @@ const KEYS: &str =
     "version 1\n7 000102030405060708090a0b0c0d0e0f # old\n8 F00102030405060708090A0B0C0D0E0F\n";
 const SIDS: &str = "[[router]]\nid = 2\n[[router.interface]]\nid = 4\naddresses = ['fe80::3/64']\n\
     end_x = [{ sid = '5f00:0:2:3::' }]\n";
-const MONITOR: &str = "interval = '250ms'\ndscp = 'AF11'\n";
+const MONITOR: &str = "interval = '250ms'\ndscp = ['AF11']\n";
 const NAMES: &str = "[[node]]\nid = 1\nname = 'edge1'\ninterfaces = { 2 = 'eth0' }\n";
 const LAB: &str = "[[node]]\nname = 'left'\nkind = 'host'\n[[node]]\nname = 'right'\nkind = 'falcon'\n\
     [[link]]\nbetween = ['left', 'right']\nrate = '100Mbit'\ndelay = '10ms'\nbuffer = '64KB'\n";
