@@ -4,16 +4,14 @@ use std::time::{Duration, Instant};
 
 use falcon_lab::topology::link_mac;
 use falcon_linux::netlink::Netlink;
-use falcon_linux::socket::{Batch, Neighbour, PacketSocket};
-use falcon_wire::header::{Header, MAX_HOPS, Request};
-use falcon_wire::{Adjacency, InterfaceId, NodeId, ipv6};
+use falcon_linux::socket::{Batch, FrameSocket, Neighbour, PacketSocket};
+use falcon_wire::header::{Header, MAX_HOPS, Request, is_claimed};
+use falcon_wire::{Adjacency, InterfaceId, Namespace, NodeId, ipv6};
 
 use crate::net::{Net, Process, datagram};
 use crate::{Target, cores, median, pin_to, report};
 
 const HOPS: u8 = 5;
-/// Ethernet, IPv6, Hop-by-Hop, SRH, UDP and the path record, for five hops.
-const ANSWER_FRAME_LEN: u64 = 14 + 40 + 248 + 104 + 8 + 44;
 const IN_FLIGHT: u64 = 512;
 
 /// The responder has one core, and the sender of the probes another.
@@ -37,7 +35,8 @@ pub(crate) fn run() {
     (0..Batch::CAPACITY).for_each(|_| probes.push(to, &probe));
     let (mut netlink, link) =
         (net.namespace("d").run(Netlink::open).unwrap().unwrap(), net.ifindex("d", "eth0"));
-    let mut answers = || netlink.link_at(link).unwrap().unwrap().sent / ANSWER_FRAME_LEN;
+    let answer_len = answer_len(&net, &socket, &mut probes);
+    let mut answers = || netlink.link_at(link).unwrap().unwrap().sent / answer_len;
 
     let mut sent = answers();
     let mut rate = || {
@@ -77,6 +76,20 @@ pub(crate) fn run() {
     let log = responder.end(nix::sys::signal::Signal::SIGTERM).1;
     let counted: u64 = log.rsplit("answered=").next().unwrap().trim().parse().expect(&log);
     assert!(counted.abs_diff(answers()) < IN_FLIGHT, "the link and the responder disagree: {log}");
+}
+
+/// The bytes of an answer's frame, by which the link's counter tells their number.
+fn answer_len(net: &Net, socket: &PacketSocket, probes: &mut Batch) -> u64 {
+    let tap = net.namespace("s").run(|| FrameSocket::open("eth0", 1 << 20)).unwrap().unwrap();
+    socket.send(probes);
+    falcon_testkit::eventually(|| {
+        while let Some(frame) = tap.receive(&mut [0; 1500]) {
+            if frame[6..12] == link_mac(0, 1) && is_claimed(&frame[14..], Namespace::DEFAULT) {
+                return Ok(frame.len() as u64);
+            }
+        }
+        Err("no answer has come".to_owned())
+    })
 }
 
 /// A full-size P that has crossed five nodes.

@@ -15,7 +15,7 @@ pub(crate) fn flood() {
     for limit in [1000, 10_000] {
         println!(" --rate {limit}");
         let siege = Siege::new(limit);
-        let _flood = siege.flood(101 * limit);
+        let _flood = siege.flood(110 * limit);
         sleep(Duration::from_secs(2));
         let memory = || resident_kib(&siege.node) + resident_kib(&siege.responder);
         let (memory_before, started, before) = (memory(), Instant::now(), siege.carried());
