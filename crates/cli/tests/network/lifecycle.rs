@@ -140,7 +140,7 @@ fn a_reload_takes_a_good_file_whole_and_nothing_of_a_bad_one() {
     assert_eq!((capacities(), programs(&net, "eth2")), (json!([10_000_000_000u64]), [0, 0]));
 
     write("responder", "allow = []");
-    responder.reload("stay as they were: the responder would answer nobody");
+    responder.reload("responder:1: the responder would answer nobody");
     net.answer("");
     write("responder", "allow = ['2001:db8::/32']");
     responder.reload("reloaded");

@@ -2,15 +2,17 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::Ipv6Addr;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use falcon_config::File;
 use falcon_lab::load::Sender;
 use falcon_lab::{Lab, Topology};
 use falcon_linux::socket::Batch;
-use falcon_linux::{NetworkNamespace, Stop};
+use falcon_linux::{NetworkNamespace, Stop, wait_readable};
 use falcon_testkit::{eventually, holds, output_of};
 use falcon_wire::udp::Udp;
 use falcon_wire::{Datagram, Dscp};
@@ -219,8 +221,12 @@ impl Process {
     /// Reads standard error through the next line that holds `text`.
     #[track_caller]
     pub(crate) fn await_log(&mut self, text: &str) {
-        let mut log = String::new();
+        let (mut log, deadline) = (String::new(), Instant::now() + Duration::from_secs(120));
         while !log.contains(text) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let has_more = !self.errors.buffer().is_empty()
+                || wait_readable([self.errors.get_ref().as_fd()], Some(left)).unwrap()[0];
+            assert!(has_more && !left.is_zero(), "it never logged `{text}`: {log}");
             assert_ne!(
                 self.errors.read_line(&mut log).unwrap(),
                 0,
