@@ -12,6 +12,19 @@
 // In place of an ifindex: the kernel routes the packet.
 #define BY_ROUTE UNAVAILABLE
 
+// Off the stack, of which all functions of a call have 512 bytes together on Linux 6.12.
+struct scratch {
+	struct reading_entry entry;
+	struct reading reading;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct scratch);
+} scratches SEC(".maps");
+
 // RFC 8986 §4.1 with NEXT-CSID (RFC 9800 §4.1.2). On success `packet` has the next destination and
 // `srh` its Segments Left, and `skb` has neither yet.
 static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct packet *packet,
@@ -43,11 +56,9 @@ static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct p
 }
 
 // F18. A seal is renewed only if it was intact.
-__noinline int aggregate(struct __sk_buff *skb, const struct reading *reading, __u32 capabilities,
-			 __u32 seal, __u32 queue)
+static __always_inline int aggregate(struct __sk_buff *skb, const struct reading *reading,
+				     __u32 capabilities, __u32 seal, __u32 queue)
 {
-	if (!reading)
-		return OUTCOME_NO_MEMORY;
 	int before = seal ? tag_aggregate(skb, seal, false, 0) : OUTCOME_RETURNED;
 	int added = add_to_aggregate(
 	    skb, reading, capabilities & NOTICE_ANONYMOUS ? ANONYMOUS_NODE : settings.node);
@@ -64,10 +75,14 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 {
 	__u32 adjacency = bpf_ntohl(packet->ip.destination[1]) & 0xffff;
 	__u16 fields = bpf_ntohs(packet->option.fields);
-	struct reading_entry entry = {};
-	struct reading reading;
+	__u32 only = 0;
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &only);
 	struct srh srh;
 
+	if (!scratch)
+		return OUTCOME_NO_MEMORY;
+	struct reading_entry *entry = &scratch->entry;
+	struct reading *reading = &scratch->reading;
 	enum outcome outcome = next_segment(skb, packet, &srh);
 	if (outcome != WELL_FORMED)
 		return outcome;
@@ -80,11 +95,11 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	if (!neighbour || (adjacency && !key))
 		return OUTCOME_UNKNOWN_ADJACENCY;
 
-	entry.hop =
+	entry->hop =
 	    (struct hop){hop_limit_and_node(packet->ip.hop_limit - 1), bpf_htons(arrival->id),
 			 adjacency ? bpf_htons(neighbour_interface(key)) : UNKNOWN_INTERFACE};
-	read_forward_queue(skb, arrival, packet->option.monitored, fields, &reading);
-	__u64 packed = pack_snapshot(&reading, fields, &entry);
+	read_forward_queue(skb, arrival, packet->option.monitored, fields, reading);
+	__u64 packed = pack_snapshot(reading, fields, entry);
 	// Bounded by masks that the compiler must keep: the verifier loses what a comparison or a
 	// narrow type has shown, once the value is spilled.
 	__u64 last = fields >> (FIELD_BITS - 1);
@@ -93,13 +108,13 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	barrier_var(words);
 	__u32 seal = find_seal(skb, packet);
 	if (packet->option.form == FORM_TRACE)
-		outcome = add_entry(skb, packet, &entry, words, OUTCOME_RETURNED);
+		outcome = add_entry(skb, packet, entry, words, OUTCOME_RETURNED);
 	else if (packet->option.form == FORM_AGGREGATE)
-		outcome = aggregate(skb, &reading, packet->option.capabilities, seal, arrival->id);
+		outcome = aggregate(skb, reading, packet->option.capabilities, seal, arrival->id);
 	else
-		outcome = add_entry_in_udp(skb, packet, &srh, &entry, words);
+		outcome = add_entry_in_udp(skb, packet, &srh, entry, words);
 	if (seal && outcome == OUTCOME_RETURNED && packet->option.form != FORM_AGGREGATE)
-		outcome = seal_entry(skb, seal, &entry, words);
+		outcome = seal_entry(skb, seal, entry, words);
 	if (outcome == OUTCOME_BAD_PAYLOAD || outcome == OUTCOME_BAD_TRACE)
 		return outcome;
 
