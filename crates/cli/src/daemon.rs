@@ -68,6 +68,16 @@ pub(crate) fn list_or<T>(flags: Vec<T>, file: Vec<T>) -> Vec<T> {
     if flags.is_empty() { file } else { flags }
 }
 
+/// Reads the first settings and starts the log. The orders read them again at each SIGHUP.
+#[cfg(feature = "linux")]
+pub(crate) fn start<T>(
+    read: impl Fn() -> anyhow::Result<T> + 'static,
+) -> anyhow::Result<(T, falcon_agent::Orders<T>)> {
+    let first = read()?;
+    start_log();
+    Ok((first, falcon_agent::Orders::new(move || read().map_err(|error| placed(&error)))?))
+}
+
 pub(crate) fn start_log() {
     // A log that nobody reads any more is no reason to stop serving.
     tracing_subscriber::fmt()

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use caps::Capability;
-use falcon_agent::Orders;
 use falcon_agent::monitor::{self, Config};
 use falcon_config::{Names, Span};
 use falcon_metrics::Buckets;
@@ -100,10 +99,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
-    let first = config(flags.clone())?;
-    daemon::start_log();
-    let orders =
-        Orders::new(move || config(flags.clone()).map_err(|error| daemon::placed(&error)))?;
+    let (first, orders) = daemon::start(move || config(flags.clone()))?;
     // The kernel asks for it at each Hop-by-Hop header that is sent.
     Ok(monitor::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_RAW]))?)
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use caps::Capability;
-use falcon_agent::Orders;
 use falcon_agent::node::{self, Config};
 use falcon_linux::dataplane::{Allotment, MAX_INTERFACES, MAX_UNTRUSTED, Policy};
 use falcon_linux::netlink::Handle;
@@ -110,10 +109,7 @@ pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
     if flags.attach {
         return attach(flags);
     }
-    let first = config(flags.clone())?;
-    daemon::start_log();
-    let orders =
-        Orders::new(move || config(flags.clone()).map_err(|error| daemon::placed(&error)))?;
+    let (first, orders) = daemon::start(move || config(flags.clone()))?;
     Ok(node::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_ADMIN]))?)
 }
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use caps::Capability;
+use falcon_agent::responder;
 use falcon_agent::sid_files::MAX_FILES;
-use falcon_agent::{Orders, responder};
 use falcon_config::Rate;
 use falcon_proto::receiver::Config;
 use falcon_wire::{Block, Dscp, Namespace};
@@ -93,10 +93,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(flags: Arguments) -> anyhow::Result<()> {
-    let first = config(flags.clone())?;
-    daemon::start_log();
-    let orders =
-        Orders::new(move || config(flags.clone()).map_err(|error| daemon::placed(&error)))?;
+    let (first, orders) = daemon::start(move || config(flags.clone()))?;
     // A bond that appears later needs a packet socket of its own.
     Ok(responder::run(first, &orders, || daemon::announce_ready(&[Capability::CAP_NET_RAW]))?)
 }
