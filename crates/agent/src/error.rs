@@ -33,6 +33,11 @@ pub enum Error {
     /// An interface has a node already.
     #[error("a falcon node already serves {0}; stop that one, or name the interface only once")]
     InterfaceTaken(String),
+    /// The domain has a node in this network namespace already.
+    #[error(
+        "a falcon node with this --block or --namespace already runs here, and each would stop the other's probes; give all the interfaces to one node"
+    )]
+    DomainTaken,
     /// A running node guards an interface.
     #[error(
         "a falcon node still guards {0}, and would attach its filter again; stop that one first"

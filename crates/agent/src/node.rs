@@ -17,7 +17,7 @@ use falcon_linux::boundary::Verdict;
 use falcon_linux::dataplane::{DataPlane, NEIGHBOUR_LIFETIME, Policy, Role};
 use falcon_linux::netlink::{Changes, Link, Netlink};
 use falcon_linux::queues::Settings;
-use falcon_linux::{clock, wait_readable};
+use falcon_linux::{Context, NodeClaim, clock, wait_readable};
 use falcon_metrics::Exporter;
 use falcon_proto::transit::Outcome;
 use falcon_proto::{Time, Transit};
@@ -62,9 +62,11 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
     // Each interface takes up to four descriptors.
     falcon_linux::raise_descriptor_limit();
     // Subscribed first, so that no change falls between the first look and the first wait.
-    let (changes, new_links) = (Changes::open()?, Changes::of_links()?);
+    let changes = Changes::open()?;
+    let new_links = Changes::of_links()?;
     let mut exporter = Exporter::open("node", config.metrics)?;
-    let (mut node, stop) = (Node::start(config)?, &signals.stop);
+    let mut node = Node::start(config)?;
+    let stop = &signals.stop;
     exporter.iter().for_each(Exporter::announce);
     on_ready();
 
@@ -138,18 +140,29 @@ struct Node {
     edge: Edge,
     netlink: Netlink,
     claims: Claims,
+    _domain: [NodeClaim; 2],
     ports: Ports,
 }
 
 impl Node {
     fn start(config: Config) -> Result<Self, Error> {
-        let (mut netlink, mut claims, transit) =
-            (Netlink::open()?, Claims::default(), config.transit);
+        let mut netlink = Netlink::open()?;
+        let mut claims = Claims::default();
+        let transit = config.transit;
         // A failure is the only line of output, so the interfaces are claimed before any is logged.
         let boundary = claim_all(&config, None, &mut netlink, &mut claims)?;
+        let served = netlink
+            .links()?
+            .into_iter()
+            .filter(|link| config.inside().any(|name| *name == link.name));
+        let served: Vec<_> = served.map(|link| link.index).collect();
+        let _domain = NodeClaim::domain(transit.block, transit.namespace, &served)
+            .cannot("claim the domain")?
+            .ok_or(Error::DomainTaken)?;
         let plane = DataPlane::load(transit, NEIGHBOUR_LIFETIME)?;
         let edge = Edge::load(&config, &boundary)?;
-        let mut node = Self { config, plane, edge, netlink, claims, ports: Ports::default() };
+        let mut node =
+            Self { config, plane, edge, netlink, claims, _domain, ports: Ports::default() };
         node.enforce()?;
         node.survey()?;
         node.plane.measure(&mut node.netlink, clock::now())?;
@@ -165,8 +178,8 @@ impl Node {
                 "without CAP_NET_RAW at start, a backlog in fq_codel, CAKE and the like reads as unavailable"
             );
         }
-        let (locator, len) = (transit.block.locator(transit.id), falcon_wire::Block::LOCATOR_LEN);
-        info!("node {} serves {locator}/{len}", transit.id);
+        let locator = transit.block.locator(transit.id);
+        info!("node {} serves {locator}/{}", transit.id, falcon_wire::Block::LOCATOR_LEN);
         Ok(node)
     }
 

@@ -20,7 +20,7 @@ mod netns;
 mod tcx;
 mod worker;
 
-pub use claim::InterfaceClaim;
+pub use claim::NodeClaim;
 pub use error::{Context, Error};
 pub use falcon_runtime::{Error as RuntimeError, Stop, clock, wait_readable};
 pub use limits::raise_descriptor_limit;

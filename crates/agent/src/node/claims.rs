@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use falcon_linux::netlink::Link;
-use falcon_linux::{Context, InterfaceClaim};
+use falcon_linux::{Context, NodeClaim};
 
 use crate::Error;
 
 /// By ifindex.
 #[derive(Default)]
-pub(super) struct Claims(BTreeMap<u32, InterfaceClaim>);
+pub(super) struct Claims(BTreeMap<u32, NodeClaim>);
 
 impl Claims {
     pub(super) fn serve(&mut self, link: &Link) -> Result<(), Error> {
@@ -30,7 +30,7 @@ impl Claims {
 
     fn take(&mut self, link: &Link, is_boundary: bool) -> Result<(), Error> {
         if let Entry::Vacant(place) = self.0.entry(link.index) {
-            let claim = InterfaceClaim::take(link.index, is_boundary)
+            let claim = NodeClaim::interface(link.index, is_boundary)
                 .cannot(format!("claim {}", link.name))?;
             place.insert(claim.ok_or_else(|| Error::InterfaceTaken(link.name.clone()))?);
         }
