@@ -35,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Debian keeps asm/types.h where clang looks only when it compiles for the host.
     let host_headers = format!("-idirafter/usr/include/{}-linux-gnu", env::consts::ARCH);
     let generated = format!("-I{}", out.display());
+    println!("cargo::rerun-if-changed=src/bpf");
     for (directory, name) in PROGRAMS {
         println!("cargo::rerun-if-changed={directory}");
         SkeletonBuilder::new()
@@ -55,6 +56,9 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("NEXT_UDP", ipv6::UDP.into()),
         ("NEXT_DESTINATION_OPTIONS", follow::DESTINATION_OPTIONS.into()),
         ("FOLLOW_OPTIONS_LEN", follow::OPTIONS_LEN),
+        ("BARE_HEADER_AT", follow::BARE_HEADER_AT),
+        ("BARE_PAYLOAD_LEN", follow::BARE_PAYLOAD_LEN),
+        ("BARE_SIGNATURE", follow::BARE_SIGNATURE as usize),
         ("FORM_TRACE", header::Form::Trace as usize),
         ("FORM_AGGREGATE", header::Form::Aggregate as usize),
         ("FORM_IN_UDP", header::Form::InUdp as usize),

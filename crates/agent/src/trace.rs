@@ -13,7 +13,7 @@ use std::time::Duration;
 use falcon_linux::netlink::Changes;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
-use falcon_linux::socket::{Batch, PacketSocket};
+use falcon_linux::socket::{Batch, PacketSocket, Probe};
 use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::probing::{Policy, Prober};
 use falcon_proto::source::{Rejection, ReversePath};
@@ -223,19 +223,20 @@ impl Tracer {
             let class = self.prober.source.monitored();
             let uplink = self.read_uplink(class).map(|local| local.reading).unwrap_or_default();
             let header = self.prober.source.check(clock::now(), &uplink);
-            self.send(class, header.as_ref());
+            self.send(Probe::check(&header, &self.prober.source));
+            self.routing.check_flow(&mut self.prober.source);
         }
         let now = clock::now();
         let header = self.prober.probe(now, wait.unwrap_or_default());
-        self.send(self.config.probe_class, header.as_ref());
+        self.send(Probe::ordinary(&header, &self.prober.source, self.config.probe_class));
         self.sent += 1;
         // After a stall the missed probes are skipped, since a burst would all read the same instant.
         let on_schedule = self.next_probe + self.config.interval;
         self.next_probe = if on_schedule > now { on_schedule } else { now + self.config.interval };
     }
 
-    fn send(&mut self, class: Dscp, header: &[u8]) {
-        self.last_error = self.routing.send(class, header).or(self.last_error.take());
+    fn send(&mut self, probe: Probe<'_>) {
+        self.last_error = self.routing.send(probe).or(self.last_error.take());
     }
 
     fn read_uplink(&mut self, class: Dscp) -> Option<Local> {
@@ -247,7 +248,7 @@ impl Tracer {
     fn uplink(&mut self) -> Option<u32> {
         let destination = self.config.destination;
         let now = clock::now();
-        if let Some((_, departure)) = self.routing.flow {
+        if let Some((_, departure)) = self.routing.flow() {
             return Some(departure.next_hop.ifindex);
         }
         if destination.scope_id() != 0 {

@@ -11,6 +11,7 @@ mod sender;
 mod stamped;
 mod udp;
 
+pub use filter::Traffic;
 pub use flow::{Departure, FlowWatch};
 pub use frame::FrameSocket;
 pub use listener::Listener;
@@ -20,6 +21,6 @@ pub use options::{
 };
 pub use packet::{Batch, Neighbour, PacketSocket};
 pub use raw::RawSocket;
-pub use sender::{Burst, ProbeSender, Via};
+pub use sender::{Burst, Probe, ProbeSender, Via};
 pub use stamped::StampedSocket;
 pub use udp::PortGuard;

@@ -169,6 +169,12 @@ impl<T> ProbeSet<T> {
             .then(|| self[id].prober.source.check(now, &Reading::default()))
     }
 
+    /// [`Source::check_flow`] for a flow that is sending, within the budget.
+    pub fn check_flow(&mut self, now: Time, id: PathId) -> Option<HeaderBytes> {
+        (self[id].prober.source.has_plain_router() && self.charge(now, self[id].account).is_ok())
+            .then(|| self[id].prober.source.check_flow(now, true))?
+    }
+
     /// [`Prober::probe_candidate`], within the budget.
     pub fn probe_candidate(
         &mut self,

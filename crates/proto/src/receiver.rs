@@ -128,6 +128,8 @@ impl Receiver {
         out: &mut [u8; MAX_REPLY_LEN],
     ) -> Result<(usize, bool), Outcome> {
         let config = &self.config;
+        let restored = follow::restore_bare_probe(packet);
+        let packet = restored.as_ref().map_or(packet, |restored| restored);
         if !header::is_claimed(packet, config.namespace)
             || !host.owns(ipv6::Header::parse(packet)?.destination)
         {

@@ -69,6 +69,10 @@ pub struct Source {
     /// The entries that the next probe has room for.
     room: usize,
     has_flow_control: bool,
+    /// What nodes have restricted the latest reply to.
+    notices: Capabilities,
+    /// The latest probe that timed out.
+    last_lost: Option<u32>,
     /// The class of the flow that the probe follows, if its nodes are asked to vouch for that.
     flows_class: Option<Dscp>,
     /// What turns a [`Time`] into a timestamp, once the clocks are said to agree.
@@ -98,6 +102,8 @@ impl Source {
             outstanding: VecDeque::new(),
             room: MAX_HOPS,
             has_flow_control: false,
+            notices: Capabilities(0),
+            last_lost: None,
             flows_class: None,
             clock_offset: None,
             path: None,
@@ -176,6 +182,20 @@ impl Source {
         if checker.is_paired(sequence) { self.with_arrivals(header) } else { header }
     }
 
+    /// The traffic class for the latest [`Self::probe`], if it is a packet of its own in `class`.
+    ///
+    /// An overloaded AQM may mark every ECN-capable packet and drop all others. So while probes go
+    /// missing, every other one is ECT(0). Not all are, since a filter may match the ECN bits too.
+    pub fn traffic_class(&self, class: Dscp) -> u8 {
+        let sequence = self.next_sequence();
+        let sent = |probe: Option<&Option<Outstanding>>| Some((*probe?)?.sent);
+        let is_overdue = (sent(self.outstanding.front()).zip(sent(self.outstanding.back())))
+            .is_some_and(|(oldest, latest)| latest - oldest > OVERDUE);
+        let has_lost = self.last_lost.is_some_and(|lost| sequence.wrapping_sub(lost) < LOSS_MEMORY);
+        let is_ect = (is_overdue || has_lost) && sequence.is_multiple_of(2);
+        class.traffic_class() | if is_ect { ECT_0 } else { 0 }
+    }
+
     /// Notes that the host refused to send the latest probe. It still times out like any other.
     pub fn mark_unsent(&mut self) {
         if let Some(Some(probe)) = self.outstanding.back_mut() {
@@ -233,6 +253,8 @@ impl Source {
         self.drop_answered();
         let is_limited = request.capabilities.contains(Capabilities::LIMITED);
         self.backoff.on_reply(now, probe.sent, is_limited);
+        let restrictions = Capabilities::NOTICES.without(Capabilities::LIMITED);
+        self.notices = Capabilities(request.capabilities.0 & restrictions.0);
         Ok(self.report(now, probe.sent, &header, payload, record, readings))
     }
 
@@ -293,6 +315,7 @@ impl Source {
 
     fn retire_oldest(&mut self) -> u32 {
         let sequence = self.oldest;
+        self.last_lost = Some(sequence);
         self.outstanding[0] = None;
         self.drop_answered();
         // The path may have grown beyond the trace's room, so the next probe gets the maximum.
@@ -316,3 +339,9 @@ fn reply_header<'a>(packet: &Packet<'a>) -> Result<Header<&'a [u8]>, Rejection> 
     }
     Ok(header)
 }
+
+const ECT_0: u8 = 0b10;
+/// Longer than most RTTs, and yet well before a trace gives up.
+const OVERDUE: Duration = Duration::from_millis(250);
+/// In probes.
+const LOSS_MEMORY: u32 = 8;

@@ -7,10 +7,19 @@
 //!
 //! Option 0x5E is experimental (RFC 4727), and a host that does not know it discards the packet in
 //! silence. So the flow's socket never sees a probe, whether or not a responder runs.
+//!
+//! A *bare* probe has the same headers in another order, for filters that go by offset:
+//!
+//! ```text
+//! | IPv6 | UDP or TCP header, padded to 20 bytes | Hop-by-Hop | Destination Options |
+//! ```
+//!
+//! A host discards it too: IPv6 requires a UDP checksum, and TCP a flag, and it has neither.
 
 use core::net::Ipv6Addr;
 
 use crate::bytes::{get_u16, put, reserve, take};
+use crate::header::{Arrivals, HeaderBytes, Request};
 use crate::udp::{self, Udp};
 use crate::{Dscp, Error, Packet, ipv6};
 
@@ -18,6 +27,12 @@ use crate::{Dscp, Error, Packet, ipv6};
 pub const DESTINATION_OPTIONS: u8 = 60;
 /// The length of that header here.
 pub const OPTIONS_LEN: usize = 8;
+/// Where a bare probe's Hop-by-Hop header starts in its IPv6 payload.
+pub const BARE_HEADER_AT: usize = TCP_LEN;
+/// The IPv6 payload length of every bare probe, which tells it from most packets at a glance.
+pub const BARE_PAYLOAD_LEN: usize = BARE_HEADER_AT + BARE_HEADER_LEN + OPTIONS_LEN;
+/// The first word of that header in every bare probe.
+pub const BARE_SIGNATURE: u32 = 0x3c07_3e28;
 
 /// The transports whose flows can be followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +42,12 @@ pub enum Protocol {
     Tcp = 6,
     /// UDP.
     Udp = 17,
+}
+
+impl Protocol {
+    fn of(next_header: u8) -> Option<Self> {
+        [Self::Tcp, Self::Udp].into_iter().find(|&protocol| protocol as u8 == next_header)
+    }
 }
 
 /// All that ECMP may hash of a flow.
@@ -45,6 +66,20 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// The flow and the class of a TCP or UDP packet without extension headers, from its first 44 bytes.
+    pub fn of_packet(packet: &[u8]) -> Option<(Self, Dscp)> {
+        let ip = ipv6::Header::parse(packet).ok()?;
+        let ports = packet.get(ipv6::HEADER_LEN..ipv6::HEADER_LEN + 4)?;
+        let flow = Self {
+            source: ip.source,
+            destination: ip.destination,
+            label: ip.flow_label,
+            protocol: Protocol::of(ip.next_header)?,
+            ports: [get_u16(ports, 0), get_u16(ports, 2)],
+        };
+        Some((flow, Dscp::of_traffic_class(ip.traffic_class)))
+    }
+
     /// Writes a P at the start of `out`, and gives its length. `own_ports` are those that an ordinary P
     /// would have: the source's, and the responder's.
     pub fn emit_probe(
@@ -86,11 +121,60 @@ impl Flow {
             put(transport, 0, source_port.to_be_bytes());
             put(transport, 2, destination_port.to_be_bytes());
             transport[TCP_OFFSET_AT] = (TCP_LEN as u8 / 4) << 4;
-            let sum = udp::sum(Protocol::Tcp as u8, transport, self.source, self.destination);
-            put(transport, TCP_CHECKSUM_AT, (!sum).to_be_bytes());
+            self.put_tcp_checksum(transport);
         }
         Ok(packet.len())
     }
+
+    /// The same for a bare probe, whose header is from [`bare_header`].
+    pub fn emit_bare_probe(
+        &self,
+        hop_by_hop: &[u8],
+        dscp: Dscp,
+        hop_limit: u8,
+        own_ports: [u16; 2],
+        out: &mut [u8],
+    ) -> Result<usize, Error> {
+        if hop_by_hop.len() != BARE_HEADER_LEN {
+            return Err(Error::BadOption("it is not the header of a bare probe"));
+        }
+        let packet = reserve(out, BARE_LEN)?;
+        self.emit_probe(hop_by_hop, dscp, hop_limit, own_ports, packet)?;
+        put(packet, ipv6::PAYLOAD_LEN_AT, (BARE_PAYLOAD_LEN as u16).to_be_bytes());
+        packet[ipv6::NEXT_HEADER_AT] = self.protocol as u8;
+        let payload = &mut packet[ipv6::HEADER_LEN..];
+        payload.rotate_right(BARE_HEADER_AT);
+        match self.protocol {
+            Protocol::Tcp => self.put_tcp_checksum(payload),
+            Protocol::Udp => put(payload, udp::CHECKSUM_AT, [0; 2]),
+        }
+        Ok(BARE_LEN)
+    }
+
+    fn put_tcp_checksum(&self, segment: &mut [u8]) {
+        put(segment, TCP_CHECKSUM_AT, [0; 2]);
+        let sum = udp::sum(Protocol::Tcp as u8, segment, self.source, self.destination);
+        put(segment, TCP_CHECKSUM_AT, (!sum).to_be_bytes());
+    }
+}
+
+/// The Hop-by-Hop header of a bare probe, which asks only when it reached the receiver.
+pub fn bare_header(mut request: Request) -> HeaderBytes {
+    request.ranging = None;
+    request.vouched = None;
+    request.probe_header(1).with_arrivals(Arrivals::for_routers(0))
+}
+
+/// Puts the headers of what may be a bare probe in their usual order.
+pub fn restore_bare_probe(packet: &[u8]) -> Option<[u8; BARE_LEN]> {
+    let is_bare = |bytes: &&[u8; BARE_LEN]| {
+        usize::from(get_u16(*bytes, ipv6::PAYLOAD_LEN_AT)) == BARE_PAYLOAD_LEN
+            && Protocol::of(bytes[ipv6::NEXT_HEADER_AT]).is_some()
+    };
+    let mut probe = *packet.first_chunk().filter(is_bare)?;
+    probe[ipv6::NEXT_HEADER_AT] = ipv6::HOP_BY_HOP;
+    probe[ipv6::HEADER_LEN..].rotate_left(BARE_HEADER_AT);
+    Some(probe)
 }
 
 /// The source's port and the responder's, of a P of either kind.
@@ -105,6 +189,8 @@ pub fn own_ports(probe: &Packet<'_>) -> Result<[u16; 2], Error> {
 }
 
 const OPTION_TYPE: u8 = 0x5e;
+const BARE_HEADER_LEN: usize = 64;
+const BARE_LEN: usize = ipv6::HEADER_LEN + BARE_PAYLOAD_LEN;
 const TCP_LEN: usize = 20;
 const TCP_OFFSET_AT: usize = 12;
 const TCP_CHECKSUM_AT: usize = 16;

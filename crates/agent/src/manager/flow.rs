@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use falcon_linux::netlink::Netlink;
-use falcon_linux::socket::{Departure, ProbeSender, RawSocket, Via};
+use falcon_linux::socket::{Departure, Probe, ProbeSender, RawSocket, Via};
 use falcon_proto::Time;
 use falcon_wire::Dscp;
 use falcon_wire::follow::{Flow, Protocol};
@@ -122,8 +122,7 @@ impl FlowTracker {
     /// Sends a probe along the flow's path, or along `target`.
     pub(super) fn send(
         &self,
-        class: Dscp,
-        header: &[u8],
+        probe: Probe<'_>,
         target: Option<&Target>,
         raw: &RawSocket,
     ) -> io::Result<()> {
@@ -139,7 +138,7 @@ impl FlowTracker {
                 Via::Flow(raw, Flow { label, ..flow }, self.uplink)
             }
         };
-        self.sender.send(class, header, via).map(drop)
+        self.sender.send(probe, via).map(drop)
     }
 }
 

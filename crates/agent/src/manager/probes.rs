@@ -12,7 +12,7 @@ use falcon_host::daemon::Origin;
 use falcon_linux::clock;
 use falcon_linux::netlink::Netlink;
 use falcon_linux::prerequisites::{self, Capability};
-use falcon_linux::socket::{Batch, PacketSocket, RawSocket};
+use falcon_linux::socket::{Batch, PacketSocket, Probe, RawSocket};
 use falcon_metrics::Page;
 use falcon_proto::probing::{Account, Matching, Path, PathId, Policy, ProbeSet, Prober, Reply};
 use falcon_proto::source::Rejection;
@@ -60,6 +60,12 @@ struct Probed {
     last_probe: Time,
     /// A probe waits until a packet of the flow has been seen.
     is_deferred: bool,
+}
+
+impl Probed {
+    fn send(&self, probe: Probe<'_>, raw: &RawSocket) -> io::Result<()> {
+        self.flow.send(probe, self.target.as_ref(), raw)
+    }
 }
 
 impl Probes {
@@ -135,8 +141,9 @@ impl Probes {
         }
         let outcome = match self.set.probe_candidate(clock::now(), id, candidate, Source::fork) {
             Ok(header) => {
-                let flow = &self.set[id].data.flow;
-                Outcome::of(&flow.send(Dscp::PRIORITY, header.as_ref(), Some(target), &self.raw))
+                let Path { prober, data, .. } = &self.set[id];
+                let probe = Probe::ordinary(&header, &prober.source, Dscp::PRIORITY);
+                Outcome::of(&data.flow.send(probe, Some(target), &self.raw))
             }
             Err(reason) => reason.into(),
         };
@@ -240,9 +247,16 @@ impl Probes {
         // The clock is read again, since the route lookup above would count as a queue.
         if let Some(header) = self.set.check(clock::now(), id) {
             let Path { prober, data, .. } = &self.set[id];
-            let class = prober.source.monitored();
-            let sent = data.flow.send(class, header.as_ref(), data.target.as_ref(), &self.raw);
+            let sent = data.send(Probe::check(&header, &prober.source), &self.raw);
             self.stats.checks += u64::from(sent.is_ok());
+            // A segment list puts the flow's ports out of any filter's sight too.
+            let is_plain = data.flow.is_following()
+                && data.target.as_ref().is_none_or(|target| target.segments.is_empty());
+            if is_plain && let Some(header) = self.set.check_flow(clock::now(), id) {
+                let Path { prober, data, .. } = &self.set[id];
+                let sent = data.send(Probe::bare(&header, &prober.source), &self.raw);
+                self.stats.checks += u64::from(sent.is_ok());
+            }
         }
         send_probe(&mut self.set[id], &self.raw)
     }
@@ -272,7 +286,7 @@ impl Probes {
 fn send_probe(Path { prober, data, .. }: &mut Path<Probed>, raw: &RawSocket) -> io::Result<()> {
     data.is_deferred = false;
     let header = prober.probe(clock::now(), Duration::ZERO);
-    data.flow.send(Dscp::PRIORITY, header.as_ref(), data.target.as_ref(), raw)
+    data.send(Probe::ordinary(&header, &prober.source, Dscp::PRIORITY), raw)
 }
 
 /// The destination, if its path can have FALCON routers: IPv6 unicast, not loopback or link-local.

@@ -5,7 +5,7 @@ use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
 use falcon_cm::StreamId;
-use falcon_linux::socket::{Departure, FlowWatch};
+use falcon_linux::socket::{Departure, FlowWatch, Traffic};
 use falcon_proto::Time;
 use falcon_wire::follow::Flow;
 
@@ -29,10 +29,10 @@ impl Watches {
         if self.busy.len() == MAX_BUSY {
             return false;
         }
-        let Flow { destination, protocol, ports, .. } = *flow;
+        let traffic = Traffic::Flow(flow.protocol, flow.ports);
         let watch = match self.spare.pop() {
-            Some(mut watch) => watch.turn_to(destination, protocol, ports).map(|()| watch),
-            None => FlowWatch::open(destination, protocol, ports),
+            Some(watch) => watch.turn_to(flow.destination, traffic).map(|()| watch),
+            None => FlowWatch::open(flow.destination, traffic),
         };
         watch.map(|watch| self.busy.push((stream, watch, now + TIMEOUT))).is_ok()
     }

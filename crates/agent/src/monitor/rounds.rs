@@ -180,12 +180,17 @@ impl Monitor {
                 if is_check_due {
                     // The monitor does not read this host's uplink, so a queue there is unexplained.
                     let header = prober.source.check(now, &Reading::default());
-                    self.burst.push(target.address, prober.source.monitored(), header.as_ref());
+                    self.burst.push(
+                        target.address,
+                        prober.source.monitored().traffic_class(),
+                        header.as_ref(),
+                    );
                     senders.push(None);
                     has_more = true;
                 }
                 let header = prober.probe(now, Duration::ZERO);
-                self.burst.push(target.address, self.config.probe_class, header.as_ref());
+                let traffic_class = prober.source.traffic_class(self.config.probe_class);
+                self.burst.push(target.address, traffic_class, header.as_ref());
                 senders.push(Some(*id));
             }
             *next = prober

@@ -5,9 +5,12 @@ use std::net::{Ipv6Addr, SocketAddrV6};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use falcon_linux::socket::{Departure, FlowWatch, PacketSocket, ProbeSender, RawSocket, Via};
-use falcon_linux::{Context, Stop, wait_readable};
+use falcon_linux::socket::{
+    Departure, FlowWatch, PacketSocket, Probe, ProbeSender, RawSocket, Traffic, Via,
+};
+use falcon_linux::{Context, Stop, clock, wait_readable};
 use falcon_proto::trace::Route;
+use falcon_proto::{Source, Time};
 use falcon_wire::Dscp;
 use falcon_wire::follow::Flow;
 
@@ -19,9 +22,12 @@ pub(super) struct Routing {
     /// One for each flow of [`Route::All`], and else just one.
     senders: Vec<ProbeSender>,
     turn: usize,
-    follower: Option<(FlowWatch, PacketSocket)>,
-    /// The followed flow, as last seen.
-    pub(super) flow: Option<(Flow, Departure)>,
+    is_following: bool,
+    /// Of the followed flow. Otherwise it is opened only for bare probes, since it slows every packet.
+    watch: Option<FlowWatch>,
+    link: PacketSocket,
+    /// A flow of the monitored traffic, and when it was last seen.
+    seen: Option<(Flow, Departure, Time)>,
     segments: Option<(RawSocket, Vec<Ipv6Addr>)>,
     destination: Ipv6Addr,
 }
@@ -35,20 +41,35 @@ impl Routing {
         };
         let count = if config.route == Route::All { Route::VARIANTS } else { 1 };
         let senders = (0..count).map(connect).collect::<Result<_, _>>()?;
-        let follower = match config.route {
+        let watch = match config.route {
             Route::Follow(protocol, ports) => {
-                Some((FlowWatch::open(destination, protocol, ports)?, PacketSocket::sender()?))
+                Some(FlowWatch::open(destination, Traffic::Flow(protocol, ports))?)
             }
             _ => None,
         };
         let raw = (!config.segments.is_empty()).then(RawSocket::open).transpose()?;
         let segments = raw.map(|raw| (raw, config.segments.clone()));
-        Ok(Self { senders, turn: 0, follower, flow: None, segments, destination })
+        Ok(Self {
+            senders,
+            turn: 0,
+            is_following: watch.is_some(),
+            watch,
+            link: PacketSocket::sender()?,
+            seen: None,
+            segments,
+            destination,
+        })
+    }
+
+    /// The followed flow, as last seen.
+    pub(super) fn flow(&self) -> Option<(Flow, Departure)> {
+        self.seen.filter(|_| self.is_following).map(|(flow, departure, _)| (flow, departure))
     }
 
     /// Waits for the first packet of a followed flow.
     pub(super) fn await_flow(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
-        let (Some((watch, _)), None) = (&self.follower, self.flow) else { return Ok(()) };
+        let is_awaited = self.is_following && self.seen.is_none();
+        let Some(watch) = self.watch.as_ref().filter(|_| is_awaited) else { return Ok(()) };
         wait_readable([watch.as_fd(), stop.as_fd()], Some(timeout))?;
         if self.update_flow().is_none() && !stop.is_given() {
             return Err(Error::SilentFlow(self.destination, timeout));
@@ -56,16 +77,38 @@ impl Routing {
         Ok(())
     }
 
-    /// Reads the followed flow's latest packet, and gives its class.
+    /// Reads the monitored traffic's latest packet, and gives the followed flow's class.
     pub(super) fn update_flow(&mut self) -> Option<Dscp> {
-        self.flow = self.follower.as_ref()?.0.look().or(self.flow);
-        self.flow.map(|(_, departure)| departure.class)
+        if let Some((flow, departure)) = self.watch.as_ref()?.look() {
+            self.seen = Some((flow, departure, clock::now()));
+        }
+        self.flow().map(|(_, departure)| departure.class)
+    }
+
+    /// Follows a check probe with a bare one, if the path and the traffic call for that.
+    pub(super) fn check_flow(&mut self, source: &mut Source) {
+        if self.segments.is_some() {
+            return;
+        }
+        if self.watch.is_none() && source.has_plain_router() {
+            let traffic = Traffic::Class(*self.local().ip(), source.monitored());
+            self.watch = FlowWatch::open(self.destination, traffic).ok();
+        }
+        let now = clock::now();
+        let seen = self.seen.filter(|&(.., at)| now - at < FLOW_MEMORY);
+        if let Some((header, (flow, departure, _))) =
+            source.check_flow(now, seen.is_some()).zip(seen)
+        {
+            // One that is not sent counts as lost.
+            let via = Via::NextHop(&self.link, flow, departure.next_hop);
+            let _ = self.sender().send(Probe::bare(&header, source), via);
+        }
     }
 
     /// The source address and port of the probes.
     pub(super) fn local(&self) -> SocketAddrV6 {
         let own = self.senders[0].local();
-        SocketAddrV6::new(self.flow.map_or(*own.ip(), |(flow, _)| flow.source), own.port(), 0, 0)
+        SocketAddrV6::new(self.flow().map_or(*own.ip(), |(flow, _)| flow.source), own.port(), 0, 0)
     }
 
     /// That of the latest probe.
@@ -74,20 +117,21 @@ impl Routing {
     }
 
     /// Sends a probe, and gives any error about it or an earlier one.
-    pub(super) fn send(&mut self, class: Dscp, header: &[u8]) -> Option<io::Error> {
-        let via = match (&self.segments, &self.follower) {
+    pub(super) fn send(&mut self, probe: Probe<'_>) -> Option<io::Error> {
+        let via = match (&self.segments, self.is_following) {
             (Some((raw, segments)), _) => {
                 Via::Segments { raw, source: *self.sender().local().ip(), label: 0, segments }
             }
-            (None, Some((_, link))) => {
-                self.flow.map(|(flow, departure)| Via::NextHop(link, flow, departure.next_hop))?
+            (None, true) => {
+                let (flow, departure) = self.flow()?;
+                Via::NextHop(&self.link, flow, departure.next_hop)
             }
-            (None, None) => {
+            (None, false) => {
                 self.turn = (self.turn + 1) % self.senders.len();
                 Via::Own
             }
         };
-        self.sender().send(class, header, via).unwrap_or_else(Some)
+        self.sender().send(probe, via).unwrap_or_else(Some)
     }
 }
 
@@ -95,3 +139,6 @@ fn is_unreachable(error: &io::Error) -> bool {
     use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
     matches!(error.kind(), NetworkUnreachable | HostUnreachable | AddrNotAvailable)
 }
+
+/// After so long without a packet, a flow has ended.
+const FLOW_MEMORY: Duration = Duration::from_secs(1);

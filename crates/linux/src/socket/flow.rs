@@ -3,21 +3,17 @@
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use falcon_wire::follow::{Flow, Protocol};
+use falcon_wire::follow::Flow;
 use falcon_wire::{Dscp, ipv6};
 use nix::sys::socket::{LinkAddr, recvfrom};
 use socket2::{Domain, Socket, Type};
 
-use super::{Neighbour, filter, frame};
+use super::{Neighbour, Traffic, filter, frame};
 use crate::{Context, Error};
 
 /// Sees the headers of a flow's packets as they are sent or forwarded. It never blocks.
 #[derive(Debug)]
-pub struct FlowWatch {
-    socket: Socket,
-    protocol: Protocol,
-    ports: [u16; 2],
-}
+pub struct FlowWatch(Socket);
 
 /// How a flow's packet has left.
 #[derive(Debug, Clone, Copy)]
@@ -29,42 +25,33 @@ pub struct Departure {
 }
 
 impl FlowWatch {
-    /// Of the flow to `destination` with this source port and destination port, on any interface.
-    pub fn open(destination: Ipv6Addr, protocol: Protocol, ports: [u16; 2]) -> Result<Self, Error> {
+    /// Of some traffic to `destination`, on any interface.
+    pub fn open(destination: Ipv6Addr, traffic: Traffic) -> Result<Self, Error> {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)
             .cannot("open a packet socket")?;
-        socket
-            .attach_filter(&filter::leaving_flow(destination, protocol, ports))
-            .cannot("filter a packet socket")?;
         // The minimum buffer, so that only a few packets of a fast flow are queued between two reads.
         socket.set_recv_buffer_size(0).cannot("size a packet socket")?;
-        frame::bind_to_all_frames(&socket, 0).cannot("bind a packet socket")?;
-        Ok(Self { socket, protocol, ports })
+        let watch = Self(socket);
+        watch.turn_to(destination, traffic)?;
+        frame::bind_to_all_frames(&watch.0, 0).cannot("bind a packet socket")?;
+        Ok(watch)
     }
 
-    /// Turns to another flow, which is far quicker than closing one watch and opening another.
-    pub fn turn_to(
-        &mut self,
-        destination: Ipv6Addr,
-        protocol: Protocol,
-        ports: [u16; 2],
-    ) -> Result<(), Error> {
-        (self.socket.attach_filter(&filter::leaving_flow(destination, protocol, ports)))
+    /// Turns to other traffic, which is far quicker than closing one watch and opening another.
+    pub fn turn_to(&self, destination: Ipv6Addr, traffic: Traffic) -> Result<(), Error> {
+        (self.0.attach_filter(&filter::leaving(destination, traffic, SNAP_LEN as u32)))
             .cannot("filter a packet socket")?;
-        self.protocol = protocol;
-        self.ports = ports;
-        // What waits is of the former flow.
+        // What waits is of the former traffic.
         self.look();
         Ok(())
     }
 
-    /// The flow and how it leaves, if a packet has left since the last call.
+    /// A flow and how it leaves, if a packet has left since the last call.
     pub fn look(&self) -> Option<(Flow, Departure)> {
-        let mut frame = [0; ETHERNET_LEN + ipv6::HEADER_LEN];
+        let mut frame = [0; SNAP_LEN];
         let mut seen = None::<(Flow, Departure)>;
         for _ in 0..MAX_AT_ONCE {
-            let Ok((_, Some(link))) = recvfrom::<LinkAddr>(self.socket.as_raw_fd(), &mut frame)
-            else {
+            let Ok((_, Some(link))) = recvfrom::<LinkAddr>(self.0.as_raw_fd(), &mut frame) else {
                 break;
             };
             let (mac, packet) = match link.hatype() {
@@ -75,16 +62,10 @@ impl FlowWatch {
             };
             let next_hop = Neighbour { ifindex: link.ifindex() as u32, mac };
             // A packet shows again on the interface under a VLAN, which is not where to send one.
-            if let Ok(ip) = ipv6::Header::parse(packet)
+            if let Some((flow, class)) = Flow::of_packet(packet)
                 && seen.is_none_or(|(_, first)| first.next_hop.ifindex == next_hop.ifindex)
             {
-                let source = ip.source;
-                let destination = ip.destination;
-                let label = ip.flow_label;
-                seen = Some((
-                    Flow { source, destination, label, protocol: self.protocol, ports: self.ports },
-                    Departure { next_hop, class: Dscp::of_traffic_class(ip.traffic_class) },
-                ));
+                seen = Some((flow, Departure { next_hop, class }));
             }
         }
         seen
@@ -93,9 +74,11 @@ impl FlowWatch {
 
 impl AsFd for FlowWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.0.as_fd()
     }
 }
 
-pub(super) const ETHERNET_LEN: usize = 14;
+const ETHERNET_LEN: usize = 14;
+/// Through the ports.
+const SNAP_LEN: usize = ETHERNET_LEN + ipv6::HEADER_LEN + 4;
 const MAX_AT_ONCE: usize = 64;

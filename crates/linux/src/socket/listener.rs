@@ -110,7 +110,7 @@ impl Listener {
 
     fn filter(&self, on_bonds: bool) -> Vec<SockFilter> {
         // Ordinary packets fail the first test.
-        let mut program = filter::with_hop_by_hop();
+        let mut program = filter::likely_probes();
         program.extend(filter::by_interface(&self.bonds, on_bonds));
         program.extend(filter::by_source(&self.sources.0, self.sources.1));
         program.extend(filter::only(self.kind, self.namespace));

@@ -6,9 +6,11 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use falcon_proto::Source;
 use falcon_proto::source::HOP_LIMIT;
 use falcon_runtime::probes;
 use falcon_wire::follow::Flow;
+use falcon_wire::header::HeaderBytes;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Datagram, Dscp, ipv6};
 use socket2::{SockAddr, Socket};
@@ -47,6 +49,35 @@ pub enum Via<'a> {
     NextHop(&'a PacketSocket, Flow, Neighbour),
 }
 
+/// One probe, without its addresses.
+#[derive(Debug, Clone, Copy)]
+pub struct Probe<'a> {
+    /// Its Hop-by-Hop header.
+    pub header: &'a [u8],
+    /// Its DSCP and ECN bits.
+    pub traffic_class: u8,
+    /// Whether it is [bare](Flow::emit_bare_probe), which only one with a flow's fields can be.
+    pub is_bare: bool,
+}
+
+impl<'a> Probe<'a> {
+    /// The source's latest ordinary probe, in `class`.
+    pub fn ordinary(header: &'a HeaderBytes, source: &Source, class: Dscp) -> Self {
+        Self { header: header.as_ref(), traffic_class: source.traffic_class(class), is_bare: false }
+    }
+
+    /// A check probe of the source's.
+    pub fn check(header: &'a HeaderBytes, source: &Source) -> Self {
+        let traffic_class = source.monitored().traffic_class();
+        Self { header: header.as_ref(), traffic_class, is_bare: false }
+    }
+
+    /// A bare probe of the source's.
+    pub fn bare(header: &'a HeaderBytes, source: &Source) -> Self {
+        Self { is_bare: true, ..Self::check(header, source) }
+    }
+}
+
 /// Datagrams that leave together.
 #[derive(Debug, Default)]
 pub struct Burst {
@@ -56,10 +87,10 @@ pub struct Burst {
 }
 
 impl Burst {
-    /// Adds a datagram in `class`, with this whole Hop-by-Hop header.
-    pub fn push(&mut self, to: SocketAddrV6, class: Dscp, hop_by_hop: &[u8]) {
+    /// Adds a datagram with this traffic class and whole Hop-by-Hop header.
+    pub fn push(&mut self, to: SocketAddrV6, traffic_class: u8, hop_by_hop: &[u8]) {
         let start = self.controls.len();
-        probes::push_controls(&mut self.controls, Some(class.traffic_class()), hop_by_hop);
+        probes::push_controls(&mut self.controls, Some(traffic_class), hop_by_hop);
         self.destinations.push((to.into(), start..self.controls.len()));
     }
 }
@@ -98,42 +129,43 @@ impl ProbeSender {
         self.socket.take_error().ok()?
     }
 
-    /// Sends a probe in `class` with this Hop-by-Hop header. Gives any ICMP error about an earlier one.
-    pub fn send(&self, class: Dscp, header: &[u8], via: Via<'_>) -> io::Result<Option<io::Error>> {
+    /// Sends a probe. Gives any ICMP error about an earlier one.
+    pub fn send(&self, probe: Probe<'_>, via: Via<'_>) -> io::Result<Option<io::Error>> {
+        let Probe { header, traffic_class, is_bare } = probe;
         let responder = self.responder.ok_or(io::ErrorKind::NotConnected)?;
         let ports = [self.local.port(), responder.port()];
+        let dscp = Dscp::of_traffic_class(traffic_class);
         let mut packet = [0; ipv6::MIN_MTU];
-        let mut emit_as = |flow: &Flow| {
-            flow.emit_probe(header, class, HOP_LIMIT, ports, &mut packet).map_err(io::Error::other)
-        };
-        match via {
+        let len = match via {
             Via::Own => {
-                let send = || probes::send(&self.socket, Some(class.traffic_class()), header, &[]);
+                let send = || probes::send(&self.socket, Some(traffic_class), header, &[]);
                 // A pending ICMP error fails one send, which clears it.
                 return send().err().map(|earlier| send().map(|()| earlier)).transpose();
             }
-            Via::Segments { raw, source, label, segments } => {
-                let probe = Datagram {
-                    source,
-                    segments: &[segments, &[*responder.ip()]].concat(),
-                    dscp: class,
-                    flow_label: label,
-                    hop_limit: HOP_LIMIT,
-                    hop_by_hop: header,
-                    udp: Udp { source_port: ports[0], destination_port: ports[1], payload: &[] },
-                };
-                let len = probe.emit(&mut packet).map_err(io::Error::other)?;
-                raw.send(&packet[..len])?;
+            Via::Segments { source, label, segments, .. } => Datagram {
+                source,
+                segments: &[segments, &[*responder.ip()]].concat(),
+                dscp,
+                flow_label: label,
+                hop_limit: HOP_LIMIT,
+                hop_by_hop: header,
+                udp: Udp { source_port: ports[0], destination_port: ports[1], payload: &[] },
             }
-            Via::Flow(raw, flow, uplink) => {
-                let len = emit_as(&flow)?;
-                raw.send_as(&flow, uplink, &packet[..len])?;
+            .emit(&mut packet),
+            Via::Flow(_, flow, _) | Via::NextHop(_, flow, _) => {
+                let emit = if is_bare { Flow::emit_bare_probe } else { Flow::emit_probe };
+                emit(&flow, header, dscp, HOP_LIMIT, ports, &mut packet)
             }
-            Via::NextHop(link, flow, next_hop) => {
-                let len = emit_as(&flow)?;
-                link.send_to(next_hop, &packet[..len])
-                    .map_err(|_| io::Error::other("the flow's interface refuses them"))?;
-            }
+        };
+        let packet = &mut packet[..len.map_err(io::Error::other)?];
+        // The ECN bits, which no checksum covers.
+        packet[1] |= traffic_class << 4;
+        match via {
+            Via::Own => {}
+            Via::Segments { raw, .. } => raw.send(packet)?,
+            Via::Flow(raw, flow, uplink) => raw.send_as(&flow, uplink, packet)?,
+            Via::NextHop(link, _, next_hop) => (link.send_to(next_hop, packet))
+                .map_err(|_| io::Error::other("the flow's interface refuses them"))?,
         }
         Ok(None)
     }

@@ -4,6 +4,7 @@
 //! the pair gives each stretch's delay in both classes, and no clocks need agree.
 
 mod floor;
+mod flow;
 mod schedule;
 mod standing;
 mod stretch;
@@ -18,9 +19,10 @@ use std::time::Duration;
 use falcon_wire::Reading;
 use falcon_wire::path_record::PathRecord;
 
+use self::flow::{FlowCheck, Reference};
 use self::schedule::Schedule;
 use self::stretch::{Finding, Read, StretchState};
-use self::timing::{MAX_RTT, duration, frame_time, nanos};
+use self::timing::{MAX_RTT, Place, duration, frame_time, nanos};
 use crate::{Check, Doubt, PathReport, Time};
 
 #[derive(Debug)]
@@ -37,6 +39,8 @@ pub(super) struct Checker {
     losses: VecDeque<bool>,
     /// How many in a row took another path.
     strays: u8,
+    /// If the caller looks out for the monitored flow.
+    flow: Option<FlowCheck>,
 }
 
 /// A check probe and the ordinary probe behind it.
@@ -67,6 +71,7 @@ impl Checker {
             stretches: Vec::new(),
             losses: VecDeque::new(),
             strays: 0,
+            flow: None,
         }
     }
 
@@ -97,6 +102,23 @@ impl Checker {
         });
     }
 
+    /// Whether the path has a router that may class a flow otherwise than a check probe.
+    pub(super) fn has_plain_router(&self) -> bool {
+        self.record.is_some_and(|record| record.unobserved() > 0)
+    }
+
+    /// Says whether a bare probe with this nonce is to follow the latest check probe.
+    pub(super) fn on_flow(&mut self, now: Time, nonce: u64, has_traffic: bool) -> bool {
+        let check = self.pairs.back().filter(|_| self.has_plain_router()).map(|pair| pair.nonce);
+        let flow = self.flow.get_or_insert_with(FlowCheck::new);
+        match check {
+            Some(check) if has_traffic => flow.on_probe(now, nonce, check),
+            Some(_) => flow.on_no_traffic(),
+            None => {}
+        }
+        check.is_some() && has_traffic
+    }
+
     pub(super) fn on_probe(&mut self) {
         self.schedule.on_probe();
     }
@@ -106,9 +128,10 @@ impl Checker {
         self.pairs.iter().any(|pair| pair.sequence == sequence)
     }
 
-    /// When the check probe with this nonce left, if its reply is awaited.
+    /// When the check probe or bare probe with this nonce left, if its reply is awaited.
     pub(super) fn awaited(&self, nonce: u64) -> Option<Time> {
-        Some(self.pairs.iter().find(|pair| pair.nonce == nonce && !pair.is_answered)?.sent)
+        let pair = self.pairs.iter().find(|pair| pair.nonce == nonce && !pair.is_answered);
+        pair.map(|pair| pair.sent).or_else(|| self.flow.as_ref()?.awaited(nonce))
     }
 
     pub(super) fn on_check_reply(
@@ -123,6 +146,8 @@ impl Checker {
             pair.is_answered = true;
             pair.check = timestamps;
             pair.note_readings(queues);
+        } else if let Some(flow) = &mut self.flow {
+            flow.on_reply(nonce, timestamps.and_then(|timestamps| timestamps.end_to_end()));
         }
         self.settle(now);
     }
@@ -140,6 +165,7 @@ impl Checker {
             self.stretches.clear();
             self.losses.clear();
             self.strays = 0;
+            self.flow = None;
         }
         self.schedule.on_reply(now, report.is_limited);
         self.queues = QueueRead::all(report.routers, &report.hops, report.carried_aggregate);
@@ -177,19 +203,30 @@ impl Checker {
         }
         let loss = self.loss();
         let is_first = self.stretches.is_empty();
-        let is_overdue = self.pairs.iter().any(|pair| pair.is_overdue(now, is_first));
+        let lead = self.flow.as_ref().map_or(0, FlowCheck::lead);
+        let is_overdue = lead == 0 && self.pairs.iter().any(|pair| pair.is_overdue(now, is_first));
         if is_first {
-            let whole = StretchState::new(0, 0);
-            return verdict::of([(&whole, Finding::Unknown)].into_iter(), record, loss, is_overdue);
+            return verdict::of([([0, 0], Finding::Unknown)].into_iter(), record, loss, is_overdue);
         }
-        let findings = (self.stretches.iter())
-            .map(|stretch| (stretch, stretch.assess(stretch.read(&self.queues), loss.is_some())));
-        verdict::of(findings, record, loss, is_overdue)
+        let findings = self.stretches.iter().map(|stretch| {
+            let finding = stretch.assess(stretch.read(&self.queues), loss.is_some());
+            let lead = if stretch.has_plain_router { lead } else { 0 };
+            ([stretch.from, stretch.to], finding.less(lead))
+        });
+        let flow = self.flow.as_ref().zip(self.plain_span());
+        let flows_loss = flow.and_then(|(flow, _)| loss_among(flow.losses(now)));
+        let of_flow = flow.map(|(flow, span)| (span, flow.assess(flows_loss.is_some())));
+        verdict::of(findings.chain(of_flow), record, loss.or(flows_loss), is_overdue)
+    }
+
+    /// From before the first router without FALCON to after the last.
+    fn plain_span(&self) -> Option<[Place; 2]> {
+        let plain = || self.stretches.iter().filter(|stretch| stretch.has_plain_router);
+        Some([plain().next()?.from, plain().next_back()?.to])
     }
 
     fn loss(&self) -> Option<Doubt> {
-        let lost = self.losses.iter().filter(|&&is_lost| is_lost).count();
-        (lost >= MIN_LOST).then_some(Doubt::Loss { lost: lost as u8, of: self.losses.len() as u8 })
+        loss_among(self.losses.iter().copied())
     }
 
     /// Takes in the pairs whose outcome is known. Check probes do not overtake each other.
@@ -203,7 +240,10 @@ impl Checker {
             let Some(pair) = is_done.then(|| self.pairs.pop_front()).flatten() else { return };
             if pair.overtaken.is_some() {
                 self.note_outcome(&pair);
-                self.measure(now, pair);
+                let reference = self.measure(now, &pair);
+                if let Some(flow) = &mut self.flow {
+                    flow.on_check(pair.nonce, reference, pair.is_loss_explained());
+                }
             }
         }
     }
@@ -216,11 +256,11 @@ impl Checker {
         }
     }
 
-    fn measure(&mut self, now: Time, mut pair: Pair) {
-        let Some(check) = &pair.check else { return };
+    fn measure(&mut self, now: Time, pair: &Pair) -> Option<Reference> {
+        let check = pair.check.as_ref()?;
         if self.record != Some(check.record) {
             self.strays = self.strays.saturating_add(1);
-            return;
+            return None;
         }
         self.strays = 0;
         let probe = pair.probe.as_ref().unwrap_or(check);
@@ -230,19 +270,30 @@ impl Checker {
         let ends = || places.windows(2).map(|ends| (ends[0], ends[1]));
         if !self.stretches.iter().map(|stretch| (stretch.from, stretch.to)).eq(ends()) {
             if pair.probe.is_none() && !self.stretches.is_empty() {
-                return;
+                return None;
             }
-            self.stretches = ends().map(|(from, to)| StretchState::new(from, to)).collect();
+            let stretch =
+                |(from, to)| StretchState::new(from, to, check.has_plain_router(from..to));
+            self.stretches = ends().map(stretch).collect();
         }
         let timings: Option<Vec<_>> = ends()
             .map(|(from, to)| Some([check.between(from, to)?, probe.between(from, to)?]))
             .collect();
         let is_lossy = self.loss().is_some();
-        pair.peaks.push(pair.uplink);
-        for (stretch, timings) in self.stretches.iter_mut().zip(timings.into_iter().flatten()) {
-            stretch.add(now, timings, stretch.read(&pair.peaks), is_lossy);
+        let queues = [&pair.peaks[..], &[pair.uplink]].concat();
+        let mut unmet = 0;
+        for (stretch, timings) in self.stretches.iter_mut().zip(timings?) {
+            unmet += stretch.add(now, timings, stretch.read(&queues), is_lossy);
         }
+        let tolerance = Read::of(queues.iter()).tolerance;
+        Some(Reference { timing: check.end_to_end()?, unmet, tolerance })
     }
+}
+
+fn loss_among(outcomes: impl Iterator<Item = bool>) -> Option<Doubt> {
+    let (lost, of) =
+        outcomes.fold((0, 0), |(lost, of), is_lost| (lost + u8::from(is_lost), of + 1));
+    (lost >= MIN_LOST).then_some(Doubt::Loss { lost, of })
 }
 
 impl Pair {
@@ -275,4 +326,4 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PAIRS: usize = 64;
 const LOSS_WINDOW: usize = 16;
 /// With 1% of random loss, only one window in 2,000 has this many losses.
-const MIN_LOST: usize = 3;
+const MIN_LOST: u8 = 3;

@@ -1,7 +1,7 @@
 //! A source's check probes, which travel as the monitored traffic does.
 
 use falcon_wire::header::{self, Arrivals, HeaderBytes, Kind};
-use falcon_wire::{Packet, Reading, ipv6};
+use falcon_wire::{Packet, Reading, follow, ipv6};
 
 use super::checker::{Checker, QueueRead, Timestamps};
 use super::{Rejection, Source, reply_header};
@@ -31,6 +31,22 @@ impl Source {
         let checker = self.checker.get_or_insert_with(|| Box::new(Checker::new(now)));
         checker.on_check(now, request.nonce, sequence, uplink);
         self.with_arrivals(self.header(&request))
+    }
+
+    /// Whether the path has a router without FALCON, so that [`Self::check_flow`] has work to do.
+    pub fn has_plain_router(&self) -> bool {
+        self.checker.as_ref().is_some_and(|checker| checker.has_plain_router())
+    }
+
+    /// For a caller that knows the monitored flow, right after each [`Self::check`]. Gives the header of
+    /// a [bare probe](falcon_wire::follow::Flow::emit_bare_probe), if the flow has traffic and the path
+    /// a router without FALCON. Its reply is for [`Self::receive_check`] too.
+    pub fn check_flow(&mut self, now: Time, has_traffic: bool) -> Option<HeaderBytes> {
+        let mut request = self.request(CHECK_SEQUENCE);
+        // No node sees it, and yet they pass a reply only if it has their notices.
+        request.capabilities = request.capabilities.with(self.notices);
+        (self.checker.as_mut()?.on_flow(now, request.nonce, has_traffic))
+            .then(|| follow::bare_header(request))
     }
 
     /// Takes in an IPv6 packet if it is the reply to a check probe, and says whether it was. Any other

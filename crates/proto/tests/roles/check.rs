@@ -57,6 +57,11 @@ fn gives_no_all_clear(report: &PathReport) -> bool {
     report.check.explains_path != Some(true) && !is_near(report.total_queue_delay(), 0.0)
 }
 
+fn is_in_doubt(report: &PathReport, between: [u16; 2], at_least: u64) -> bool {
+    matches!(report.check.doubt, Some(Doubt::StandingQueue { stretch, at_most })
+        if ends(stretch) == between && at_most > Duration::from_millis(at_least))
+}
+
 fn with_plain_bottleneck(forward: Curve, has_priority: bool) -> Network {
     let mut network = line("FpF");
     network.routers[1].forward = forward;
@@ -71,7 +76,7 @@ fn agreeing_clocks(mut network: Network) -> Network {
 
 #[test]
 fn an_idle_path_is_explained_by_few_check_probes() {
-    let mut network = line("FpF");
+    let mut network = agreeing_clocks(line("FpF"));
     let reports = network.run(20.0);
     assert_during(&reports, 0.4..20.0, is_clear);
     assert_during(&reports, 0.4..20.0, |report| report.total_queue_delay() == Some(Duration::ZERO));
@@ -94,13 +99,22 @@ fn a_queue_on_a_plain_router_is_placed_from_the_start_if_probes_have_priority() 
 #[test]
 fn a_queue_that_comes_and_goes_is_placed_while_it_stands() {
     for has_priority in [true, false] {
-        let reports = with_plain_bottleneck(FULL_FROM_2_TO_40, has_priority).run(45.0);
+        let reports =
+            agreeing_clocks(with_plain_bottleneck(FULL_FROM_2_TO_40, has_priority)).run(45.0);
         assert_during(&reports, 0.4..2.0, is_clear);
         assert_during(&reports, 2.8..40.0, |report| is_placed(report, 110.0, [1, 3]));
         assert_during(&reports, 2.8..40.0, |report| is_near(report.total_queue_delay(), 110.0));
         assert_during(&reports, 2.8..40.0, |report| is_near(Some(report.baseline_rtt), 32.0));
         assert_during(&reports, 40.6..45.0, is_clear);
     }
+}
+
+#[test]
+fn between_unrelated_clocks_such_a_queue_is_a_lower_bound() {
+    let reports = with_plain_bottleneck(FULL_FROM_2_TO_40, false).run(5.0);
+    assert_during(&reports, 2.8..5.0, |report| {
+        is_placed(report, 110.0, [1, 3]) && is_in_doubt(report, [1, 3], 110)
+    });
 }
 
 #[test]
@@ -128,7 +142,7 @@ fn a_hop_that_reads_too_little_or_nothing_has_its_delay_placed() {
 
 #[test]
 fn an_unavailable_reading_has_no_sum_until_it_has_been_measured() {
-    let mut network = line("FF");
+    let mut network = agreeing_clocks(line("FF"));
     network.routers[0].reports = |_| None;
     network.routers[0].forward = |_| 1.2;
     network.routers[0].jitter = 0.0;
@@ -174,10 +188,7 @@ fn a_queue_that_was_never_seen_empty_gets_no_all_clear() {
     for forward in [FULL, SAWTOOTH] {
         let reports = with_plain_bottleneck(forward, false).run(30.0);
         assert_during(&reports, 0.0..30.0, |report| report.total_queue_delay().is_none());
-        assert_during(&reports, 1.0..30.0, |report| {
-            matches!(report.check.doubt, Some(Doubt::StandingQueue { stretch, at_most })
-                if ends(stretch) == [1, 3] && at_most > Duration::from_millis(75))
-        });
+        assert_during(&reports, 1.0..30.0, |report| is_in_doubt(report, [1, 3], 75));
     }
 }
 
@@ -192,6 +203,93 @@ fn it_is_estimated_if_the_clocks_seem_to_agree() {
     let mut steady = agreeing_clocks(with_plain_bottleneck(FULL, false));
     steady.routers[1].jitter = 0.0;
     assert_during(&steady.run(10.0), 0.0..10.0, |it| is_quiet(it) && gives_no_all_clear(it));
+}
+
+#[test]
+fn a_queue_as_steady_as_a_cable_gets_no_all_clear() {
+    // Between unrelated clocks; and between agreeing ones, where it is short beside the link's delay.
+    let unrelated = with_plain_bottleneck(FULL, false);
+    let mut agreeing = agreeing_clocks(with_plain_bottleneck(|_| 12.0, false));
+    agreeing.routers[1].link = |_| 30.0;
+    for (mut network, queue) in [(unrelated, 110), (agreeing, 12)] {
+        network.routers[1].jitter = 0.0;
+        let reports = network.run(10.0);
+        assert_during(&reports, 0.0..10.0, gives_no_all_clear);
+        assert_during(&reports, 1.0..10.0, |report| is_in_doubt(report, [1, 3], queue));
+    }
+}
+
+#[test]
+fn clocks_agree_despite_ntps_error_and_a_missing_tai_offset() {
+    let clocks: [Curve; 4] = [|_| 2.0, |_| -2.0, |_| 37_001.0, |_| -37_000.0];
+    for clock in clocks {
+        let mut network = agreeing_clocks(line("FpF"));
+        network.routers[2].clock = clock;
+        assert_during(&network.run(2.0), 0.4..2.0, is_clear);
+    }
+}
+
+fn with_port_filter(kinds: &str, router: usize, queue: Curve) -> Network {
+    let mut network = agreeing_clocks(line(kinds));
+    network.receiver_clock = |_| 0.0;
+    network.routers[router].by_port = Some(queue);
+    network.has_traffic = Some(|_| true);
+    network
+}
+
+#[test]
+fn a_queue_that_a_plain_router_picks_by_port_is_placed() {
+    for (kinds, router, between) in [("FpF", 1, [1, 3]), ("Fp", 1, [1, 0]), ("pFpF", 2, [0, 4])] {
+        let reports = with_port_filter(kinds, router, FULL).run(5.0);
+        assert_during(&reports, 0.0..5.0, gives_no_all_clear);
+        assert_during(&reports, 1.2..5.0, |report| is_placed(report, 110.0, between));
+    }
+    let reports = with_port_filter("FpF", 1, FULL_FROM_2_TO_40).run(45.0);
+    assert_during(&reports, 0.4..2.0, is_clear);
+    assert_during(&reports, 2.8..40.0, |report| is_placed(report, 110.0, [1, 3]));
+    assert_during(&reports, 41.0..45.0, is_clear);
+}
+
+#[test]
+fn a_flow_that_was_always_slower_by_the_same_time_may_be_on_a_longer_route() {
+    let mut network = with_port_filter("FpF", 1, |_| 20.0);
+    network.routers[1].jitter = 0.0;
+    let reports = network.run(5.0);
+    assert_during(&reports, 0.0..5.0, |report| is_quiet(report) && gives_no_all_clear(report));
+    assert_during(&reports, 1.0..5.0, |report| is_in_doubt(report, [1, 3], 19));
+}
+
+#[test]
+fn a_queue_that_the_flow_passes_by_or_that_a_node_reads_is_not_blamed() {
+    let mut passed = with_port_filter("FpF", 1, |_| 0.0);
+    passed.routers[1].forward = FULL;
+    assert_during(&passed.run(5.0), 1.0..5.0, is_clear);
+    assert_during(&with_port_filter("FpF", 0, FULL).run(5.0), 1.0..5.0, is_clear);
+}
+
+#[test]
+fn lost_bare_probes_are_no_all_clear_until_the_flow_ends() {
+    let mut network = with_port_filter("FpF", 1, |_| 0.1);
+    network.routers[1].loss = 1.0;
+    network.has_traffic = Some(|now| now < 5.0);
+    let reports = network.run(7.0);
+    assert_during(&reports, 0.0..5.0, |report| report.check.explains_path.is_none());
+    assert_during(&reports, 3.0..5.0, |it| matches!(it.check.doubt, Some(Doubt::Loss { .. })));
+    assert_during(&reports, 5.5..7.0, is_clear);
+}
+
+#[test]
+fn bare_probes_go_only_beside_traffic_across_a_plain_router() {
+    let count = |kinds, has_traffic| {
+        let mut network = with_port_filter(kinds, 1, |_| 0.0);
+        network.has_traffic = Some(has_traffic);
+        assert_during(&network.run(5.0), 0.5..5.0, is_clear);
+        (network.bare_probes, network.checks)
+    };
+    assert_eq!(count("FFF", |_| true).0, 0);
+    assert_eq!(count("FpF", |_| false).0, 0);
+    let (bare_probes, checks) = count("FpF", |_| true);
+    assert_eq!(bare_probes, checks - 1);
 }
 
 #[test]
@@ -262,7 +360,7 @@ fn drift_steps_and_reverse_queues_are_never_blamed() {
         |now| if now < 45.0 { 0.0 } else { -300.0 },
     ];
     let quiet_run = |clock, reverse| {
-        let mut network = line("FpF");
+        let mut network = agreeing_clocks(line("FpF"));
         network.interval = Duration::from_millis(50);
         network.routers[2].clock = clock;
         network.routers[1].reverse = reverse;
@@ -306,7 +404,7 @@ fn a_node_with_a_wild_clock_and_wild_readings_cannot_make_up_more_than_the_rtt()
 
 #[test]
 fn scheduling_noise_is_not_blamed() {
-    let mut network = line("FpF");
+    let mut network = agreeing_clocks(line("FpF"));
     network.noise = 0.3;
     let reports = network.run(120.0);
     assert_during(&reports, 0.0..120.0, is_quiet);
@@ -318,7 +416,7 @@ fn scheduling_noise_is_not_blamed() {
 fn a_longer_path_is_no_queue_whether_or_not_its_hops_change() {
     let ids: [fn(f64) -> u16; 2] = [|now| if now < 3.1 { 2 } else { 9 }, |_| 0];
     for id in ids {
-        let mut network = line("FFF");
+        let mut network = agreeing_clocks(line("FFF"));
         network.routers[1].id = id;
         network.routers[1].link = |now| if now < 3.0 { 5.0 } else { 45.0 };
         let reports = network.run(10.0);

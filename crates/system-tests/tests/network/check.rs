@@ -1,5 +1,8 @@
 //! Check probes, with the bottleneck on a router that runs no FALCON.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::thread;
 use std::time::Duration;
 
 use falcon_linux::socket::FrameSocket;
@@ -83,6 +86,74 @@ fn a_queue_that_builds_during_the_trace_is_placed_until_it_drains() {
         drop(load);
         await_line(&mut lines, is_all_clear);
     }
+}
+
+/// As `with_plain_bottleneck`, but only packets that match these u32 keys join the queue.
+fn with_filtered_bottleneck(keys: &str) -> Net {
+    let net =
+        Net::up("s:host a:falcon:id=1 p:plain b:falcon:id=2 d:host", &["s a", "a p", "p b", "b d"]);
+    net.sh(
+        "p",
+        &format!(
+            "tc qdisc replace dev eth1 root handle 1: htb
+             tc class add dev eth1 parent 1: classid 1:10 htb rate 10mbit
+             tc qdisc add dev eth1 parent 1:10 handle 10: bfifo limit 125000
+             tc filter add dev eth1 parent 1: protocol ipv6 u32 {keys} flowid 1:10"
+        ),
+    );
+    net
+}
+
+#[test]
+fn a_queue_that_a_plain_router_picks_by_protocol_is_placed() {
+    require_root!();
+    let net = with_filtered_bottleneck("match ip6 protocol 17 0xff");
+    let _load = net.sender("s", "d", 0).start(LOAD, LONG).unwrap();
+    eventually(|| holds(net.backlog("p", "eth1", "10:") > 115_000, "the queue is short"));
+    let (_trace, mut lines) = watch(&net, "");
+    await_line(&mut lines, |line| {
+        assert!(!is_all_clear(line), "{line}");
+        is_placed(line)
+    });
+}
+
+#[test]
+fn a_queue_that_it_picks_by_port_is_placed_and_the_flows_data_stays_whole() {
+    require_root!();
+    let net = with_filtered_bottleneck("match ip6 dport 7000 0xffff");
+    let to = format!("[{}]:7000", net.address("d"));
+    let listener = net.namespace("d").run(|| TcpListener::bind(&to)).unwrap().unwrap();
+    let sink = net.namespace("d").run(|| UdpSocket::bind(&to)).unwrap().unwrap();
+    sink.set_nonblocking(true).unwrap();
+    let mut stream = net.namespace("s").run(|| TcpStream::connect(&to)).unwrap().unwrap();
+    stream.set_nodelay(true).unwrap();
+    let mut accepted = listener.accept().unwrap().0;
+    let datagrams = net.flow(0);
+    let flood = net.flow(0);
+    let mut sent = 0;
+    for flow in [
+        format!("tcp:{}", stream.local_addr().unwrap().port()),
+        format!("udp:{}", datagrams.port()),
+    ] {
+        let (_trace, mut lines) = watch(&net, &format!("--follow {flow}:7000 --timeout 60s"));
+        thread::scope(|scope| {
+            let placed = scope.spawn(move || await_line(&mut lines, is_placed));
+            while !placed.is_finished() {
+                sent += stream.write(b"x").unwrap();
+                datagrams.send(b"x");
+                (0..20).for_each(|_| flood.send(&[b'x'; 1200]));
+                let mut datagram = [0; 1200];
+                while let Ok(len) = sink.recv(&mut datagram) {
+                    assert!(len > 0 && datagram[..len].iter().all(|&byte| byte == b'x'));
+                }
+                thread::sleep(Duration::from_millis(10));
+            }
+        });
+    }
+    drop(stream);
+    let mut received = Vec::new();
+    accepted.read_to_end(&mut received).unwrap();
+    assert_eq!(received, vec![b'x'; sent]);
 }
 
 #[test]

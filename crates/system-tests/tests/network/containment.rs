@@ -3,9 +3,10 @@
 use falcon_lab::topology::link_mac;
 use falcon_linux::socket::{Batch, FrameSocket, Neighbour, PacketSocket};
 use falcon_testkit::{eventually, holds, require_root};
+use falcon_wire::follow::{self, Flow, Protocol};
 use falcon_wire::header::Request;
 use falcon_wire::ioam::{Field, Trace, TraceType};
-use falcon_wire::{Block, Namespace, NodeId};
+use falcon_wire::{Block, Dscp, Namespace, NodeId};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -59,6 +60,72 @@ fn only_the_domains_own_packets_are_stopped_there_both_ways() {
     }
     let (_, log) = node.end(Signal::SIGTERM);
     assert!(log.contains("outside=6"), "{log}");
+}
+
+#[test]
+fn no_bare_probe_enters_by_such_an_interface_or_a_boundary() {
+    require_root!();
+    let net = domain();
+    let [source, destination] = ["s", "d"].map(|node| net.0.node(node).unwrap().1);
+    let tap = net.namespace("d").run(|| FrameSocket::open("eth0", 1 << 20)).unwrap().unwrap();
+    let socket = net.namespace("o").run(PacketSocket::sender).unwrap().unwrap();
+    let router = Neighbour { ifindex: net.ifindex("o", "eth0"), mac: link_mac(2, 1) };
+    let crosses = |protocol| {
+        let flow = Flow { source, destination, label: 0, protocol, ports: [7, 7] };
+        let header = follow::bare_header(Request::new(0, 1));
+        let mut packet = [0; 200];
+        let len = flow.emit_bare_probe(header.as_ref(), Dscp::BEST_EFFORT, 64, [1, 2], &mut packet);
+        let packet = &packet[..len.unwrap()];
+        let mut batch = Batch::default();
+        batch.push(router, packet);
+        assert_eq!(socket.send(&mut batch), 0);
+        let is_it = |frame: &[u8]| frame.ends_with(&packet[8..]);
+        std::iter::from_fn(|| tap.receive(&mut [0; 200]).map(is_it)).filter(|&is| is).count() > 0
+    };
+    for protocol in [Protocol::Tcp, Protocol::Udp] {
+        eventually(|| holds(crosses(protocol), "the neighbour is not yet known"));
+    }
+    for flags in ["", "--boundary eth2"] {
+        let node = net.daemon("a", &format!("{NODE} {flags}"));
+        assert_eq!([Protocol::Tcp, Protocol::Udp].map(crosses), [false; 2], "{flags}");
+        node.end(Signal::SIGTERM);
+    }
+}
+
+#[test]
+fn a_probe_is_stopped_under_every_kind_of_vlan_tag() {
+    require_root!();
+    let net = domain();
+    let _node = net.daemon("a", NODE);
+    let [inside, outside] = [("a", "eth2"), ("o", "eth0")].map(|(node, interface)| {
+        net.namespace(node).run(|| FrameSocket::open(interface, 1 << 20)).unwrap().unwrap()
+    });
+    let host = net.0.node("o").unwrap().1;
+    let probe = Request::new(1, 1).probe_header(0);
+    for tag in [0x8100_u16, 0x88a8, 0x9100] {
+        let leaves = [&PADDING, probe.as_ref()].map(|header| {
+            let packet = datagram(host, &[host], header, 0);
+            inside.send(&[&[2; 12][..], &tag.to_be_bytes(), &[0, 5, 0x86, 0xdd], &packet].concat());
+            let is_it = |frame: &[u8]| frame.ends_with(&packet);
+            std::iter::from_fn(|| outside.receive(&mut [0; 200]).map(is_it)).any(|is| is)
+        });
+        assert_eq!(leaves, [true, false], "{tag:#x}");
+    }
+}
+
+#[test]
+fn a_second_node_of_the_domain_is_refused_since_each_would_close_the_others_interfaces() {
+    require_root!();
+    let net = domain();
+    let node = net.daemon("a", NODE);
+    let second = "node --id 2 --interface eth2";
+    for flags in ["", "--namespace 7", "--block 5f00:7::/32"] {
+        assert!(net.refusal("a", &format!("{second} {flags}")).contains("to one node"), "{flags}");
+    }
+    assert_eq!(column(&net.answer(""), "node"), json!([1]));
+    net.daemon("a", &format!("{second} --namespace 7 --block 5f00:7::/32")).end(Signal::SIGTERM);
+    node.end(Signal::SIGTERM);
+    net.daemon("a", second);
 }
 
 #[test]

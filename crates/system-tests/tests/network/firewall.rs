@@ -89,6 +89,8 @@ fn no_probe_or_reply_crosses_a_router_that_drops_by_default() {
             "ip xfrm policy flush",
         ),
         ("ip -6 rule add iif eth1 prohibit".to_owned(), "ip -6 rule del iif eth1 prohibit"),
+        (format!("ip route add prohibit {home} metric 1"), "ip -6 route flush type prohibit"),
+        (format!("ip route add blackhole {home} metric 1"), "ip -6 route flush type blackhole"),
         (elsewhere.to_owned(), "tc qdisc del dev eth1 ingress"),
         (
             "sysctl net.ipv6.conf.all.forwarding=0".to_owned(),

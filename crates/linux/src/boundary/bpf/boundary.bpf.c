@@ -3,16 +3,9 @@
 
 #include "headers.h"
 
-#define NEXT_PROGRAM (-1)
-#define DROP 2
 #define FAMILY_IPV4 2
-#define FAMILY_IPV6 10
 #define ETHERTYPE_AT 12
 #define ETHERTYPE_IPV4 0x0800
-#define ETHERTYPE_IPV6 0x86dd
-#define TAG_LEN 4
-// Beside the outermost, which the kernel has taken off.
-#define MAX_TAGS 4
 #define IPV6_DSCP_SHIFT 6
 #define IPV4_DSCP_SHIFT 2
 #define DSCP_MASK 0x3f
@@ -69,6 +62,8 @@ static __always_inline enum verdict judge_ipv6(struct __sk_buff *skb, __u32 at,
 	if (bpf_ntohl(ip.destination[0]) == settings.block ||
 	    (policy->has_other_blocks && bpf_map_lookup_elem(&other_blocks, &destination)))
 		return VERDICT_SID;
+	if (is_bare_probe(skb, at + sizeof(ip), ip.payload_len))
+		return VERDICT_FALCON_OPTION;
 	enum verdict verdict = judge_headers(skb, at + sizeof(ip), ip.next_header);
 	__u16 start = bpf_ntohs(ip.start);
 	if (verdict != VERDICT_PASSED ||
@@ -115,11 +110,6 @@ static __always_inline enum verdict judge_ipv4(struct __sk_buff *skb, __u32 at,
 		return VERDICT_PASSED;
 	bpf_skb_store_bytes(skb, at, &plain, sizeof(plain), 0);
 	return VERDICT_REMARKED;
-}
-
-static __always_inline bool is_tag(__be16 type)
-{
-	return type == bpf_htons(0x8100) || type == bpf_htons(0x88a8) || type == bpf_htons(0x9100);
 }
 
 __noinline int judge(struct __sk_buff *skb, __u32 is_ethernet, __u32 is_leaving)

@@ -9,8 +9,6 @@
 #define NEXT_SHIM6 140
 #define FRAGMENT_OFFSET_MASK 0xfff8
 #define PAD1_OPTION 0
-// RFC 9486 has a second type, for data that does not change on the way.
-#define IOAM_END_TO_END_OPTION 0x11
 #define FALCON_MIN_DATA_LEN 28
 // Headers and options together. Linux itself takes eight options in a header.
 #define MAX_STEPS 64
@@ -28,11 +26,7 @@ struct walk {
 // Types are shared with other experiments, and other domains may use Falcon too.
 static __always_inline enum verdict judge_option(struct walk *walk)
 {
-	struct {
-		__u8 type;
-		__u8 data_len;
-		__be16 words[2];
-	} option = {};
+	struct option option = {};
 
 	if (LOAD(walk->skb, walk->at, &option.type))
 		return VERDICT_TRUNCATED;
@@ -51,13 +45,10 @@ static __always_inline enum verdict judge_option(struct walk *walk)
 
 	bool is_version = option.data_len >= FALCON_MIN_DATA_LEN &&
 			  bpf_ntohs(option.words[1]) >> 8 == FALCON_VERSION;
-	if ((option.type == FALCON_OPTION || option.type == COPY_OPTION) && option.data_len >= 2 &&
+	if (is_falcon_option(&option) &&
 	    (bpf_ntohs(option.words[0]) == settings.ioam_namespace || is_version))
 		return VERDICT_FALCON_OPTION;
-	if ((option.type == IOAM_OPTION || option.type == IOAM_END_TO_END_OPTION) &&
-	    option.data_len >= 4 && bpf_ntohs(option.words[1]) == settings.ioam_namespace)
-		return VERDICT_IOAM;
-	return UNDECIDED;
+	return is_ioam_of(&option, settings.ioam_namespace) ? VERDICT_IOAM : UNDECIDED;
 }
 
 static __always_inline enum verdict judge_header(struct walk *walk)

@@ -2,17 +2,9 @@
 // All that the filter shares with its daemon. Rust gets these types from the skeleton.
 #pragma once
 
-#include <linux/bpf.h>
-#include <stdbool.h>
+#include "../../bpf/frames.h"
 
-#include <bpf/bpf_endian.h>
-#include <bpf/bpf_helpers.h>
-
-#include "constants.h"
-
-#define NEXT_TCP 6
 #define MAX_BLOCKS 64
-#define LOAD(skb, at, into) bpf_skb_load_bytes(skb, at, into, sizeof(*(into)))
 
 struct settings {
 	__u32 block;

@@ -77,11 +77,11 @@ __noinline int receive_probe(struct __sk_buff *skb, struct packet *probe,
 		__u16 adjacency = learn_neighbour(skb, arrival->id);
 		__u32 place = source_of(skb, probe), shaper = take_shaper(skb);
 
-		if (place != NO_ENTRY && shaper) {
-			SOURCE(place)->shaper = shaper;
-			SOURCE(place)->shaper_seen = SOURCE(place)->used_at;
-		}
 		if (place != NO_ENTRY) {
+			if (shaper) {
+				SOURCE(place)->shaper = shaper;
+				SOURCE(place)->shaper_seen = SOURCE(place)->used_at;
+			}
 			SOURCE(place)->adjacency = adjacency;
 			copy_probe(skb, probe, arrival, place);
 		}
@@ -89,14 +89,6 @@ __noinline int receive_probe(struct __sk_buff *skb, struct packet *probe,
 	}
 	steer(skb, probe, arrival, is_copy);
 	return NEXT_PROGRAM;
-}
-
-static __always_inline bool is_spent_copy(const struct packet *packet)
-{
-	return bpf_ntohl(packet->ip.version_class_label) >> 28 == 6 &&
-	       packet->ip.next_header == NEXT_HOP_BY_HOP && packet->option.type == COPY_OPTION &&
-	       packet->option.data_len >= 2 &&
-	       bpf_ntohs(packet->option.ioam_namespace) == settings.ioam_namespace;
 }
 
 // A switch floods frames that are meant for other routers on the LAN, a tagged frame belongs to the
@@ -114,18 +106,17 @@ SEC("tcx/ingress")
 int falcon_arrive(struct __sk_buff *skb)
 {
 	const struct interface *arrival = interface_of(skb->ifindex);
-	struct packet *packet = blank_packet();
-	int verdict = DROP;
 
 	if (FRAME_BITS & FRAME_GUARDED)
 		return must_stay_inside(skb, arrival, false) ? DROP : NEXT_PROGRAM;
+	struct packet *packet = blank_packet();
 	if (!packet || !arrival || !is_for_this_interface(skb))
 		return NEXT_PROGRAM;
 	if (skb->tc_index == COPY_TAG && !set_option_type(skb, FALCON_OPTION))
 		return DROP;
 	enum outcome outcome = parse(skb, packet);
 	if (outcome == NOT_OURS) {
-		if (!is_spent_copy(packet))
+		if (!starts_with_option(packet, COPY_OPTION))
 			return NEXT_PROGRAM;
 		count(OUTCOME_COPY_DISCARDED);
 		return DROP;
@@ -135,10 +126,10 @@ int falcon_arrive(struct __sk_buff *skb)
 	enum outcome srh = outcome == WELL_FORMED ? parse_srh(skb, packet) : outcome;
 	if (srh == WELL_FORMED && bpf_ntohs(packet->srh.tag) == SWAPPED_TAG)
 		swap_destination(skb, packet);
-	if (!is_local_sid(&packet->ip))
-		verdict = NEXT_PROGRAM;
-	if (outcome == WELL_FORMED && verdict == NEXT_PROGRAM)
+	bool is_local = is_local_sid(&packet->ip);
+	if (outcome == WELL_FORMED && !is_local)
 		return NEXT_PROGRAM;
+	int verdict = is_local ? DROP : NEXT_PROGRAM;
 	outcome = srh;
 	if (outcome == WELL_FORMED) {
 		if (attention.is_searching)

@@ -7,7 +7,6 @@
 
 #include "extension.h"
 
-#define FAMILY_IPV6 10
 #define FIB_LOOKUP_SKIP_NEIGH (1U << 2)
 #define DETOUR_TAG 0x4000U
 #define DETOUR_COUNT 0x2000U

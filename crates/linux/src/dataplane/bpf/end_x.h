@@ -92,7 +92,8 @@ __noinline int send_on(struct __sk_buff *skb, struct packet *packet,
 		return DROP;
 	if (!adjacency)
 		return STORE(skb, IPV6_AT, &packet->ip) ? DROP : NEXT_PROGRAM;
-	bool has_firewall = may_be_stopped(skb, arrival->routed_as, neighbour->ifindex);
+	bool has_firewall = may_be_stopped(skb, arrival->routed_as, neighbour->ifindex) ||
+			    is_refused_by_route(skb, packet, arrival);
 	// A packet that has come out of a tunnel also needs the kernel, to give it a frame.
 	if (FRAME_BITS & FRAME_BARE || has_firewall) {
 		bool is_expected = place != NO_ENTRY && SOURCE(place)->adjacency == adjacency &&

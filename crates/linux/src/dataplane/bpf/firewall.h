@@ -114,21 +114,37 @@ __noinline int is_bare_reply(struct __sk_buff *skb, const struct packet *reply, 
 		   udp_at + UDP_HEADER_LEN + PATH_RECORD_LEN + hops + MAX_TRACE_LEN * traces;
 }
 
-__noinline int address_to_first_host(struct __sk_buff *skb, struct packet *reply,
-				     __u32 segments_left)
+// Turns `address` from a reply's next destination into the first that is no SID. The packet has its
+// new Segments Left.
+__noinline int find_first_host(struct __sk_buff *skb, __u32 srh_at, struct address *address)
 {
-	if (!reply)
+	__u8 segments_left = 0;
+
+	if (!address || LOAD(skb, srh_at + offsetof(struct srh, segments_left), &segments_left))
 		return false;
 	for (__u32 step = 1; step <= MAX_SEGMENTS + 1; step++) {
-		__u32 at = reply->header_end + sizeof(struct srh) +
-			   (__u64)SEGMENT_LEN * (segments_left - step);
+		__u32 at =
+		    srh_at + sizeof(struct srh) + (__u64)SEGMENT_LEN * (segments_left - step);
 
-		if (!is_in_block(reply->ip.destination) || step > segments_left)
+		if (!is_in_block(address->words) || step > segments_left)
 			return true;
-		if (LOAD(skb, at, &reply->ip.destination))
+		if (LOAD(skb, at, address))
 			return false;
 	}
 	return false;
+}
+
+// Whether a blackhole, prohibit or unreachable route covers a reply. It needs no route of its own.
+__noinline int is_refused_by_route(struct __sk_buff *skb, const struct packet *reply,
+				   const struct interface *arrival)
+{
+	struct lookups *all = reply && arrival ? route_query(&reply->ip, arrival->routed_as) : NULL;
+
+	if (!all || !find_first_host(skb, reply->header_end, (struct address *)all->query.ipv6_dst))
+		return true;
+	long found = bpf_fib_lookup(skb, &all->query, sizeof(all->query), FIB_LOOKUP_SKIP_NEIGH);
+	return found == BPF_FIB_LKUP_RET_BLACKHOLE || found == BPF_FIB_LKUP_RET_PROHIBIT ||
+	       found == BPF_FIB_LKUP_RET_UNREACHABLE;
 }
 
 // `reply` has its next destination, and the packet its new Segments Left. Gives false if it cannot
@@ -149,7 +165,7 @@ __noinline int enter_firewall(struct __sk_buff *skb, struct packet *reply,
 	    may_cross &&
 	    is_bare_reply(skb, reply, reply->header_end + extension_len(srh.header_units));
 	__builtin_memcpy(&detour->destination, reply->ip.destination, sizeof(detour->destination));
-	if (!address_to_first_host(skb, reply, srh.segments_left))
+	if (!find_first_host(skb, reply->header_end, (struct address *)reply->ip.destination))
 		return false;
 	struct lookups *all = route_query(&reply->ip, arrival->routed_as);
 	if (all && arrival->hashing == HASHING_FIRST_HEADER) {

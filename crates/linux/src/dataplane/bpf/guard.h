@@ -4,36 +4,19 @@
 
 #include "packet.h"
 
-#define IOAM_END_TO_END_OPTION 0x11
 #define VLAN_ID_MASK 0xfff
-#define TAG_LEN 4
-// Beside the outermost, which the kernel has taken off.
-#define MAX_TAGS 4
 // Linux itself takes eight.
 #define MAX_OPTIONS 32
-
-static __always_inline bool is_tag(__be16 type)
-{
-	return type == bpf_htons(0x8100) || type == bpf_htons(0x88a8);
-}
 
 // Gives where the next option starts, or 0 if this one has the domain's namespace.
 __noinline int skip_option(struct __sk_buff *skb, __u32 at)
 {
-	struct {
-		__u8 type;
-		__u8 data_len;
-		__be16 words[2];
-	} option;
+	struct option option;
 
 	if (LOAD(skb, at, &option) || !option.type)
 		return (int)at + 1;
-	bool is_falcon = option.type == FALCON_OPTION || option.type == COPY_OPTION;
-	bool is_ioam = option.type == IOAM_OPTION || option.type == IOAM_END_TO_END_OPTION;
-	if ((is_falcon && option.data_len >= 2 &&
-	     bpf_ntohs(option.words[0]) == settings.ioam_namespace) ||
-	    (is_ioam && option.data_len >= 4 &&
-	     bpf_ntohs(option.words[1]) == settings.ioam_namespace))
+	if ((is_falcon_option(&option) && bpf_ntohs(option.words[0]) == settings.ioam_namespace) ||
+	    is_ioam_of(&option, settings.ioam_namespace))
 		return 0;
 	return (int)at + 2 + option.data_len;
 }
@@ -53,6 +36,8 @@ __noinline int belongs_to_domain(struct __sk_buff *skb)
 	if (is_in_block(ip.destination))
 		return true;
 	at += sizeof(ip);
+	if (ip.next_header != NEXT_HOP_BY_HOP && is_bare_probe(skb, at, ip.payload_len))
+		return !skip_option(skb, at + BARE_HEADER_AT + 2);
 	if (ip.next_header != NEXT_HOP_BY_HOP || LOAD(skb, at + 1, &units))
 		return false;
 	__u32 end = at + extension_len(units);

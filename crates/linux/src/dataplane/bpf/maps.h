@@ -2,20 +2,12 @@
 // All that the data plane shares with its daemon. Rust gets these types from the skeleton.
 #pragma once
 
-#include <linux/bpf.h>
-#include <stdbool.h>
-
-#include <bpf/bpf_endian.h>
-#include <bpf/bpf_helpers.h>
-
-#include "constants.h"
+#include "../../bpf/frames.h"
 
 #define UNAVAILABLE 0xffffffffU
 
 #define SELDOM(condition) __builtin_expect(!!(condition), 0)
 
-#define NEXT_PROGRAM (-1)
-#define DROP 2
 #define MILLISECONDS 1000000ULL
 #define SECONDS 1000000000ULL
 #define GOLDEN_RATIO_32 0x61c88647U

@@ -9,9 +9,6 @@
 #include "stamp.h"
 #include "steer.h"
 
-#define NEXT_TCP 6
-#define COPY_GAP SECONDS
-
 // Observes a packet for one of the watches in `stamp`. Gives whether that shows anything here.
 __noinline int meet(struct __sk_buff *skb, struct stamp *stamp, __u32 which,
 		    const struct interface *interface)
@@ -177,7 +174,7 @@ __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 	bool has_flow = find_flow(skb, probe, &protocol, &ports);
 	if (!source->copy_gap) {
 		source->class = probe->option.monitored;
-		source->copy_gap = COPY_GAP;
+		source->copy_gap = RESTING_GAP;
 	}
 	source->used_at = now;
 	source->flow = has_flow ? flow_selector(protocol, ports) : 0;

@@ -6,7 +6,6 @@
 #include "maps.h"
 
 #define MAC_LEN 6
-#define ETHERTYPE_IPV6 0x86dd
 #define UNKNOWN_INTERFACE 0xffff
 #define DSCP_SHIFT 22
 #define DSCP_MASK (DSCP_COUNT - 1U)
@@ -128,7 +127,6 @@ static __always_inline struct packet *blank_packet(void)
 	return packet;
 }
 
-#define LOAD(skb, at, into) bpf_skb_load_bytes(skb, at, into, sizeof(*(into)))
 // The NIC may have summed the whole packet, and the stack still relies on that sum.
 #define STORE_BYTES(skb, at, from, len) \
 	bpf_skb_store_bytes(skb, at, from, len, BPF_F_RECOMPUTE_CSUM)
@@ -200,6 +198,15 @@ static __always_inline enum outcome parse_trace(struct __sk_buff *skb, struct pa
 	return WELL_FORMED;
 }
 
+// Whether the packet's first option is of this type, and has the domain's namespace.
+static __always_inline bool starts_with_option(const struct packet *packet, __u8 type)
+{
+	return bpf_ntohl(packet->ip.version_class_label) >> 28 == 6 &&
+	       packet->ip.next_header == NEXT_HOP_BY_HOP && packet->option.type == type &&
+	       packet->option.data_len >= 2 &&
+	       bpf_ntohs(packet->option.ioam_namespace) == settings.ioam_namespace;
+}
+
 // Gives WELL_FORMED, NOT_OURS or the fault. After a fault, `ip` is still valid.
 static __always_inline enum outcome parse(struct __sk_buff *skb, struct packet *packet)
 {
@@ -208,11 +215,8 @@ static __always_inline enum outcome parse(struct __sk_buff *skb, struct packet *
 
 	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6) ||
 	    bpf_skb_load_bytes(skb, IPV6_AT, &packet->ip,
-			       is_short ? CLAIM_LEN : sizeof(packet->ip) + sizeof(*option)))
-		return NOT_OURS;
-	if (bpf_ntohl(packet->ip.version_class_label) >> 28 != 6 ||
-	    packet->ip.next_header != NEXT_HOP_BY_HOP || option->type != FALCON_OPTION ||
-	    option->data_len < 2 || bpf_ntohs(option->ioam_namespace) != settings.ioam_namespace)
+			       is_short ? CLAIM_LEN : sizeof(packet->ip) + sizeof(*option)) ||
+	    !starts_with_option(packet, FALCON_OPTION))
 		return NOT_OURS;
 
 	packet->end = OPTION_AT + bpf_ntohs(packet->ip.payload_len);

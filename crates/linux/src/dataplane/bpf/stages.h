@@ -14,10 +14,6 @@
 #define NEGLIGIBLE_DELAY MILLISECONDS
 #define NEGLIGIBLE_BYTES 3028
 #define TIMING_LEASE (3 * SECONDS)
-// The gaps between copies of a source's probes: while a leaf is sought, and while one is timed.
-#define SEEKING_GAP (10 * MILLISECONDS)
-#define TIMING_GAP (200 * MILLISECONDS)
-#define RESTING_GAP SECONDS
 #define MAX_MISSES 16
 
 struct stage {
@@ -86,16 +82,25 @@ static __always_inline void read_timing(const struct watch *watch, const struct 
 	}
 }
 
-// Even at the head of its leaf, a packet waits for the other leaves to have had their turn.
+// While other leaves have a backlog, even the first packet waits for its turn. Nor does a leaf that
+// is nearly empty show the rate that the scheduler would give it, so its timed waits count instead.
 static __always_inline void add_turn(const struct timing *timing, const struct queue *link,
 				     struct stage *stage)
 {
+	__u64 now = bpf_ktime_get_ns();
 	struct counts all = {};
 
-	if (stage->delay < timing->lone_wait &&
-	    timing->lone_left_at + WAIT_LIFETIME > bpf_ktime_get_ns() && read_queue(link, &all) &&
-	    all.depth > stage->counts.depth)
+	if (timing->lone_left_at + WAIT_LIFETIME <= now || !read_queue(link, &all) ||
+	    all.depth <= stage->counts.depth)
+		return;
+	if (stage->depth <= NEGLIGIBLE_BYTES) {
+		bool is_active = has_packets_waiting(timing, now) || is_flowing(timing, now);
+
+		stage->delay = is_active ? timing->wait : timing->lone_wait;
+		stage->has_delay = true;
+	} else if (stage->delay < timing->lone_wait) {
 		stage->delay = timing->lone_wait;
+	}
 }
 
 // Fills in `stage`, and gives false if the leaf has gone.

@@ -12,6 +12,11 @@
 // While the traffic's own packets come, nothing else stands in for them.
 #define TRAFFIC_MEMORY SECONDS
 #define SHAPER_LIFETIME (3 * SECONDS)
+// The gaps between copies of a source's probes: while a leaf is sought, while one is timed, and
+// else.
+#define SEEKING_GAP (10 * MILLISECONDS)
+#define TIMING_GAP (200 * MILLISECONDS)
+#define RESTING_GAP SECONDS
 #define CANDIDATE_WORDS 8
 #define ARMED_BITS 12
 // Set in the selector of the probes of one source, and of Falcon's own packets of one class.

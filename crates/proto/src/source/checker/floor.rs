@@ -57,18 +57,36 @@ impl Floor {
     /// the clocks seem to agree and it is over three times as long. Unrelated clocks seldom give
     /// two delays that are both positive, and disciplined ones seldom err by half the delay.
     pub(super) fn asymmetry(&self, read: i64) -> Option<i64> {
-        let forward = i64::from(self.least.forward.cast_signed());
+        let forward = self.forward();
         let reverse = self.least.rtt - forward;
         let unread = forward.min(self.least.rtt) - read;
         (reverse > -NOISE && unread - read / 4 > 3 * reverse.max(0) + MIN_ASYMMETRY)
             .then(|| unread - reverse.max(0))
     }
+
+    /// Whether the clocks seem to agree, and leave no room for a forward queue beyond one of `read`.
+    pub(super) fn is_symmetric(&self, read: i64) -> bool {
+        let forward = self.forward();
+        let reverse = self.least.rtt - forward;
+        forward > -MIN_ASYMMETRY / 2 && forward - read - read / 4 < reverse + MIN_ASYMMETRY
+    }
+
+    /// The least forward delay, if the clocks agree. A host that was never told of leap seconds has UTC
+    /// on its TAI clock.
+    fn forward(&self) -> i64 {
+        let offsets = [0, TAI_MINUS_UTC, TAI_MINUS_UTC.wrapping_neg()];
+        let delays = offsets.map(|it| i64::from(self.least.forward.wrapping_add(it).cast_signed()));
+        delays.into_iter().min_by_key(|delay| (delay - self.least.rtt / 2).abs()).unwrap_or(0)
+    }
 }
 
+/// In the low 32 bits of nanoseconds, as timestamps are.
+const TAI_MINUS_UTC: u32 = (37_000 * MILLISECOND) as u32;
 const NOISE: i64 = MILLISECOND;
 /// Two free-running crystals, each within 50 ppm.
 const DRIFT_PPM: i64 = 100;
 /// With the fastest that NTP slews a clock. Only blame is taken back at this pace, since a slowly
 /// growing reverse queue looks the same.
 const SLEW_PPM: i64 = 500 + 2 * DRIFT_PPM;
+/// Twice the offset that NTP may leave between two clocks of one domain.
 const MIN_ASYMMETRY: i64 = 5 * MILLISECOND;

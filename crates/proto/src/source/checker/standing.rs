@@ -1,7 +1,8 @@
 //! Whether a stretch's least delay is that of empty queues.
 //!
 //! A queue that stood before the first probe, and that no class passes, is part of the least delay.
-//! But it is never still: packets join and leave it, and so the delay varies even at its lowest.
+//! On a slow link it shows as jitter. On a fast one it can be as steady as a cable, so where a queue is
+//! not read, only clocks that agree can rule it out.
 
 use std::collections::VecDeque;
 
@@ -19,6 +20,7 @@ pub(super) struct StandingQueue {
     read_at_floor: i64,
     /// Whether the stretch is one link whose queue is read. Its own delay may well differ by direction.
     pub(super) is_direct: bool,
+    pub(super) has_unread_queue: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +85,10 @@ impl StandingQueue {
             (Some(_), _) if self.samples < WINDOW => Standing::Pending,
             (Some(delay), Some(varies)) if varies || is_lossy => Standing::Estimated(delay),
             (Some(_), _) | (None, Some(true)) => Standing::Suspected,
-            (None, Some(false)) if !is_lossy => Standing::No,
+            (None, Some(false)) if !is_lossy => {
+                let is_seen = !self.has_unread_queue || floor.is_symmetric(self.read_at_floor);
+                if is_seen { Standing::No } else { Standing::Suspected }
+            }
             (None, _) => Standing::Unknown,
         }
     }

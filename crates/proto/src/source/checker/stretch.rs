@@ -12,6 +12,7 @@ use crate::Time;
 pub(super) struct StretchState {
     pub(super) from: Place,
     pub(super) to: Place,
+    pub(super) has_plain_router: bool,
     floor: Option<Floor>,
     standing: StandingQueue,
     /// The newest first.
@@ -58,6 +59,22 @@ pub(super) enum Finding {
     Found { delay: i64, is_estimate: bool, at_most: Option<i64> },
 }
 
+impl Finding {
+    /// For a flow that is faster than the check probes by `lead`.
+    pub(super) fn less(self, lead: i64) -> Self {
+        match self {
+            Self::Found { delay, is_estimate, at_most: None } if lead > 0 => {
+                let rest = delay - lead;
+                match rest > MIN_TOLERANCE + delay / 4 {
+                    true => Self::Found { delay: rest, is_estimate, at_most: None },
+                    false => Self::Clear(0),
+                }
+            }
+            other => other,
+        }
+    }
+}
+
 impl Read {
     pub(super) fn of<'a>(queues: impl Iterator<Item = &'a QueueRead>) -> Self {
         let mut read = Self { tolerance: MIN_TOLERANCE, ..Self::default() };
@@ -92,10 +109,11 @@ impl Sample {
 }
 
 impl StretchState {
-    pub(super) fn new(from: Place, to: Place) -> Self {
+    pub(super) fn new(from: Place, to: Place, has_plain_router: bool) -> Self {
         Self {
             from,
             to,
+            has_plain_router,
             floor: None,
             standing: StandingQueue::default(),
             recent: VecDeque::new(),
@@ -107,20 +125,22 @@ impl StretchState {
         Read::of(queues.iter().filter(|queue| (self.from..self.to).contains(&queue.place)))
     }
 
-    /// Takes in a check probe, and the ordinary probe that left with it.
+    /// Takes in a check probe, and the ordinary probe that left with it. Gives the delay that was
+    /// read and that the check probe did not meet.
     pub(super) fn add(
         &mut self,
         now: Time,
         [check, probe]: [Timing; 2],
         read: Read,
         is_lossy: bool,
-    ) {
+    ) -> i64 {
         if self.recent.front().is_some_and(|last| last.read.is_partial != read.is_partial) {
             self.forget_recent();
         }
         let floor = self.floor.get_or_insert_with(|| Floor::new(now, probe));
         let is_near_floor = !read.is_exceeded_by(floor.update(now, probe).forward);
         self.standing.is_direct = self.to == self.from + 1 && !read.is_partial;
+        self.standing.has_unread_queue = self.has_plain_router || read.is_partial;
         self.standing.add(probe, [read.delay, read.frames], is_near_floor, floor);
         let excess = floor.update(now, check);
         self.recent.truncate(KEPT - 1);
@@ -134,6 +154,7 @@ impl StretchState {
             late if 2 * late < CONFIRMATIONS => self.episode = None,
             _ => {}
         }
+        (read.delay - excess.forward).max(0)
     }
 
     /// Keeps the floor.
@@ -223,7 +244,7 @@ impl StretchState {
         let since = episode.rerouted.filter(|it| it.1 == is_both_ways).map_or(now, |it| it.0);
         episode.rerouted = Some((since, is_both_ways));
         if now - since >= if is_both_ways { REROUTE_BOTH_WAYS } else { REROUTE_ONE_WAY } {
-            *self = Self::new(self.from, self.to);
+            *self = Self::new(self.from, self.to, self.has_plain_router);
         }
     }
 
@@ -239,7 +260,7 @@ impl StretchState {
 /// Above the scheduling noise of hosts and software routers.
 const MIN_TOLERANCE: i64 = 2 * MILLISECOND;
 /// So many probes in a row must be late. One or two may have met a burst or a stalled CPU.
-const CONFIRMATIONS: usize = 3;
+pub(super) const CONFIRMATIONS: usize = 3;
 const KEPT: usize = 8;
 const STEADY_ONE_WAY: i64 = 20 * MICROSECOND;
 const STEADY_BOTH_WAYS: i64 = 50 * MICROSECOND;

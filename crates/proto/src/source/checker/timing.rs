@@ -1,5 +1,6 @@
 //! What one reply says of each stretch of its path. Times are signed nanoseconds.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use falcon_wire::Aggregate;
@@ -85,6 +86,17 @@ impl Timestamps {
     /// In forward order.
     pub(super) fn places(&self) -> impl Iterator<Item = Place> {
         self.points.iter().map(|point| point.place)
+    }
+
+    /// Whether a router at one of these places has no FALCON. A digested record does not say where.
+    pub(super) fn has_plain_router(&self, places: Range<Place>) -> bool {
+        let hops = self.record.hops();
+        let is_plain = |place| place > 0 && hops.iter().all(|hop| place != hop.distance.into());
+        self.record.unobserved() > 0 && places.into_iter().any(is_plain)
+    }
+
+    pub(super) fn end_to_end(&self) -> Option<Timing> {
+        self.between(0, self.places().last()?)
     }
 
     /// `None` if a clock was set while the probe was beyond it, as far as that shows.

@@ -2,14 +2,14 @@
 
 use falcon_wire::path_record::PathRecord;
 
-use super::stretch::{Finding, StretchState};
+use super::stretch::Finding;
 use super::timing::{Place, duration};
 use crate::{Check, Doubt, Stretch};
 
 /// `loss` counts in any case. `overdue` counts only while nothing has been found, since a queue that
 /// has been found keeps check probes late.
-pub(super) fn of<'a>(
-    findings: impl Iterator<Item = (&'a StretchState, Finding)>,
+pub(super) fn of(
+    findings: impl Iterator<Item = ([Place; 2], Finding)>,
     record: &PathRecord,
     loss: Option<Doubt>,
     is_overdue: bool,
@@ -21,8 +21,8 @@ pub(super) fn of<'a>(
     let mut standing: Option<(i64, Stretch)> = None;
     let mut is_pending = is_overdue;
     let mut is_known = true;
-    for (state, finding) in findings {
-        let stretch = Stretch { from: hop(state.from), to: hop(state.to) };
+    for ([from, to], finding) in findings {
+        let stretch = Stretch { from: hop(from), to: hop(to) };
         let mut suspect = |at_most: i64| {
             standing = standing.filter(|it| it.0 >= at_most).or(Some((at_most, stretch)));
         };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use falcon_proto::receiver::{self, MAX_REPLY_LEN};
 use falcon_proto::transit::{self, Action};
 use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
+use falcon_wire::follow::{Flow, Protocol::Tcp};
 use falcon_wire::header::HeaderBytes;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Adjacency, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6};
@@ -26,6 +27,9 @@ pub(super) struct Router {
     /// Its node id, by the second of the run; 0 for a router without FALCON.
     pub(super) id: fn(f64) -> u16,
     pub(super) forward: Curve,
+    /// The queue of the monitored flow, if a filter gives it one that no probe with a Hop-by-Hop header
+    /// joins.
+    pub(super) by_port: Option<Curve>,
     pub(super) reverse: Curve,
     /// Of the link to the next router, each way.
     pub(super) link: Curve,
@@ -50,7 +54,10 @@ pub(super) struct Network {
     pub(super) interval: Duration,
     /// The routers of the monitored class, if they are others.
     pub(super) detour: Option<Vec<Router>>,
+    /// Whether the monitored flow sends, by the second of the run, for a source that looks out for it.
+    pub(super) has_traffic: Option<fn(f64) -> bool>,
     pub(super) checks: usize,
+    pub(super) bare_probes: usize,
     pub(super) timeouts: usize,
     random: RefCell<ChaCha12Rng>,
 }
@@ -62,6 +69,7 @@ pub(super) fn line(kinds: &str) -> Network {
     let router = |(place, kind): (usize, char)| Router {
         id: if kind == 'F' { ids[place % 4] } else { |_| 0 },
         forward: |_| 0.0,
+        by_port: None,
         reverse: |_| 0.0,
         link: |_| 5.0,
         reports: Some,
@@ -80,7 +88,9 @@ pub(super) fn line(kinds: &str) -> Network {
         noise: 0.02,
         interval: Duration::from_millis(10),
         detour: None,
+        has_traffic: None,
         checks: 0,
+        bare_probes: 0,
         timeouts: 0,
         random: RefCell::new(ChaCha12Rng::seed_from_u64(1)),
     }
@@ -104,20 +114,25 @@ impl Network {
                 let uplink = reading(Some((self.uplink)(second(now))));
                 let header = self.source.check(now, &uplink);
                 self.checks += 1;
-                replies.extend(self.carry(now, header, Dscp::BEST_EFFORT));
+                replies.extend(self.carry(now, probe(&header, Dscp::BEST_EFFORT)));
+                let has_traffic = self.has_traffic.map(|has_traffic| has_traffic(second(now)));
+                if let Some(header) = has_traffic.and_then(|it| self.source.check_flow(now, it)) {
+                    self.bare_probes += 1;
+                    replies.extend(self.carry(now, bare_probe(&header)));
+                }
             }
             let just_after = now + Duration::from_micros(30);
             let header = self.source.probe(just_after, Duration::ZERO);
-            replies.extend(self.carry(just_after, header, Dscp::PRIORITY));
+            replies.extend(self.carry(just_after, probe(&header, Dscp::PRIORITY)));
             now = now + self.interval;
         }
         reports
     }
 
-    fn carry(&mut self, sent: Time, header: HeaderBytes, dscp: Dscp) -> Option<(Time, Vec<u8>)> {
-        let is_data = dscp == Dscp::BEST_EFFORT;
+    fn carry(&mut self, sent: Time, mut packet: Vec<u8>) -> Option<(Time, Vec<u8>)> {
+        let ip = ipv6::Header::parse(&packet).unwrap();
+        let is_data = ip.traffic_class == 0;
         let routers = self.detour.as_ref().filter(|_| is_data).unwrap_or(&self.routers).clone();
-        let mut packet = probe(&header, dscp);
         let mut now = second(sent);
         now += self.crossing(1.0 + if is_data { (self.uplink)(now) } else { 0.0 });
         let ids: Vec<_> = routers.iter().map(|router| (router.id)(now)).collect();
@@ -129,7 +144,9 @@ impl Network {
             });
             packet[ipv6::HOP_LIMIT_AT] -= 1;
             transit.inspect(|transit| transit.depart(&mut packet, DOWNSTREAM, &node));
-            if is_data || !router.has_priority {
+            if let Some(queue) = router.by_port.filter(|_| ip.next_header != ipv6::HOP_BY_HOP) {
+                now += self.wait(router, queue(now))?;
+            } else if is_data || !router.has_priority {
                 now += self.wait(router, (router.forward)(now))?;
             }
             now += self.crossing((router.link)(now));
@@ -184,6 +201,22 @@ fn probe(header: &HeaderBytes, dscp: Dscp) -> Vec<u8> {
     packet
 }
 
+fn bare_probe(header: &HeaderBytes) -> Vec<u8> {
+    let flow =
+        Flow { source: SOURCE, destination: RECEIVER, label: 3, protocol: Tcp, ports: [5, 443] };
+    let mut packet = vec![0; ipv6::MIN_MTU];
+    let ports = [40_000, falcon_wire::DEFAULT_PORT];
+    let len = flow.emit_bare_probe(
+        header.as_ref(),
+        Dscp::BEST_EFFORT,
+        source::HOP_LIMIT,
+        ports,
+        &mut packet,
+    );
+    packet.truncate(len.unwrap());
+    packet
+}
+
 /// A router at one second of the run.
 struct At<'a>(&'a Router, f64);
 
@@ -198,7 +231,7 @@ impl transit::Router for At<'_> {
 
     fn read_queue(&self, _: InterfaceId, _: InterfaceId, _: Dscp) -> Reading {
         let At(router, now) = *self;
-        let mut reading = reading((router.reports)((router.forward)(now)));
+        let mut reading = reading((router.reports)(router.by_port.unwrap_or(router.forward)(now)));
         reading.congested =
             Some(router.reports_loss || reading.delay > Some(Duration::from_millis(1)));
         reading.timestamp_ns = Some(clock(now, router.clock));
