@@ -15,7 +15,7 @@ pub use shell::quoted;
 use std::net::Ipv6Addr;
 
 use falcon_linux::dataplane::Allotment;
-use falcon_linux::netlink::{Netlink, Wiring};
+use falcon_linux::netlink::{Link, Netlink};
 use falcon_wire::{Block, Dscp, NodeId};
 use serde::Serialize;
 
@@ -143,15 +143,23 @@ pub fn examine(plan: &Plan) -> Result<Vec<Check>, Error> {
 }
 
 impl Check {
-    /// `well` is the note to show if there are no findings.
-    fn of(name: &'static str, findings: Vec<Finding>, well: impl Into<String>) -> Self {
+    /// `summary` is the note to show if there are no findings.
+    fn of(name: &'static str, findings: Vec<Finding>, summary: impl Into<String>) -> Self {
         let worst = findings.iter().map(|finding| finding.severity).max();
-        let note = if worst.is_none() { well.into() } else { String::new() };
+        let note = if worst.is_none() { summary.into() } else { String::new() };
         Self { name, status: worst.unwrap_or(Status::Ok), note, details: Vec::new(), findings }
     }
 
+    fn passed(name: &'static str, summary: impl Into<String>) -> Self {
+        Self::of(name, Vec::new(), summary)
+    }
+
+    fn failed(name: &'static str, severity: Status, problem: &str, fix: Option<Fix>) -> Self {
+        Self::of(name, vec![Finding::new(severity, problem, fix)], "")
+    }
+
     fn skipped(name: &'static str, why: impl Into<String>) -> Self {
-        Self::of(name, Vec::new(), "").except(why)
+        Self::passed(name, "").except(why)
     }
 
     /// Says what was not judged.
@@ -179,8 +187,8 @@ impl Finding {
     }
 
     /// `problem` follows the interface's name.
-    fn on(interface: &Wiring, severity: Status, problem: &str, fix: Option<Fix>) -> Self {
-        let name = &interface.link.name;
+    fn on(interface: &Link, severity: Status, problem: &str, fix: Option<Fix>) -> Self {
+        let name = &interface.name;
         let finding = Self::new(severity, format!("{} {problem}", name.escape_debug()), fix);
         Self { interface: Some(name.clone()), ..finding }
     }

@@ -1,4 +1,4 @@
-//! The usual way to learn of a queue, to measure FALCON against: stock kernel IOAM stamps a packet
+//! The baseline that FALCON is measured against: stock kernel IOAM stamps a packet
 //! on its forward path, and the receiver sends the stamps back.
 //!
 //! Both directions travel in the priority class, so that the echo is as fresh as an echo can be.
@@ -64,12 +64,8 @@ pub fn probe(
     clock::sharpen_timers();
     while !stop.is_given() {
         if clock::now() >= next_probe {
-            let _ = falcon_runtime::probes::send(
-                &socket,
-                Some(Dscp::PRIORITY.traffic_class()),
-                &header,
-                &[],
-            );
+            // The socket's own class is the priority class.
+            let _ = falcon_runtime::probes::send(&socket, None, &header, &[]);
             next_probe = (next_probe + interval).max(clock::now());
         }
         wait_readable([socket.as_fd(), stop.as_fd()], Some(next_probe - clock::now()))?;
@@ -102,14 +98,9 @@ fn stamps(hop_by_hop: &[u8]) -> impl Iterator<Item = Stamp> {
     let traces = Options::new(hop_by_hop).flatten().filter_map(|option| Trace::new(option).ok());
     traces.flat_map(|trace| trace.entries().flatten()).filter_map(move |entry| {
         let seconds = Duration::from_secs(entry.word(Field::Seconds)?.into());
-        let stamped = SystemTime::UNIX_EPOCH
-            + seconds
-            + Duration::from_micros(entry.word(Field::Fraction)?.into());
-        Some(Stamp {
-            node: entry.node()?,
-            depth: entry.word(Field::QueueDepth)?,
-            age: now.duration_since(stamped).ok()?,
-        })
+        let micros = Duration::from_micros(entry.word(Field::Fraction)?.into());
+        let age = now.duration_since(SystemTime::UNIX_EPOCH + seconds + micros).ok()?;
+        Some(Stamp { node: entry.node()?, depth: entry.word(Field::QueueDepth)?, age })
     })
 }
 

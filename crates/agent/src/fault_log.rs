@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use falcon_proto::source::Rejection;
 use falcon_proto::{Counters, Reason, Time};
 use tracing::warn;
 
@@ -14,17 +15,20 @@ pub(crate) struct FaultLog<R: 'static> {
     quiet_until: Time,
 }
 
+impl FaultLog<Rejection> {
+    pub(crate) fn of_replies() -> Self {
+        Self::new("rejected replies", &[Rejection::NotForUs, Rejection::NotAwaited])
+    }
+}
+
 impl<R: Reason> FaultLog<R> {
     pub(crate) fn new(subject: &'static str, harmless: &'static [R]) -> Self {
         Self { subject, harmless, faults_logged: 0, quiet_until: Time::ZERO }
     }
 
     pub(crate) fn update(&mut self, now: Time, counters: &Counters<R>) {
-        let faults = counters
-            .iter()
-            .filter(|(reason, _)| !self.harmless.contains(reason))
-            .map(|(_, count)| count)
-            .sum();
+        let harmful = counters.iter().filter(|(reason, _)| !self.harmless.contains(reason));
+        let faults = harmful.map(|(_, count)| count).sum();
         if faults != self.faults_logged && now >= self.quiet_until {
             warn!("{}: {counters}", self.subject);
             self.faults_logged = faults;

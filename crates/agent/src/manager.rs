@@ -28,7 +28,6 @@ use crate::{Error, Signals};
 
 /// How the manager probes.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Config {
     /// The peers that may be probed.
     pub peers: Vec<Peers>,
@@ -118,21 +117,15 @@ impl Services {
 
 impl Extension for Services {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.probes
-            .descriptors()
-            .chain(self.tcp.as_ref().map(AsFd::as_fd))
-            .chain([self.domain.as_fd(), self.signals.hangup()])
-            .collect()
+        let own = [self.domain.as_fd(), self.signals.hangup()];
+        self.probes.descriptors().chain(self.tcp.as_ref().map(AsFd::as_fd)).chain(own).collect()
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.probes
-            .next_deadline()
-            .into_iter()
-            .chain(self.tcp.as_ref().map(Tcp::next_deadline))
-            .chain(self.paths.next_deadline())
-            .chain(self.domain.next_deadline())
-            .min()
+        let tcp = self.tcp.as_ref().map(Tcp::next_deadline);
+        let parts =
+            [self.probes.next_deadline(), self.paths.next_deadline(), self.domain.next_deadline()];
+        parts.into_iter().chain([tcp]).flatten().min()
     }
 
     fn serve(&mut self, streams: &mut Streams) {

@@ -68,10 +68,9 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
     while !stop.is_given() {
         let now = clock::now();
         // Replies end the wait only after `rest_until`, so a busy monitor wakes once per round.
-        let (replies, deadline) = match now < rest_until {
-            true => (stop.as_fd(), rest_until),
-            false => (monitor.as_fd(), monitor.next_deadline()),
-        };
+        let is_resting = now < rest_until;
+        let replies = if is_resting { stop.as_fd() } else { monitor.as_fd() };
+        let deadline = if is_resting { rest_until } else { monitor.next_deadline() };
         let fds = [replies, exporter.as_fd(), signals.hangup(), stop.as_fd()];
         let [has_replies, is_scraped, hung_up, _] = wait_readable(fds, Some(deadline - now))?;
         let now = clock::now();
@@ -80,9 +79,7 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
             rest_until = if is_done { now + ROUND } else { now };
         }
         if hung_up {
-            signals.reload(|config| {
-                monitor.reconfigure(config).inspect(|()| exporter.cut_off_scrapes())
-            });
+            signals.reload(|new| monitor.reconfigure(new).map(|()| exporter.cut_off_scrapes()));
         }
         if is_scraped {
             exporter.serve_in_parts(|part, page| {

@@ -98,26 +98,23 @@ pub fn add(table: &mut SidTable, file: &File, config: &Config) -> Result<(), fal
             for adjacency in &port.end_x {
                 let sid = adjacency.sid.get_ref().0;
                 if !config.is_in_domain(sid) {
-                    let fix = "name its block with --other-blocks";
-                    return Err(file.error_at(
-                        adjacency.sid.span(),
-                        format!("{sid} is outside the domain's SIDs; {fix}"),
-                    ));
+                    let message = format!(
+                        "{sid} is outside the domain's SIDs; name its block with --other-blocks"
+                    );
+                    return Err(file.error_at(adjacency.sid.span(), message));
                 }
                 end_x.push(EndX { sid, via: adjacency.via.as_ref().map(|via| via.0) });
             }
             let node = NodeId(router.id.get());
             let id = InterfaceId(*port.id.get_ref());
             let addresses = port.addresses.iter().map(|address| address.0).collect();
-            table
-                .insert(Interface { node, is_falcon: router.falcon, id, addresses, end_x })
-                .map_err(|conflict| {
-                    let what = match conflict {
-                        Conflict::Sid(sid) => format!("the SID {sid}"),
-                        _ => format!("interface {id} of router {node}"),
-                    };
-                    file.error_at(port.id.span(), format!("{what} is listed twice; keep one"))
-                })?;
+            let interface = Interface { node, is_falcon: router.falcon, id, addresses, end_x };
+            let twice = match table.insert(interface) {
+                Ok(()) => continue,
+                Err(Conflict::Sid(sid)) => format!("the SID {sid}"),
+                Err(_) => format!("interface {id} of router {node}"),
+            };
+            return Err(file.error_at(port.id.span(), format!("{twice} is listed twice; keep one")));
         }
     }
     Ok(())

@@ -3,7 +3,6 @@
 //! Only the attributes in use are decoded, so that one which a newer kernel adds cannot fail a dump.
 
 mod filter;
-mod inspect;
 mod link;
 mod route;
 mod seg6;
@@ -11,8 +10,8 @@ mod tc;
 mod tuning;
 
 pub use filter::{Filter, Key};
-pub use inspect::{NextHop, Route, Wiring};
 pub use link::Link;
+pub use route::{NextHop, Route};
 pub use seg6::EndXRoute;
 pub(crate) use tc::NEVER_MARK;
 pub use tc::{Handle, Qdisc, ShapedClass};
@@ -72,7 +71,7 @@ impl Netlink {
         mut parse: impl FnMut(&[u8]) -> Option<T>,
     ) -> io::Result<Vec<T>> {
         self.send(request, flags)?;
-        let mut answers = Vec::new();
+        let mut replies = Vec::new();
         loop {
             self.buffer.clear();
             match self.socket.recv(&mut self.buffer, 0) {
@@ -89,13 +88,13 @@ impl Netlink {
                 }
                 if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
                     return match u32_at(message.payload(), 0).unwrap_or(0) as i32 {
-                        0 => Ok(answers),
+                        0 => Ok(replies),
                         negative => Err(io::Error::from_raw_os_error(negative.saturating_neg())),
                     };
                 }
-                answers.extend(parse(message.payload()));
+                replies.extend(parse(message.payload()));
                 if flags & NLM_F_DUMP == 0 {
-                    return Ok(answers);
+                    return Ok(replies);
                 }
             }
         }
@@ -139,24 +138,14 @@ impl Changes {
         Ok(Self(socket))
     }
 
-    /// Forgets the changes so far. Their content does not matter, since callers ask again for all
-    /// that they need; so an overrun, which ends this early, loses nothing.
-    pub fn clear(&self) {
-        for _ in 0..MAX_CLEARED {
-            if self.0.recv(&mut [0; 16].as_mut_slice(), libc::MSG_DONTWAIT).is_err() {
-                break;
-            }
-        }
-    }
-
-    /// The same, and says whether there were any.
-    pub fn take(&self) -> bool {
-        let first = self.0.recv(&mut [0; 16].as_mut_slice(), libc::MSG_DONTWAIT);
-        if first.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-            return false;
-        }
-        self.clear();
-        true
+    /// Forgets the changes so far, and says whether there were any. Their content does not matter,
+    /// since callers ask again for all that they need; so an overrun loses nothing.
+    pub fn clear(&self) -> bool {
+        let is_drained = || {
+            let received = self.0.recv(&mut [0; 16].as_mut_slice(), libc::MSG_DONTWAIT);
+            received.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        (0..MAX_CLEARED).take_while(|_| !is_drained()).count() > 0
     }
 }
 
@@ -175,8 +164,12 @@ fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
     found.into_inner().get(4..len)
 }
 
-fn address(value: &[u8]) -> Option<Ipv6Addr> {
-    <[u8; 16]>::try_from(value).ok().map(Ipv6Addr::from)
+fn u32_attribute(attributes: &[u8], kind: u16) -> Option<u32> {
+    u32_at(attribute(attributes, kind)?, 0)
+}
+
+fn address_attribute(attributes: &[u8], kind: u16) -> Option<Ipv6Addr> {
+    <[u8; 16]>::try_from(attribute(attributes, kind)?).ok().map(Ipv6Addr::from)
 }
 
 fn text(value: &[u8]) -> String {

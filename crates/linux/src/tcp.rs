@@ -34,16 +34,16 @@ pub struct Sockets {
     registration: Registration,
     cookie: u64,
     table: Table,
-    bell: MapHandle,
+    events: MapHandle,
     ring: RingBuffer<'static>,
-    rung: Rc<RefCell<Vec<SlotId>>>,
-    last_beat: Time,
+    pending: Rc<RefCell<Vec<SlotId>>>,
+    last_heartbeat: Time,
     _claim: Claim,
 }
 
 impl Sockets {
-    /// [`Self::beat`] is due this often.
-    pub const BEAT_PERIOD: Duration = Duration::from_secs(5);
+    /// [`Self::heartbeat`] is due this often.
+    pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(5);
 
     /// Takes charge of the calling thread's namespace, and registers `falcon` unless that is done.
     pub fn open() -> Result<Self, Error> {
@@ -55,29 +55,30 @@ impl Sockets {
         if std::env::var_os("FALCON_BPF_LOG").is_none() {
             libbpf_rs::set_print(None);
         }
-        let (table, rung) = (Table::new()?, Rc::default());
-        let (bell, ring) = new_bell(Rc::clone(&rung)).map_err(refused)?;
+        let table = Table::new()?;
+        let pending = Rc::default();
+        let (events, ring) = new_event_ring(Rc::clone(&pending)).map_err(refused)?;
         let sockets = Self {
-            registration: Registration::join(table.as_fd(), bell.as_fd())?,
+            registration: Registration::join(table.as_fd(), events.as_fd())?,
             cookie,
             table,
-            bell,
+            events,
             ring,
-            rung,
-            last_beat: clock::now(),
+            pending,
+            last_heartbeat: clock::now(),
             _claim: claim,
         };
         sockets.registration.remove_abandoned(|table| {
-            Table::last_beat(table).is_some_and(|beat| clock::now() - beat > ABANDONED_AFTER)
+            Table::last_heartbeat(table).is_some_and(|last| clock::now() - last > ABANDONED_AFTER)
         });
         sockets.enter().map(|()| sockets)
     }
 
-    /// The slots whose sockets are new, have closed, or have stirred while unwatched.
-    pub fn take_rung(&mut self) -> Vec<SlotId> {
+    /// The slots whose sockets are new, have closed, or have been active while not polled.
+    pub fn take_events(&mut self) -> Vec<SlotId> {
         // Only a callback could make it fail.
         let _ = self.ring.consume();
-        self.rung.take()
+        self.pending.take()
     }
 
     /// One socket's part of the table.
@@ -86,22 +87,22 @@ impl Sockets {
     }
 
     /// Shows other managers that this one lives, so that they leave its table in place.
-    pub fn beat(&mut self, now: Time) -> Result<(), Error> {
-        self.table.beat(now);
-        let silence = now - std::mem::replace(&mut self.last_beat, now);
+    pub fn heartbeat(&mut self, now: Time) -> Result<(), Error> {
+        self.table.heartbeat(now);
+        let silence = now - std::mem::replace(&mut self.last_heartbeat, now);
         if silence > ABANDONED_AFTER / 2 { self.enter() } else { Ok(()) }
     }
 
     fn enter(&self) -> Result<(), Error> {
-        self.table.beat(clock::now());
-        self.registration.enter(self.cookie, self.table.as_fd(), self.bell.as_fd())
+        self.table.heartbeat(clock::now());
+        self.registration.enter(self.cookie, self.table.as_fd(), self.events.as_fd())
     }
 }
 
-/// Readable when [`Sockets::take_rung`] has something.
+/// Readable when [`Sockets::take_events`] has something.
 impl AsFd for Sockets {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.events.as_fd()
     }
 }
 
@@ -111,17 +112,19 @@ impl Drop for Sockets {
     }
 }
 
-fn new_bell(rung: Rc<RefCell<Vec<SlotId>>>) -> libbpf_rs::Result<(MapHandle, RingBuffer<'static>)> {
-    let bell =
-        MapHandle::create(MapType::RingBuf, Some("falcon_bell"), 0, 0, BELL_BYTES, &map_options())?;
+fn new_event_ring(
+    pending: Rc<RefCell<Vec<SlotId>>>,
+) -> libbpf_rs::Result<(MapHandle, RingBuffer<'static>)> {
+    let events =
+        MapHandle::create(MapType::RingBuf, Some("falcon_bell"), 0, 0, RING_BYTES, &map_options())?;
     let mut builder = RingBufferBuilder::new();
-    builder.add(&bell, move |record| {
+    builder.add(&events, move |record| {
         let index = record.first_chunk().map(|index| u32::from_ne_bytes(*index));
-        rung.borrow_mut().extend(index.and_then(SlotId::new));
+        pending.borrow_mut().extend(index.and_then(SlotId::new));
         0
     })?;
     let ring = builder.build()?;
-    Ok((bell, ring))
+    Ok((events, ring))
 }
 
 fn map_options() -> libbpf_sys::bpf_map_create_opts {
@@ -133,7 +136,7 @@ fn refused(error: libbpf_rs::Error) -> Error {
     Error::TcpRefused(format!("{error:#}"))
 }
 
-/// A ring takes 16 bytes, and a socket rings at most three times before its manager looks.
-const BELL_BYTES: u32 = (64 * MAX_SOCKETS as u32).next_power_of_two();
+/// An event takes 16 bytes, and a socket raises at most three before its manager reads them.
+const RING_BYTES: u32 = (64 * MAX_SOCKETS as u32).next_power_of_two();
 /// The table of a manager that was killed is removed by one that starts this much later.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);

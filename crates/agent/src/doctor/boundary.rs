@@ -1,9 +1,9 @@
-//! Whether boundary filters are where the settings put them, and none is in the way of probes (F31).
+//! Whether boundary filters are where the settings put them, and none blocks probes (F31).
 //!
 //! A node keeps Falcon's packets off every interface that is not named, so those need nothing.
 
 use falcon_linux::boundary::Attached;
-use falcon_linux::netlink::Wiring;
+use falcon_linux::netlink::Link;
 use falcon_linux::prerequisites::{self, Capability};
 
 use super::{Check, Finding, Fix, Role, Site, Status, listed, quoted};
@@ -17,25 +17,21 @@ pub(super) fn check(site: &Site<'_>) -> Check {
         return Check::skipped(NAME, "none is known to be inside; give --interface or --config");
     }
     let may_look = prerequisites::require("looking", &[Capability::NetAdmin, Capability::SysAdmin]);
-    let has_filter = |it: &Wiring| {
-        may_look.as_ref().ok().and_then(|()| Attached::default().find_on(&it.link).ok())
-    };
+    let has_filter =
+        |it: &Link| may_look.as_ref().ok().and_then(|()| Attached::default().find_on(it).ok());
     let carriers = site.carriers(site.inside());
-    let carries_probes =
-        |it: &Wiring| carriers.iter().any(|other| other.link.index == it.link.index);
+    let carries_probes = |it: &Link| carriers.iter().any(|other| other.index == it.index);
 
-    let examine = |interface: &Wiring| {
+    let examine = |interface: &Link| {
         let command = |verb, flags: &str| {
-            let boundary = quoted(&format!("--boundary={}", interface.link.name));
+            let boundary = quoted(&format!("--boundary={}", interface.name));
             format!("{} node --{verb} {boundary}{flags}", plan.invocation[0])
         };
         let attach = command("attach", &plan.domain_flags);
         let detach = command("detach", "");
-        let (severity, problem, fix) = match (
-            carries_probes(interface),
-            site.is_boundary(interface),
-            has_filter(interface),
-        ) {
+        let is_boundary = site.is_boundary(interface);
+        let facts = (carries_probes(interface), is_boundary, has_filter(interface));
+        let (severity, problem, fix) = match facts {
             (true, true, _) => (
                 Status::Error,
                 "is a boundary, but the traffic of an inside interface crosses it, so its filter \
@@ -59,19 +55,19 @@ pub(super) fn check(site: &Site<'_>) -> Check {
     };
     let (guarded, unnamed): (Vec<_>, Vec<_>) = (site.interfaces.iter())
         .filter(|it| {
-            site.is_boundary(it) || it.carries_packets && !it.is_ifb && !carries_probes(it)
+            site.is_boundary(it) || it.carries_packets && !it.is_ifb() && !carries_probes(it)
         })
         .partition(|it| site.is_boundary(it) || has_filter(it) == Some(true));
     let sides =
         [("inside", site.inside().collect()), ("boundary", guarded), ("closed to probes", unnamed)];
     let sides = sides.map(|(side, all): (_, Vec<_>)| match all.as_slice() {
         [] => format!("{side}: none"),
-        all => format!("{side}: {}", listed(all.iter().map(|it| &it.link.name))),
+        all => format!("{side}: {}", listed(all.iter().map(|it| &it.name))),
     });
     let check =
         Check::of(NAME, site.interfaces.iter().filter_map(examine).collect(), sides.join("; "));
 
-    let exists = |name: &&String| site.interfaces.iter().any(|it| it.link.name == **name);
+    let exists = |name: &&String| site.interfaces.iter().any(|it| it.name == **name);
     match listed(plan.inside.iter().chain(&plan.boundary).filter(|name| !exists(name))) {
         absent if !absent.is_empty() => check.except(format!("named, but absent: {absent}")),
         _ if may_look.is_err() => check.except("only root can see which have a filter"),

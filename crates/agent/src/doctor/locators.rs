@@ -22,8 +22,9 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
         peers.iter().filter_map(|peer| examine(site, netlink, peer, only_gateway)).collect();
     let unlisted = findings.len().saturating_sub(MAX_FINDINGS);
     findings.truncate(MAX_FINDINGS);
-    let well = format!("every other node's is routed inside the domain ({} in all)", peers.len());
-    Ok(match Check::of(NAME, findings, well) {
+    let summary =
+        format!("every other node's is routed inside the domain ({} in all)", peers.len());
+    Ok(match Check::of(NAME, findings, summary) {
         check if unlisted == 0 => check,
         check => check.except(format!("{unlisted} more lack a route; advertise them in the IGP")),
     })
@@ -43,7 +44,7 @@ fn examine(
     };
     let (severity, effect) = match site.plan.role {
         Role::Node => (Status::Warning, "so a path too long to record gets no reply"),
-        _ => (Status::Error, "so answers that return by that node end here"),
+        _ => (Status::Error, "so replies that return by that node end here"),
     };
     let prefix = format!("{locator}/{}", Block::LOCATOR_LEN);
     let name = peer.name.as_ref().map_or(String::new(), |it| format!(" ({})", it.escape_debug()));
@@ -51,12 +52,11 @@ fn examine(
         format!("{prefix}, the locator of node {}{name}, {fault}, {effect}.", peer.id);
 
     let towards = |address| {
-        netlink
-            .next_hop(address)
-            .map(|hop| NextHop { gateway: hop.gateway.or(Some(address)), ..hop })
+        let hop = netlink.next_hop(address)?;
+        Some(NextHop { gateway: hop.gateway.or(Some(address)), ..hop })
     };
-    let way = peer.address.map_or(only_gateway, towards);
-    let via = match way.and_then(|hop| hop.gateway.zip(name_inside(site, hop))) {
+    let next_hop = peer.address.map_or(only_gateway, towards);
+    let via = match next_hop.and_then(|hop| hop.gateway.zip(name_inside(site, hop))) {
         Some((gateway, interface)) => format!("{gateway} dev {}", quoted(interface)),
         None => {
             problem += &format!(
@@ -68,13 +68,14 @@ fn examine(
         }
     };
     // A route that is there stays, and the new one goes ahead of it.
-    let rivals = site.routes.iter().filter(|route| {
+    let existing = site.routes.iter().filter(|route| {
         route.destination.addr() == locator && route.destination.prefix_len() >= Block::LOCATOR_LEN
     });
-    let metric = rivals.fold(USUAL_METRIC, |metric, route| match route.destination.prefix_len() {
-        Block::LOCATOR_LEN => metric.min(route.metric.saturating_sub(1)),
-        _ => 0,
-    });
+    let metric =
+        existing.fold(USUAL_METRIC, |metric, route| match route.destination.prefix_len() {
+            Block::LOCATOR_LEN => metric.min(route.metric.saturating_sub(1)),
+            _ => 0,
+        });
     if metric == 0 {
         problem += " No route can be added ahead of the one that it has.";
     }
@@ -86,13 +87,10 @@ fn examine(
 
 /// The name of a next hop's interface, unless that leads nowhere or out of the domain.
 fn name_inside<'a>(site: &'a Site<'_>, hop: NextHop) -> Option<&'a str> {
-    let interface = site.interfaces.iter().find(|interface| interface.link.index == hop.ifindex)?;
-    let is_inside = if site.plan.inside.is_empty() {
-        !site.is_boundary(interface)
-    } else {
-        site.is_inside(interface)
-    };
-    (interface.carries_packets && is_inside).then_some(&interface.link.name)
+    let interface = site.interfaces.iter().find(|interface| interface.index == hop.ifindex)?;
+    let is_inside = site.plan.inside.is_empty() || site.is_inside(interface);
+    (interface.carries_packets && is_inside && !site.is_boundary(interface))
+        .then_some(&interface.name)
 }
 
 /// What `ip route` gives by default.

@@ -3,51 +3,45 @@
 use std::path::Path;
 use std::{env, fs};
 
+use caps::CapSet;
 use falcon_linux::Error;
 use falcon_linux::dataplane::{DataPlane, NEIGHBOUR_LIFETIME};
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_proto::Transit;
 use falcon_wire::NodeId;
 
-use super::{Check, Finding, Fix, Plan, Role, Status, quoted};
+use super::{Check, Fix, Plan, Role, Status, quoted};
 
 pub(super) fn kernel(plan: &Plan) -> Check {
-    let finding = |problem: String| vec![Finding::new(severity(plan), problem, None)];
-    let well = format!("Linux {}", release().escape_debug());
-    if let Err(Error::OldKernel(release)) = prerequisites::require_kernel() {
-        let problem = format!(
-            "This is Linux {}, but a node needs 6.6 or later. {}",
-            release.escape_debug(),
-            new_kernel()
-        );
-        return Check::of("kernel", finding(problem), "");
+    const NAME: &str = "kernel";
+    let fail =
+        |problem| Check::failed(NAME, severity(plan), &format!("{problem} {}", new_kernel()), None);
+    let linux = format!("Linux {}", release().escape_debug());
+    if let Err(Error::OldKernel(_)) = prerequisites::require_kernel() {
+        return fail(format!("This is {linux}, but a node needs 6.6 or later."));
     }
     // Lockdown, or a missing option, shows only when the programs are loaded. Nothing is attached.
     let load = || DataPlane::load(Transit::new(NodeId(1)), NEIGHBOUR_LIFETIME);
     match (plan.role == Role::Node && !plan.is_running).then(load) {
-        Some(Ok(_)) => Check::of("kernel", Vec::new(), well + " accepts the data plane"),
-        Some(Err(Error::Refused(why))) if !is_in_user_namespace() => {
-            let problem = format!(
-                "{well} refuses the data plane ({why}). Check that it is not locked down. {}",
-                new_kernel()
-            );
-            Check::of("kernel", finding(problem), "")
-        }
-        _ => Check::of("kernel", Vec::new(), well),
+        Some(Ok(_)) => Check::passed(NAME, linux + " accepts the data plane"),
+        Some(Err(Error::Refused(why))) if !is_in_user_namespace() => fail(format!(
+            "{linux} refuses the data plane ({why}). Check that it is not locked down."
+        )),
+        _ => Check::passed(NAME, linux),
     }
 }
 
 pub(super) fn btf(plan: &Plan) -> Check {
-    let (problem, fix) = match [BTF, "/sys/kernel"].map(|path| Path::new(path).exists()) {
-        [true, _] => return Check::of("btf", Vec::new(), format!("{BTF} is there")),
-        [_, false] => (
-            "/sys is not mounted.".to_owned(),
-            Some(Fix::new("mount -t sysfs sysfs /sys", "umount /sys")),
-        ),
-        _ => (format!("this kernel lacks CONFIG_DEBUG_INFO_BTF. {}", new_kernel()), None),
+    let fail = |cause: &str, fix| {
+        Check::failed("btf", severity(plan), &format!("A node needs {BTF}, but {cause}"), fix)
     };
-    let problem = format!("A node needs {BTF}, but {problem}");
-    Check::of("btf", vec![Finding::new(severity(plan), problem, fix)], "")
+    if Path::new(BTF).exists() {
+        Check::passed("btf", format!("{BTF} is there"))
+    } else if Path::new("/sys/kernel").exists() {
+        fail(&format!("this kernel lacks CONFIG_DEBUG_INFO_BTF. {}", new_kernel()), None)
+    } else {
+        fail("/sys is not mounted.", Some(Fix::new("mount -t sysfs sysfs /sys", "umount /sys")))
+    }
 }
 
 pub(super) fn capabilities(plan: &Plan) -> Check {
@@ -61,29 +55,21 @@ pub(super) fn capabilities(plan: &Plan) -> Check {
     };
     let [program, arguments] = &plan.invocation;
     let as_root = Fix::new(format!("sudo {program} {arguments}"), ": the fix changes nothing");
-    let (problem, fix) = match prerequisites::require(task, needed) {
-        Err(Error::MissingCapability { missing, .. }) => {
-            let problem = format!("This process lacks {missing}, needed for {task}.");
-            match env::current_exe()
-                .ok()
-                .filter(|_| plan.role == Role::Host && may_set_net_raw())
-                .map(|own| quoted(&own.to_string_lossy()))
-            {
-                Some(own) => (
-                    problem + " Run falcon as root, or let every user of this file probe.",
-                    Fix::new(format!("setcap cap_net_raw+ep {own}"), format!("setcap -r {own}")),
-                ),
-                // On the file, these would let every user open the boundary.
-                None => (problem + " Run it as root; a container must be granted them.", as_root),
-            }
-        }
-        _ if plan.role == Role::Node && is_in_user_namespace() => (
-            "Capabilities in a user namespace do not load BPF. Run the node outside it.".to_owned(),
-            as_root,
-        ),
-        _ => return Check::of(NAME, Vec::new(), format!("this process has those for {task}")),
-    };
-    Check::of(NAME, vec![Finding::new(Status::Error, problem, Some(fix))], "")
+    let fail = |problem: &str, fix| Check::failed(NAME, Status::Error, problem, Some(fix));
+    if let Err(Error::MissingCapability { missing, .. }) = prerequisites::require(task, needed) {
+        let lack = format!("This process lacks {missing}, needed for {task}.");
+        // On the file, a node's capabilities would let every user open the boundary.
+        let own = env::current_exe().ok().filter(|_| plan.role == Role::Host && may_set_net_raw());
+        let Some(own) = own.map(|own| quoted(&own.to_string_lossy())) else {
+            return fail(&(lack + " Run it as root; a container must be granted them."), as_root);
+        };
+        let fix = Fix::new(format!("setcap cap_net_raw+ep {own}"), format!("setcap -r {own}"));
+        fail(&(lack + " Run falcon as root, or let every user of this file probe."), fix)
+    } else if plan.role == Role::Node && is_in_user_namespace() {
+        fail("Capabilities in a user namespace do not load BPF. Run the node outside it.", as_root)
+    } else {
+        Check::passed(NAME, format!("this process has those for {task}"))
+    }
 }
 
 pub(super) fn release() -> String {
@@ -103,13 +89,8 @@ fn is_in_user_namespace() -> bool {
 /// `setcap` replaces what the file has already, and a file cannot be run at all if the bounding set
 /// lacks one of its capabilities.
 fn may_set_net_raw() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let set = |name| {
-        let hex = status.lines().find_map(|line| line.strip_prefix(name))?;
-        u64::from_str_radix(hex.trim(), 16).ok()
-    };
-    set("CapPrm:") == Some(0)
-        && set("CapBnd:").is_some_and(|all| all >> Capability::NetRaw as u32 & 1 == 1)
+    caps::read(None, CapSet::Permitted).is_ok_and(|held| held.is_empty())
+        && caps::has_cap(None, CapSet::Bounding, caps::Capability::CAP_NET_RAW).unwrap_or(false)
 }
 
 /// This is advice and no fix, since it takes a reboot and no command undoes it.

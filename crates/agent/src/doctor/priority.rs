@@ -5,10 +5,9 @@ mod survey;
 
 use std::collections::BTreeSet;
 
-use falcon_linux::netlink::{Netlink, Wiring};
-use falcon_wire::Dscp;
+use falcon_linux::netlink::{Link, Netlink};
 
-use self::survey::{Survey, Tree};
+use self::survey::{Survey, Tree, classes};
 use super::{Check, Finding, Site, Status, listed};
 use crate::Error;
 
@@ -18,21 +17,22 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
     let addresses = netlink.addresses_by_link()?.into_iter();
     let routed: BTreeSet<_> =
         addresses.filter(|(_, it)| !it.is_unicast_link_local()).map(|(index, _)| index).collect();
-    let inside = site.inside().filter(|it| site.has_sides() || routed.contains(&it.link.index));
+    let inside = site.inside().filter(|it| site.has_sides() || routed.contains(&it.index));
     let mut findings = vec![];
     let mut first = vec![];
     let mut idle = vec![];
     let mut unknown = vec![];
     for interface in site.with_queues(inside) {
-        let name = &interface.link.name;
+        let name = &interface.name;
         let tree = Tree::read(netlink, interface, &qdiscs, &tunings)?;
         let Some(survey) = tree.survey(netlink, site.plan)? else {
             // A tag or an outer header hides the DSCP from the filters down there.
-            if interface.is_encapsulated {
-                unknown.push(format!(
-                    "{}: its queue is that of the interface under it",
-                    name.escape_debug()
-                ));
+            if interface.is_subinterface()
+                || interface.is_bare
+                || ETHERNET_TUNNELS.contains(&&*interface.kind)
+            {
+                let name = name.escape_debug();
+                unknown.push(format!("{name}: its queue is that of the interface under it"));
             } else {
                 idle.push(name);
             }
@@ -48,14 +48,14 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
     }
     let goes_first = format!("{} goes first on", classes(&site.plan.return_classes));
     let parts = [(goes_first.as_str(), first), ("no queue on", idle)];
-    let well: Vec<_> = (parts.into_iter().filter(|(_, names)| !names.is_empty()))
+    let summary: Vec<_> = (parts.into_iter().filter(|(_, names)| !names.is_empty()))
         .map(|(what, names)| format!("{what} {}", listed(names)))
         .collect();
-    Ok(match Check::of("priority", findings, well.join("; ")) {
+    Ok(match Check::of("priority", findings, summary.join("; ")) {
         check if !unknown.is_empty() => {
             check.except(format!("cannot judge {}", unknown.join("; ")))
         }
-        check if check.findings.is_empty() && well.is_empty() => {
+        check if check.findings.is_empty() && summary.is_empty() => {
             check.except("no interface has an IPv6 address")
         }
         check => check,
@@ -63,31 +63,29 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
 }
 
 /// Each is independent of the others, so that their fixes work in any order.
-fn findings_of(interface: &Wiring, tree: &Tree<'_>, survey: &Survey<'_>) -> Vec<Finding> {
+fn findings_of(interface: &Link, tree: &Tree<'_>, survey: &Survey<'_>) -> Vec<Finding> {
     let finding = |problem: &str, fix| {
         Finding::on(interface, Status::Warning, &format!("{problem}. {EFFECT}"), fix)
     };
     let mut findings = Vec::new();
     if let Some(leaf) = survey.shared.first() {
-        let place = match survey.shared.len() {
+        let queues = match survey.shared.len() {
             1 => format!("a {}", leaf.qdisc.kind),
             count => format!("{count} queues, such as a {}", leaf.qdisc.kind),
         };
-        let problem = format!("queues {} with all other traffic, in {place}", classes(&leaf.dscps));
-        findings.push(match commands::split_leaves(&interface.link.name, tree, &survey.shared) {
+        let problem =
+            format!("queues {} with all other traffic, in {queues}", classes(&leaf.dscps));
+        findings.push(match commands::split_leaves(&interface.name, tree, &survey.shared) {
             Ok(fix) => finding(&problem, Some(fix)),
             Err(why) => finding(&format!("{problem}; {why}"), None),
         });
     }
     for (problem, id) in &survey.outranked {
-        findings.push(finding(problem, commands::put_first(&interface.link.name, tree, *id)));
+        findings.push(finding(problem, commands::put_first(&interface.name, tree, *id)));
     }
     findings.extend(survey.unfixable.iter().map(|problem| finding(problem, None)));
     findings
 }
 
-fn classes(dscps: &[Dscp]) -> String {
-    format!("DSCP {}", dscps.iter().map(Dscp::to_string).collect::<Vec<_>>().join(" and "))
-}
-
 const EFFECT: &str = "Under load, readings then come late or not at all.";
+const ETHERNET_TUNNELS: [&str; 5] = ["geneve", "gretap", "ip6gretap", "macsec", "vxlan"];

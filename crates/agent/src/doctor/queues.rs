@@ -20,9 +20,9 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
         return Ok(Check::skipped("queues", "only a node reports them"));
     }
     let named: Vec<_> =
-        site.inside().map(|inside| (inside.link.name.clone(), Settings::default())).collect();
+        site.inside().map(|inside| (inside.name.clone(), Settings::default())).collect();
     let boundary = site.interfaces.iter().filter(|interface| site.is_boundary(interface));
-    let boundary: Vec<_> = boundary.map(|interface| interface.link.clone()).collect();
+    let boundary: Vec<_> = boundary.cloned().collect();
     let qdiscs = netlink.qdiscs()?;
     let all = roles::assign(netlink, &named, &boundary, &qdiscs)?;
     let has_tunnels = roles::has_tunnels(&all);
@@ -31,7 +31,7 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
     for assigned in all.into_values() {
         let interface = assigned.survey(netlink, &qdiscs)?;
         let has_queue = interface.leaves.iter().any(|leaf| leaf.kind != "noqueue");
-        let place = match interface.role {
+        let relation = match interface.role {
             Role::Served => "",
             _ if !has_queue => continue,
             Role::Ifb => ", for traffic that is redirected to it",
@@ -39,14 +39,11 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
             _ if has_tunnels => ", if a tunnel leaves by it",
             _ => continue,
         };
-        details.push(format!(
-            "{}{place}: {}",
-            interface.link.name.escape_debug(),
-            describe(&interface)
-        ));
+        let name = interface.link.name.escape_debug();
+        details.push(format!("{name}{relation}: {}", describe(&interface)));
     }
     let note = "rates are first estimates, and the rate at which a queue drains overrules them";
-    Ok(Check { details, ..Check::of("queues", Vec::new(), note) })
+    Ok(Check { details, ..Check::passed("queues", note) })
 }
 
 fn describe(interface: &Interface) -> String {

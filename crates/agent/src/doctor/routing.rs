@@ -10,7 +10,7 @@ pub(super) fn forwarding(site: &Site<'_>) -> Check {
     let Some(for_all) = ipv6_setting("conf/all/forwarding") else {
         let problem = "This kernel has no IPv6. Take ipv6.disable=1 off its command line, or load the \
              module `ipv6`.";
-        return Check::of(NAME, vec![Finding::new(Status::Error, problem, None)], "");
+        return Check::failed(NAME, Status::Error, problem, None);
     };
     if site.plan.role == Role::Host {
         return Check::skipped(NAME, "a host forwards nothing");
@@ -18,31 +18,23 @@ pub(super) fn forwarding(site: &Site<'_>) -> Check {
     // Since Linux 6.17 an interface can forward by itself.
     let is_forced = |name: &str| ipv6_setting(&of(name, "force_forwarding")) == Some(1);
     let mut findings = Vec::new();
-    let are_all_forced = site.has_sides() && site.inside().all(|it| is_forced(&it.link.name));
+    let are_all_forced = site.has_sides() && site.inside().all(|it| is_forced(&it.name));
     if for_all == 0 && !are_all_forced {
         let problem = "IPv6 forwarding is off, so nothing passes this router.";
         findings.push(Finding::new(Status::Error, problem, start_forwarding(site, "all")));
     }
     for interface in site.inside().filter(|_| site.has_sides()) {
-        let name = &interface.link.name;
-        let [disabled, forwards] = ["disable_ipv6", "forwarding"].map(|setting| of(name, setting));
+        let name = &interface.name;
+        let disabled = of(name, "disable_ipv6");
         if ipv6_setting(&disabled).is_some_and(|it| it != 0) {
             let problem = "is inside the domain, but has IPv6 switched off.";
-            findings.push(Finding::on(
-                interface,
-                Status::Error,
-                problem,
-                change_ipv6(&disabled, 0),
-            ));
+            let fix = change_ipv6(&disabled, 0);
+            findings.push(Finding::on(interface, Status::Error, problem, fix));
         }
-        if for_all != 0 && ipv6_setting(&forwards) == Some(0) && !is_forced(name) {
+        if for_all != 0 && ipv6_setting(&of(name, "forwarding")) == Some(0) && !is_forced(name) {
             let problem = "has forwarding off, so the node cannot steer probes that follow a flow.";
-            findings.push(Finding::on(
-                interface,
-                Status::Warning,
-                problem,
-                start_forwarding(site, name),
-            ));
+            let fix = start_forwarding(site, name);
+            findings.push(Finding::on(interface, Status::Warning, problem, fix));
         }
     }
     for (setting, least, default) in HOP_BY_HOP_LIMITS {
@@ -58,7 +50,7 @@ pub(super) fn forwarding(site: &Site<'_>) -> Check {
 /// For one interface, or for `all`.
 fn start_forwarding(site: &Site<'_>, name: &str) -> Option<Fix> {
     let mut fix = change_ipv6(&of(name, "forwarding"), 1)?;
-    let names = || site.interfaces.iter().map(|interface| interface.link.name.as_str());
+    let names = || site.interfaces.iter().map(|interface| interface.name.as_str());
     if name == "all" {
         // Writing to `all` also overwrites each interface's own value.
         let own = names().chain(["default"]).map(|name| of(name, "forwarding"));
@@ -68,8 +60,8 @@ fn start_forwarding(site: &Site<'_>, name: &str) -> Option<Fix> {
     // Linux then drops the routes from router advertisements on every interface, unless it has a 2 here.
     let has_advertised_route =
         |index| site.routes.iter().any(|route| route.is_advertised && route.ifindex == Some(index));
-    for interface in site.interfaces.iter().filter(|it| has_advertised_route(it.link.index)) {
-        let path = of(&interface.link.name, "accept_ra");
+    for interface in site.interfaces.iter().filter(|it| has_advertised_route(it.index)) {
+        let path = of(&interface.name, "accept_ra");
         if ipv6_setting(&path) == Some(1) {
             fix = change_ipv6(&path, 2)?.then(fix);
         }
@@ -102,16 +94,18 @@ pub(super) fn ecmp(plan: &Plan) -> Check {
              flows move once."
         }
         (Some(policy), _) => {
-            let well = format!("under hash policy {policy}, a probe can follow a flow");
-            return Check::of(NAME, Vec::new(), well);
+            return Check::passed(
+                NAME,
+                format!("under hash policy {policy}, a probe can follow a flow"),
+            );
         }
     };
-    Check::of(NAME, vec![Finding::new(Status::Warning, problem, fix())], "")
+    Check::failed(NAME, Status::Warning, problem, fix())
 }
 
 pub(super) fn mtu(site: &Site<'_>) -> Check {
     let mut interfaces = site.carriers(site.inside());
-    interfaces.retain(|interface| !interface.is_ifb);
+    interfaces.retain(|interface| !interface.is_ifb());
     if interfaces.is_empty() {
         return Check::skipped("mtu", "no interface is inside the domain");
     }
@@ -123,12 +117,11 @@ pub(super) fn mtu(site: &Site<'_>) -> Check {
              an interface's IPv6 addresses and routes, so add those again.",
             interface.mtu
         );
-        let set =
-            |mtu: usize| format!("ip link set dev {} mtu {mtu}", quoted(&interface.link.name));
+        let set = |mtu: usize| format!("ip link set dev {} mtu {mtu}", quoted(&interface.name));
         let fix = Fix::new(set(MIN_MTU), set(interface.mtu as usize));
         Finding::on(interface, severity, &problem, Some(fix))
     });
-    let names = listed(interfaces.iter().map(|interface| &interface.link.name));
+    let names = listed(interfaces.iter().map(|interface| &interface.name));
     Check::of("mtu", findings.collect(), format!("the longest reply fits {names}"))
 }
 

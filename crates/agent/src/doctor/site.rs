@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use falcon_linux::netlink::{Netlink, Route, Wiring};
+use falcon_linux::netlink::{Link, Netlink, Route};
 
 use super::Plan;
 use crate::Error;
@@ -10,7 +10,7 @@ use crate::Error;
 /// The plan, and the interfaces and routes that it meets.
 pub(super) struct Site<'a> {
     pub(super) plan: &'a Plan,
-    pub(super) interfaces: Vec<Wiring>,
+    pub(super) interfaces: Vec<Link>,
     /// Those into the SID block, and those that router advertisements have made.
     pub(super) routes: Vec<Route>,
     /// By ifindex, where its ingress filters send packets.
@@ -19,10 +19,10 @@ pub(super) struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub(super) fn read(plan: &'a Plan, netlink: &mut Netlink) -> Result<Self, Error> {
-        let interfaces = netlink.wiring()?;
+        let interfaces = netlink.links()?;
         let mut redirects = BTreeMap::new();
-        if interfaces.iter().any(|interface| interface.is_ifb) {
-            for index in interfaces.iter().map(|interface| interface.link.index) {
+        if interfaces.iter().any(|interface| interface.is_ifb()) {
+            for index in interfaces.iter().map(|interface| interface.index) {
                 redirects.insert(index, netlink.ingress_redirects(index)?);
             }
         }
@@ -36,63 +36,59 @@ impl<'a> Site<'a> {
         !self.plan.inside.is_empty() || !self.plan.boundary.is_empty()
     }
 
-    pub(super) fn is_boundary(&self, interface: &Wiring) -> bool {
-        self.plan.boundary.contains(&interface.link.name)
+    pub(super) fn is_boundary(&self, interface: &Link) -> bool {
+        self.plan.boundary.contains(&interface.name)
     }
 
-    pub(super) fn is_inside(&self, interface: &Wiring) -> bool {
+    pub(super) fn is_inside(&self, interface: &Link) -> bool {
         if self.has_sides() {
-            self.plan.inside.contains(&interface.link.name) && !self.is_boundary(interface)
+            self.plan.inside.contains(&interface.name) && !self.is_boundary(interface)
         } else {
-            interface.carries_packets && interface.master.is_none() && !interface.is_ifb
+            interface.carries_packets && master_of(interface).is_none() && !interface.is_ifb()
         }
     }
 
-    pub(super) fn inside(&self) -> impl Iterator<Item = &Wiring> {
+    pub(super) fn inside(&self) -> impl Iterator<Item = &Link> {
         self.interfaces.iter().filter(|interface| self.is_inside(interface))
     }
 
     /// `interfaces`, with their members and IFBs, whose qdiscs all see the same frames.
-    pub(super) fn with_queues<'w>(
-        &self,
-        interfaces: impl Iterator<Item = &'w Wiring>,
-    ) -> Vec<&Wiring> {
+    pub(super) fn with_queues(&self, interfaces: impl Iterator<Item = &'a Link>) -> Vec<&Link> {
         self.spread(interfaces, |from, to| self.hands_frames(from, to))
     }
 
     /// The same, with the parents of VLANs. A tunnel's underlay is not among them, since it sees only
     /// the outer header.
-    pub(super) fn carriers<'w>(
-        &self,
-        interfaces: impl Iterator<Item = &'w Wiring>,
-    ) -> Vec<&Wiring> {
+    pub(super) fn carriers(&self, interfaces: impl Iterator<Item = &'a Link>) -> Vec<&Link> {
         self.spread(interfaces, |from, to| {
-            self.hands_frames(from, to) || from.lower == Some(to.link.index)
+            self.hands_frames(from, to) || from.is_subinterface() && from.parent == Some(to.index)
         })
     }
 
-    fn hands_frames(&self, from: &Wiring, to: &Wiring) -> bool {
-        let is_redirected = |all: &Vec<u32>| all.contains(&to.link.index);
-        to.master == Some(from.link.index)
-            || to.is_ifb && self.redirects.get(&from.link.index).is_some_and(is_redirected)
+    fn hands_frames(&self, from: &Link, to: &Link) -> bool {
+        let is_redirected = |all: &Vec<u32>| all.contains(&to.index);
+        master_of(to) == Some(from.index)
+            || to.is_ifb() && self.redirects.get(&from.index).is_some_and(is_redirected)
     }
 
     /// In the order of their ifindexes.
-    fn spread<'w>(
+    fn spread(
         &self,
-        interfaces: impl Iterator<Item = &'w Wiring>,
-        leads: impl Fn(&Wiring, &Wiring) -> bool,
-    ) -> Vec<&Wiring> {
-        let mut reached: BTreeSet<_> = interfaces.map(|interface| interface.link.index).collect();
+        interfaces: impl Iterator<Item = &'a Link>,
+        leads: impl Fn(&Link, &Link) -> bool,
+    ) -> Vec<&Link> {
+        let mut reached: BTreeSet<_> = interfaces.map(|interface| interface.index).collect();
         let mut pending: Vec<_> =
-            self.interfaces.iter().filter(|it| reached.contains(&it.link.index)).collect();
+            self.interfaces.iter().filter(|it| reached.contains(&it.index)).collect();
         while let Some(from) = pending.pop() {
-            pending.extend(
-                self.interfaces
-                    .iter()
-                    .filter(|to| leads(from, to) && reached.insert(to.link.index)),
-            );
+            let next = self.interfaces.iter().filter(|to| leads(from, to));
+            pending.extend(next.filter(|to| reached.insert(to.index)));
         }
-        self.interfaces.iter().filter(|it| reached.contains(&it.link.index)).collect()
+        self.interfaces.iter().filter(|it| reached.contains(&it.index)).collect()
     }
+}
+
+/// The bond or bridge that it belongs to.
+fn master_of(interface: &Link) -> Option<u32> {
+    interface.master.filter(|_| !interface.is_in_vrf)
 }

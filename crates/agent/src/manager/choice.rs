@@ -23,28 +23,21 @@ use super::probes::Probes;
 use super::tcp::Tcp;
 use crate::Error;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Paths {
     settings: PathSettings,
     steered: HashMap<StreamId, Steered>,
     /// Present if the kernel's TCP sockets can move.
     relabeller: Option<Relabeller>,
-    /// The TCP sockets that are slowed until their data pauses, and when to look at them again.
+    /// The TCP sockets that are slowed until their data pauses, and when to poll them again.
     held: HashSet<StreamId>,
-    next_look: Time,
+    next_poll: Time,
     quiet_until: Time,
 }
 
 impl Paths {
     pub(super) fn new(settings: PathSettings) -> Self {
-        Self {
-            settings,
-            steered: HashMap::new(),
-            relabeller: None,
-            held: HashSet::new(),
-            next_look: Time::ZERO,
-            quiet_until: Time::ZERO,
-        }
+        Self { settings, ..Self::default() }
     }
 
     pub(super) fn include_tcp(&mut self) -> Result<(), Error> {
@@ -62,7 +55,7 @@ impl Paths {
     ) {
         self.check_flow(streams, id);
         if self.steered.get_mut(&id).is_some_and(|steered| steered.falls_silent(now)) {
-            self.obey(now, streams, probes, id);
+            self.take_steps(now, streams, probes, id);
         }
         let Some(origin) = streams.origin(id) else { return };
         let target = self.steered.get_mut(&id).and_then(|steered| steered.present(origin));
@@ -78,11 +71,9 @@ impl Paths {
         id: StreamId,
         Reply { candidate, report }: Reply,
     ) {
-        let (Some(origin), Ok(sent), Ok(mtu)) =
-            (streams.origin(id), streams.core.sent(id), streams.core.mtu(id))
-        else {
-            return;
-        };
+        let Some(origin) = streams.origin(id) else { return };
+        let Ok(sent) = streams.core.sent(id) else { return };
+        let Ok(mtu) = streams.core.mtu(id) else { return };
         self.check_flow(streams, id);
         if !self.steered.contains_key(&id) {
             let has_tcp = self.relabeller.is_some();
@@ -91,7 +82,7 @@ impl Paths {
         }
         if let Some(steered) = self.steered.get_mut(&id) {
             steered.report(now, sent, candidate, &report);
-            self.obey(now, streams, probes, id);
+            self.take_steps(now, streams, probes, id);
         }
     }
 
@@ -103,16 +94,16 @@ impl Paths {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        (!self.held.is_empty()).then_some(self.next_look)
+        (!self.held.is_empty()).then_some(self.next_poll)
     }
 
     /// A socket cannot be stopped, so it is paced so slowly that one gap between its packets is long
     /// enough. Once that gap has begun, the rate can be its own again.
     pub(super) fn hold_tcp(&mut self, now: Time, streams: &mut Streams, tcp: &mut Tcp) {
-        if now < self.next_look {
+        if now < self.next_poll {
             return;
         }
-        self.next_look = now + LOOK_PERIOD;
+        self.next_poll = now + POLL_PERIOD;
         self.held.retain(|&id| {
             let moving = self.steered.get_mut(&id).zip(self.relabeller.as_ref());
             let pause =
@@ -132,10 +123,9 @@ impl Paths {
         }
     }
 
-    fn obey(&mut self, now: Time, streams: &mut Streams, probes: &mut Probes, id: StreamId) {
-        let (Some(steered), Some(&origin)) = (self.steered.get_mut(&id), streams.origin(id)) else {
-            return;
-        };
+    fn take_steps(&mut self, now: Time, streams: &mut Streams, probes: &mut Probes, id: StreamId) {
+        let Some(steered) = self.steered.get_mut(&id) else { return };
+        let Some(&origin) = streams.origin(id) else { return };
         while let Some(step) = steered.chooser.poll() {
             let (to, gap) = match step {
                 Step::Move { to, gap, .. } => (to, gap),
@@ -173,6 +163,6 @@ impl Paths {
     }
 }
 
-const LOOK_PERIOD: Duration = Duration::from_millis(1);
+const POLL_PERIOD: Duration = Duration::from_millis(1);
 /// The minimum time between two log lines, however many streams move.
 const QUIET: Duration = Duration::from_secs(1);

@@ -27,13 +27,6 @@ impl Peers {
     /// The unique local addresses (RFC 4193), which the Internet does not route.
     pub const PRIVATE: Self =
         Self::Prefix(Ipv6Net::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0), 7));
-
-    fn prefix(self) -> Option<Ipv6Net> {
-        match self {
-            Self::OnLink => None,
-            Self::Prefix(prefix) => Some(prefix),
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -76,7 +69,9 @@ impl Domain {
             self.verdicts.clear();
         }
         *self.verdicts.entry(peer).or_insert_with(|| {
-            self.peers.iter().filter_map(|peers| peers.prefix()).any(|it| it.contains(&peer))
+            self.peers
+                .iter()
+                .any(|it| matches!(it, Peers::Prefix(prefix) if prefix.contains(&peer)))
                 || (self.peers.contains(&Peers::OnLink) && self.netlink.is_on_link(peer))
         })
     }
@@ -107,7 +102,7 @@ impl Domain {
     /// Takes in changes. A peer that has left gets no further probe, and one that has come gets its
     /// first after the next review.
     pub(super) fn serve(&mut self, now: Time, streams: &mut Streams) {
-        if self.changes.take() {
+        if self.changes.clear() {
             self.verdicts.clear();
             self.is_review_due = true;
         }

@@ -91,10 +91,7 @@ impl Probes {
             next_sweep: None,
             quiet_until: Time::ZERO,
             stats: ProbeStats::default(),
-            faults: FaultLog::new(
-                "rejected replies",
-                &[Rejection::NotForUs, Rejection::NotAwaited],
-            ),
+            faults: FaultLog::of_replies(),
         })
     }
 

@@ -6,14 +6,17 @@ use falcon_metrics::{Labels, Page};
 use falcon_proto::Counters;
 use falcon_proto::probing::Withheld;
 use falcon_proto::source::Rejection;
+use strum::VariantNames;
 
 /// The outcome of a probe that a controller has asked for.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Outcome {
     Sent,
     NotSent,
     OverBudget,
     /// Its responder is at its limit.
+    #[strum(serialize = "restrained")]
     BackingOff,
     /// Its peer is outside the domain. The stream then asks for no more.
     LeftOut,
@@ -21,7 +24,7 @@ pub(super) enum Outcome {
 
 #[derive(Debug, Default)]
 pub(super) struct ProbeStats {
-    outcomes: [u64; OUTCOMES.len()],
+    outcomes: [u64; Outcome::VARIANTS.len()],
     pub(super) checks: u64,
     pub(super) replies: u64,
     pub(super) overruns: u64,
@@ -48,10 +51,8 @@ impl ProbeStats {
     }
 
     pub(super) fn export(&self, rejected: &Counters<Rejection>, probed: usize, page: &mut Page) {
-        for (reason, count) in OUTCOMES.into_iter().zip(self.outcomes) {
-            page.counter("falcon_manager_probes_total", "Probes that controllers asked for.")
-                .sample(&Labels::of("reason", reason), Some(count));
-        }
+        page.counter("falcon_manager_probes_total", "Probes that controllers asked for.")
+            .reasons(&Labels::default(), Outcome::VARIANTS.iter().copied().zip(self.outcomes));
         page.counter("falcon_manager_check_probes_total", "Check probes that it has sent.")
             .only(self.checks);
         page.counter("falcon_manager_answers_total", "Replies that were accepted.")
@@ -63,6 +64,3 @@ impl ProbeStats {
         page.gauge("falcon_manager_probed_streams", "The streams that it probes.").only(probed);
     }
 }
-
-/// In the order of [`Outcome`].
-const OUTCOMES: [&str; 5] = ["sent", "not_sent", "over_budget", "restrained", "left_out"];

@@ -18,12 +18,12 @@ use crate::Error;
 pub(super) struct Tcp {
     sockets: Sockets,
     known: HashMap<SlotId, Socket>,
-    /// The recently active sockets, which are polled. An idle one costs nothing until it raises an event.
-    watched: HashSet<SlotId>,
-    /// The watched ones as the last round found them.
+    /// The recently active sockets. An idle one costs nothing until it raises an event.
+    polled: HashSet<SlotId>,
+    /// The polled ones as the last round found them.
     groups: HashMap<MacroflowId, Group>,
     next_round: Time,
-    next_beat: Time,
+    next_heartbeat: Time,
 }
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ struct Socket {
     description: Description,
     /// As the manager has been told.
     counts: Counts,
-    last_stir: Time,
+    last_active: Time,
     /// The least time between its packets, while it waits to change paths.
     spacing: Option<Duration>,
 }
@@ -49,15 +49,15 @@ impl Tcp {
         Ok(Self {
             sockets: Sockets::open()?,
             known: HashMap::new(),
-            watched: HashSet::new(),
+            polled: HashSet::new(),
             groups: HashMap::new(),
             next_round: Time::ZERO,
-            next_beat: Time::ZERO,
+            next_heartbeat: Time::ZERO,
         })
     }
 
     pub(super) fn next_deadline(&self) -> Time {
-        if self.watched.is_empty() { self.next_beat } else { self.next_round }
+        if self.polled.is_empty() { self.next_heartbeat } else { self.next_round }
     }
 
     /// Passes a report to the controller: reads the macroflow's sockets before, and updates them after.
@@ -74,7 +74,7 @@ impl Tcp {
             group.next_visit = now + TIME_PER_SOCKET * group.slots.len() as u32;
             group.slots.clone()
         });
-        slots.iter().for_each(|&slot| self.hear(now, streams, slot));
+        slots.iter().for_each(|&slot| self.collect(now, streams, slot));
         // A stream that has just been closed needs no report.
         let _ = streams.core.stream_report(now, stream, report);
         slots.iter().for_each(|&slot| self.guide(now, streams, slot));
@@ -82,9 +82,9 @@ impl Tcp {
 
     /// Reads the sockets that have raised an event, and all polled ones if that is due.
     pub(super) fn serve(&mut self, now: Time, streams: &mut Streams) {
-        for slot in self.sockets.take_rung() {
-            self.hear(now, streams, slot);
-            if self.known.contains_key(&slot) && self.watched.insert(slot) {
+        for slot in self.sockets.take_events() {
+            self.collect(now, streams, slot);
+            if self.known.contains_key(&slot) && self.polled.insert(slot) {
                 self.guide(now, streams, slot);
                 self.put_in_group(streams, slot);
             }
@@ -92,9 +92,9 @@ impl Tcp {
         if now >= self.next_round {
             self.do_round(now, streams);
         }
-        if now >= self.next_beat {
-            self.next_beat = now + Sockets::BEAT_PERIOD;
-            if let Err(error) = self.sockets.beat(now) {
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + Sockets::HEARTBEAT_PERIOD;
+            if let Err(error) = self.sockets.heartbeat(now) {
                 warn!("{error}");
             }
         }
@@ -116,13 +116,13 @@ impl Tcp {
     }
 
     fn do_round(&mut self, now: Time, streams: &mut Streams) {
-        let slots: Vec<_> = self.watched.iter().copied().collect();
+        let slots: Vec<_> = self.polled.iter().copied().collect();
         self.next_round = now + ROUND.max(TIME_PER_SOCKET * slots.len() as u32);
         self.groups.clear();
-        slots.iter().for_each(|&slot| self.hear(now, streams, slot));
+        slots.iter().for_each(|&slot| self.collect(now, streams, slot));
         for slot in slots {
-            if self.known.get(&slot).is_some_and(|socket| now - socket.last_stir >= IDLE) {
-                self.watched.remove(&slot);
+            if self.known.get(&slot).is_some_and(|socket| now - socket.last_active >= IDLE) {
+                self.polled.remove(&slot);
                 self.sockets.slot(slot).unwatch();
             } else {
                 self.guide(now, streams, slot);
@@ -140,7 +140,7 @@ impl Tcp {
     }
 
     /// Brings the socket's stream up to date, which may open or close it.
-    fn hear(&mut self, now: Time, streams: &mut Streams, id: SlotId) {
+    fn collect(&mut self, now: Time, streams: &mut Streams, id: SlotId) {
         let slot = self.sockets.slot(id);
         let is_closed = slot.is_closed();
         let description = slot.description();
@@ -153,13 +153,13 @@ impl Tcp {
             former.into_iter().for_each(|former| streams.close(now, former.stream));
             socket = socket.or_else(|| Socket::open(now, streams, description, counts).ok());
             // Its values are in range, and its stream is open.
-            let _ = socket.as_mut().map(|socket| socket.tell(now, streams, description, counts));
+            let _ = socket.as_mut().map(|socket| socket.update(now, streams, description, counts));
         }
         match socket {
             Some(socket) if !is_closed => drop(self.known.insert(id, socket)),
             socket => {
                 socket.into_iter().for_each(|socket| streams.close(now, socket.stream));
-                self.watched.remove(&id);
+                self.polled.remove(&id);
             }
         }
         if is_closed {
@@ -168,21 +168,9 @@ impl Tcp {
     }
 
     fn guide(&self, now: Time, streams: &mut Streams, slot: SlotId) {
-        let Some(socket) = self.known.get(&slot) else {
-            return;
-        };
-        let allowance = streams.core.allowance(now, socket.stream).ok();
-        let spaced =
-            |gap: Duration| (8.0 * f64::from(mtu(&socket.description)) / gap.as_secs_f64()) as u64;
-        let guidance = allowance
-            .filter(|allowance| allowance.regime != Regime::Blind || socket.spacing.is_some())
-            .and_then(|allowance| {
-                let rate =
-                    allowance.pacing_rate.into_iter().chain(socket.spacing.map(spaced)).min()?;
-                let expires = now.max(self.next_round) + LEASE;
-                Some(Guidance { window: allowance.window, rate, expires })
-            });
-        self.sockets.slot(slot).guide(guidance);
+        let Some(socket) = self.known.get(&slot) else { return };
+        let expires = now.max(self.next_round) + LEASE;
+        self.sockets.slot(slot).guide(socket.guidance(now, streams, expires));
     }
 }
 
@@ -210,10 +198,20 @@ impl Socket {
         // Only a socket that is closing has no ports, and its flow no longer matters.
         let _ = streams.set_flow(stream, flow(&description));
         let counts = Counts { sent: counts.settled, ..counts };
-        Ok(Self { stream, description, counts, last_stir: now, spacing: None })
+        Ok(Self { stream, description, counts, last_active: now, spacing: None })
     }
 
-    fn tell(
+    /// `None` leaves it to CUBIC.
+    fn guidance(&self, now: Time, streams: &mut Streams, expires: Time) -> Option<Guidance> {
+        let allowance = streams.core.allowance(now, self.stream).ok()?;
+        let bits = 8.0 * f64::from(mtu(&self.description));
+        let spaced = self.spacing.map(|gap| (bits / gap.as_secs_f64()) as u64);
+        let rate = allowance.pacing_rate.into_iter().chain(spaced).min()?;
+        let is_guided = allowance.regime != Regime::Blind || spaced.is_some();
+        is_guided.then_some(Guidance { window: allowance.window, rate, expires })
+    }
+
+    fn update(
         &mut self,
         now: Time,
         streams: &mut Streams,
@@ -227,7 +225,7 @@ impl Socket {
         }
         let before = std::mem::replace(&mut self.counts, counts);
         if before != counts {
-            self.last_stir = now;
+            self.last_active = now;
         }
         if counts.sent != before.sent {
             streams.core.notify(now, self.stream, counts.sent.wrapping_sub(before.sent))?;
@@ -249,7 +247,7 @@ fn flow(description: &Description) -> Flow {
     flow
 }
 
-/// What the receiver has said between two looks, if anything. What is lost as the MTU falls was too
+/// What the receiver has said between two polls, if anything. What is lost as the MTU falls was too
 /// long, which is no congestion.
 fn feedback(before: &Counts, after: &Counts, mtu: u32, has_mtu_fallen: bool) -> Option<Feedback> {
     let settled = after.settled.wrapping_sub(before.settled);

@@ -54,11 +54,8 @@ const METRICS: &[fn(&Target, &Config, &mut Page)] = &[
             .sample(&target.labels, Some(target.path_changes));
     },
     |target, Config { buckets, .. }, page| {
-        page.histogram("falcon_path_rtt_seconds", "The probes' RTTs.").distribution(
-            &target.labels,
-            buckets,
-            &target.rtt,
-        );
+        let mut family = page.histogram("falcon_path_rtt_seconds", "The probes' RTTs.");
+        family.distribution(&target.labels, buckets, &target.rtt);
     },
     |target, Config { buckets, .. }, page| {
         page.histogram("falcon_path_queue_delay_seconds", "The queuing on the whole path.")
@@ -70,23 +67,15 @@ const METRICS: &[fn(&Target, &Config, &mut Page)] = &[
     },
     |target, _, page| {
         page.gauge("falcon_path_explained", "Whether the readings explain the path's delay.")
-            .sample(
-                &target.labels,
-                target.report.as_ref().and_then(|report| report.check.explains_path),
-            );
+            .sample(&target.labels, target.check().explains_path);
     },
     |target, _, page| {
         page.gauge("falcon_path_unexplained_delay_seconds", "The queuing that no reading shows.")
-            .sample(
-                &target.labels,
-                target.report.as_ref().and_then(|report| report.check.unexplained_delay),
-            );
+            .sample(&target.labels, target.check().unexplained_delay);
     },
     |target, config, page| {
         let mut family = page.gauge("falcon_path_unexplained_info", "Where most of that is.");
-        let Some(stretch) = target.report.as_ref().and_then(|report| report.check.stretch) else {
-            return;
-        };
+        let Some(stretch) = target.check().stretch else { return };
         let name = |end: Option<Hop>, host: &str| {
             end.map_or_else(|| host.to_owned(), |hop| hops::node_name(hop.node, config))
         };

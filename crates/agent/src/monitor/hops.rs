@@ -27,12 +27,12 @@ pub(super) struct Series {
     pub(super) throttled: Option<u64>,
     /// From the latest reply. All is unavailable for a hop that it did not cross.
     pub(super) reading: Reading,
-    place: Place,
+    id: HopId,
     last_read: Time,
 }
 
-/// Its distance, its node and its egress.
-type Place = (u8, NodeId, InterfaceId);
+/// A hop's distance, its node and its egress.
+type HopId = (u8, NodeId, InterfaceId);
 
 impl Hops {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Series> {
@@ -45,12 +45,12 @@ impl Hops {
         reports: &[HopReport],
         target: &Labels,
         config: &Config,
-        series_count: &mut SeriesCount,
+        count: &mut SeriesCount,
     ) {
         self.leave_path();
         for report in reports {
-            let Some(series) = self.find_or_make(&report.hop, target, config, series_count) else {
-                series_count.unlisted += 1;
+            let Some(series) = self.find_or_make(&report.hop, target, config, count) else {
+                count.unlisted += 1;
                 continue;
             };
             series.reading = report.reading;
@@ -70,28 +70,18 @@ impl Hops {
     }
 
     /// A hop that is still on the path stays, however long the interval.
-    pub(super) fn forget_old(
-        &mut self,
-        now: Time,
-        config: &Config,
-        series_count: &mut SeriesCount,
-    ) {
+    pub(super) fn forget_old(&mut self, now: Time, config: &Config, count: &mut SeriesCount) {
         let before = self.0.len();
         let lifetime = config.hop_lifetime.max(2 * config.interval + config.source.timeout);
         self.0.retain(|series| now - series.last_read < lifetime);
-        series_count.listed -= before - self.0.len();
+        count.listed -= before - self.0.len();
     }
 
     /// After a reload, keeps those that have the same names and still have room.
-    pub(super) fn recount(
-        &mut self,
-        target: &Labels,
-        config: &Config,
-        series_count: &mut SeriesCount,
-    ) {
-        self.0.retain(|series| series.labels == labels(target, series.place, config));
-        self.0.truncate(config.max_hops - series_count.listed);
-        series_count.listed += self.0.len();
+    pub(super) fn recount(&mut self, target: &Labels, config: &Config, count: &mut SeriesCount) {
+        self.0.retain(|series| series.labels == labels(target, series.id, config));
+        self.0.truncate(config.max_hops - count.listed);
+        count.listed += self.0.len();
     }
 
     fn find_or_make(
@@ -99,37 +89,37 @@ impl Hops {
         hop: &Hop,
         target: &Labels,
         config: &Config,
-        series_count: &mut SeriesCount,
+        count: &mut SeriesCount,
     ) -> Option<&mut Series> {
-        let place = (hop.distance, hop.node, hop.egress);
-        if let Some(known) = self.0.iter().position(|series| series.place == place) {
+        let id = (hop.distance, hop.node, hop.egress);
+        if let Some(known) = self.0.iter().position(|series| series.id == id) {
             return self.0.get_mut(known);
         }
-        if self.0.len() >= MAX_PER_TARGET || series_count.listed >= config.max_hops {
+        if self.0.len() >= MAX_PER_TARGET || count.listed >= config.max_hops {
             return None;
         }
         // Two hops with the same labels share a series, since Prometheus refuses a page that has it
         // twice.
-        let labels = labels(target, place, config);
+        let labels = labels(target, id, config);
         if let Some(namesake) = self.0.iter().position(|series| series.labels == labels) {
-            self.0[namesake].place = place;
+            self.0[namesake].id = id;
             return self.0.get_mut(namesake);
         }
-        series_count.listed += 1;
+        count.listed += 1;
         self.0.push(Series {
             labels,
             delay: Histogram::new(&config.buckets),
             congested: 0,
             throttled: None,
             reading: Reading::default(),
-            place,
+            id,
             last_read: Time::ZERO,
         });
         self.0.last_mut()
     }
 }
 
-fn labels(target: &Labels, (distance, node, egress): Place, config: &Config) -> Labels {
+fn labels(target: &Labels, (distance, node, egress): HopId, config: &Config) -> Labels {
     (target.clone().with("hop", distance))
         .with("node", node_name(node, config))
         .with("interface", named(config.names.interface(node.0, egress.0), egress.0))

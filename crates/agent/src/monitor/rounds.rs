@@ -38,7 +38,7 @@ pub(super) struct Monitor {
     next_sweep: Time,
     faults: FaultLog<Rejection>,
     /// The number of silent targets last logged, and the earliest time for the next such line.
-    told: (usize, Time),
+    logged: (usize, Time),
 }
 
 impl Monitor {
@@ -56,11 +56,8 @@ impl Monitor {
             turns: BinaryHeap::new(),
             burst: Burst::default(),
             next_sweep: Time::ZERO,
-            faults: FaultLog::new(
-                "rejected replies",
-                &[Rejection::NotForUs, Rejection::NotAwaited],
-            ),
-            told: (0, Time::ZERO),
+            faults: FaultLog::of_replies(),
+            logged: (0, Time::ZERO),
         };
         monitor.reconfigure(config).map(|()| monitor)
     }
@@ -78,10 +75,8 @@ impl Monitor {
                 let mut settings = config.source;
                 settings.monitored = class;
                 let source = new_source(settings).cannot("get random bytes")?;
-                wanted.push((
-                    Prober::new(source, Policy::DIAGNOSTIC),
-                    Target::new(destination, class, &config),
-                ));
+                let target = Target::new(destination, class, &config);
+                wanted.push((Prober::new(source, Policy::DIAGNOSTIC), target));
             }
         }
         let key =
@@ -147,12 +142,8 @@ impl Monitor {
     fn receive(&mut self) -> Result<bool, Error> {
         Ok(self.listener.receive(|arrival, packet| {
             if let Some((id, reply)) = self.set.receive(arrival, packet) {
-                self.set[id].data.on_reply(
-                    arrival,
-                    reply.report,
-                    &self.config,
-                    &mut self.series_count,
-                );
+                let target = &mut self.set[id].data;
+                target.on_reply(arrival, reply.report, &self.config, &mut self.series_count);
             }
         })?)
     }
@@ -193,10 +184,8 @@ impl Monitor {
                 self.burst.push(target.address, traffic_class, header.as_ref());
                 senders.push(Some(*id));
             }
-            *next = prober
-                .source
-                .next_timeout()
-                .map_or(target.next_probe, |it| it.min(target.next_probe));
+            let timeout = prober.source.next_timeout();
+            *next = timeout.map_or(target.next_probe, |it| it.min(target.next_probe));
         }
         self.sender.send_burst(&mut self.burst, |at, error| {
             if let Some(id) = senders[at] {
@@ -217,8 +206,8 @@ impl Monitor {
             || self.set.iter().map(|path| &path.data).filter(|target| target.is_up == Some(false));
         let count = silent().count();
         let all = self.set.iter().len();
-        if count != self.told.0 && now >= self.told.1 {
-            self.told = (count, now + QUIET);
+        if count != self.logged.0 && now >= self.logged.1 {
+            self.logged = (count, now + QUIET);
             match silent().next() {
                 Some(first) => {
                     warn!("silent: {count} of {all}, such as {}", first.explain_silence())

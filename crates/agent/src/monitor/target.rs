@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use falcon_metrics::{Histogram, Labels};
 use falcon_proto::source::Unanswered;
-use falcon_proto::{Counters, PathReport, Reason, Time};
+use falcon_proto::{Check, Counters, PathReport, Reason, Time};
 use falcon_wire::Dscp;
 
 use super::hops::{Hops, SeriesCount};
@@ -118,7 +118,7 @@ impl Target {
         arrival: Time,
         report: PathReport,
         config: &Config,
-        series_count: &mut SeriesCount,
+        count: &mut SeriesCount,
     ) {
         self.is_up = Some(true);
         self.last_reply = arrival;
@@ -133,8 +133,13 @@ impl Target {
             self.queue_delay.add(&config.buckets, delay);
         }
         self.path_changes += u64::from(report.is_new_path);
-        self.hops.add(arrival, &report.hops, &self.labels, config, series_count);
+        self.hops.add(arrival, &report.hops, &self.labels, config, count);
         self.report = Some(report);
+    }
+
+    /// What check probes have shown, while it is up.
+    pub(super) fn check(&self) -> Check {
+        self.report.as_ref().map(|report| report.check).unwrap_or_default()
     }
 
     pub(super) fn explain_silence(&self) -> String {

@@ -13,7 +13,8 @@ use crate::Error;
 pub fn attach(config: Config) -> Result<(), Error> {
     prerequisites::require("attaching", &[Capability::Bpf, Capability::NetAdmin])?;
     prerequisites::require_kernel()?;
-    let (mut netlink, mut claims) = (Netlink::open()?, Claims::default());
+    let mut netlink = Netlink::open()?;
+    let mut claims = Claims::default();
     let config = Config { interfaces: Vec::new(), ..config };
     let boundary = claim_all(&config, None, &mut netlink, &mut claims)?;
     let mut edge = Edge::load(&config, &boundary)?;
@@ -29,8 +30,9 @@ pub fn detach(names: &[String]) -> Result<Vec<String>, Error> {
         [] => netlink.links()?,
         names => links_named(&mut netlink, "--boundary", names.iter())?,
     };
-    let (mut attached, mut claims, mut guarded) =
-        (Attached::default(), Claims::default(), Vec::new());
+    let mut attached = Attached::default();
+    let mut claims = Claims::default();
+    let mut guarded = Vec::new();
     for link in links {
         if attached.find_on(&link)? {
             claims.guard(&link).map_err(|error| match error {
@@ -89,7 +91,8 @@ impl Edge {
         netlink: &mut Netlink,
         claims: &mut Claims,
     ) -> Result<(), Error> {
-        let (mut links, mut result) = (Vec::new(), Ok(()));
+        let mut links = Vec::new();
+        let mut result = Ok(());
         for name in names {
             let Some(link) = netlink.link_named(name)? else { continue };
             match claims.guard(&link).and_then(|()| Ok(self.filter.attach(&link, &self.earlier)?)) {

@@ -15,42 +15,33 @@ impl Node {
         page.gauge("falcon_node_info", "This router's id.")
             .sample(&Labels::of("node", self.config.transit.id), Some(true));
         // A failure to read them ends the daemon in its next round.
-        if let (Ok(packets), Ok(verdicts)) = (self.plane.counters(), self.edge.filter.counters()) {
+        if let Ok(packets) = self.plane.counters() {
             page.counter("falcon_node_packets_total", "FALCON packets, by what became of them.")
                 .reasons(&Labels::default(), &packets);
-            page.counter(
-                "falcon_node_boundary_packets_total",
-                "Packets dropped or remarked there.",
-            )
-            .reasons(&Labels::default(), &verdicts);
+        }
+        if let Ok(verdicts) = self.edge.filter.counters() {
+            let help = "Packets dropped or remarked there.";
+            page.counter("falcon_node_boundary_packets_total", help)
+                .reasons(&Labels::default(), &verdicts);
         }
         self.export_interfaces(page);
         self.export_queues(page);
     }
 
-    fn served(&self) -> impl Iterator<Item = &Interface> {
-        self.plane.described().filter(|interface| interface.role == Role::Served)
-    }
-
     fn export_interfaces(&self, page: &mut Page) {
         let boundary: BTreeSet<_> = self.config.boundary.iter().collect();
-        let inside: BTreeSet<_> = self.config.interfaces.iter().map(|(name, _)| name).collect();
+        let inside: BTreeSet<_> = self.config.inside().collect();
         let guarded = self.edge.links.iter().map(|link| link.name.as_str());
         let present: BTreeSet<_> = self.ports.names().chain(guarded).collect();
         for name in inside.union(&boundary) {
             let side = if boundary.contains(name) { "boundary" } else { "inside" };
+            let labels = Labels::of("interface", name).with("side", side);
             page.gauge("falcon_node_interface_present", "Whether a named interface exists.")
-                .sample(
-                    &Labels::of("interface", name).with("side", side),
-                    Some(present.contains(name.as_str())),
-                );
+                .sample(&labels, Some(present.contains(name.as_str())));
         }
-        for interface in self.served() {
+        for served in self.plane.described().filter(|interface| interface.role == Role::Served) {
             page.gauge("falcon_node_interface_problems", "What keeps classes from being read.")
-                .sample(
-                    &Labels::of("interface", &interface.link.name),
-                    Some(interface.problems.len()),
-                );
+                .sample(&Labels::of("interface", &served.link.name), Some(served.problems.len()));
         }
     }
 

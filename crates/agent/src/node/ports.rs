@@ -95,29 +95,26 @@ impl Ports {
         }
 
         let name = &link.name;
-        let port =
-            Port { name: name.clone(), is_member: link.bond.is_some(), role: *role, problems };
         let earlier = self.0.remove(&link.index);
         if earlier.as_ref().is_none_or(|earlier| earlier.role != *role) {
-            match id {
-                Some(_) if link.is_bond => {
-                    info!("{name}: this bond has a qdisc, so it is served as one link");
+            match (id, link.is_bond) {
+                (Some(_), true) => {
+                    info!("{name}: this bond has a qdisc, so it is served as one link")
                 }
-                None if link.is_bond => {
-                    info!("{name}: a bond; its members are served in its place")
-                }
-                None => info!(
+                (None, true) => info!("{name}: a bond; its members are served in its place"),
+                (None, false) => info!(
                     "{name}: an IFB; its queue counts for the traffic that is sent through it"
                 ),
-                Some(_) => {}
+                (Some(_), false) => {}
             }
             id.inspect(|id| info!("{name}: attached as interface {id}"));
         }
         let known = earlier.map(|earlier| earlier.problems).unwrap_or_default();
-        for problem in port.problems.iter().filter(|problem| !known.contains(problem)) {
+        for problem in problems.iter().filter(|problem| !known.contains(problem)) {
             warn!("{name}: {problem}");
         }
-        self.0.insert(link.index, port);
+        let is_member = link.bond.is_some();
+        self.0.insert(link.index, Port { name: name.clone(), is_member, role: *role, problems });
         Ok(())
     }
 }

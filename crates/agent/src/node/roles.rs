@@ -92,8 +92,9 @@ pub(crate) fn assign(
             member.settings = settings.clone();
             member.role = Role::Served;
         }
-        let (index, bond) = (member.link.index, member.link.bond);
-        if boundary.iter().any(|edge| edge.index == index || Some(edge.index) == bond) {
+        let is_edge =
+            |edge: &Link| edge.index == member.link.index || Some(edge.index) == member.link.bond;
+        if boundary.iter().any(is_edge) {
             member.is_named = false;
             member.role = Role::Boundary;
         }
@@ -120,11 +121,9 @@ fn open_what_is_under(all: &mut BTreeMap<u32, Assigned>, ports: &HashMap<u32, Ve
         let parent =
             upper.parent.map(|parent| (parent, if is_apart { Role::Parent } else { Role::Port }));
         for (ifindex, role) in ports.chain(parent) {
-            let is_closed = |it: &&mut Assigned| {
-                matches!(
-                    (it.role, role),
-                    (Role::Outside | Role::Passage, _) | (Role::Parent, Role::Port)
-                )
+            let is_closed = |it: &&mut Assigned| match it.role {
+                Role::Parent => role == Role::Port,
+                closed => matches!(closed, Role::Outside | Role::Passage),
             };
             if let Some(lower) = all.get_mut(&ifindex).filter(is_closed) {
                 // The members of a named bond are served, and take its own frames.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use falcon_linux::netlink::Netlink;
+use falcon_linux::netlink::{EndXRoute, Netlink};
 use falcon_wire::NodeId;
 
 use super::VERSION;
@@ -18,19 +18,18 @@ pub fn import(id: Option<NodeId>, is_falcon: bool) -> Result<String, Error> {
     let id =
         id.or_else(|| ioam_id("").filter(|&id| id > 0).map(NodeId)).ok_or(Error::NoRouterId)?;
     let mut netlink = Netlink::open()?;
-    let routes = netlink.end_x_routes()?;
+    let mut routes = netlink.end_x_routes()?;
     let addresses = netlink.addresses_by_link()?;
     if routes.is_empty() {
         return Err(Error::NoEndX);
     }
     let mut text = format!("version = {VERSION}\n\n[[router]]\nid = {id}\nfalcon = {is_falcon}\n");
-    let mut unplaced = routes;
     for link in netlink.links()?.iter().filter(|link| link.is_ethernet) {
         let id = ioam_id(&format!("conf/{}/", link.name)).or(link.index.try_into().ok());
         let Some(id) = id else { continue };
         let own = addresses.iter().filter(|(ifindex, _)| *ifindex == link.index);
         let own: Vec<_> = own.map(|(_, address)| format!("\"{address}\"")).collect();
-        let end_x: Vec<_> = (unplaced.extract_if(.., |route| route.ifindex == Some(link.index)))
+        let end_x: Vec<_> = (routes.extract_if(.., |route| route.ifindex == Some(link.index)))
             .map(|route| format!("{{ sid = \"{}\", via = \"{}\" }}", route.sid, route.via))
             .collect();
         text += &format!(
@@ -40,11 +39,8 @@ pub fn import(id: Option<NodeId>, is_falcon: bool) -> Result<String, Error> {
             end_x.join(", ")
         );
     }
-    for route in unplaced {
-        text += &format!(
-            "\n# {} is left out: no Ethernet link with an id leads to {}.\n",
-            route.sid, route.via
-        );
+    for EndXRoute { sid, via, .. } in routes {
+        text += &format!("\n# {sid} is left out: no Ethernet link with an id leads to {via}.\n");
     }
     Ok(text)
 }

@@ -6,7 +6,7 @@ use falcon_linux::netlink::{Filter, Handle, Key};
 use falcon_linux::queues::{Leaf, Order};
 use falcon_wire::Dscp;
 
-/// For each DSCP, its place among `leaves` if that is certain: the operator has `named` it, there is
+/// For each DSCP, its index in `leaves` if that is certain: the operator has `named` it, there is
 /// only one, or `filters` that look at nothing but the DSCP account for all of them.
 pub(super) fn certain_leaves(
     leaves: &[Leaf],

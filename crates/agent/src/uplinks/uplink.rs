@@ -1,6 +1,6 @@
 //! What the counters of one interface's qdiscs say of a class's wait.
 //!
-//! They do not show which leaf a packet joins, or what a flow waits under flow queuing. Where the reply
+//! They do not show which leaf a packet joins, or what a flow waits under flow queuing. Where a reading
 //! depends on that, it is unavailable.
 
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ use super::classes::certain_leaves;
 pub(crate) struct Uplink {
     link: Link,
     queues: Vec<Queue>,
-    /// For each DSCP, its place in `queues` if that is certain.
+    /// For each DSCP, its index in `queues` if that is certain.
     by_class: Vec<Option<usize>>,
     /// Whether it may hand its packets on to another interface, as a VLAN or a tunnel does.
     is_virtual: bool,
@@ -38,7 +38,7 @@ struct Queue {
     marks: EventRate,
     /// As last observed; `None` for a qdisc that has gone.
     depth: Option<u32>,
-    /// Since when every look has found a backlog, and whether that is long enough to show its rate.
+    /// Since when every sample has found a backlog, and whether that is long enough to show its rate.
     backlogged_since: Option<Time>,
     has_drained: bool,
 }

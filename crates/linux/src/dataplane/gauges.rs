@@ -3,7 +3,7 @@
 //! A queue that replies read is sampled a hundred times a second. The others of small interfaces are
 //! sampled ten times a second, so that a first probe finds their figures ready.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use falcon_proto::Time;
 use falcon_proto::meter::{Discipline, EventRate, Gauge, Meter, Sample};
 use falcon_wire::Reading;
 
-use super::queue_table::{Place, QueueTable};
+use super::queue_table::{QueueTable, Slot};
 use super::taps::Taps;
 use super::{Interface, Role};
 use crate::netlink::{Handle, Netlink};
@@ -33,12 +33,12 @@ pub(super) struct Gauges {
 #[derive(Debug)]
 pub(super) struct Metered {
     pub(super) interface: Interface,
-    /// Its own place, which those of its leaves follow.
-    pub(super) place: Place,
+    /// Its own slot, which those of its leaves follow.
+    pub(super) slot: Slot,
     /// Changes when its leaves do.
     pub(super) generation: u32,
     link: Meter,
-    /// By place among the interface's leaves. Only those that are sampled are here.
+    /// By index among the interface's leaves. Only those that are sampled are here.
     leaves: BTreeMap<usize, MeteredLeaf>,
 }
 
@@ -75,7 +75,7 @@ impl Gauges {
     }
 
     /// Lays out an interface's queues, and keeps what has been measured of those that it had before.
-    /// `publish` tells the programs of the new places, before the old ones are given up.
+    /// `publish` tells the programs of the new slots, before the old ones are given up.
     pub(super) fn describe(
         &mut self,
         interface: Interface,
@@ -86,20 +86,20 @@ impl Gauges {
         let same = earlier.as_ref().filter(|earlier| {
             earlier.interface.leaves.iter().map(identity).eq(interface.leaves.iter().map(identity))
         });
-        let (place, generation) = match same {
-            Some(same) => (same.place, same.generation),
+        let (slot, generation) = match same {
+            Some(same) => (same.slot, same.generation),
             None => self.lay_out(&interface, &mut earlier)?,
         };
         let limits = interface.limits();
         let link = Meter::new(limits, Discipline::default(), interface.threshold);
-        let mut metered = Metered { interface, place, generation, link, leaves: BTreeMap::new() };
-        let stale = earlier.as_ref().map(|earlier| earlier.place).filter(|&old| old != place);
+        let mut metered = Metered { interface, slot, generation, link, leaves: BTreeMap::new() };
+        let stale = earlier.as_ref().map(|earlier| earlier.slot).filter(|&old| old != slot);
         if let Some(earlier) = earlier {
             metered.inherit(earlier);
         }
         metered.publish_link(&self.table);
         (0..metered.interface.leaves.len()).for_each(|leaf| metered.publish(leaf, &self.table));
-        let located = self.table.locate(ifindex, place, metered.interface.leaves.len());
+        let located = self.table.locate(ifindex, slot, metered.interface.leaves.len());
         let result = located.cannot("find an interface's qdiscs").and_then(|()| publish(&metered));
         stale.into_iter().for_each(|old| self.table.release(old));
         self.interfaces.insert(ifindex, metered);
@@ -110,25 +110,25 @@ impl Gauges {
         &mut self,
         interface: &Interface,
         earlier: &mut Option<Metered>,
-    ) -> Result<(Place, u32), Error> {
+    ) -> Result<(Slot, u32), Error> {
         let count = 1 + interface.leaves.len();
-        let mut place = self.table.take(count);
-        if let Some(earlier) = earlier.take_if(|_| place.is_none()) {
-            self.table.release(earlier.place);
-            place = self.table.take(count);
+        let mut slot = self.table.take(count);
+        if let Some(earlier) = earlier.take_if(|_| slot.is_none()) {
+            self.table.release(earlier.slot);
+            slot = self.table.take(count);
         }
-        let place = place.ok_or(Error::TooManyQueues(interface.link.name.clone()))?;
-        self.table.name(place, Handle(interface.link.index), Handle::ROOT, None);
-        for (leaf, place) in interface.leaves.iter().zip(place + 1..) {
-            self.table.name(place, leaf.handle, leaf.parent, Some(leaf.order));
+        let slot = slot.ok_or(Error::TooManyQueues(interface.link.name.clone()))?;
+        self.table.name(slot, Handle(interface.link.index), Handle::ROOT, None);
+        for (leaf, slot) in interface.leaves.iter().zip(slot + 1..) {
+            self.table.name(slot, leaf.handle, leaf.parent, Some(leaf.order));
         }
         self.generations = self.generations.wrapping_add(1).max(1);
-        Ok((place, self.generations))
+        Ok((slot, self.generations))
     }
 
     pub(super) fn forget(&mut self, ifindex: u32) {
         if let Some(metered) = self.interfaces.remove(&ifindex) {
-            self.table.release(metered.place);
+            self.table.release(metered.slot);
         }
     }
 
@@ -142,23 +142,19 @@ impl Gauges {
         }
         self.choose_leaves(now, is_round);
         let is_due = |leaf: &MeteredLeaf| is_round || leaf.is_read(now);
-        let mut places = Vec::new();
+        let mut slots = Vec::new();
         for metered in self.interfaces.values() {
-            let before = places.len();
+            let before = slots.len();
             let due = metered.leaves.iter().filter(|(_, leaf)| is_due(leaf));
-            places.extend(due.map(|(&leaf, _)| metered.place_of(leaf)));
-            places.extend((places.len() > before).then_some(metered.place));
+            slots.extend(due.map(|(&leaf, _)| metered.slot_of(leaf)));
+            slots.extend((slots.len() > before).then_some(metered.slot));
         }
-        self.table.sample(&places).cannot("read the queues' counters")?;
+        self.table.sample(&slots).cannot("read the queues' counters")?;
         let sampled_at = now + (clock::now() - began);
         for metered in self.interfaces.values_mut() {
             if metered.leaves.values().any(is_due) {
-                metered.observe(
-                    &self.table,
-                    is_round.then_some(&mut *netlink),
-                    sampled_at,
-                    is_due,
-                )?;
+                let netlink = is_round.then_some(&mut *netlink);
+                metered.observe(&self.table, netlink, sampled_at, is_due)?;
             }
         }
         let rest = (clock::cpu_time() - used) * COST_FACTOR;
@@ -184,19 +180,15 @@ impl Gauges {
             // Looking through a large tree at each tick would cost more than measuring it.
             let looks = leaves.len() <= FEW_LEAVES || is_round || self.ticks.is_multiple_of(4);
             for (index, leaf) in leaves.iter().enumerate().filter(|_| looks) {
-                let was_read = self.table.take_was_read(metered.place + 1 + index as Place);
+                let was_read = self.table.take_was_read(metered.slot + 1 + index as Slot);
                 if was_read || is_standing {
                     let entry = metered.leaves.entry(index);
                     let state = entry.or_insert_with(|| MeteredLeaf::new(leaf, *threshold));
                     state.read_at = was_read.then_some(now).or(state.read_at);
                 }
             }
-            let is_idle = |_: &usize, leaf: &mut MeteredLeaf| !is_standing && !leaf.is_read(now);
-            let idle: Vec<_> = metered
-                .leaves
-                .iter_mut()
-                .filter_map(|(at, leaf)| is_idle(at, leaf).then_some(*at))
-                .collect();
+            let idle = metered.leaves.iter().filter(|(_, leaf)| !is_standing && !leaf.is_read(now));
+            let idle: Vec<_> = idle.map(|(&index, _)| index).collect();
             for index in idle {
                 metered.leaves.remove(&index);
                 metered.publish(index, &self.table);
@@ -234,16 +226,16 @@ impl Gauges {
     fn move_taps(&mut self, now: Time) -> io::Result<()> {
         let timed = |metered: &Metered| {
             let leaves = metered.leaves.iter().map(|(&index, state)| {
-                (metered.place_of(index), metered.needs_timing(index, state, now))
+                (metered.slot_of(index), metered.needs_timing(index, state, now))
             });
             leaves.collect::<Vec<_>>()
         };
         let all: Vec<_> =
             self.interfaces.iter().map(|(&ifindex, it)| (ifindex, timed(it))).collect();
         let tapped = all.iter().filter(|(_, leaves)| leaves.iter().any(|&(_, is_timed)| is_timed));
-        let moved = self.taps.move_to(tapped.map(|&(ifindex, _)| ifindex).collect::<BTreeSet<_>>());
-        for &(place, is_timed) in all.iter().flat_map(|(_, leaves)| leaves) {
-            self.table.set_timed(place, is_timed && moved.is_ok() && self.taps.are_available());
+        let moved = self.taps.move_to(tapped.map(|&(ifindex, _)| ifindex).collect());
+        for &(slot, is_timed) in all.iter().flat_map(|(_, leaves)| leaves) {
+            self.table.set_timed(slot, is_timed && moved.is_ok() && self.taps.are_available());
         }
         moved
     }
@@ -273,8 +265,8 @@ impl Metered {
         state.is_read(now) && (is_shared || waits_for_turns)
     }
 
-    fn place_of(&self, leaf: usize) -> Place {
-        self.place + 1 + leaf as Place
+    fn slot_of(&self, leaf: usize) -> Slot {
+        self.slot + 1 + leaf as Slot
     }
 
     fn inherit(&mut self, earlier: Self) {
@@ -299,7 +291,7 @@ impl Metered {
         now: Time,
         is_due: impl Fn(&MeteredLeaf) -> bool,
     ) -> Result<(), Error> {
-        let counted = table.sampled(self.place);
+        let counted = table.sampled(self.slot);
         let from_driver = match netlink.filter(|_| counted.is_none()) {
             Some(netlink) => netlink.link_at(self.interface.link.index)?.map(|link| Sample {
                 queue_sent: link.sent,
@@ -317,7 +309,7 @@ impl Metered {
             let sample = match self.interface.leaves[index].order {
                 // Its counters are those of the queues that it passes by.
                 Order::Bypass => Some(Sample::default()),
-                _ => from_driver.or_else(|| table.sampled(self.place_of(index))),
+                _ => from_driver.or_else(|| table.sampled(self.slot_of(index))),
             };
             if let Some(leaf) = self.leaves.get_mut(&index) {
                 if self.interface.leaves.len() > 1
@@ -346,9 +338,9 @@ impl Metered {
 
     fn publish(&self, index: usize, table: &QueueTable) {
         let (gauge, marks_per_second) = self.gauge(index);
-        table.set_gauge(self.place_of(index), &gauge, marks_per_second);
+        table.set_gauge(self.slot_of(index), &gauge, marks_per_second);
         if !self.leaves.contains_key(&index) {
-            table.set_timed(self.place_of(index), false);
+            table.set_timed(self.slot_of(index), false);
         }
     }
 
@@ -360,7 +352,7 @@ impl Metered {
         {
             gauge.service_rate = Some(speed / 8);
         }
-        table.set_gauge(self.place, &gauge, None);
+        table.set_gauge(self.slot, &gauge, None);
     }
 }
 

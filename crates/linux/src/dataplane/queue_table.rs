@@ -3,16 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, OwnedFd};
-use std::ptr::NonNull;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use falcon_proto::meter::{Gauge, Sample};
 use falcon_wire::Utilization;
 use libbpf_rs::MapHandle;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use memmap2::{MmapOptions, MmapRaw};
 
 use super::skeleton::types::{order, queue};
 use super::test_run::run_with;
@@ -22,59 +20,54 @@ use crate::queues::Order;
 /// The most queues of all interfaces together. Each interface counts for one too.
 pub const MAX_QUEUES: usize = 65_536;
 
-/// A queue's place in the table. Place 0 stays empty.
-pub(super) type Place = u32;
+/// A queue's index in the table. Slot 0 stays empty.
+pub(super) type Slot = u32;
 
 #[derive(Debug)]
 pub(super) struct QueueTable {
-    memory: NonNull<queue>,
+    memory: MmapRaw,
     locate: OwnedFd,
     sample: OwnedFd,
-    /// The length of each run of places that is in use, by its first.
-    taken: BTreeMap<Place, u32>,
+    /// The length of each run of slots that is in use, by its first.
+    taken: BTreeMap<Slot, u32>,
 }
-
-// SAFETY: the mapping belongs to the table alone, and every access to it is atomic.
-unsafe impl Send for QueueTable {}
 
 /// One field of a queue, which the programs read and write at any time.
 macro_rules! field {
-    ($table:expr, $place:expr, $atomic:ty, $($field:tt)+) => {
-        // SAFETY: the place is within the mapping, which lasts as long as the table. The field is
+    ($table:expr, $slot:expr, $atomic:ty, $($field:tt)+) => {
+        // SAFETY: the slot is within the mapping, which lasts as long as the table. The field is
         // aligned, and this process only ever reaches it atomically.
         unsafe {
-            <$atomic>::from_ptr(&raw mut (*$table.memory.as_ptr().add($place as usize % MAX_QUEUES)).$($field)+)
+            <$atomic>::from_ptr(&raw mut (*$table.memory.as_mut_ptr().cast::<queue>().add($slot as usize % MAX_QUEUES)).$($field)+)
         }
     };
 }
 
 impl QueueTable {
     pub(super) fn map(map: &MapHandle, locate: OwnedFd, sample: OwnedFd) -> io::Result<Self> {
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let len = MAX_QUEUES * size_of::<queue>();
         // The pages exist anyway. Mapped one by one, they would look like a leak.
-        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_POPULATE;
-        // SAFETY: the kernel picks the place, so no existing memory is touched.
-        let memory = unsafe { mmap(None, LEN, access, flags, map, 0) }?.cast();
+        let memory = MmapOptions::new().len(len).populate().map_raw(map.as_fd().as_raw_fd())?;
         Ok(Self { memory, locate, sample, taken: BTreeMap::from([(0, 1)]) })
     }
 
-    /// Takes the first run of `count` places that is free.
-    pub(super) fn take(&mut self, count: usize) -> Option<Place> {
+    /// Takes the first run of `count` slots that is free.
+    pub(super) fn take(&mut self, count: usize) -> Option<Slot> {
         let ends = self.taken.iter().map(|(first, len)| first + len);
-        let nexts = self.taken.keys().skip(1).copied().chain([MAX_QUEUES as Place]);
+        let nexts = self.taken.keys().skip(1).copied().chain([MAX_QUEUES as Slot]);
         let (first, _) = ends.zip(nexts).find(|&(end, next)| (next - end) as usize >= count)?;
         self.taken.insert(first, count as u32);
         Some(first)
     }
 
-    pub(super) fn release(&mut self, first: Place) {
-        for place in first..first + self.taken.remove(&first).unwrap_or(0) {
-            field!(self, place, AtomicU64, address).store(0, Relaxed);
+    pub(super) fn release(&mut self, first: Slot) {
+        for slot in first..first + self.taken.remove(&first).unwrap_or(0) {
+            field!(self, slot, AtomicU64, address).store(0, Relaxed);
         }
     }
 
-    /// Says what a place stands for. `None` as the kind is a whole interface, whose ifindex is the handle.
-    pub(super) fn name(&self, place: Place, handle: Handle, parent: Handle, kind: Option<Order>) {
+    /// Says what a slot stands for. `None` as the kind is a whole interface, whose ifindex is the handle.
+    pub(super) fn name(&self, slot: Slot, handle: Handle, parent: Handle, kind: Option<Order>) {
         let kind = match kind {
             Some(Order::Arrival) => order::ORDER_ARRIVAL,
             Some(Order::Scheduled) => order::ORDER_SCHEDULED,
@@ -82,79 +75,70 @@ impl QueueTable {
             Some(Order::Hidden) => order::ORDER_HIDDEN,
             None => order::ORDER_LINK,
         };
-        field!(self, place, AtomicU32, handle).store(handle.0, Relaxed);
-        field!(self, place, AtomicU32, parent).store(parent.0, Relaxed);
-        field!(self, place, AtomicU32, order.0).store(kind.0, Relaxed);
-        self.set_timed(place, false);
-        self.take_was_read(place);
+        field!(self, slot, AtomicU32, handle).store(handle.0, Relaxed);
+        field!(self, slot, AtomicU32, parent).store(parent.0, Relaxed);
+        field!(self, slot, AtomicU32, order.0).store(kind.0, Relaxed);
+        self.set_timed(slot, false);
+        self.take_was_read(slot);
     }
 
     /// Has the kernel find an interface, at `link`, and the leaves that follow it.
-    pub(super) fn locate(&self, ifindex: u32, link: Place, leaves: usize) -> io::Result<()> {
+    pub(super) fn locate(&self, ifindex: u32, link: Slot, leaves: usize) -> io::Result<()> {
         run_with(self.locate.as_fd(), ifindex, &[0; FRAME_LEN], [link, leaves as u32], 1).map(drop)
     }
 
-    pub(super) fn set_gauge(&self, place: Place, gauge: &Gauge, marks_per_second: Option<u32>) {
+    pub(super) fn set_gauge(&self, slot: Slot, gauge: &Gauge, marks_per_second: Option<u32>) {
         let word = |value: Option<u32>| value.map_or(u32::MAX, |value| value.min(u32::MAX - 1));
         let utilization = gauge.utilization.map_or(u16::MAX, Utilization::units);
-        field!(self, place, AtomicU64, service_rate)
-            .store(gauge.service_rate.unwrap_or(0), Relaxed);
-        field!(self, place, AtomicU32, in_delay_line).store(gauge.in_delay_line, Relaxed);
-        field!(self, place, AtomicU32, congested_above).store(word(gauge.congested_above), Relaxed);
-        field!(self, place, AtomicU32, capacity_kbps).store(word(gauge.capacity_kbps), Relaxed);
-        field!(self, place, AtomicU32, drops_per_second)
+        field!(self, slot, AtomicU64, service_rate).store(gauge.service_rate.unwrap_or(0), Relaxed);
+        field!(self, slot, AtomicU32, in_delay_line).store(gauge.in_delay_line, Relaxed);
+        field!(self, slot, AtomicU32, congested_above).store(word(gauge.congested_above), Relaxed);
+        field!(self, slot, AtomicU32, capacity_kbps).store(word(gauge.capacity_kbps), Relaxed);
+        field!(self, slot, AtomicU32, drops_per_second)
             .store(word(gauge.drops_per_second), Relaxed);
-        field!(self, place, AtomicU32, marks_per_second).store(word(marks_per_second), Relaxed);
-        field!(self, place, AtomicU16, utilization).store(utilization, Relaxed);
-        field!(self, place, AtomicU8, is_dropping).store(gauge.is_dropping.into(), Relaxed);
+        field!(self, slot, AtomicU32, marks_per_second).store(word(marks_per_second), Relaxed);
+        field!(self, slot, AtomicU16, utilization).store(utilization, Relaxed);
+        field!(self, slot, AtomicU8, is_dropping).store(gauge.is_dropping.into(), Relaxed);
     }
 
-    pub(super) fn set_timed(&self, place: Place, is_timed: bool) {
-        field!(self, place, AtomicU8, is_timed).store(is_timed.into(), Relaxed);
+    pub(super) fn set_timed(&self, slot: Slot, is_timed: bool) {
+        field!(self, slot, AtomicU8, is_timed).store(is_timed.into(), Relaxed);
     }
 
     /// Whether a reply has read this queue since the last call.
-    pub(super) fn take_was_read(&self, place: Place) -> bool {
-        let flag = field!(self, place, AtomicU32, was_read);
+    pub(super) fn take_was_read(&self, slot: Slot) -> bool {
+        let flag = field!(self, slot, AtomicU32, was_read);
         flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
     }
 
     /// Has the kernel copy the counters of these queues. It costs the same for any size of their tree.
-    pub(super) fn sample(&self, places: &[Place]) -> io::Result<()> {
-        let mut batches = places.chunks(PLACES_PER_RUN);
+    pub(super) fn sample(&self, slots: &[Slot]) -> io::Result<()> {
+        let mut batches = slots.chunks(SLOTS_PER_RUN);
         // The program has other work too, so it runs once even for none.
         let first = batches.next().unwrap_or_default();
-        [first].into_iter().chain(batches).try_for_each(|places| {
+        [first].into_iter().chain(batches).try_for_each(|slots| {
             let mut frame = vec![0; ETHERNET_LEN];
-            frame.extend(places.iter().flat_map(|place| place.to_ne_bytes()));
+            frame.extend(slots.iter().flat_map(|slot| slot.to_ne_bytes()));
             frame.resize(frame.len().max(FRAME_LEN), 0);
             run_with(self.sample.as_fd(), 0, &frame, [0; 2], 1).map(drop)
         })
     }
 
     /// What [`Self::sample`] has copied, with the queue's own bytes as the link's. `None` without a qdisc.
-    pub(super) fn sampled(&self, place: Place) -> Option<Sample> {
-        let sent = field!(self, place, AtomicU64, sampled.sent).load(Relaxed);
-        (field!(self, place, AtomicU32, sampled.is_absent).load(Relaxed) == 0).then(|| Sample {
-            depth: field!(self, place, AtomicU32, sampled.depth).load(Relaxed),
+    pub(super) fn sampled(&self, slot: Slot) -> Option<Sample> {
+        let sent = field!(self, slot, AtomicU64, sampled.sent).load(Relaxed);
+        (field!(self, slot, AtomicU32, sampled.is_absent).load(Relaxed) == 0).then(|| Sample {
+            depth: field!(self, slot, AtomicU32, sampled.depth).load(Relaxed),
             queue_sent: sent,
             link_sent: sent,
-            packets: field!(self, place, AtomicU32, sampled.packets).load(Relaxed),
-            drops: field!(self, place, AtomicU32, sampled.drops).load(Relaxed),
+            packets: field!(self, slot, AtomicU32, sampled.packets).load(Relaxed),
+            drops: field!(self, slot, AtomicU32, sampled.drops).load(Relaxed),
         })
     }
 }
 
-impl Drop for QueueTable {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `map` made, and nothing refers to it any more.
-        let _ = unsafe { munmap(self.memory.cast(), LEN.get()) };
-    }
-}
-
-const LEN: NonZeroUsize = NonZeroUsize::new(MAX_QUEUES * size_of::<queue>()).unwrap();
 const ETHERNET_LEN: usize = 14;
 /// With room for any header that the kernel may look for.
 const FRAME_LEN: usize = ETHERNET_LEN + 40;
 /// A frame must fit a page.
-const PLACES_PER_RUN: usize = 512;
+const SLOTS_PER_RUN: usize = 512;

@@ -32,7 +32,7 @@ impl Entry {
             hashing,
             routed_as: link.bond.unwrap_or(link.index),
             byte_time: 8_000_000_000_000u64.div_ceil(rate.max(1)).try_into().unwrap_or(u32::MAX),
-            link: metered.place,
+            link: metered.slot,
             leaves: interface.leaves.len() as u32,
             generation: metered.generation,
             own_mac: link.mac,
@@ -43,7 +43,7 @@ impl Entry {
         };
         for &(dscp, leaf) in &interface.named {
             entry.named[usize::from(dscp.value())] =
-                leaf.map_or(u32::MAX, |leaf| metered.place + 1 + leaf as u32);
+                leaf.map_or(u32::MAX, |leaf| metered.slot + 1 + leaf as u32);
         }
         Self(entry)
     }

@@ -1,11 +1,14 @@
 //! tc filters, as far as they decide where a FALCON packet goes.
 
+use std::collections::BTreeSet;
+
 use falcon_wire::{Dscp, ipv6};
+use netlink_packet_core::NlasIterator;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::tc::TcMessage;
 
-use super::tc::split;
-use super::{Handle, Netlink, attribute, u32_at};
+use super::tc::Object;
+use super::{Handle, Netlink, attribute, u32_at, u32_attribute};
 use crate::{Context, Error};
 
 /// One rule of a qdisc that can apply to IPv6.
@@ -55,38 +58,71 @@ impl Filter {
 impl Netlink {
     /// A qdisc's rules for IPv6, in the order in which they are tried.
     pub fn filters(&mut self, ifindex: u32, qdisc: Handle) -> Result<Vec<Filter>, Error> {
+        self.dump_filters(ifindex, qdisc, |rule| parse(qdisc, rule))
+    }
+
+    /// The classes that a qdisc's filters of any protocol name. `None` if it has others than `u32`.
+    pub fn filtered_classes(
+        &mut self,
+        ifindex: u32,
+        qdisc: Handle,
+    ) -> Result<Option<BTreeSet<Handle>>, Error> {
+        let named =
+            self.dump_filters(ifindex, qdisc, |rule| match (&*rule.kind, rule.options()?) {
+                ("u32", options) => Some(Some(Handle(u32_attribute(options, TCA_U32_CLASSID)?))),
+                _ => Some(None),
+            })?;
+        Ok(named.into_iter().collect())
+    }
+
+    /// The ifindexes to which an interface's ingress filters hand packets, as to an IFB.
+    pub fn ingress_redirects(&mut self, ifindex: u32) -> Result<Vec<u32>, Error> {
+        let targets = self.dump_filters(ifindex, INGRESS_FILTERS, |rule| {
+            let (_, list) = ACTION_LISTS.iter().find(|(classifier, _)| *classifier == rule.kind)?;
+            let actions =
+                NlasIterator::new(attribute(rule.options()?, *list)?).map_while(Result::ok);
+            Some(actions.filter_map(|action| mirred_target(action.value())).collect::<Vec<_>>())
+        })?;
+        Ok(targets.concat())
+    }
+
+    fn dump_filters<T>(
+        &mut self,
+        ifindex: u32,
+        parent: Handle,
+        parse: impl Fn(Object<'_>) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
         let mut request = TcMessage::with_index(ifindex as i32);
-        request.header.parent = qdisc.0.into();
-        self.dump(RouteNetlinkMessage::GetTrafficFilter(request), |payload| parse(qdisc, payload))
-            .cannot("list the tc filters")
+        request.header.parent = parent.0.into();
+        let request = RouteNetlinkMessage::GetTrafficFilter(request);
+        self.dump(request, |bytes| parse(Object::parse(bytes)?)).cannot("list the tc filters")
     }
 }
 
-fn parse(qdisc: Handle, payload: &[u8]) -> Option<Filter> {
-    let (header, kind, attributes) = split(payload)?;
-    let protocol = i32::from(u16::from_be(header.info as u16));
+fn parse(qdisc: Handle, rule: Object<'_>) -> Option<Filter> {
+    let protocol = i32::from(u16::from_be(rule.info as u16));
     // An entry without options only heads a list of rules.
-    let options = attribute(attributes, libc::TCA_OPTIONS)
-        .filter(|_| [libc::ETH_P_IPV6, libc::ETH_P_ALL].contains(&protocol))?;
-    if kind != "u32" {
+    let options =
+        rule.options().filter(|_| [libc::ETH_P_IPV6, libc::ETH_P_ALL].contains(&protocol))?;
+    if rule.kind != "u32" {
         return Some(Filter { qdisc, class: None, keys: Vec::new() });
     }
-    let keys = attribute(options, TCA_U32_SEL)?
-        .get(SELECTOR_LEN..)?
-        .chunks_exact(KEY_LEN)
-        .filter_map(|key| {
-            Some(Key {
-                mask: u32::from_be(u32_at(key, 0)?),
-                value: u32::from_be(u32_at(key, 4)?),
-                offset: u32_at(key, 8)? as i32,
-            })
-        });
+    let keys = attribute(options, TCA_U32_SEL)?.get(SELECTOR_LEN..)?;
+    let keys = keys.chunks_exact(KEY_LEN).filter_map(|key| {
+        Some(Key {
+            mask: u32::from_be(u32_at(key, 0)?),
+            value: u32::from_be(u32_at(key, 4)?),
+            offset: u32_at(key, 8)? as i32,
+        })
+    });
     let is_plain = FURTHER_CONDITIONS.iter().all(|&kind| attribute(options, kind).is_none());
-    let class = attribute(options, TCA_U32_CLASSID)
-        .and_then(|class| u32_at(class, 0))
-        .filter(|_| is_plain)
-        .map(Handle);
+    let class = u32_attribute(options, TCA_U32_CLASSID).filter(|_| is_plain).map(Handle);
     Some(Filter { qdisc, class, keys: keys.collect() })
+}
+
+fn mirred_target(action: &[u8]) -> Option<u32> {
+    attribute(action, TCA_ACT_KIND).filter(|kind| *kind == b"mirred\0")?;
+    u32_at(attribute(attribute(action, TCA_ACT_OPTIONS)?, TCA_MIRRED_PARMS)?, MIRRED_IFINDEX_AT)
 }
 
 const TCA_U32_CLASSID: u16 = 1;
@@ -95,3 +131,13 @@ const TCA_U32_SEL: u16 = 5;
 const FURTHER_CONDITIONS: [u16; 5] = [3, 6, 7, 8, 10];
 const SELECTOR_LEN: usize = 16;
 const KEY_LEN: usize = 16;
+
+/// Of an `ingress` qdisc and of a `clsact` alike.
+const INGRESS_FILTERS: Handle = Handle(0xffff_fff2);
+/// The attribute in which each classifier has its actions.
+const ACTION_LISTS: [(&str, u16); 6] =
+    [("u32", 7), ("matchall", 2), ("flower", 3), ("basic", 3), ("fw", 4), ("bpf", 1)];
+const TCA_ACT_KIND: u16 = 1;
+const TCA_ACT_OPTIONS: u16 = 2;
+const TCA_MIRRED_PARMS: u16 = 2;
+const MIRRED_IFINDEX_AT: usize = 24;

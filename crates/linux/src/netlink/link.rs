@@ -1,15 +1,15 @@
-//! Links, their addresses and the routes over them.
+//! Links and their addresses.
 
-use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::AsRawFd;
 
 use netlink_packet_route::address::AddressMessage;
-use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkLayerType, LinkMessage};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage};
+use netlink_packet_route::link::{
+    LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
+};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
-use super::{Netlink, address, attribute, text, u32_at, u64_at};
+use super::{Netlink, address_attribute, attribute, text, u32_at, u32_attribute, u64_at};
 use crate::{Context, Error};
 
 /// A network interface.
@@ -26,8 +26,16 @@ pub struct Link {
     pub is_loopback: bool,
     /// Its MAC address, or zeros.
     pub mac: [u8; 6],
+    /// Its MTU.
+    pub mtu: u32,
+    /// Whether it is up, and is no loopback or VRF.
+    pub carries_packets: bool,
+    /// Whether it is a LAN with neighbour discovery.
+    pub discovers_neighbours: bool,
     /// The ifindex of the bridge, bond or VRF that it belongs to.
     pub master: Option<u32>,
+    /// Whether that is a VRF.
+    pub is_in_vrf: bool,
     /// The ifindex of the interface whose link it shares, as a VLAN or a macvlan does.
     pub parent: Option<u32>,
     /// Whether it has no link layer at all, and so picks a peer by a packet's addresses, as WireGuard does.
@@ -50,6 +58,16 @@ impl Link {
     /// Whether it wraps its packets in others, which the kernel then sends by another interface.
     pub fn is_tunnel(&self) -> bool {
         TUNNEL_KINDS.contains(&&*self.kind)
+    }
+
+    /// Whether it is an IFB, which queues what other interfaces have received.
+    pub fn is_ifb(&self) -> bool {
+        self.kind == "ifb"
+    }
+
+    /// Whether it puts its frames on its parent as they are, or with a tag.
+    pub fn is_subinterface(&self) -> bool {
+        matches!(&*self.kind, "ipvlan" | "ipvtap" | "macvlan" | "macvtap" | "vlan")
     }
 }
 
@@ -108,62 +126,52 @@ impl Netlink {
         let parse = |payload: &[u8]| {
             let attributes = payload.get(ADDRESS_HEADER_LEN..)?;
             // On a point-to-point link, IFA_ADDRESS is the peer's.
-            let own = attribute(attributes, libc::IFA_LOCAL)
-                .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
-            Some((u32_at(payload, ADDRESS_INDEX_AT)?, address(own)?))
+            let own = address_attribute(attributes, libc::IFA_LOCAL)
+                .or_else(|| address_attribute(attributes, libc::IFA_ADDRESS))?;
+            Some((u32_at(payload, ADDRESS_INDEX_AT)?, own))
         };
         self.dump(RouteNetlinkMessage::GetAddress(request), parse).cannot("list the addresses")
     }
 
-    /// The ifindex by which a packet to `destination` leaves, or `None` without a route.
-    pub fn route_to(&mut self, destination: Ipv6Addr) -> Option<u32> {
-        let mut request = RouteMessage::default();
-        request.header.address_family = AddressFamily::Inet6;
-        request.header.destination_prefix_length = 128;
-        request.attributes.push(RouteAttribute::Destination(RouteAddress::Inet6(destination)));
-        let parse =
-            |payload: &[u8]| u32_at(attribute(payload.get(ROUTE_HEADER_LEN..)?, libc::RTA_OIF)?, 0);
-        self.get(RouteNetlinkMessage::GetRoute(request), parse).ok()?
-    }
-
     fn link(&mut self, request: LinkMessage) -> Result<Option<Link>, Error> {
-        let is_absent = |error: &io::Error| error.raw_os_error() == Some(libc::ENODEV);
         match self.get(RouteNetlinkMessage::GetLink(request), parse_link) {
-            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
             found => found.cannot("look up an interface"),
         }
     }
 }
 
-pub(super) fn parse_link(payload: &[u8]) -> Option<Link> {
-    let header = LinkHeader::parse(payload).ok()?;
+fn parse_link(payload: &[u8]) -> Option<Link> {
+    let LinkHeader { index, link_layer_type, flags, .. } = LinkHeader::parse(payload).ok()?;
     let attributes = payload.get(LINK_HEADER_LEN..)?;
-    let kind_of = |which| attribute(attribute(attributes, libc::IFLA_LINKINFO)?, which).map(text);
-    let (kind, master_kind) = (kind_of(libc::IFLA_INFO_KIND), kind_of(libc::IFLA_INFO_SLAVE_KIND));
-    let number = |kind| u32_at(attribute(attributes, kind)?, 0);
-    let shares_link = kind.as_deref().is_some_and(|kind| SHARING_KINDS.contains(&kind))
-        && number(libc::IFLA_LINK_NETNSID).is_none();
+    let info = attribute(attributes, libc::IFLA_LINKINFO).unwrap_or_default();
+    let kind = attribute(info, libc::IFLA_INFO_KIND).map(text).unwrap_or_default();
+    let master_kind = attribute(info, libc::IFLA_INFO_SLAVE_KIND).map(text).unwrap_or_default();
+    let master = u32_attribute(attributes, libc::IFLA_MASTER);
+    let mac = attribute(attributes, libc::IFLA_ADDRESS).unwrap_or_default();
+    let stats = attribute(attributes, libc::IFLA_STATS64).unwrap_or_default();
+    let is_loopback = link_layer_type == LinkLayerType::Loopback;
+    let shares_link =
+        SHARING_KINDS.contains(&&*kind) && attribute(attributes, libc::IFLA_LINK_NETNSID).is_none();
     Some(Link {
-        is_loopback: header.link_layer_type == LinkLayerType::Loopback,
-        mac: attribute(attributes, libc::IFLA_ADDRESS)
-            .and_then(|mac| mac.try_into().ok())
-            .unwrap_or_default(),
-        master: number(libc::IFLA_MASTER),
-        parent: number(libc::IFLA_LINK).filter(|_| shares_link),
-        goes_by_address: header.link_layer_type == LinkLayerType::None,
-        index: header.index,
+        index,
         name: text(attribute(attributes, libc::IFLA_IFNAME)?),
-        is_ethernet: header.link_layer_type == LinkLayerType::Ether,
-        is_bare: BARE_TYPES.contains(&header.link_layer_type),
-        is_stacked: kind.as_deref().is_some_and(|kind| STACKED_KINDS.contains(&kind)),
-        is_bond: kind.as_deref() == Some(BOND),
-        bond: attribute(attributes, libc::IFLA_MASTER)
-            .filter(|_| master_kind.as_deref() == Some(BOND))
-            .and_then(|master| u32_at(master, 0)),
-        sent: attribute(attributes, libc::IFLA_STATS64)
-            .and_then(|stats| u64_at(stats, TX_BYTES_AT))
-            .unwrap_or(0),
-        kind: kind.unwrap_or_default(),
+        is_loopback,
+        mac: mac.try_into().unwrap_or_default(),
+        mtu: u32_attribute(attributes, libc::IFLA_MTU)?,
+        carries_packets: flags.contains(LinkFlags::Up) && !is_loopback && kind != "vrf",
+        discovers_neighbours: !flags.intersects(LinkFlags::Pointopoint | LinkFlags::Noarp),
+        master,
+        is_in_vrf: master_kind == "vrf",
+        parent: u32_attribute(attributes, libc::IFLA_LINK).filter(|_| shares_link),
+        goes_by_address: link_layer_type == LinkLayerType::None,
+        is_ethernet: link_layer_type == LinkLayerType::Ether,
+        is_bare: BARE_TYPES.contains(&link_layer_type),
+        is_stacked: STACKED_KINDS.contains(&&*kind),
+        is_bond: kind == BOND,
+        bond: master.filter(|_| master_kind == BOND),
+        sent: u64_at(stats, TX_BYTES_AT).unwrap_or(0),
+        kind,
     })
 }
 
@@ -214,9 +222,8 @@ const BARE_TYPES: [LinkLayerType; 9] = {
     ]
 };
 const ETHTOOL_GSET: u32 = 1;
-pub(super) const LINK_HEADER_LEN: usize = 16;
+const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_INDEX_AT: usize = 4;
 const ADDRESS_HEADER_LEN: usize = 8;
-pub(super) const ROUTE_HEADER_LEN: usize = 12;
 /// In `struct rtnl_link_stats64`.
 const TX_BYTES_AT: usize = 24;

@@ -1,91 +1,174 @@
-//! What the route to one address says of it.
+//! IPv6 routes.
 
+use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
-use netlink_packet_route::link::LinkMessage;
+use ipnet::Ipv6Net;
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
-use super::link::ROUTE_HEADER_LEN;
-use super::{Netlink, attribute, u32_at};
+use super::{Netlink, address_attribute, attribute, u32_at, u32_attribute};
+use crate::{Context, Error};
 
-/// A route without a gateway.
-struct DirectRoute {
-    ifindex: u32,
+/// Where a route leads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NextHop {
+    /// The interface.
+    pub ifindex: u32,
+    /// The router there, unless the destination is on the link.
+    pub gateway: Option<Ipv6Addr>,
+}
+
+/// An IPv6 route of the main table.
+#[derive(Debug, Clone, Copy)]
+pub struct Route {
+    /// Where it leads.
+    pub destination: Ipv6Net,
+    /// Among routes to that, the lowest wins.
+    pub metric: u32,
+    /// Its interface, if it has just one.
+    pub ifindex: Option<u32>,
+    /// Whether it comes from a router advertisement.
+    pub is_advertised: bool,
+}
+
+/// The fields of a `struct rtmsg` that are in use, and the attributes after it.
+pub(super) struct Message<'a> {
     prefix_len: u8,
-    /// The kernel has made it, for an address or an advertised prefix.
-    is_connected: bool,
-    is_local: bool,
+    table: u8,
+    protocol: u8,
+    kind: u8,
+    pub(super) attributes: &'a [u8],
 }
 
 impl Netlink {
-    /// Whether `address` is this host's, or a neighbour's. A missing gateway does not show that: a
-    /// default route may lack one, and no route into a tunnel needs one.
-    pub fn is_on_link(&mut self, address: Ipv6Addr) -> bool {
-        let Some(route) = self.direct_route(address) else {
-            return false;
-        };
-        route.is_local
-            || (route.is_connected && route.prefix_len >= SUBNET_LEN)
-            || (route.prefix_len >= SITE_LEN && self.discovers_neighbours(route.ifindex))
+    /// Where a packet to `destination` goes, or `None` without a route.
+    pub fn next_hop(&mut self, destination: Ipv6Addr) -> Option<NextHop> {
+        self.look_up(destination, RouteFlags::empty(), |route| route.next_hops()?.pop())
+    }
+
+    /// The ifindex of that next hop.
+    pub fn route_to(&mut self, destination: Ipv6Addr) -> Option<u32> {
+        self.look_up(destination, RouteFlags::empty(), |route| route.ifindex())
     }
 
     /// Whether this host spreads its flows to `address` over several next hops.
     pub fn is_multipath(&mut self, address: Ipv6Addr) -> bool {
-        let parse =
-            |route: &[u8]| attribute(route.get(ROUTE_HEADER_LEN..)?, libc::RTA_MULTIPATH).map(drop);
-        self.matching_route(address, parse).is_some()
+        self.look_up(address, RouteFlags::FibMatch, |route| Some(route.has(libc::RTA_MULTIPATH)))
+            == Some(true)
+    }
+
+    /// Whether `address` is this host's, or a neighbour's. A missing gateway does not show that: a
+    /// default route may lack one, and no route into a tunnel needs one.
+    pub fn is_on_link(&mut self, address: Ipv6Addr) -> bool {
+        let direct = self.look_up(address, RouteFlags::FibMatch, |route| {
+            let is_direct = !INDIRECT.iter().any(|&kind| route.has(kind));
+            is_direct.then_some((route.kind, route.protocol, route.prefix_len, route.ifindex()?))
+        });
+        match direct {
+            // The kernel makes a route for each address and each advertised prefix.
+            Some((libc::RTN_LOCAL, ..) | (_, libc::RTPROT_KERNEL, SUBNET_LEN.., _)) => true,
+            Some((_, _, SITE_LEN.., ifindex)) => {
+                matches!(self.link_at(ifindex), Ok(Some(link)) if link.discovers_neighbours)
+            }
+            _ => false,
+        }
+    }
+
+    /// The routers that any route leads to.
+    pub fn gateways(&mut self) -> Result<BTreeSet<NextHop>, Error> {
+        let mut all = BTreeSet::new();
+        self.routes(|route| {
+            all.extend(route.next_hops()?.into_iter().filter(|hop| hop.gateway.is_some()));
+            None::<()>
+        })?;
+        Ok(all)
+    }
+
+    /// The routes that are wanted, of a table that may have a million.
+    pub fn routes_where(&mut self, wanted: impl Fn(&Route) -> bool) -> Result<Vec<Route>, Error> {
+        self.routes(|route| route.in_main_table().filter(&wanted))
+    }
+
+    /// What `parse` gives for the routes of every table.
+    pub(super) fn routes<T>(
+        &mut self,
+        mut parse: impl FnMut(Message<'_>) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        self.dump(RouteNetlinkMessage::GetRoute(request()), |bytes| parse(Message::parse(bytes)?))
+            .cannot("list the routes")
     }
 
     /// Asks for the one route that matches, since a router's table is too long to dump.
-    fn matching_route<T>(
+    fn look_up<T>(
         &mut self,
         address: Ipv6Addr,
-        parse: impl FnMut(&[u8]) -> Option<T>,
+        flags: RouteFlags,
+        parse: impl Fn(Message<'_>) -> Option<T>,
     ) -> Option<T> {
-        let mut request = RouteMessage::default();
-        request.header.address_family = AddressFamily::Inet6;
+        let mut request = request();
         request.header.destination_prefix_length = 128;
-        request.header.flags = RouteFlags::FibMatch;
+        request.header.flags = flags;
         request.attributes.push(RouteAttribute::Destination(RouteAddress::Inet6(address)));
+        let parse = |bytes: &[u8]| parse(Message::parse(bytes)?);
         self.get(RouteNetlinkMessage::GetRoute(request), parse).ok()?
     }
+}
 
-    fn direct_route(&mut self, address: Ipv6Addr) -> Option<DirectRoute> {
-        let parse = |payload: &[u8]| {
-            let (header, attributes) = payload.split_at_checked(ROUTE_HEADER_LEN)?;
-            if INDIRECT.iter().any(|&kind| attribute(attributes, kind).is_some()) {
-                return None;
-            }
-            Some(DirectRoute {
-                ifindex: u32_at(attribute(attributes, libc::RTA_OIF)?, 0)?,
-                prefix_len: header[PREFIX_LEN_AT],
-                is_connected: header[PROTOCOL_AT] == libc::RTPROT_KERNEL,
-                is_local: header[TYPE_AT] == libc::RTN_LOCAL,
-            })
+impl<'a> Message<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (header, attributes) = bytes.split_first_chunk::<HEADER_LEN>()?;
+        let [_, prefix_len, _, _, table, protocol, _, kind, ..] = *header;
+        Some(Self { prefix_len, table, protocol, kind, attributes })
+    }
+
+    pub(super) fn ifindex(&self) -> Option<u32> {
+        u32_attribute(self.attributes, libc::RTA_OIF)
+    }
+
+    fn has(&self, kind: u16) -> bool {
+        attribute(self.attributes, kind).is_some()
+    }
+
+    fn in_main_table(&self) -> Option<Route> {
+        let address = address_attribute(self.attributes, libc::RTA_DST);
+        (self.table == libc::RT_TABLE_MAIN).then_some(Route {
+            destination: Ipv6Net::new(address.unwrap_or(Ipv6Addr::UNSPECIFIED), self.prefix_len)
+                .ok()?,
+            metric: u32_attribute(self.attributes, libc::RTA_PRIORITY)?,
+            ifindex: self.ifindex(),
+            is_advertised: self.protocol == RTPROT_RA,
+        })
+    }
+
+    fn next_hops(&self) -> Option<Vec<NextHop>> {
+        let gateway = |attributes| address_attribute(attributes, libc::RTA_GATEWAY);
+        let Some(mut rest) = attribute(self.attributes, libc::RTA_MULTIPATH) else {
+            let only = NextHop { ifindex: self.ifindex()?, gateway: gateway(self.attributes) };
+            return Some(vec![only]);
         };
-        self.matching_route(address, parse)
+        // Each is a `struct rtnexthop`, and then its attributes.
+        let mut hops = Vec::new();
+        while let Some(len) = rest.first_chunk().map(|&len| usize::from(u16::from_ne_bytes(len))) {
+            hops.push(NextHop { ifindex: u32_at(rest, 4)?, gateway: gateway(rest.get(8..len)?) });
+            rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+        }
+        Some(hops)
     }
+}
 
-    fn discovers_neighbours(&mut self, ifindex: u32) -> bool {
-        let mut request = LinkMessage::default();
-        request.header.index = ifindex;
-        let flags = self.get(RouteNetlinkMessage::GetLink(request), |link| u32_at(link, FLAGS_AT));
-        let without = (libc::IFF_POINTOPOINT | libc::IFF_NOARP) as u32;
-        flags.ok().flatten().is_some_and(|flags| flags & without == 0)
-    }
+fn request() -> RouteMessage {
+    let mut request = RouteMessage::default();
+    request.header.address_family = AddressFamily::Inet6;
+    request
 }
 
 /// The shortest prefix that is taken for the subnet of a point-to-point link.
 const SUBNET_LEN: u8 = 64;
-/// The same for a LAN. Anything shorter is a way to the Internet through a proxy.
+/// The same for a LAN. Anything shorter leads to the Internet through a proxy.
 const SITE_LEN: u8 = 48;
 
-const RTA_ENCAP: u16 = 22;
+const HEADER_LEN: usize = 12;
+const RTPROT_RA: u8 = 9;
+pub(super) const RTA_ENCAP: u16 = 22;
 const INDIRECT: [u16; 3] = [libc::RTA_GATEWAY, libc::RTA_MULTIPATH, RTA_ENCAP];
-/// In `struct rtmsg`, as are the next two.
-const PREFIX_LEN_AT: usize = 1;
-const PROTOCOL_AT: usize = 5;
-const TYPE_AT: usize = 7;
-/// In `struct ifinfomsg`.
-const FLAGS_AT: usize = 8;

@@ -1,7 +1,7 @@
 //! Qdiscs, and the classes of those that shape.
 
 mod marks;
-mod shaping;
+pub(super) mod shaping;
 
 pub(crate) use marks::NEVER_MARK;
 
@@ -108,36 +108,78 @@ pub struct ShapedClass {
     pub framing: Framing,
 }
 
+/// A qdisc, a class or a filter, as the kernel lists it.
+pub(super) struct Object<'a> {
+    pub(super) ifindex: u32,
+    pub(super) handle: Handle,
+    pub(super) parent: Handle,
+    /// A filter's priority and protocol.
+    pub(super) info: u32,
+    pub(super) kind: String,
+    pub(super) attributes: &'a [u8],
+}
+
 impl Netlink {
     /// The egress qdiscs of every interface, with those that `tc` hides.
     pub fn qdiscs(&mut self) -> Result<Vec<Qdisc>, Error> {
-        let mut request = TcMessage::default();
-        request.attributes.push(TcAttribute::DumpInvisible(true));
-        self.dump(RouteNetlinkMessage::GetQueueDiscipline(request), parse_qdisc)
-            .cannot("list the qdiscs")
+        self.dump_qdiscs(parse_qdisc)
     }
 
     /// The HTB and HFSC classes of one interface.
-    pub fn shaped_classes(&mut self, ifindex: u32) -> Result<Vec<ShapedClass>, Error> {
-        let request = TcMessage::with_index(ifindex as i32);
-        self.dump(RouteNetlinkMessage::GetTrafficClass(request), parse_class)
-            .cannot("list the traffic classes")
+    pub(crate) fn shaped_classes(&mut self, ifindex: u32) -> Result<Vec<ShapedClass>, Error> {
+        self.dump_classes(ifindex, shaping::class_of)
+    }
+
+    pub(super) fn dump_qdiscs<T>(&mut self, parse: Parse<T>) -> Result<Vec<T>, Error> {
+        let mut request = TcMessage::default();
+        request.attributes.push(TcAttribute::DumpInvisible(true));
+        let request = RouteNetlinkMessage::GetQueueDiscipline(request);
+        self.dump(request, |bytes| parse(Object::parse(bytes)?)).cannot("list the qdiscs")
+    }
+
+    pub(super) fn dump_classes<T>(
+        &mut self,
+        ifindex: u32,
+        parse: Parse<T>,
+    ) -> Result<Vec<T>, Error> {
+        let request = RouteNetlinkMessage::GetTrafficClass(TcMessage::with_index(ifindex as i32));
+        self.dump(request, |bytes| parse(Object::parse(bytes)?)).cannot("list the traffic classes")
     }
 }
 
-fn parse_qdisc(payload: &[u8]) -> Option<Qdisc> {
-    let (header, kind, attributes) = split(payload)?;
-    let (handle, parent) = (Handle(header.handle.into()), Handle(header.parent.into()));
+type Parse<T> = fn(Object<'_>) -> Option<T>;
+
+impl<'a> Object<'a> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = TcHeader::parse(bytes).ok()?;
+        let attributes = bytes.get(TC_HEADER_LEN..)?;
+        Some(Self {
+            ifindex: header.index as u32,
+            handle: Handle(header.handle.into()),
+            parent: Handle(header.parent.into()),
+            info: header.info,
+            kind: text(attribute(attributes, libc::TCA_KIND)?),
+            attributes,
+        })
+    }
+
+    pub(super) fn options(&self) -> Option<&'a [u8]> {
+        attribute(self.attributes, libc::TCA_OPTIONS)
+    }
+}
+
+fn parse_qdisc(qdisc: Object<'_>) -> Option<Qdisc> {
+    let options = qdisc.options().unwrap_or_default();
+    let Object { ifindex, handle, parent, kind, attributes, .. } = qdisc;
     if parent == INGRESS {
         return None;
     }
-    let options = attribute(attributes, libc::TCA_OPTIONS).unwrap_or_default();
     let stats = |kind| attribute(attribute(attributes, libc::TCA_STATS2)?, kind);
     let queue = TcStatsQueue::parse(stats(TCA_STATS_QUEUE)?).ok()?;
     let basic = TcStatsBasic::parse(stats(TCA_STATS_BASIC)?).ok()?;
     let (rate, framing) = shaping::rate_of(&kind, options).unzip();
     Some(Qdisc {
-        ifindex: header.index as u32,
+        ifindex,
         handle,
         parent,
         rate,
@@ -152,21 +194,6 @@ fn parse_qdisc(payload: &[u8]) -> Option<Qdisc> {
         marks: marks::of(&kind, options, stats(TCA_STATS_APP).unwrap_or_default()),
         kind,
     })
-}
-
-fn parse_class(payload: &[u8]) -> Option<ShapedClass> {
-    let (header, kind, attributes) = split(payload)?;
-    let class = shaping::class_of(&kind, attribute(attributes, libc::TCA_OPTIONS)?)?;
-    Some(ShapedClass {
-        id: Handle(header.handle.into()),
-        parent: Handle(header.parent.into()),
-        ..class
-    })
-}
-
-pub(super) fn split(payload: &[u8]) -> Option<(TcHeader, String, &[u8])> {
-    let attributes = payload.get(TC_HEADER_LEN..)?;
-    Some((TcHeader::parse(payload).ok()?, text(attribute(attributes, libc::TCA_KIND)?), attributes))
 }
 
 const INGRESS: Handle = Handle(0xffff_fff1);

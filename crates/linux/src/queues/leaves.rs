@@ -67,9 +67,8 @@ impl Tree {
         let index = Index::of(self);
         let Some(root) = self.root() else {
             // An interface that has never been up has no qdisc yet.
-            let (parent, kind) = (Handle::ROOT, "noqueue".to_owned());
-            let limits = index.limits(&[], None);
-            return vec![Leaf { parent, kind, limits, is_default: true, ..Leaf::default() }];
+            let leaf = Leaf { parent: Handle::ROOT, kind: "noqueue".to_owned(), ..Leaf::default() };
+            return vec![Leaf { limits: index.limits(&[], None), is_default: true, ..leaf }];
         };
         let mut leaves = Vec::new();
         index.collect(&mut vec![root], index.throughput(root, MAX_DEPTH), &mut leaves);
@@ -205,9 +204,9 @@ impl<'a> Index<'a> {
             None if class.fills_link => None,
             None => Some(0),
         };
-        let most = lowest([class.ceiling, lent.map(|lent| lent.max(class.rate))]);
+        let limit = lowest([class.ceiling, lent.map(|lent| lent.max(class.rate))]);
         // HFSC's real-time curve is not held to the upper limit.
-        most.map(|most| if class.fills_link { most.max(class.rate) } else { most })
+        limit.map(|limit| if class.fills_link { limit.max(class.rate) } else { limit })
     }
 
     /// The most that leaves `qdisc` over all its classes, if it is shaped.

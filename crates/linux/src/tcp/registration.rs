@@ -1,5 +1,5 @@
 //! What all managers on a machine share: the registered programs, and the two maps in which those
-//! find each namespace's table and bell.
+//! find each namespace's table and event ring.
 //!
 //! They are found by name among the kernel's objects, since `ip netns exec` hides any pinned file.
 
@@ -19,26 +19,26 @@ use crate::{Context, Error};
 /// The version in these names changes with the layout of anything that is shared.
 const OPERATIONS: &str = "falcon_tcp_v1";
 const TABLES: &str = "falcon_slots_v1";
-const BELLS: &str = "falcon_bells_v1";
+const RINGS: &str = "falcon_bells_v1";
 
 const MAX_NAMESPACES: u32 = 1024;
 
 #[derive(Debug)]
 pub(super) struct Registration {
     tables: MapHandle,
-    bells: MapHandle,
+    rings: MapHandle,
     /// The kernel unregisters the programs when the last descriptor of their link is closed.
     _link: OwnedFd,
 }
 
 impl Registration {
-    /// Shares the registration that there is, or makes one. `table` and `bell` serve as patterns.
-    pub(super) fn join(table: BorrowedFd<'_>, bell: BorrowedFd<'_>) -> Result<Self, Error> {
+    /// Shares the registration that there is, or makes one. `table` and `ring` serve as patterns.
+    pub(super) fn join(table: BorrowedFd<'_>, ring: BorrowedFd<'_>) -> Result<Self, Error> {
         let tables = shared_map(TABLES, table).map_err(refused)?;
-        let bells = shared_map(BELLS, bell).map_err(refused)?;
+        let rings = shared_map(RINGS, ring).map_err(refused)?;
         for _ in 0..ATTEMPTS {
-            match find_link().map_or_else(|| register(&tables, &bells), Ok) {
-                Ok(link) => return Ok(Self { tables, bells, _link: link }),
+            match find_link().map_or_else(|| register(&tables, &rings), Ok) {
+                Ok(link) => return Ok(Self { tables, rings, _link: link }),
                 // Another manager has just registered it, or the last one is just leaving.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => std::thread::sleep(PAUSE),
                 Err(error) => return Err(refused(error)),
@@ -47,14 +47,14 @@ impl Registration {
         Err(Error::TcpNameTaken)
     }
 
-    /// The bell comes first, so that no socket that finds the table rings in vain.
+    /// The ring comes first, so that no socket that finds the table loses an event.
     pub(super) fn enter(
         &self,
         cookie: u64,
         table: BorrowedFd<'_>,
-        bell: BorrowedFd<'_>,
+        ring: BorrowedFd<'_>,
     ) -> Result<(), Error> {
-        for (outer, inner) in [(&self.bells, bell), (&self.tables, table)] {
+        for (outer, inner) in [(&self.rings, ring), (&self.tables, table)] {
             (outer.update(&cookie.to_ne_bytes(), &inner.as_raw_fd().to_ne_bytes(), MapFlags::ANY))
                 .map_err(io::Error::other)
                 .cannot(format!("become one of at most {MAX_NAMESPACES} managers of TCP"))?;
@@ -63,7 +63,7 @@ impl Registration {
     }
 
     pub(super) fn remove(&self, cookie: u64) {
-        for outer in [&self.tables, &self.bells] {
+        for outer in [&self.tables, &self.rings] {
             // Another manager may have been quicker.
             let _ = outer.delete(&cookie.to_ne_bytes());
         }
@@ -107,11 +107,11 @@ fn find_link() -> Option<OwnedFd> {
     })
 }
 
-fn register(tables: &MapHandle, bells: &MapHandle) -> libbpf_rs::Result<OwnedFd> {
+fn register(tables: &MapHandle, rings: &MapHandle) -> libbpf_rs::Result<OwnedFd> {
     let mut object = MaybeUninit::uninit();
     let mut open = skeleton::TcpSkelBuilder::default().open(&mut object)?;
     open.maps.falcon_slots_v1.reuse_fd(tables.as_fd())?;
-    open.maps.falcon_bells_v1.reuse_fd(bells.as_fd())?;
+    open.maps.falcon_bells_v1.reuse_fd(rings.as_fd())?;
     let has_start_hook =
         Btf::from_vmlinux()?.type_by_name::<Func<'_>>("cubictcp_cwnd_event_tx_start").is_some();
     let hooks = open.struct_ops.falcon_tcp_v1_mut();

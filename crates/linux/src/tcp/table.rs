@@ -2,9 +2,7 @@
 
 use std::marker::PhantomData;
 use std::net::{Ipv6Addr, SocketAddrV6};
-use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::NonNull;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -12,7 +10,7 @@ use std::time::Duration;
 use falcon_proto::Time;
 use falcon_wire::Dscp;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
-use nix::sys::mman::{self, ProtFlags, mmap, munmap};
+use memmap2::{MmapOptions, MmapRaw};
 
 use super::skeleton::types::{slot, table};
 use super::{map_options, refused};
@@ -21,7 +19,7 @@ use crate::{Context, Error};
 /// The most sockets that one manager knows of. Further ones are CUBIC.
 pub const MAX_SOCKETS: usize = size_of::<table>() / size_of::<slot>() - 1;
 
-/// A socket's place in the table.
+/// A socket's index in the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SlotId(u32);
 
@@ -55,7 +53,7 @@ pub struct Counts {
     pub marked: u32,
     /// Its retransmission timeouts.
     pub timeouts: u32,
-    /// Its latest sample of the round trip.
+    /// Its latest sample of the RTT.
     pub rtt: Option<Duration>,
 }
 
@@ -77,7 +75,7 @@ pub struct Slot<'a>(*mut slot, PhantomData<&'a Table>);
 #[derive(Debug)]
 pub(super) struct Table {
     map: MapHandle,
-    memory: NonNull<slot>,
+    memory: MmapRaw,
 }
 
 /// One field of a [`Slot`], which the kernel reads and writes at any time.
@@ -90,7 +88,7 @@ macro_rules! field {
 }
 
 impl SlotId {
-    /// Place 0 holds the manager's own sign of life.
+    /// Slot 0 holds the manager's heartbeat.
     pub(super) fn new(index: u32) -> Option<Self> {
         (1..=MAX_SOCKETS as u32).contains(&index).then_some(Self(index))
     }
@@ -100,28 +98,27 @@ impl Table {
     pub(super) fn new() -> Result<Self, Error> {
         let mut options = map_options();
         options.map_flags = libbpf_sys::BPF_F_MMAPABLE;
-        let (size, count) = (size_of::<slot>() as u32, MAX_SOCKETS as u32 + 1);
+        let size = size_of::<slot>() as u32;
+        let count = MAX_SOCKETS as u32 + 1;
         let map = MapHandle::create(MapType::Array, Some("falcon_table"), 4, size, count, &options)
             .map_err(refused)?;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // The pages exist anyway. Mapped one by one, they would look like a leak.
-        let flags = mman::MapFlags::MAP_SHARED | mman::MapFlags::MAP_POPULATE;
-        // SAFETY: the kernel picks the place, so no existing memory is touched.
-        let memory = unsafe { mmap(None, LEN, access, flags, &map, 0) };
-        Ok(Self { memory: memory.cannot("map the table of sockets")?.cast(), map })
+        let fd = map.as_fd().as_raw_fd();
+        let memory = MmapOptions::new().len(size_of::<table>()).populate().map_raw(fd);
+        Ok(Self { memory: memory.cannot("map the table of sockets")?, map })
     }
 
     pub(super) fn slot(&self, id: SlotId) -> Slot<'_> {
-        Slot(self.memory.as_ptr().wrapping_add(id.0 as usize), PhantomData)
+        Slot(self.memory.as_mut_ptr().cast::<slot>().wrapping_add(id.0 as usize), PhantomData)
     }
 
-    pub(super) fn beat(&self, now: Time) {
+    pub(super) fn heartbeat(&self, now: Time) {
         let own = self.slot(SlotId(0));
         field!(own, AtomicU64, expires).store(now.as_nanos(), Release);
     }
 
     /// Of any manager's table.
-    pub(super) fn last_beat(table: &MapHandle) -> Option<Time> {
+    pub(super) fn last_heartbeat(table: &MapHandle) -> Option<Time> {
         let own = table.lookup(&0u32.to_ne_bytes(), MapFlags::ANY).ok()??;
         let nanos = own.get(std::mem::offset_of!(slot, expires)..)?.first_chunk()?;
         Some(Time::from_nanos(u64::from_ne_bytes(*nanos)))
@@ -131,13 +128,6 @@ impl Table {
 impl AsFd for Table {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.map.as_fd()
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and no slot outlives the table.
-        let _ = unsafe { munmap(self.memory.cast(), LEN.get()) };
     }
 }
 
@@ -194,7 +184,7 @@ impl Slot<'_> {
         field!(self, AtomicU64, expires).store(expires, Release);
     }
 
-    /// Has the socket ring the bell when it next stirs.
+    /// Has the socket raise an event when it is next active.
     pub fn unwatch(self) {
         field!(self, AtomicU32, is_unwatched).store(1, Release);
     }
@@ -210,6 +200,5 @@ impl Slot<'_> {
     }
 }
 
-const LEN: NonZeroUsize = NonZeroUsize::new(size_of::<table>()).unwrap();
 /// Keeps the programs' products within 64 bits.
 const LARGEST: u64 = 1 << 38;

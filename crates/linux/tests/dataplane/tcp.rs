@@ -50,8 +50,8 @@ impl Connection {
             let is_own = |sockets: &Sockets, id| {
                 sockets.slot(id).description().is_some_and(|own| own.source.port() == port)
             };
-            let rung = sockets.take_rung();
-            rung.into_iter().find(|&id| is_own(sockets, id)).ok_or("it has not rung".to_owned())
+            let events = sockets.take_events();
+            events.into_iter().find(|&id| is_own(sockets, id)).ok_or("it has not events".to_owned())
         })
     }
 
@@ -149,7 +149,7 @@ fn a_socket_tells_its_flow_and_its_counts_and_rings_when_it_stirs_or_closes() {
         assert_eq!(connection.await_slot(&mut sockets), id);
         assert!(!sockets.slot(id).is_closed());
         setsockopt(&connection.0, sockopt::TcpCongestion, &"reno".into()).unwrap();
-        assert!(sockets.take_rung().contains(&id) && sockets.slot(id).is_closed());
+        assert!(sockets.take_events().contains(&id) && sockets.slot(id).is_closed());
         sockets.slot(id).free();
         assert_eq!(sockets.slot(id).description(), None);
 

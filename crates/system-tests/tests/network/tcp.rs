@@ -276,11 +276,11 @@ fn watch_timeouts(net: &Net) {
         net.sh("s", "ip -6 route flush cache");
         let transfer = Transfer::start(net, "s", "d");
         transfer.await_progress();
-        let rung = sockets.take_rung();
+        let events = sockets.take_events();
         let is_own = |&slot: &_| {
             sockets.slot(slot).description().is_some_and(|it| it.source.port() == transfer.port)
         };
-        let slot = rung.into_iter().find(is_own).ok_or("it has not rung")?;
+        let slot = events.into_iter().find(is_own).ok_or("it has not events")?;
         let counts = sockets.slot(slot).counts();
         holds(counts.lost > 0 && counts.timeouts == 0, counts).map(|()| (transfer, slot))
     });

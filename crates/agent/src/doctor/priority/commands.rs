@@ -1,6 +1,6 @@
 //! The `tc` commands that let probes pass a queue.
 //!
-//! They only put a scheduler of two bands in the place of a leaf, with the old queue as its second
+//! They only put a scheduler of two bands where a leaf was, with the old queue as its second
 //! band. That sends whenever it is asked to, so every rate, class and filter above it stays as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,11 +24,7 @@ enum Scheduler {
 }
 
 /// Gives the reason if there is no harmless fix.
-pub(super) fn split_leaves(
-    interface: &str,
-    tree: &Tree<'_>,
-    leaves: &[Leaf<'_>],
-) -> Result<Fix, String> {
+pub(super) fn split_leaves(interface: &str, tree: &Tree, leaves: &[Leaf]) -> Result<Fix, String> {
     if leaves.len() > MAX_LEAVES {
         return Err("where so many classes are made, give each a flow-queuing qdisc".to_owned());
     }
@@ -38,7 +34,7 @@ pub(super) fn split_leaves(
     let mut free_handle = || free.next().ok_or("it has no qdisc handle left");
 
     let mut fix = Vec::new();
-    let mq = leaves[0].place.above.filter(|above| above.kind == "mq");
+    let mq = leaves[0].position.above.filter(|above| above.kind == "mq");
     // The rings of a root that the kernel made cannot be named.
     let new_root = mq.filter(|mq| mq.handle.0 == 0).map(|_| free_handle()).transpose()?;
     fix.extend(new_root.map(|root| format!("tc qdisc replace dev {device} root handle {root} mq")));
@@ -55,27 +51,28 @@ pub(super) fn split_leaves(
             (_, true) => Scheduler::TwoBands,
             (_, false) => Scheduler::Htb,
         };
-        let place = match leaf.qdisc.parent {
+        let parent = match leaf.qdisc.parent {
             Handle::ROOT => "root".to_owned(),
             class => format!("parent {}", Handle(class.0 | new_root.map_or(0, |root| root.0))),
         };
         let handle = free_handle()?;
-        undo.push(in_turn(&restore(&device, tree, leaf, &place, handle, scheduler)));
-        groups.entry((scheduler, &leaf.dscps)).or_default().push((place, handle, queue_of(leaf)));
+        let added = (scheduler != Scheduler::ThreeBands).then_some(handle);
+        undo.push(in_turn(&restore(&device, tree, leaf, &parent, added)));
+        groups.entry((scheduler, &leaf.dscps)).or_default().push((parent, handle, queue_of(leaf)));
     }
     for ((scheduler, dscps), members) in groups {
-        let split = |place: &str, handle: &str, queue: &str| {
-            in_turn(&split(&device, place, handle, queue, scheduler, dscps))
+        let split = |parent: &str, handle: &str, queue: &str| {
+            in_turn(&split(&device, parent, handle, queue, scheduler, dscps))
         };
-        if let [(place, handle, queue)] = &members[..] {
-            fix.push(split(place, &handle.to_string(), queue));
+        if let [(parent, handle, queue)] = &members[..] {
+            fix.push(split(parent, &handle.to_string(), queue));
             continue;
         }
         // Only a root has no parent, and it is the one leaf.
         let body = split("parent $class", "${handle}", "\"$@\"").replace('\n', "\n  ");
         fix.push(format!("prioritize() (\n  class=$1 handle=$2 && shift 2 &&\n  {body}\n)"));
-        fix.extend(members.iter().map(|(place, handle, queue)| {
-            format!("prioritize {} {handle} {queue}", place.trim_start_matches("parent "))
+        fix.extend(members.iter().map(|(parent, handle, queue)| {
+            format!("prioritize {} {handle} {queue}", parent.trim_start_matches("parent "))
         }));
     }
     // Rings that the kernel made come back with their root.
@@ -86,12 +83,12 @@ pub(super) fn split_leaves(
         }
         undo = vec![in_turn(&commands)];
     }
-    // Each leaf's undo stands alone, so that it also serves after a fix that failed half way.
+    // Each leaf's undo stands alone, so that it also serves after a fix that failed halfway.
     Ok(Fix::new(in_turn(&fix), undo.join("\n")))
 }
 
 /// Changes nothing of an HTB class but its `prio`.
-pub(super) fn put_first(interface: &str, tree: &Tree<'_>, id: Handle) -> Option<Fix> {
+pub(super) fn put_first(interface: &str, tree: &Tree, id: Handle) -> Option<Fix> {
     let class = tree.htb_classes.get(&id)?;
     let change = |priority| htb_class("change", &quoted(interface), id, class, priority);
     Some(Fix::new(change(0)?, change(class.priority)?))
@@ -99,23 +96,22 @@ pub(super) fn put_first(interface: &str, tree: &Tree<'_>, id: Handle) -> Option<
 
 fn split(
     device: &str,
-    place: &str,
+    parent: &str,
     handle: &str,
     queue: &str,
     scheduler: Scheduler,
     dscps: &[Dscp],
 ) -> Vec<String> {
-    let replace = format!("tc qdisc replace dev {device} {place} handle {handle}");
-    let class = |minor: u32| {
+    let replace = format!("tc qdisc replace dev {device} {parent} handle {handle}");
+    let class = |minor: u32, prio: u32| {
         format!(
-            "tc class add dev {device} parent {handle} classid {handle}{minor} htb {UNLIMITED} prio {}",
-            minor - 1
+            "tc class add dev {device} parent {handle} classid {handle}{minor} htb {UNLIMITED} prio {prio}"
         )
     };
     let mut commands = match scheduler {
         Scheduler::TwoBands => vec![format!("{replace} prio bands 2 priomap{}", " 1".repeat(16))],
         Scheduler::ThreeBands => vec![format!("{replace} prio")],
-        Scheduler::Htb => vec![format!("{replace} htb default 2"), class(1), class(2)],
+        Scheduler::Htb => vec![format!("{replace} htb default 2"), class(1, 0), class(2, 1)],
     };
     if scheduler != Scheduler::ThreeBands {
         commands.push(format!("tc qdisc replace dev {device} parent {handle}2 {queue}"));
@@ -130,45 +126,37 @@ fn split(
     commands
 }
 
-/// Takes the scheduler `added` out again.
+/// Puts the leaf back. `holder` is the added scheduler, if the leaf has become its second band.
 fn restore(
     device: &str,
-    tree: &Tree<'_>,
-    leaf: &Leaf<'_>,
-    place: &str,
-    added: Handle,
-    scheduler: Scheduler,
+    tree: &Tree,
+    leaf: &Leaf,
+    parent: &str,
+    holder: Option<Handle>,
 ) -> Vec<String> {
-    let put_back = format!("tc qdisc replace dev {device} {place} {}", queue_of(leaf));
+    let put_back = format!("tc qdisc replace dev {device} {parent} {}", queue_of(leaf));
     if leaf.qdisc.handle.0 == 0 {
-        return remake_unnamed(device, tree, leaf, place).unwrap_or_else(|| vec![put_back]);
-    } else if scheduler == Scheduler::ThreeBands {
-        return vec![put_back];
+        return remake_unnamed(device, tree, leaf, parent).unwrap_or_else(|| vec![put_back]);
     }
     // The second band has to give the handle up first.
-    vec![format!("tc qdisc del dev {device} parent {added}2"), put_back]
+    let release = holder.map(|holder| format!("tc qdisc del dev {device} parent {holder}2"));
+    release.into_iter().chain([put_back]).collect()
 }
 
 /// Has the kernel make its own queue again, where it can be made to. Under most parents, deleting a
 /// leaf leaves no queue at all, or one that is not listed and that a node therefore cannot read.
-fn remake_unnamed(
-    device: &str,
-    tree: &Tree<'_>,
-    leaf: &Leaf<'_>,
-    place: &str,
-) -> Option<Vec<String>> {
-    let delete = format!("tc qdisc del dev {device} {place}");
-    let Some(above) = leaf.place.above else { return Some(vec![delete]) };
+fn remake_unnamed(device: &str, tree: &Tree, leaf: &Leaf, parent: &str) -> Option<Vec<String>> {
+    let delete = format!("tc qdisc del dev {device} {parent}");
+    let Some(above) = leaf.position.above else { return Some(vec![delete]) };
     match above.kind.as_str() {
         "prio" => Some(vec![delete]),
         "tbf" => {
             let arguments = tree.tuning(above)?.arguments.as_ref()?;
-            Some(vec![
-                delete,
-                format!("tc qdisc change dev {device} handle {} {arguments}", above.handle),
-            ])
+            let change =
+                format!("tc qdisc change dev {device} handle {} {arguments}", above.handle);
+            Some(vec![delete, change])
         }
-        "htb" if !leaf.place.is_filtered => {
+        "htb" if !leaf.position.is_filtered => {
             let id = leaf.qdisc.parent;
             let class = tree.htb_classes.get(&id)?;
             let add = htb_class("add", device, id, class, class.priority)?;
@@ -179,24 +167,18 @@ fn remake_unnamed(
 }
 
 /// The leaf keeps its handle, by which scripts and `--queue` may know it.
-fn queue_of(leaf: &Leaf<'_>) -> String {
+fn queue_of(leaf: &Leaf) -> String {
     match leaf.qdisc.handle {
         Handle(0) => leaf.arguments.to_owned(),
         handle => format!("handle {handle} {}", leaf.arguments),
     }
 }
 
-fn htb_class(
-    verb: &str,
-    device: &str,
-    id: Handle,
-    class: &HtbTuning,
-    priority: u32,
-) -> Option<String> {
+fn htb_class(verb: &str, device: &str, id: Handle, class: &HtbTuning, prio: u32) -> Option<String> {
     let parent = if class.parent == Handle::ROOT { id.qdisc() } else { class.parent };
-    let arguments = class.arguments.as_ref()?;
+    let settings = class.arguments.as_ref()?;
     Some(format!(
-        "tc class {verb} dev {device} parent {parent} classid {id} {arguments} prio {priority}"
+        "tc class {verb} dev {device} parent {parent} classid {id} {settings} prio {prio}"
     ))
 }
 

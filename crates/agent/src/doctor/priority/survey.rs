@@ -6,10 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use falcon_config::Rate;
-use falcon_linux::netlink::{Filter, Handle, HtbTuning, Netlink, Qdisc, Tuning, Wiring};
+use falcon_linux::netlink::{Filter, Handle, HtbTuning, Link, Netlink, Qdisc, Tuning};
 use falcon_wire::Dscp;
 
-use super::classes;
 use crate::Error;
 use crate::doctor::Plan;
 
@@ -39,13 +38,13 @@ pub(super) struct Leaf<'a> {
     pub(super) qdisc: &'a Qdisc,
     /// The `tc` arguments that recreate it.
     pub(super) arguments: &'a str,
-    pub(super) place: Place<'a>,
+    pub(super) position: Position<'a>,
     pub(super) dscps: Vec<Dscp>,
 }
 
 /// Where a qdisc stands.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct Position<'a> {
     pub(super) above: Option<&'a Qdisc>,
     /// Whether a filter may name its class, which then cannot be deleted.
     pub(super) is_filtered: bool,
@@ -65,15 +64,15 @@ struct Walk<'a, 'n> {
 impl<'a> Tree<'a> {
     pub(super) fn read(
         netlink: &mut Netlink,
-        interface: &Wiring,
+        interface: &Link,
         qdiscs: &'a [Qdisc],
         tunings: &'a BTreeMap<(u32, Handle), Tuning>,
     ) -> Result<Self, Error> {
-        let ifindex = interface.link.index;
+        let ifindex = interface.index;
         let own = qdiscs.iter().filter(|qdisc| qdisc.ifindex == ifindex);
         Ok(Self {
             ifindex,
-            speed: netlink.link_speed(&interface.link),
+            speed: netlink.link_speed(interface),
             qdiscs: own.map(|qdisc| (qdisc.parent, qdisc)).collect(),
             htb_classes: netlink.htb_tunings(ifindex)?,
             tunings,
@@ -91,9 +90,14 @@ impl<'a> Tree<'a> {
             return Ok(None);
         };
         let mut walk = Walk { tree: self, netlink, plan, survey: Survey::default() };
-        let place =
-            Place { above: None, is_filtered: false, is_shaped: false, rate: self.speed, depth: 0 };
-        walk.visit(root, place, &plan.return_classes)?;
+        let position = Position {
+            above: None,
+            is_filtered: false,
+            is_shaped: false,
+            rate: self.speed,
+            depth: 0,
+        };
+        walk.visit(root, position, &plan.return_classes)?;
         Ok(Some(walk.survey))
     }
 
@@ -113,27 +117,34 @@ impl<'a> Tree<'a> {
 }
 
 impl<'a> Walk<'a, '_> {
-    fn visit(&mut self, qdisc: &'a Qdisc, place: Place<'a>, dscps: &[Dscp]) -> Result<(), Error> {
+    fn visit(
+        &mut self,
+        qdisc: &'a Qdisc,
+        position: Position<'a>,
+        dscps: &[Dscp],
+    ) -> Result<(), Error> {
         let tree = self.tree;
         let kind = qdisc.kind.as_str();
-        let below = Place {
+        let below = Position {
             above: Some(qdisc),
             is_filtered: false,
-            is_shaped: place.is_shaped || matches!(kind, "tbf" | "htb" | "hfsc"),
-            rate: lowest(place.rate, qdisc.rate),
-            depth: place.depth + 1,
+            is_shaped: position.is_shaped || matches!(kind, "tbf" | "htb" | "hfsc"),
+            rate: lowest(position.rate, qdisc.rate),
+            depth: position.depth + 1,
         };
         let waits = |why: &str| {
             format!("queues {} with all other traffic, in a {kind} {why}", classes(dscps))
         };
         match kind {
             // A dump that raced with a change may hold a loop.
-            _ if place.depth == MAX_DEPTH => self.cannot_judge("its qdiscs are changing"),
+            _ if position.depth == MAX_DEPTH => self.cannot_judge("its qdiscs are changing"),
             _ if tree.queues_flows_apart(qdisc) => {}
-            "htb" | "hfsc" | "drr" | "prio" => self.visit_classes(qdisc, place, below, dscps)?,
+            "htb" | "hfsc" | "drr" | "prio" => {
+                self.visit_classes(qdisc, below, dscps, position.is_shaped)?
+            }
             "netem"
                 if qdisc.rate.is_some()
-                    || place.is_shaped && tree.children(qdisc).next().is_none() =>
+                    || position.is_shaped && tree.children(qdisc).next().is_none() =>
             {
                 self.cannot_fix(waits("whose delay and rate they would then escape"));
             }
@@ -141,14 +152,10 @@ impl<'a> Walk<'a, '_> {
                 tree.children(qdisc).try_for_each(|child| self.visit(child, below, dscps))?;
             }
             _ if SINGLE_QUEUES.contains(&kind) => {
+                let dscps = dscps.to_vec();
                 match tree.tuning(qdisc).and_then(|tuning| tuning.arguments.as_deref()) {
                     Some(arguments) => {
-                        self.survey.shared.push(Leaf {
-                            qdisc,
-                            arguments,
-                            place,
-                            dscps: dscps.to_vec(),
-                        });
+                        self.survey.shared.push(Leaf { qdisc, arguments, position, dscps })
                     }
                     None => self.cannot_fix(waits("whose settings cannot be carried over")),
                 }
@@ -161,9 +168,9 @@ impl<'a> Walk<'a, '_> {
     fn visit_classes(
         &mut self,
         qdisc: &'a Qdisc,
-        place: Place<'a>,
-        mut below: Place<'a>,
+        mut below: Position<'a>,
         dscps: &[Dscp],
+        is_shaped: bool,
     ) -> Result<(), Error> {
         let tree = self.tree;
         let filters = self.netlink.filters(tree.ifindex, qdisc.handle)?;
@@ -190,7 +197,7 @@ impl<'a> Walk<'a, '_> {
         }
         for (&id, dscps) in &joined {
             let Some(id) = id else {
-                self.visit_unclassified(qdisc, place, dscps, joined.len() == 1);
+                self.visit_unclassified(qdisc, &classes(dscps), is_shaped, joined.len() == 1);
                 continue;
             };
             let Some(leaf) = tree.qdiscs.get(&id) else {
@@ -213,15 +220,8 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// HTB sends what has no class ahead of all classes, through one FIFO. The others drop it.
-    fn visit_unclassified(
-        &mut self,
-        qdisc: &Qdisc,
-        place: Place<'_>,
-        dscps: &[Dscp],
-        is_all: bool,
-    ) {
-        let classes = classes(dscps);
-        if qdisc.kind == "htb" && place.is_shaped {
+    fn visit_unclassified(&mut self, qdisc: &Qdisc, classes: &str, is_shaped: bool, is_all: bool) {
+        if qdisc.kind == "htb" && is_shaped {
             self.cannot_fix(format!(
                 "queues {classes} with all that HTB {} gives no class; give that a default class",
                 qdisc.handle
@@ -243,11 +243,11 @@ impl<'a> Walk<'a, '_> {
         let all = &self.tree.htb_classes;
         let Some(class) = all.get(&id) else { return };
         let leaves = self.tree.children(qdisc).map(|leaf| leaf.parent);
-        let rivals = leaves.filter(|leaf| !joined.contains_key(&Some(*leaf)));
-        let best_rival = rivals.filter_map(|leaf| Some(all.get(&leaf)?.priority)).min();
+        let siblings = leaves.filter(|leaf| !joined.contains_key(&Some(*leaf)));
+        let best_sibling = siblings.filter_map(|leaf| Some(all.get(&leaf)?.priority)).min();
         let assured_at = |priority: u32| {
-            let may_borrow =
-                class.parent != Handle::ROOT && best_rival.is_none_or(|rival| priority < rival);
+            let may_borrow = class.parent != Handle::ROOT
+                && best_sibling.is_none_or(|sibling| priority < sibling);
             if may_borrow { class.ceiling } else { class.rate }
         };
         let needed = self.plan.allotment.of(rate);
@@ -259,7 +259,7 @@ impl<'a> Walk<'a, '_> {
         );
         if assured_at(0) < needed {
             self.cannot_fix(format!("{lacks_room}; give it more of the link, or lower --police"));
-        } else if best_rival.is_some_and(|rival| rival < class.priority) {
+        } else if best_sibling.is_some_and(|sibling| sibling < class.priority) {
             let problem =
                 format!("{sends}, whose prio of {} lets other classes go first", class.priority);
             self.survey.outranked.push((problem, id));
@@ -298,6 +298,11 @@ fn reachable(
     }
     ids.insert(default);
     (ids, is_certain)
+}
+
+/// Such as `DSCP 46 and 48`.
+pub(super) fn classes(dscps: &[Dscp]) -> String {
+    format!("DSCP {}", dscps.iter().map(Dscp::to_string).collect::<Vec<_>>().join(" and "))
 }
 
 fn lowest(one: Option<u64>, other: Option<u64>) -> Option<u64> {

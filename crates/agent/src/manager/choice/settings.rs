@@ -7,7 +7,6 @@ use ipnet::Ipv6Net;
 
 /// The default leaves every stream where it is.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct PathSettings {
     /// Whether streams without segment lists try other flow labels.
     pub by_label: bool,
@@ -31,7 +30,7 @@ impl PathSettings {
 
 impl SegmentLists {
     /// The most lists for one prefix.
-    pub const MAX_LISTS: usize = 64;
+    const MAX_LISTS: usize = 64;
 
     /// Each list is in travel order, and leaves out the destination.
     pub fn new(to: Ipv6Net, lists: Vec<Vec<Ipv6Addr>>) -> Result<Self, String> {

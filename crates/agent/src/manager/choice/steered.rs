@@ -48,12 +48,12 @@ impl Steered {
         mtu: u32,
         sent: u64,
     ) -> Option<Self> {
-        let (IpAddr::V6(destination), Some(flow)) = (origin.destination, origin.flow) else {
-            return None;
-        };
+        let IpAddr::V6(destination) = origin.destination else { return None };
+        let flow = origin.flow?;
         let ports = flow.ports;
         let is_kernels = has_tcp && origin.is_of_extension;
-        let tcp = (flow.source.filter(|_| is_kernels)).map(|source| Flow {
+        let source = flow.source.filter(|_| is_kernels);
+        let tcp = source.map(|source| Flow {
             source,
             destination,
             label: 0,
@@ -83,9 +83,8 @@ impl Steered {
 
     /// Whether the stream is still the same flow.
     pub(super) fn is_for(&self, origin: &Origin) -> bool {
-        origin
-            .flow
-            .is_some_and(|flow| flow.ports == self.ports && (flow.can_move || self.tcp.is_some()))
+        let Some(flow) = origin.flow else { return false };
+        flow.ports == self.ports && (flow.can_move || self.tcp.is_some())
     }
 
     pub(super) fn target(&self, candidate: Candidate) -> Target {

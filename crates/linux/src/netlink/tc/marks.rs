@@ -3,12 +3,12 @@
 use netlink_packet_core::NlasIterator;
 
 use super::shaping::netem_attribute;
-use crate::netlink::{attribute, u32_at, u64_at};
+use crate::netlink::{attribute, u32_at, u32_attribute, u64_at};
 
 /// From a qdisc's options and its own statistics. `None` if it may mark and does not tell.
 pub(super) fn of(kind: &str, options: &[u8], stats: &[u8]) -> Option<u32> {
-    let sum = |bytes: &[u8], places: &[usize]| {
-        places.iter().try_fold(0, |sum: u32, &at| Some(sum.wrapping_add(u32_at(bytes, at)?)))
+    let sum = |bytes: &[u8], offsets: &[usize]| {
+        offsets.iter().try_fold(0, |sum: u32, &at| Some(sum.wrapping_add(u32_at(bytes, at)?)))
     };
     match kind {
         // The second of each counts the marks of `ce_threshold`.
@@ -23,7 +23,7 @@ pub(super) fn of(kind: &str, options: &[u8], stats: &[u8]) -> Option<u32> {
         "sfq" => sum(options, &[56, 60, 64, 68]),
         "cake" => NlasIterator::new(attribute(stats, TCA_CAKE_STATS_TIN_STATS)?)
             .map_while(Result::ok)
-            .map(|tin| u32_at(attribute(tin.value(), TCA_CAKE_TIN_STATS_ECN_MARKED)?, 0))
+            .map(|tin| u32_attribute(tin.value(), TCA_CAKE_TIN_STATS_ECN_MARKED))
             .try_fold(0, |sum: u32, marks| Some(sum.wrapping_add(marks?))),
         "netem" => netem_attribute(options, TCA_NETEM_ECN).is_none().then_some(0),
         _ => NEVER_MARK.contains(&kind).then_some(0),

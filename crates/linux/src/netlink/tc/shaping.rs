@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use falcon_proto::meter::{Discipline, Framing};
 
-use super::ShapedClass;
-use crate::netlink::{attribute, u32_at, u64_at};
+use super::{Object, ShapedClass};
+use crate::netlink::{attribute, u32_at, u32_attribute, u64_at};
 
 /// In bits a second.
-pub(super) fn rate_of(kind: &str, options: &[u8]) -> Option<(u64, Framing)> {
+pub(in crate::netlink) fn rate_of(kind: &str, options: &[u8]) -> Option<(u64, Framing)> {
     let shaped = match kind {
         "tbf" => ratespec(options, 0, TCA_TBF_RATE64),
         "cake" => cake(options),
@@ -45,23 +45,19 @@ pub(super) fn default_minor(kind: &str, options: &[u8]) -> Option<u16> {
     }
 }
 
-/// Without its id and parent.
-pub(super) fn class_of(kind: &str, options: &[u8]) -> Option<ShapedClass> {
-    if kind == "htb" {
+pub(in crate::netlink) fn class_of(class: Object<'_>) -> Option<ShapedClass> {
+    let options = class.options()?;
+    let bare = ShapedClass { id: class.handle, parent: class.parent, ..ShapedClass::default() };
+    if class.kind == "htb" {
         let (rate, framing) = ratespec(options, 0, TCA_HTB_RATE64)?;
         let ceiling = Some(ratespec(options, 1, TCA_HTB_CEIL64)?.0);
-        return Some(ShapedClass { rate, ceiling, framing, ..ShapedClass::default() });
+        return Some(ShapedClass { rate, ceiling, framing, ..bare });
     }
     let slope = |curve| Some(8 * u64::from(u32_at(attribute(options, curve)?, CURVE_M2_AT)?));
-    (kind == "hfsc").then(|| {
+    (class.kind == "hfsc").then(|| {
         let real_time = slope(TCA_HFSC_RSC);
-        let shares = slope(TCA_HFSC_FSC).is_some();
-        ShapedClass {
-            rate: real_time.unwrap_or(0),
-            ceiling: if shares { slope(TCA_HFSC_USC) } else { real_time },
-            fills_link: true,
-            ..ShapedClass::default()
-        }
+        let ceiling = if slope(TCA_HFSC_FSC).is_some() { slope(TCA_HFSC_USC) } else { real_time };
+        ShapedClass { rate: real_time.unwrap_or(0), ceiling, fills_link: true, ..bare }
     })
 }
 
@@ -72,8 +68,8 @@ pub(super) fn netem_attribute(options: &[u8], kind: u16) -> Option<&[u8]> {
 
 /// TBF's and HTB's parameters both start with `struct tc_ratespec`s. Past 34 Gb/s, the rate is in
 /// the attribute `wide` instead.
-fn ratespec(options: &[u8], place: usize, wide: u16) -> Option<(u64, Framing)> {
-    let spec = attribute(options, TCA_PARMS)?.get(RATESPEC_LEN * place..)?;
+fn ratespec(options: &[u8], index: usize, wide: u16) -> Option<(u64, Framing)> {
+    let spec = attribute(options, TCA_PARMS)?.get(RATESPEC_LEN * index..)?;
     let narrow = u32_at(spec, 8)?;
     let bytes = attribute(options, wide).and_then(|wide| u64_at(wide, 0));
     let framing = Framing {
@@ -85,7 +81,7 @@ fn ratespec(options: &[u8], place: usize, wide: u16) -> Option<(u64, Framing)> {
 }
 
 fn cake(options: &[u8]) -> Option<(u64, Framing)> {
-    let number = |kind| attribute(options, kind).and_then(|value| u32_at(value, 0));
+    let number = |kind| u32_attribute(options, kind);
     // Unless it is `raw`, CAKE adds its overhead to the length of the IP packet.
     let uncounted = if attribute(options, TCA_CAKE_RAW).is_some() { 0 } else { ETHERNET_LEN };
     let framing = Framing {
@@ -103,7 +99,8 @@ fn cake(options: &[u8]) -> Option<(u64, Framing)> {
 fn netem(options: &[u8]) -> Option<(u64, Framing)> {
     let spec = netem_attribute(options, TCA_NETEM_RATE)?;
     let wide = netem_attribute(options, TCA_NETEM_RATE64).and_then(|wide| u64_at(wide, 0));
-    let (cell, cell_overhead) = (u32_at(spec, 8)?, u32_at(spec, 12)?);
+    let cell = u32_at(spec, 8)?;
+    let cell_overhead = u32_at(spec, 12)?;
     let framing = Framing {
         overhead: u32_at(spec, 4)? as i32,
         min_packet: 0,
@@ -120,7 +117,7 @@ const ATM_CELL: (u32, u32) = (48, 53);
 const PTM_CELL: (u32, u32) = (64, 65);
 const ETHERNET_LEN: i32 = 14;
 
-const TCA_PARMS: u16 = 1;
+pub(in crate::netlink) const TCA_PARMS: u16 = 1;
 const RATESPEC_LEN: usize = 12;
 const LINK_LAYER_MASK: u8 = 0x0f;
 const LINK_LAYER_ATM: u8 = 2;
