@@ -43,13 +43,6 @@ pub struct Config {
     pub keys: Keys,
 }
 
-impl Config {
-    /// The highest [`ProbeConfig::rate`].
-    pub const MAX_RATE: u32 = 1_000_000;
-    /// The most entries in [`Self::peers`].
-    pub const MAX_PEERS: usize = 1024;
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {

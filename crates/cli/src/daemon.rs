@@ -27,12 +27,6 @@ pub(crate) fn read_keys(path: Option<&Path>) -> Result<Keys, falcon_config::Erro
     Ok(lines.into_iter().flatten().fold(Keys::default(), add))
 }
 
-/// The list, or `default` if it is empty.
-#[cfg(feature = "linux")]
-pub(crate) fn list_or<T>(list: Vec<T>, default: Vec<T>) -> Vec<T> {
-    if list.is_empty() { default } else { list }
-}
-
 /// Runs a daemon that keeps one capability once it is ready. `configure` checks its settings, at the
 /// start and at each SIGHUP.
 #[cfg(feature = "linux")]
@@ -68,16 +62,13 @@ pub(crate) fn announce_ready(needed: &[Capability], files: &[PathBuf]) {
         warn!("cannot drop privileges: {error}");
     }
     info!("ready");
-    let Some(path) = env::var_os("NOTIFY_SOCKET") else {
-        return;
-    };
+    let Some(path) = env::var_os("NOTIFY_SOCKET") else { return };
     let address = match path.as_bytes() {
         [b'@', name @ ..] => SocketAddr::from_abstract_name(name),
         _ => SocketAddr::from_pathname(&path),
     };
-    if let Err(error) =
-        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
-    {
+    let notify = |address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address);
+    if let Err(error) = address.and_then(notify) {
         warn!("cannot notify the supervisor: {error}");
     }
 }

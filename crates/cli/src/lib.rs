@@ -56,24 +56,14 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    match Arguments::try_parse()
-        .map_or_else(|usage| usage.exit(), |arguments| run(arguments.command))
-    {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader has seen enough, as `head` does.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            let message = format!("falcon: {error:#}");
-            message.lines().for_each(|line| eprintln!("{}", Printable(line)));
-            ExitCode::FAILURE
-        }
+    let Err(error) = run(Arguments::parse().command) else { return ExitCode::SUCCESS };
+    // The reader has seen enough, as `head` does.
+    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
     }
+    let message = format!("falcon: {error:#}");
+    message.lines().for_each(|line| eprintln!("{}", Printable(line)));
+    ExitCode::FAILURE
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

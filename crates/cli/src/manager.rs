@@ -1,6 +1,7 @@
 //! `falcon manager`
 
 mod metrics;
+#[cfg_attr(not(feature = "linux"), path = "manager/unprivileged.rs")]
 mod privileged;
 mod status;
 
@@ -53,7 +54,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "RATE")]
     uplink_rate: Option<Rate>,
 
-    /// How long a grant lasts, unless the round trip is longer [default: 50ms]
+    /// How long a grant lasts, unless the RTT is longer [default: 50ms]
     #[arg(long, value_name = "TIME")]
     grant_lifetime: Option<Span>,
 
@@ -133,15 +134,14 @@ enum Scheduler {
     Priority,
 }
 
-spelling!(Sharing, |text| match text {
-    "all" => Ok(Sharing::Everybody),
-    "none" => Ok(Sharing::Nobody),
-    _ => (text
-        .split(',')
-        .map(|user| user.trim().parse())
-        .collect::<Result<_, _>>()
-        .map(Sharing::Among))
-    .map_err(|_| wrong(text, "a set of users", "`all`, `none`, or user ids such as 1000,1001")),
+spelling!(Sharing, |text| {
+    let users: Result<_, _> = text.split(',').map(|user| user.trim().parse()).collect();
+    match (text, users) {
+        ("all", _) => Ok(Sharing::Everybody),
+        ("none", _) => Ok(Sharing::Nobody),
+        (_, Ok(users)) => Ok(Sharing::Among(users)),
+        _ => Err(wrong(text, "a set of users", "`all`, `none`, or user ids such as 1000,1001")),
+    }
 });
 
 impl Options {
@@ -162,24 +162,24 @@ fn serve(options: Options, sources: &mut Sources, flags: &Flags<Options>) -> any
     // Relabelling attaches to a route's interface when a socket first needs that.
     let relabels = options.tcp && options.choose_paths;
     let needed = [Capability::CAP_NET_RAW, Capability::CAP_NET_ADMIN];
-    let listen = options.metrics.and_then(|it| it.at(daemon::metrics::MANAGER_PORT));
+    let listen = options.metrics.and_then(|it| it.at(METRICS_PORT));
     let exporter = Exporter::open("manager", listen).map_err(BadSetting::of("metrics"))?;
-    let extension = privileged::open(&options, sources, flags)?;
+    let services = privileged::open(&options, sources, flags)?;
     let mut settings = settings(options)?;
-    settings.manager.has_prober = extension.is_ok();
+    settings.manager.has_prober = services.is_ok();
     // Only the probes have settings to reload, and they have a handler of their own.
     let signals = Signals::new(|| Ok(()))?;
     let address = settings.address.clone();
     let manager = Daemon::bind(settings)?;
     daemon::start_log();
     tracing::info!("listening on {address}");
-    let extension = extension.unwrap_or_else(|reason| {
+    if let Err(reason) = &services {
         tracing::warn!("no probes are sent, so the `falcon` controller behaves as CUBIC: {reason}");
-        Box::new(())
-    });
-    let mut extension = metrics::export(extension, exporter);
+    }
+    exporter.iter().for_each(Exporter::announce);
+    let mut extension = metrics::Exported { services: services.ok(), exporter };
     daemon::announce_ready(&needed[..1 + usize::from(relabels)], &sources.files);
-    Ok(manager.run_with(signals.stop.as_fd(), extension.as_mut())?)
+    Ok(manager.run_with(signals.stop.as_fd(), &mut extension)?)
 }
 
 /// What a flag names, else the environment, else the default.
@@ -205,7 +205,7 @@ fn settings(options: Options) -> anyhow::Result<Settings> {
     };
     // After each setting, so that an error can name its flag.
     let check = |key: &'static str, manager: &falcon_cm::Config| {
-        let named = |error| BadSetting(key, format!("--{}: {error}", key.replace('_', "-")));
+        let named = |error| BadSetting::of_flag(key, format!(": {error}"));
         falcon_cm::Manager::new(manager.clone()).map(drop).map_err(named)
     };
     manager.controller = options.cc.unwrap_or(manager.controller);
@@ -222,5 +222,6 @@ fn settings(options: Options) -> anyhow::Result<Settings> {
     Ok(settings)
 }
 
+const METRICS_PORT: u16 = 31264;
 /// All that one manager holds.
 const MAX_STREAMS: u32 = 1 << 20;

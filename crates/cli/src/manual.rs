@@ -47,7 +47,7 @@ impl Command {
 
 fn write_pages(command: &clap::Command, directory: &Path) -> anyhow::Result<Vec<Finished>> {
     let man = Man::new(command.clone())
-        // An empty date would be left out, and the next two would each move up a place.
+        // An empty date would be left out, and the next two would each move up.
         .date(" ")
         .source(concat!("Falcon ", env!("CARGO_PKG_VERSION")))
         .manual(MANUAL);

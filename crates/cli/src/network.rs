@@ -17,7 +17,7 @@ use crate::daemon::Flags;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show each router's forward queue on the way to a destination, live
+    /// Show each router's forward queue on the path to a destination, live
     Trace(trace::Arguments),
     /// Run the data plane on a router
     Node(Flags<node::Arguments>),

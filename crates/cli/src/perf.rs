@@ -90,11 +90,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ID")]
     namespace: Option<Typed<Namespace>>,
 
-    /// The domain's keys, with which the answers to them are sealed
+    /// The domain's keys, with which the replies to them are sealed
     #[arg(long, value_name = "FILE")]
     keys: Option<std::path::PathBuf>,
 
-    /// The domain's SID block, for the answers to them [default: 5f00::/32]
+    /// The domain's SID block, for the replies to them [default: 5f00::/32]
     #[arg(long, value_name = "PREFIX", requires = "allow")]
     block: Option<Typed<Block>>,
 
@@ -113,21 +113,13 @@ spelling!(Sampling, |text| {
         other => other.strip_suffix("/rtt").and_then(|count| count.trim().parse().ok()),
     };
     let time = text.parse().ok().filter(|Span(time)| *time >= Sampler::MIN_GAP);
-    let bytes = text
-        .parse()
-        .ok()
-        .filter(|_| text.ends_with(['B', 'b']))
-        .and_then(|Size(bytes)| bytes.try_into().ok());
+    let size = text.parse().ok().filter(|_| text.ends_with(['B', 'b']));
+    let bytes = size.and_then(|Size(bytes)| bytes.try_into().ok());
+    let fix = "a time of at least 100us, a size such as 64KB, or a count such as 4/rtt";
     (count.map(Sampling::PerRoundTrip))
         .or(time.map(|Span(time)| Sampling::Time(time)))
         .or(bytes.map(Sampling::Bytes))
-        .ok_or_else(|| {
-            wrong(
-                text,
-                "a sampling",
-                "a time of at least 100us, a size such as 64KB, or a count such as 4/rtt",
-            )
-        })
+        .ok_or_else(|| wrong(text, "a sampling", fix))
 });
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -142,10 +134,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             || (arguments.namespace.is_none() && arguments.keys.is_none()),
         "--namespace and --keys are for in-band probes; add --in-band or --allow, or give them to `falcon manager`"
     );
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
     match &arguments.destination {
         Some(destination) => runtime.block_on(run::client(destination, arguments)),
         None => runtime.block_on(run::server(arguments)),

@@ -7,6 +7,8 @@ use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
 use serde::{Deserialize, Deserializer};
 
+use crate::daemon::BadSetting;
+
 /// A value of another crate's type, with this command's spelling.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Typed<T>(pub(crate) T);
@@ -36,11 +38,9 @@ macro_rules! spelling {
 pub(crate) use spelling;
 
 spelling!(Dscp, |text| {
-    (number(text).or_else(|| named_dscp(&text.to_ascii_uppercase())))
-        .and_then(|value| Dscp::new(value.try_into().ok()?))
-        .ok_or_else(|| {
-            wrong(text, "a DSCP", "a number from 0 to 63, or a name such as AF11, EF or CS6")
-        })
+    let value = number(text).or_else(|| named_dscp(&text.to_ascii_uppercase()));
+    let fix = "a number from 0 to 63, or a name such as AF11, EF or CS6";
+    value.and_then(|it| Dscp::new(it.try_into().ok()?)).ok_or_else(|| wrong(text, "a DSCP", fix))
 });
 
 spelling!(Namespace, |text| {
@@ -68,11 +68,27 @@ spelling!(Ipv6Net, |text| {
         .map_err(|_| wrong(text, "a prefix", "one such as 2001:db8::/32, or a single address"))
 });
 
+/// Refuses a list of more than `max` of these `things`.
+pub(crate) fn at_most<T>(
+    key: &'static str,
+    list: &[T],
+    max: usize,
+    things: &str,
+) -> Result<(), BadSetting> {
+    let excess = || BadSetting::of_flag(key, format!(" takes at most {max} {things}; merge some"));
+    (list.len() <= max).then_some(()).ok_or_else(excess)
+}
+
+/// Takes a list's values out of their wrappers.
+pub(crate) fn untyped<T: Clone>(list: &[Typed<T>]) -> Vec<T> {
+    list.iter().map(|Typed(value)| value.clone()).collect()
+}
+
 pub(crate) fn wrong(text: &str, what: &str, fix: &str) -> String {
     format!("`{}` is not {what}: write {fix}", text.escape_debug())
 }
 
-pub(crate) fn number(text: &str) -> Option<u32> {
+fn number(text: &str) -> Option<u32> {
     text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
 }
 

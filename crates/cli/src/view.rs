@@ -10,7 +10,7 @@ use falcon_config::Names;
 use falcon_view::screen::{Command, View};
 use falcon_view::{Session, summary, text};
 
-use self::terminal::{Input, Terminal};
+use self::terminal::Terminal;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -80,21 +80,16 @@ impl Live {
     pub(crate) const TURN: Duration = Duration::from_millis(20);
 
     pub(crate) fn open(session: &Session) -> io::Result<Self> {
-        let has_color = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let view = View::new(session, has_color);
+        let view = View::new(session, wants_color());
         Ok(Self { view, terminal: Terminal::open()?, next_frame: Instant::now() })
     }
 
-    /// Acts on the keys up to the first that gives an order, and draws if it is time.
+    /// Acts on the keys up to the first that gives a command, and draws if it is time.
     pub(crate) fn turn(&mut self, session: &mut Session) -> io::Result<Option<Command>> {
-        while let Some(input) = self.terminal.next_input()? {
+        while let Some(key) = self.terminal.next_key()? {
             self.next_frame = Instant::now();
-            let order = match input {
-                Input::Key(key) => self.view.press(key, session),
-                Input::Interrupt => Some(Command::Quit),
-            };
-            if order.is_some() {
-                return Ok(order);
+            if let Some(command) = self.view.press(key, session) {
+                return Ok(Some(command));
             }
         }
         if Instant::now() >= self.next_frame {
@@ -115,6 +110,11 @@ impl Printer {
         let gap = if self.printed_ns.replace(session.now_ns()).is_some() { "\n" } else { "" };
         io::stdout().write_all(format!("{gap}{}", text::of(session)).as_bytes())
     }
+}
+
+/// Whether `NO_COLOR` allows it.
+pub(crate) fn wants_color() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 const FRAME: Duration = Duration::from_millis(100);

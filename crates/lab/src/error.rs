@@ -1,6 +1,5 @@
 /// Why a lab cannot be built, found or entered.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// Linux refused something.
     #[error(transparent)]

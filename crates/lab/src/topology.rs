@@ -25,7 +25,6 @@ pub const NAME_RULE: &str =
 
 /// A checked topology.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Topology {
     /// The hosts and routers, in the file's order.
     pub nodes: Vec<Node>,
@@ -38,7 +37,6 @@ pub struct Topology {
 
 /// A host or a router.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Node {
     /// Its name, which is also its host name within the lab.
     pub name: String,
@@ -59,7 +57,6 @@ pub struct Node {
 /// What a node runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Kind {
     /// It forwards nothing.
     Host,
@@ -75,7 +72,6 @@ pub enum Kind {
 
 /// A cable between two nodes, or a LAN among more.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Link {
     /// One for each node on it.
     pub ends: Vec<End>,
@@ -94,7 +90,6 @@ pub struct Link {
 /// The device that holds a link's queues.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum ShapeOn {
     /// The sender's interface.
     #[default]
@@ -107,7 +102,6 @@ pub enum ShapeOn {
 
 /// A node's interface on a link.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct End {
     /// The node's place in [`Topology::nodes`].
     pub node: usize,
@@ -125,7 +119,6 @@ pub struct End {
 
 /// The queues of an interface. Rates are in bits a second, and buffers in bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Shaping {
     /// The rate of the link.
     pub rate: u64,
@@ -139,7 +132,6 @@ pub struct Shaping {
 
 /// A queue for one DSCP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Class {
     /// The traffic that it takes.
     pub dscp: Dscp,

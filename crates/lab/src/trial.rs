@@ -83,7 +83,6 @@ pub fn add_managers(topology: &mut Topology, nodes: &[&str]) {
 
 /// What one transfer did beside the square wave.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Outcome {
     /// From the transfer's start to the end.
     pub span: Range<Instant>,

@@ -120,6 +120,11 @@ impl PathReport {
         }
     }
 
+    /// The id of one of the aggregate's nodes, unless the nodes are anonymous.
+    pub fn node_id(&self, node: NodeId) -> Option<u16> {
+        (!self.is_anonymous).then_some(node.0)
+    }
+
     /// The ids that more than one hop claims, in rising order.
     pub fn duplicate_nodes(&self) -> Vec<NodeId> {
         let mut ids: Vec<_> = self.hops.iter().map(|hop| hop.hop.node).collect();

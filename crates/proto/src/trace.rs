@@ -86,6 +86,11 @@ impl Reply {
         self.report.is_new_path && self.route != Route::All
     }
 
+    /// Whether a later probe has come back over another path, though the probes were not meant to differ.
+    pub fn is_outdated(&self) -> bool {
+        self.report.is_outdated && self.route != Route::All
+    }
+
     /// How old a hop's reading was when handed out (F24). It means something only if that node's
     /// clock agrees with this host's, and is `None` if the node's is plainly ahead.
     pub fn age(&self, hop: &HopReport) -> Option<Duration> {

@@ -24,13 +24,11 @@ pub(crate) fn of(trace: &Trace, path: &Path) -> Vec<String> {
     let reply = &path.latest;
     let class = in_class(reply);
     let mut sentences = Vec::new();
-    match trace.lost_since {
-        0 => {}
-        1 => sentences.push("The last probe was lost; these readings are old.".to_owned()),
-        lost => {
-            sentences.push(format!("The last {lost} probes were lost; these readings are old."))
-        }
-    }
+    sentences.extend(match trace.lost_since {
+        0 => None,
+        1 => Some("The last probe was lost; these readings are old.".to_owned()),
+        lost => Some(format!("The last {lost} probes were lost; these readings are old.")),
+    });
     if let Some(Backpressure { root, victims }) = backpressure(reply) {
         let comma = if class.is_empty() { "" } else { "," };
         sentences.push(format!("Backpressure from {root}{class}{comma} holds up {victims}."));
@@ -121,18 +119,18 @@ pub(crate) fn without_queue(reply: &Reply) -> Option<&'static str> {
 fn faults(reply: &Reply) -> Vec<String> {
     let class = in_class(reply);
     let local = reply.local.iter().filter(|it| it.queue.congested && it.queue.bytes != Some(0));
-    let queued = (local.map(|local| (local.queue.clone(), own_place(local))))
+    let queued = (local.map(|local| (local.queue.clone(), uplink_location(local))))
         .chain(longest_queue(reply))
-        .map(|(queue, place)| {
-            let amount = queue
-                .delay_ns
-                .map_or_else(|| cell(queue.bytes.map(size)), |ns| span(ns).to_string());
-            (queue.delay_ns.unwrap_or(0), format!("{amount} of queuing at {place}{class}."))
+        .map(|(queue, location)| {
+            let amount =
+                queue.delay_ns.map_or(cell(queue.bytes.map(size)), |ns| span(ns).to_string());
+            (queue.delay_ns.unwrap_or(0), format!("{amount} of queuing at {location}{class}."))
         });
-    let dropping = queues(reply).filter(|(queue, _)| queue.is_dropping()).map(|(queue, place)| {
-        let rate = cell(queue.drops_per_second);
-        (SHORT_QUEUE_NS, format!("Drops: {rate} a second at {place}{class}."))
-    });
+    let dropping =
+        queues(reply).filter(|(queue, _)| queue.is_dropping()).map(|(queue, location)| {
+            let rate = cell(queue.drops_per_second);
+            (SHORT_QUEUE_NS, format!("Drops: {rate} a second at {location}{class}."))
+        });
     let doubt = doubt(reply).map(|sentence| (SHORT_QUEUE_NS, sentence));
     let mut faults: Vec<_> =
         check::unexplained(reply).into_iter().chain(queued).chain(dropping).chain(doubt).collect();
@@ -144,8 +142,8 @@ fn faults(reply: &Reply) -> Vec<String> {
 pub(crate) fn marks(reply: &Reply) -> Vec<String> {
     let class = in_class(reply);
     let marking = queues(reply).filter(|(queue, _)| queue.marks_per_second > Some(0));
-    let sentence = |(queue, place): (&Queue, String)| {
-        format!("ECN marks: {} a second at {place}{class}.", cell(queue.marks_per_second))
+    let sentence = |(queue, location): (&Queue, String)| {
+        format!("ECN marks: {} a second at {location}{class}.", cell(queue.marks_per_second))
     };
     marking.map(sentence).collect()
 }
@@ -153,22 +151,22 @@ pub(crate) fn marks(reply: &Reply) -> Vec<String> {
 /// The link that holds most for other classes and flows.
 fn shared_link(reply: &Reply) -> Option<String> {
     let shared =
-        queues(reply).filter_map(|(queue, place)| Some((queue.shared_link_bytes()?, place)));
-    let (bytes, place) = shared.max_by_key(|&(bytes, _)| bytes)?;
-    Some(format!("All classes and flows together have {} queued at {place}.", size(bytes)))
+        queues(reply).filter_map(|(queue, location)| Some((queue.shared_link_bytes()?, location)));
+    let (bytes, location) = shared.max_by_key(|&(bytes, _)| bytes)?;
+    Some(format!("All classes and flows together have {} queued at {location}.", size(bytes)))
 }
 
-/// The uplink's queue and the routers', each with its place.
+/// The uplink's queue and the routers', each with its location.
 fn queues(reply: &Reply) -> impl Iterator<Item = (&Queue, String)> {
-    let local = reply.local.iter().map(|local| (&local.queue, own_place(local)));
-    local.chain(reply.hops.iter().map(|hop| (&hop.queue, place(hop))))
+    let local = reply.local.iter().map(|local| (&local.queue, uplink_location(local)));
+    local.chain(reply.hops.iter().map(|hop| (&hop.queue, location(hop))))
 }
 
 /// Where the longest queue is, read or not.
 pub(crate) fn bottleneck(reply: &Reply) -> Option<String> {
     match reply.unexplained().filter(|_| is_mostly_unread(reply)) {
         Some((_, stretch)) => Some(between(reply, stretch)),
-        None => longest_queue(reply).map(|(_, place)| place),
+        None => longest_queue(reply).map(|(_, location)| location),
     }
 }
 
@@ -178,13 +176,13 @@ pub(crate) fn is_mostly_unread(reply: &Reply) -> bool {
     reply.unexplained().is_some_and(|(delay_ns, _)| Some(delay_ns) > longest)
 }
 
-/// The routers' longest queue and its place, unless all are empty.
+/// The routers' longest queue and its location, unless all are empty.
 fn longest_queue(reply: &Reply) -> Option<(Queue, String)> {
     if let Some(whole) = &reply.aggregate {
         let queue = Queue { delay_ns: whole.longest_ns, ..whole.queue.clone() };
         return Some((queue, node(whole.bottleneck.as_ref()?)));
     }
-    reply.hops.iter().find(|hop| hop.bottleneck).map(|hop| (hop.queue.clone(), place(hop)))
+    reply.hops.iter().find(|hop| hop.bottleneck).map(|hop| (hop.queue.clone(), location(hop)))
 }
 
 pub(crate) fn backpressure(reply: &Reply) -> Option<Backpressure> {
@@ -197,7 +195,7 @@ pub(crate) fn backpressure(reply: &Reply) -> Option<Backpressure> {
         _ => victims.into_iter().map(node).collect::<Vec<_>>().join(", "),
     };
     let root = reply.hops.iter().find_map(|hop| match hop.root? {
-        Root::Queue => Some(place(hop)),
+        Root::Queue => Some(location(hop)),
         Root::Beside => Some(format!("another interface of {}", node(&hop.node))),
         Root::Beyond => Some(format!("beyond {}", node(&hop.node))),
     })?;
@@ -210,14 +208,14 @@ pub(crate) fn in_class(reply: &Reply) -> String {
 }
 
 /// Such as `edge1 eth2`, or `node 1, interface 3`.
-pub(crate) fn place(hop: &Hop) -> String {
+pub(crate) fn location(hop: &Hop) -> String {
     match &hop.egress.name {
         Some(interface) => format!("{} {interface}", node(&hop.node)),
         None => format!("{}, interface {}", node(&hop.node), cell(hop.egress.id)),
     }
 }
 
-fn own_place(local: &Local) -> String {
+fn uplink_location(local: &Local) -> String {
     format!("this host's own {}", local.interface)
 }
 
@@ -236,12 +234,8 @@ fn headroom(reply: &Reply) -> Option<String> {
         .filter_map(|whole| Some((whole.queue.headroom_bytes?, &whole.tightest, None)));
     let (bytes, at, until) = of_hops.chain(carried).min_by_key(|(bytes, ..)| *bytes)?;
     let trend = until.filter(|_| bytes > 0).map(|until| format!(", enough for {}", span(until)));
-    Some(format!(
-        "The least headroom is {} at {}{}.",
-        size(bytes),
-        node(at),
-        trend.unwrap_or_default()
-    ))
+    let trend = trend.unwrap_or_default();
+    Some(format!("The least headroom is {} at {}{trend}.", size(bytes), node(at)))
 }
 
 /// Drops and doubts rank above a queue that is shorter than this.

@@ -12,30 +12,31 @@ pub enum Keep {
 }
 
 /// The highest value in each slot of time.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct History {
-    keep: Keep,
     slot_ns: u64,
     /// The start and the value of each slot that has one.
     slots: VecDeque<(u64, u64)>,
+}
+
+/// A time in a run, and how the run's histories are kept by then.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) time_ns: u64,
+    pub(crate) slot_ns: u64,
+    pub(crate) keep: Keep,
 }
 
 impl History {
     /// The most slots.
     pub const SLOTS: u64 = 600;
 
-    pub(crate) fn new(keep: Keep, slot_ns: u64) -> Self {
-        Self { keep, slot_ns, slots: VecDeque::new() }
-    }
-
     /// The values of `count` columns of `width_ns`, from `start_ns` on, which may be before the run.
     pub fn columns(&self, start_ns: i64, width_ns: u64, count: usize) -> Vec<Option<u64>> {
         let mut columns = vec![None; count];
         for &(time, value) in &self.slots {
-            let index = time.checked_add_signed(-start_ns).map(|since| since / width_ns);
-            if let Some(column) =
-                index.and_then(|index| columns.get_mut(usize::try_from(index).ok()?))
-            {
+            let Some(since) = time.checked_add_signed(-start_ns) else { continue };
+            if let Some(column) = columns.get_mut((since / width_ns) as usize) {
                 *column = Some(value).max(*column);
             }
         }
@@ -43,28 +44,13 @@ impl History {
     }
 
     /// Times must not fall.
-    pub(crate) fn add(&mut self, time_ns: u64, value: u64) {
-        let slot_ns = self.slot_at(time_ns);
+    pub(crate) fn add(&mut self, Moment { time_ns, slot_ns, .. }: Moment, value: u64) {
         if std::mem::replace(&mut self.slot_ns, slot_ns) != slot_ns {
             for (time, value) in std::mem::take(&mut self.slots) {
                 self.merge(time, value);
             }
         }
         self.merge(time_ns, value);
-    }
-
-    pub(crate) fn keep(&self) -> Keep {
-        self.keep
-    }
-
-    /// How long a slot is by that time.
-    pub(crate) fn slot_at(&self, time_ns: u64) -> u64 {
-        match self.keep {
-            Keep::Recent => self.slot_ns,
-            Keep::Whole => {
-                self.slot_ns * (time_ns / self.slot_ns / Self::SLOTS + 1).next_power_of_two()
-            }
-        }
     }
 
     fn merge(&mut self, time_ns: u64, value: u64) {

@@ -1,14 +1,15 @@
 //! One path of a target, and the rows that every table of it has.
 
+use crate::Series;
 use crate::findings::{self, Backpressure};
-use crate::sample::{Hop, Label, Queue, Reply, Root, Stretch};
+use crate::history::Moment;
+use crate::sample::{Hop, Label, Local, Queue, Reply, Root, Stretch};
 use crate::words::{cell, label};
-use crate::{History, Series};
 
 /// The statistics of the replies that came over the same links.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Path {
-    /// Its place among its target's paths as they were found, from 1.
+    /// Its number among its target's paths, in the order in which they were found, from 1.
     pub number: usize,
     pub(crate) route: Route,
     pub(crate) latest: Reply,
@@ -27,7 +28,7 @@ pub struct Path {
 }
 
 /// What tells paths apart.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Route {
     routers: u8,
     is_aggregate: bool,
@@ -74,13 +75,12 @@ pub enum Kind<'a> {
 
 impl Path {
     /// The uplink, the routers in forward order, any delay that they do not show, and last the sum.
-    pub fn rows(&self) -> Vec<Row<'_>> {
+    pub fn rows<'a>(&'a self) -> Vec<Row<'a>> {
         let reply = &self.latest;
         let row = |kind, series, queue: &Queue| Row { kind, series, queue: queue.clone() };
-        let local = reply.local.iter();
-        let mut rows: Vec<_> = local
-            .map(|own| row(Kind::Local(&own.interface), Some(&self.local), &own.queue))
-            .collect();
+        let local =
+            |own: &'a Local| row(Kind::Local(&own.interface), Some(&self.local), &own.queue);
+        let mut rows = Vec::from_iter(reply.local.as_ref().map(local));
         let stretch = |before: Option<&Hop>, last: u8| {
             let first = before.map_or(0, |hop| hop.distance).checked_add(1)?;
             let is_root = before.is_some_and(|hop| hop.root == Some(Root::Beyond));
@@ -104,7 +104,7 @@ impl Path {
     /// node's ingress.
     pub fn spelling(&self) -> String {
         let mut routers = vec!["?".to_owned(); self.latest.routers.into()];
-        for (hop, ingress) in with_telling_ingress(&self.latest) {
+        for (hop, ingress) in hops_with_ingress(&self.latest) {
             let from = ingress.map(|ingress| format!("{}>", label(ingress))).unwrap_or_default();
             if let Some(router) = routers.get_mut(usize::from(hop.distance).wrapping_sub(1)) {
                 *router = format!("{from}{}:{}", label(&hop.node), label(&hop.egress));
@@ -113,36 +113,25 @@ impl Path {
         routers.join(" ")
     }
 
-    pub(crate) fn new(number: usize, route: Route, first: &Reply, blank: &History) -> Self {
-        Self {
-            number,
-            route,
-            latest: Reply::default(),
-            seen_ns: 0,
-            replies: 0,
-            min_rtt_ns: u64::MAX,
-            backpressure: None,
-            whole: Series::new(blank),
-            unread: first.check.as_ref().map(|_| Series::new(blank)),
-            unread_at: None,
-            local: Series::new(blank),
-            hops: vec![Series::new(blank); first.hops.len()],
-        }
+    pub(crate) fn new(number: usize, route: Route, first: &Reply) -> Self {
+        let unread = first.check.is_some().then(Series::default);
+        let hops = vec![Series::default(); first.hops.len()];
+        Self { number, route, min_rtt_ns: u64::MAX, unread, hops, ..Self::default() }
     }
 
-    pub(crate) fn add(&mut self, time_ns: u64, reply: Reply) {
-        self.whole.add(time_ns, &whole_queue(&reply));
+    pub(crate) fn add(&mut self, now: Moment, reply: Reply) {
+        self.whole.add(now, &whole_queue(&reply));
         if let Some(unread) = &mut self.unread {
-            unread.add(time_ns, &unread_queue(&reply));
+            unread.add(now, &unread_queue(&reply));
             if let Some((_, stretch)) = reply.unexplained() {
                 self.unread_at = Some((stretch.clone(), findings::between(&reply, stretch)));
             }
         }
         if let Some(local) = &reply.local {
-            self.local.add(time_ns, &local.queue);
+            self.local.add(now, &local.queue);
         }
         for (series, hop) in self.hops.iter_mut().zip(&reply.hops) {
-            series.add(time_ns, &hop.queue);
+            series.add(now, &hop.queue);
         }
         if let Some(latest) = findings::backpressure(&reply) {
             let before = self.backpressure.take().map_or(0, |(_, replies)| replies);
@@ -150,7 +139,7 @@ impl Path {
         }
         self.min_rtt_ns = self.min_rtt_ns.min(reply.rtt_ns);
         self.replies += 1;
-        self.seen_ns = time_ns;
+        self.seen_ns = now.time_ns;
         self.latest = reply;
     }
 
@@ -175,7 +164,7 @@ impl Path {
 
 impl Route {
     pub(crate) fn of(reply: &Reply) -> Self {
-        let hops = with_telling_ingress(reply).map(|(hop, ingress)| {
+        let hops = hops_with_ingress(reply).map(|(hop, ingress)| {
             (hop.distance, [ingress.and_then(|ingress| ingress.id), hop.node.id, hop.egress.id])
         });
         let is_aggregate = reply.aggregate.is_some();
@@ -195,10 +184,10 @@ impl Row<'_> {
     }
 
     /// Its queue in words, such as `edge1 eth2`.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         match self.kind {
             Kind::Local(interface) => format!("this host's own {interface}"),
-            Kind::Node(hop) => findings::place(hop),
+            Kind::Node(hop) => findings::location(hop),
             Kind::Unobserved { .. } => "unobserved".to_owned(),
             Kind::Unread { between, .. } => format!("unread, {between}"),
             Kind::Whole => "the whole path".to_owned(),
@@ -226,7 +215,7 @@ impl Row<'_> {
 
 /// Each hop, with its ingress where the router before it is unobserved. Elsewhere that router's
 /// egress has named the link.
-fn with_telling_ingress(reply: &Reply) -> impl Iterator<Item = (&Hop, Option<&Label>)> {
+fn hops_with_ingress(reply: &Reply) -> impl Iterator<Item = (&Hop, Option<&Label>)> {
     reply.hops.iter().scan(0, |before, hop| {
         let follows_gap = hop.distance.saturating_sub(std::mem::replace(before, hop.distance)) > 1;
         Some((hop, follows_gap.then_some(&hop.ingress)))

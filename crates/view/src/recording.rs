@@ -70,14 +70,8 @@ impl<W: Write> Writer<W> {
 impl<R: BufRead> Parser<R> {
     /// Reads the first line. Errors call the input `name`.
     pub fn open(input: R, name: &str) -> Result<(Self, Run), Error> {
-        let mut parser = Self {
-            input,
-            name: name.into(),
-            line: Vec::new(),
-            number: 0,
-            targets: 0,
-            is_cut: false,
-        };
+        let name = name.into();
+        let mut parser = Self { input, name, line: vec![], number: 0, targets: 0, is_cut: false };
         let run = parser.run()?;
         parser.targets = run.targets.len();
         Ok((parser, run))
@@ -99,10 +93,8 @@ impl<R: BufRead> Parser<R> {
             }
             Err(error) => reason(&error),
         };
-        let whole = self.number - 1;
-        Err(self.error(&format!(
-            "this is no sample ({fault}); `head -n {whole}` keeps those before it"
-        )))
+        let advice = format!("`head -n {}` keeps those before it", self.number - 1);
+        Err(self.error(&format!("this is no sample ({fault}); {advice}")))
     }
 
     /// Once the end is reached: a sentence to warn with, if the last line was not whole.
@@ -112,11 +104,6 @@ impl<R: BufRead> Parser<R> {
     }
 
     fn run(&mut self) -> Result<Run, Error> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: String,
-            version: u64,
-        }
         if !self.next_line()? {
             return Err(Error(format!("{}: is empty; {MAKE_ONE}", self.name)));
         }
@@ -125,31 +112,7 @@ impl<R: BufRead> Parser<R> {
             Some(_) => return Err(self.error("this is UTF-16; save it as UTF-8")),
             None => self.line.trim_ascii(),
         };
-        // The version comes first, since a later format fails in ways that would mislead.
-        let complaint = match serde_json::from_slice::<Versioned>(line) {
-            Ok(found) if found.format == FORMAT && found.version == u64::from(VERSION) => {
-                match serde_json::from_slice::<Run>(line) {
-                    Ok(run) if !(1..=Run::MAX_TARGETS).contains(&run.targets.len()) => {
-                        format!("a recording has 1 to {} targets", Run::MAX_TARGETS)
-                    }
-                    Ok(run) if !(1..=MAX_INTERVAL_NS).contains(&run.interval_ns) => {
-                        "a recording's interval is 1 ns to 1 h".to_owned()
-                    }
-                    Ok(run) => return Ok(run),
-                    Err(error) => format!("this line is damaged ({})", reason(&error)),
-                }
-            }
-            Ok(found) if found.format == FORMAT => format!(
-                "this is format version {}, but this release reads version {VERSION}",
-                found.version
-            ),
-            Err(error) if error.is_eof() => "the recording ends before its first sample".to_owned(),
-            _ => match line {
-                [0x1f, 0x8b, ..] => "this is compressed; unpack it with gunzip".to_owned(),
-                _ => format!("this is not a recording; {MAKE_ONE}"),
-            },
-        };
-        Err(self.error(&complaint))
+        parse_header(line).map_err(|complaint| self.error(&complaint))
     }
 
     /// Reads on to a line that is not blank, and says whether there was one.
@@ -187,12 +150,41 @@ impl<R: BufRead> Parser<R> {
         }
         let reply = sample.reply.as_ref()?;
         let distances = reply.hops.iter().map(|hop| u16::from(hop.distance));
-        let places = [0].into_iter().chain(distances).chain([u16::from(reply.routers) + 1]);
-        (!places.is_sorted_by(|near, far| near < far)).then_some("its hops are no path")
+        let positions = [0].into_iter().chain(distances).chain([u16::from(reply.routers) + 1]);
+        (!positions.is_sorted_by(|near, far| near < far)).then_some("its hops are no path")
     }
 
     fn error(&self, message: &str) -> Error {
         Error(format!("{}:{}: {message}", self.name, self.number))
+    }
+}
+
+fn parse_header(line: &[u8]) -> Result<Run, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: String,
+        version: u64,
+    }
+    // The version comes first, since a later format fails in ways that would mislead.
+    let version = match serde_json::from_slice::<Versioned>(line) {
+        Ok(found) if found.format == FORMAT => Ok(found.version),
+        Err(error) if error.is_eof() => Err("the recording ends before its first sample".into()),
+        _ if line.starts_with(&GZIP) => Err("this is compressed; unpack it with gunzip".into()),
+        _ => Err(format!("this is not a recording; {MAKE_ONE}")),
+    }?;
+    if version != u64::from(VERSION) {
+        return Err(format!(
+            "this is format version {version}, but this release reads version {VERSION}"
+        ));
+    }
+    match serde_json::from_slice::<Run>(line) {
+        Ok(run) if !(1..=Run::MAX_TARGETS).contains(&run.targets.len()) => {
+            Err(format!("a recording has 1 to {} targets", Run::MAX_TARGETS))
+        }
+        Ok(run) if !(1..=MAX_INTERVAL_NS).contains(&run.interval_ns) => {
+            Err("a recording's interval is 1 ns to 1 h".to_owned())
+        }
+        parsed => parsed.map_err(|error| format!("this line is damaged ({})", reason(&error))),
     }
 }
 
@@ -202,6 +194,7 @@ fn reason(error: &serde_json::Error) -> String {
 }
 
 const FORMAT: &str = "falcon-trace";
+const GZIP: [u8; 2] = [0x1f, 0x8b];
 const MAKE_ONE: &str = "make one with `falcon trace --record FILE`";
 const MAX_LINE: u64 = 1 << 20;
 const MAX_INTERVAL_NS: u64 = 3600 * 1_000_000_000;

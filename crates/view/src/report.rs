@@ -5,7 +5,7 @@ use falcon_report::{Chart, HeatMap, Page, Table, Unit};
 use crate::{History, Kind, Path, Row, Session, Trace, summary};
 
 /// The most paths of one target that a page shows. It takes those with the most replies.
-pub const MAX_PATHS: usize = 8;
+const MAX_PATHS: usize = 8;
 
 /// The page of a session that has kept its whole history. `is_cut` says that its file was cut off.
 pub fn page(session: &Session, is_cut: bool) -> Page {
@@ -13,23 +13,16 @@ pub fn page(session: &Session, is_cut: bool) -> Page {
     let traces = session.traces();
     let mut hosts: Vec<_> = traces.iter().map(Trace::host).collect();
     hosts.dedup();
-    let mut page = Page {
-        title: format!("Queues on the way to {}", hosts.join(", ")),
-        notes: vec![format!(
-            "Recorded for {} from {}, with a probe every {}.{}",
-            Unit::Nanoseconds.show(session.now_ns() as f64),
-            run.date(0),
-            Unit::Nanoseconds.show(run.interval_ns as f64),
-            if is_cut {
-                " The recording was cut off, and is shown up to its last whole sample."
-            } else {
-                ""
-            }
-        )],
-        heat_maps: Vec::new(),
-        tables: Vec::new(),
-        charts: Vec::new(),
-    };
+    let length = Unit::Nanoseconds.show(session.now_ns() as f64);
+    let interval = Unit::Nanoseconds.show(run.interval_ns as f64);
+    let mut note =
+        format!("Recorded for {length} from {}, with a probe every {interval}.", run.date(0));
+    if is_cut {
+        note += " The recording was cut off, and is shown up to its last whole sample.";
+    }
+    let title = format!("Queues on the way to {}", hosts.join(", "));
+    let mut page =
+        Page { title, notes: vec![note], heat_maps: vec![], tables: vec![], charts: vec![] };
     for trace in traces {
         add(&mut page, session, trace);
     }
@@ -118,8 +111,8 @@ fn columns(session: &Session, history: &History) -> Vec<Option<u64>> {
 
 fn name(row: &Row<'_>) -> String {
     match row.distance() {
-        distance if distance.is_empty() => row.place(),
-        distance => format!("{distance}: {}", row.place()),
+        distance if distance.is_empty() => row.location(),
+        distance => format!("{distance}: {}", row.location()),
     }
 }
 

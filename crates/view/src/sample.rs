@@ -29,7 +29,7 @@ pub struct Run {
     pub targets: Vec<Target>,
 }
 
-/// One class on the way to one destination.
+/// One class towards one destination.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     /// The host name that was typed, unless an address was.
@@ -45,7 +45,7 @@ pub struct Target {
 pub struct Sample {
     /// When it returned or timed out, since the run began.
     pub time_ns: u64,
-    /// Its place in [`Run::targets`].
+    /// Its index in [`Run::targets`].
     pub target: usize,
     /// Its number among that target's probes.
     pub seq: u32,
@@ -147,7 +147,7 @@ sparse! {
 
     /// A FALCON node on the path.
     struct Hop {
-        /// Its place among all routers, from 1.
+        /// Its position among all routers, from 1.
         distance: u8,
         /// The node.
         node: Label,
@@ -261,7 +261,7 @@ impl Reply {
         self.check.as_ref().map_or(self.queuing_ns, |check| check.total_ns)
     }
 
-    /// The queuing that the readings miss and its place, if they do not explain the path.
+    /// The queuing that the readings miss and where it is, if they do not explain the path.
     pub(crate) fn unexplained(&self) -> Option<(u64, &Stretch)> {
         let check = self.check.as_ref()?;
         check.unexplained_ns.zip(check.stretch.as_ref())

@@ -14,24 +14,30 @@ use self::look::Look;
 use crate::{History, Path, Session, Trace};
 
 /// The state of the screen.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct View {
     /// How a recording is being played; `None` while live.
     pub playback: Option<Playback>,
     look: Look,
     tab: Tab,
-    /// The place of the shown target.
+    /// The index of the shown target.
     target: usize,
-    /// The number of the shown path; `None` for the one that probes take.
-    path: Option<usize>,
-    /// The place of the charted row; `None` for the whole path.
-    row: Option<usize>,
-    /// A place in [`WINDOWS`].
+    choice: Choice,
+    /// An index into [`WINDOWS`].
     window: usize,
     shows_help: bool,
     is_frozen: bool,
     /// What is shown while a live run goes on behind a frozen screen.
     still: Option<Session>,
+}
+
+/// What is shown of the target.
+#[derive(Debug, Clone, Copy, Default)]
+struct Choice {
+    /// The number of the shown path; `None` for the one that probes take.
+    path: Option<usize>,
+    /// The index of the charted row; `None` for the whole path.
+    row: Option<usize>,
 }
 
 /// The state of a replay.
@@ -65,8 +71,9 @@ pub enum Command {
     Skip(i64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Tab {
+    #[default]
     Hops,
     Paths,
     Classes,
@@ -81,18 +88,8 @@ impl Playback {
 impl View {
     /// The first screen of a session. Without `has_color`, letters, bold and reverse video say it all.
     pub fn new(session: &Session, has_color: bool) -> Self {
-        Self {
-            playback: None,
-            look: Look { has_color },
-            tab: if session.run().all_paths { Tab::Paths } else { Tab::Hops },
-            target: 0,
-            path: None,
-            row: None,
-            window: 1,
-            shows_help: false,
-            is_frozen: false,
-            still: None,
-        }
+        let tab = if session.run().all_paths { Tab::Paths } else { Tab::Hops };
+        Self { look: Look { has_color }, tab, window: 1, ..Self::default() }
     }
 
     /// Whether the screen stands still. A replay should then pause.
@@ -119,8 +116,7 @@ impl View {
             }
             Key::Char('r') => {
                 session.reset();
-                self.path = None;
-                self.row = None;
+                self.choice = Choice::default();
                 self.is_frozen = false;
                 self.still = None;
             }
@@ -149,10 +145,10 @@ impl View {
         match key {
             Key::Char(digit @ '1'..='4') => self.tab = TABS[digit as usize - '1' as usize],
             Key::Left | Key::Right => {
-                self.tab = TABS[beside(self.tab as usize, TABS.len(), key == Key::Right)];
+                self.tab = TABS[step_index(self.tab as usize, TABS.len(), key == Key::Right)];
             }
             Key::Enter => self.tab = Tab::Hops,
-            Key::Escape => (self.path, self.row) = (None, None),
+            Key::Escape => self.choice = Choice::default(),
             Key::Down | Key::Char('j') => self.step(self.tab, true, session),
             Key::Up | Key::Char('k') => self.step(self.tab, false, session),
             Key::Char(key @ ('p' | 'P')) => self.step(Tab::Paths, key == 'p', session),
@@ -169,21 +165,19 @@ impl View {
         match (tab, path) {
             (Tab::Hops, Some(path)) => {
                 let rows = path.rows().len();
-                self.row = Some(beside(self.charted_row(rows), rows, is_forward));
+                self.choice.row = Some(step_index(self.charted_row(rows), rows, is_forward));
             }
             (Tab::Paths, Some(path)) => {
-                let place = trace.paths.iter().position(|other| other.number == path.number);
-                let next = beside(place.unwrap_or(0), trace.paths.len(), is_forward);
-                self.path = Some(trace.paths[next].number);
-                self.row = None;
+                let index = trace.paths.iter().position(|other| other.number == path.number);
+                let next = step_index(index.unwrap_or(0), trace.paths.len(), is_forward);
+                self.choice = Choice { path: Some(trace.paths[next].number), row: None };
             }
             (Tab::Hops | Tab::Paths, None) => {}
             (Tab::Classes | Tab::Destinations, _) => {
                 let targets = self.targets(tab, session);
-                let place = targets.iter().position(|&target| target == self.target).unwrap_or(0);
-                self.target = targets[beside(place, targets.len(), is_forward)];
-                self.path = None;
-                self.row = None;
+                let index = targets.iter().position(|&target| target == self.target).unwrap_or(0);
+                self.target = targets[step_index(index, targets.len(), is_forward)];
+                self.choice = Choice::default();
             }
         }
     }
@@ -195,19 +189,19 @@ impl View {
     /// Probes that take turns among paths would make the latest flicker, so the first is shown.
     fn shown_path<'a>(&self, session: &'a Session) -> Option<&'a Path> {
         let trace = self.trace(session);
-        let chosen = trace.paths.iter().find(|path| Some(path.number) == self.path);
+        let chosen = trace.paths.iter().find(|path| Some(path.number) == self.choice.path);
         chosen.or(if session.run().all_paths { trace.paths.first() } else { trace.path() })
     }
 
     fn charted_row(&self, rows: usize) -> usize {
-        self.row.unwrap_or(usize::MAX).min(rows - 1)
+        self.choice.row.unwrap_or(usize::MAX).min(rows - 1)
     }
 
-    /// The places of the shown destination's classes, or of the shown class's destinations.
+    /// The indexes of the shown destination's classes, or of the shown class's destinations.
     fn targets(&self, tab: Tab, session: &Session) -> Vec<usize> {
         let all = &session.run().targets;
         let shown = &self.trace(session).target;
-        let is_listed = |&place: &usize| match (tab, &all[place]) {
+        let is_listed = |&index: &usize| match (tab, &all[index]) {
             (Tab::Classes, other) => (&other.name, other.address) == (&shown.name, shown.address),
             (_, other) => other.dscp == shown.dscp,
         };
@@ -223,9 +217,9 @@ impl View {
     }
 }
 
-/// The place after or before `place`, going round.
-fn beside(place: usize, count: usize, is_forward: bool) -> usize {
-    (place + if is_forward { 1 } else { count - 1 }) % count
+/// The index after or before `index`, wrapping around.
+fn step_index(index: usize, count: usize, is_forward: bool) -> usize {
+    (index + if is_forward { 1 } else { count - 1 }) % count
 }
 
 const TABS: [Tab; 4] = [Tab::Hops, Tab::Paths, Tab::Classes, Tab::Destinations];

@@ -1,5 +1,6 @@
 //! All that is known of a run so far.
 
+use crate::history::Moment;
 use crate::path::{Path, Route};
 use crate::sample::{Reply, Run, Sample, Target};
 use crate::{Delays, History, Keep, words};
@@ -10,7 +11,7 @@ pub struct Session {
     run: Run,
     traces: Vec<Trace>,
     now_ns: u64,
-    blank: History,
+    keep: Keep,
 }
 
 /// The statistics of one target.
@@ -34,34 +35,30 @@ pub struct Trace {
     /// In the order in which they were found.
     pub(crate) paths: Vec<Path>,
     pub(crate) forgotten_paths: usize,
-    /// The latest reply's number, and the place of its path.
+    /// The latest reply's number, and the index of its path.
     latest: Option<(u32, usize)>,
 }
 
 impl Session {
     /// A run of which nothing is known yet.
     pub fn new(run: Run, keep: Keep) -> Self {
-        // With two probes to a slot, jitter leaves none empty.
-        let finest = if keep == Keep::Recent { FINEST_LIVE_SLOT_NS } else { 1 };
-        let blank = History::new(keep, finest.max(2 * run.interval_ns));
-        let mut session = Self { run, traces: Vec::new(), now_ns: 0, blank };
-        session.reset();
-        session
+        Self { traces: run.targets.iter().map(Trace::new).collect(), run, now_ns: 0, keep }
     }
 
     /// Takes in a probe.
     pub fn add(&mut self, sample: Sample) {
         self.advance(sample.time_ns);
+        let now = Moment { time_ns: self.now_ns, slot_ns: self.slot_ns(), keep: self.keep };
         let max_queues = MAX_QUEUES / self.traces.len().max(1);
         let Some(trace) = self.traces.get_mut(sample.target) else { return };
-        trace.losses.add(self.now_ns, (sample.reply.is_none() && !sample.limited).into());
+        trace.losses.add(now, (sample.reply.is_none() && !sample.limited).into());
         match sample.reply {
             Some(reply) if reply.outdated => trace.answered += 1,
             Some(reply) => {
                 trace.is_limited = sample.limited;
-                let place = trace.place_of(&reply, &self.blank, max_queues);
-                trace.latest = Some((sample.seq, place));
-                trace.add(self.now_ns, place, reply);
+                let index = trace.path_index(&reply, max_queues);
+                trace.latest = Some((sample.seq, index));
+                trace.add(now, index, reply);
             }
             None if sample.limited => trace.refused += 1,
             None => {
@@ -79,7 +76,7 @@ impl Session {
 
     /// Forgets every probe so far.
     pub fn reset(&mut self) {
-        self.traces = self.run.targets.iter().map(|to| Trace::new(to, &self.blank)).collect();
+        self.traces = self.run.targets.iter().map(Trace::new).collect();
     }
 
     /// What is probed.
@@ -99,7 +96,12 @@ impl Session {
 
     /// How long the slots of its histories are by now.
     pub fn slot_ns(&self) -> u64 {
-        self.blank.slot_at(self.now_ns)
+        // With two probes to a slot, jitter leaves none empty.
+        let finest = (2 * self.run.interval_ns).max(1);
+        match self.keep {
+            Keep::Recent => finest.max(FINEST_LIVE_SLOT_NS),
+            Keep::Whole => finest * (self.now_ns / finest / History::SLOTS + 1).next_power_of_two(),
+        }
     }
 }
 
@@ -110,7 +112,7 @@ impl Trace {
     }
 
     /// Such as `, class AF11`, once the class is known.
-    pub fn class_suffix(&self) -> String {
+    pub(crate) fn class_suffix(&self) -> String {
         self.dscp().map(|dscp| format!(", class {}", words::class(dscp))).unwrap_or_default()
     }
 
@@ -128,10 +130,8 @@ impl Trace {
 
     /// The host name if there is one, else the address.
     pub fn host(&self) -> String {
-        self.target
-            .name
-            .as_ref()
-            .map_or_else(|| self.target.address.to_string(), ToString::to_string)
+        let Target { name, address, .. } = &self.target;
+        name.as_ref().map_or_else(|| address.to_string(), ToString::to_string)
     }
 
     pub(crate) fn destination(&self) -> String {
@@ -143,10 +143,10 @@ impl Trace {
         self.path().map(|path| path.latest.dscp).or(self.target.dscp)
     }
 
-    fn new(target: &Target, blank: &History) -> Self {
+    fn new(target: &Target) -> Self {
         Self {
-            rtt: Delays::new(blank),
-            losses: blank.clone(),
+            rtt: Delays::default(),
+            losses: History::default(),
             target: target.clone(),
             answered: 0,
             lost: 0,
@@ -154,32 +154,32 @@ impl Trace {
             is_limited: false,
             lost_since: 0,
             path_changes: 0,
-            queuing: Delays::new(blank),
+            queuing: Delays::default(),
             paths: Vec::new(),
             forgotten_paths: 0,
             latest: None,
         }
     }
 
-    fn add(&mut self, time_ns: u64, place: usize, reply: Reply) {
+    fn add(&mut self, now: Moment, index: usize, reply: Reply) {
         self.answered += 1;
         self.lost_since = 0;
         self.path_changes += u64::from(reply.path_changed);
-        self.rtt.add(time_ns, Some(reply.rtt_ns));
-        self.queuing.add(time_ns, reply.total_ns());
-        self.paths[place].add(time_ns, reply);
+        self.rtt.add(now, Some(reply.rtt_ns));
+        self.queuing.add(now, reply.total_ns());
+        self.paths[index].add(now, reply);
     }
 
     /// A new path may push out those that have been unused for longest.
-    fn place_of(&mut self, reply: &Reply, blank: &History, max_queues: usize) -> usize {
+    fn path_index(&mut self, reply: &Reply, max_queues: usize) -> usize {
         let route = Route::of(reply);
-        if let Some(place) = self.paths.iter().position(|path| path.route == route) {
-            return place;
+        if let Some(index) = self.paths.iter().position(|path| path.route == route) {
+            return index;
         }
-        let new = Path::new(self.paths.len() + self.forgotten_paths + 1, route, reply, blank);
+        let new = Path::new(self.paths.len() + self.forgotten_paths + 1, route, reply);
         let mut queues: usize = self.paths.iter().chain([&new]).map(Path::queues).sum();
         while queues > max_queues || self.paths.len() >= MAX_PATHS {
-            let oldest = (0..self.paths.len()).min_by_key(|&place| self.paths[place].seen_ns);
+            let oldest = (0..self.paths.len()).min_by_key(|&index| self.paths[index].seen_ns);
             let Some(oldest) = oldest else { break };
             queues -= self.paths.remove(oldest).queues();
             self.forgotten_paths += 1;

@@ -60,7 +60,7 @@ pub fn probes(trace: &Trace) -> Vec<String> {
 }
 
 /// Which of several paths this is; `None` for the only one.
-pub fn path_title(trace: &Trace, path: &Path) -> Option<String> {
+pub(crate) fn path_title(trace: &Trace, path: &Path) -> Option<String> {
     let share = share(path.replies, trace.answered);
     (trace.paths.len() > 1).then(|| format!("Path {}, with {share} of the replies", path.number))
 }
@@ -88,8 +88,8 @@ pub fn verdict(path: &Path) -> Vec<String> {
         ));
     }
     let dropping: Vec<_> = (rows.iter().filter(|row| row.kind != Kind::Whole))
-        .filter_map(|row| Some((row, row.series?.drops.highest.filter(|&rate| rate > 0)?)))
-        .map(|(row, rate)| format!("Drops: up to {rate} a second at {}{class}.", row.place()))
+        .filter_map(|row| Some((row, row.series?.peak_drops.filter(|&rate| rate > 0)?)))
+        .map(|(row, rate)| format!("Drops: up to {rate} a second at {}{class}.", row.location()))
         .collect();
     let is_unread = |row: &Row<'_>| matches!(row.kind, Kind::Unread { .. });
     let unread = rows.iter().find(|row| is_unread(row)).and_then(|row| Some((row, row.series?)));
@@ -107,8 +107,8 @@ pub fn verdict(path: &Path) -> Vec<String> {
 fn queuing(row: &Row<'_>, series: &Series, class: &str) -> String {
     let what = match row.kind {
         Kind::Unread { between, .. } => format!("{between} was in no queue that we can read"),
-        Kind::Whole => format!("of queuing on {}{class}", row.place()),
-        _ => format!("of queuing at {}{class}", row.place()),
+        Kind::Whole => format!("of queuing on {}{class}", row.location()),
+        _ => format!("of queuing at {}{class}", row.location()),
     };
     match series.delays.worst.zip(series.delays.mean()) {
         Some((worst, mean)) => format!("Up to {} {what}; {} on average.", span(worst), span(mean)),
@@ -123,9 +123,8 @@ pub fn cells(path: &Path, row: &Row<'_>) -> Vec<String> {
     if let Some(series) = row.series {
         cells.push(cell(series.deepest.map(size)));
         cells.extend(series.delays.figures().map(|delay| cell(delay.map(span))));
-        cells.push(cell(series.mean_utilization().map(percent)));
-        cells
-            .extend([&series.drops, &series.marks].map(|rates| cell(rates.mean().map(per_second))));
+        cells.push(cell(series.mean_utilization.get().map(percent)));
+        cells.extend([&series.drops, &series.marks].map(|rate| cell(rate.get().map(per_second))));
         cells.extend(path.has_headroom().then(|| cell(series.least_headroom.map(size))));
         cells.push(cell(series.congested_replies().map(|replies| share(replies, path.replies))));
     }

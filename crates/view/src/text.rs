@@ -33,20 +33,16 @@ fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
         let observed = rows.iter().filter(|row| row.series.is_some());
         observed.map(|row| of(row).width()).fold(least, usize::max)
     };
-    let widths = (width(5, &|row| row.node()), width(7, &|row| row.interfaces()));
-    let line = |[hop, node, interfaces, queue, delay, mean, worst, busy, last]: [String; 9]| {
-        let place = [padded(&node, widths.0, true), padded(&interfaces, widths.1, true)].join(" ");
-        format!("{hop:>3}  {place} {queue:>7} {delay:>7} {mean:>7} {worst:>7} {busy:>4} {last:>9}")
+    let node_width = width(5, &|row| row.node());
+    let link_width = width(7, &|row| row.interfaces());
+    let line = |[hop, node, link, queue, delay, mean, worst, busy, last]: [String; 9]| {
+        let names = [padded(&node, node_width, true), padded(&link, link_width, true)].join(" ");
+        format!("{hop:>3}  {names} {queue:>7} {delay:>7} {mean:>7} {worst:>7} {busy:>4} {last:>9}")
     };
     let last = if with_ages { "AGE" } else { "CAPACITY" };
-    let mut lines = vec![
-        heading(trace),
-        format!("RTT {}, baseline {}", span(reply.rtt_ns), span(reply.baseline_ns)),
-        line(
-            ["HOP", "NODE", "IN>OUT", "QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last]
-                .map(Into::into),
-        ),
-    ];
+    let headings = ["HOP", "NODE", "IN>OUT", "QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last];
+    let rtts = format!("RTT {}, baseline {}", span(reply.rtt_ns), span(reply.baseline_ns));
+    let mut lines = vec![heading(trace), rtts, line(headings.map(Into::into))];
     for row in &rows {
         let Some(series) = row.series else {
             lines.push(format!("{:>3}  unobserved", row.distance()));

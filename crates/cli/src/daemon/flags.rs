@@ -1,5 +1,6 @@
 //! A daemon's settings: its flags, over the file of `--config`.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
@@ -37,6 +38,11 @@ impl BadSetting {
     /// For `map_err`.
     pub(crate) fn of<E: ToString>(key: &'static str) -> impl Fn(E) -> Self {
         move |error| Self(key, error.to_string())
+    }
+
+    /// A sentence that starts with the key's flag.
+    pub(crate) fn of_flag(key: &'static str, rest: impl Display) -> Self {
+        Self(key, format!("--{}{rest}", key.replace('_', "-")))
     }
 }
 

@@ -1,24 +1,15 @@
 //! `--metrics [ADDR]`
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
-use serde::de::{self, Deserialize, Deserializer, Visitor};
+use serde::Deserialize;
 
 use crate::values::wrong;
 
-// They follow the ports of the probes and of `falcon perf`.
-#[cfg(feature = "linux")]
-pub(crate) const NODE_PORT: u16 = 31262;
-#[cfg(feature = "linux")]
-pub(crate) const RESPONDER_PORT: u16 = 31263;
-pub(crate) const MANAGER_PORT: u16 = 31264;
-#[cfg(feature = "linux")]
-pub(crate) const MONITOR_PORT: u16 = 31265;
-
 /// Where a daemon is to serve its metrics.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "toml::Value")]
 pub(crate) enum Listen {
     Nowhere,
     /// Without a port, at the daemon's own.
@@ -58,31 +49,18 @@ impl FromStr for Listen {
     }
 }
 
-impl<'de> Deserialize<'de> for Listen {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Spelled)
-    }
-}
+impl TryFrom<toml::Value> for Listen {
+    type Error = String;
 
-struct Spelled;
-
-impl Visitor<'_> for Spelled {
-    type Value = Listen;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("true, false, a port or an address")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Listen, E> {
-        text.parse().map_err(E::custom)
-    }
-
-    fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<Listen, E> {
-        self.visit_str(&is_on.to_string())
-    }
-
-    fn visit_i64<E: de::Error>(self, port: i64) -> Result<Listen, E> {
-        self.visit_str(&port.to_string())
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match value {
+            toml::Value::String(text) => text.parse(),
+            toml::Value::Boolean(_) | toml::Value::Integer(_) => value.to_string().parse(),
+            _ => Err(format!(
+                "this must be true, false, a port or an address, not {}",
+                value.type_str()
+            )),
+        }
     }
 }
 

@@ -7,59 +7,40 @@ use falcon_cm::{StreamId, Time};
 use falcon_host::daemon::{Extension, Streams};
 use falcon_metrics::{Exporter, Labels, Page};
 
-/// An extension that has metrics of its own.
-pub(super) trait Measured: Extension {
-    fn export(&mut self, page: &mut Page);
-}
+use super::privileged::Services;
 
-impl Measured for () {
-    fn export(&mut self, _: &mut Page) {}
-}
-
-#[cfg(feature = "linux")]
-impl Measured for falcon_agent::manager::Services {
-    fn export(&mut self, page: &mut Page) {
-        Self::export(self, page);
-    }
-}
-
-/// Adds the exporter, if there is one, to the daemon's loop.
-pub(super) fn export(inner: Box<dyn Measured>, exporter: Option<Exporter>) -> Box<dyn Extension> {
-    let Some(exporter) = exporter else { return inner };
-    exporter.announce();
-    Box::new(Exported { inner, exporter })
-}
-
-struct Exported {
-    inner: Box<dyn Measured>,
-    exporter: Exporter,
+/// What joins the daemon's loop: the privileged services and the exporter, either of which may be absent.
+pub(super) struct Exported {
+    pub(super) services: Option<Services>,
+    pub(super) exporter: Option<Exporter>,
 }
 
 impl Extension for Exported {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let mut descriptors = self.inner.descriptors();
-        descriptors.push(self.exporter.as_fd());
+        let mut descriptors = self.services.as_ref().map_or(Vec::new(), Services::descriptors);
+        descriptors.extend(self.exporter.as_ref().map(AsFd::as_fd));
         descriptors
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.inner.next_deadline()
+        self.services.as_ref()?.next_deadline()
     }
 
     fn serve(&mut self, streams: &mut Streams) {
-        self.inner.serve(streams);
-        self.exporter.serve(|page| {
+        self.services.iter_mut().for_each(|services| services.serve(streams));
+        let Some(exporter) = &mut self.exporter else { return };
+        exporter.serve(|page| {
             export_streams(streams, page);
-            self.inner.export(page);
+            self.services.iter_mut().for_each(|services| services.export(page));
         });
     }
 
     fn probe(&mut self, streams: &mut Streams, stream: StreamId) {
-        self.inner.probe(streams, stream);
+        self.services.iter_mut().for_each(|services| services.probe(streams, stream));
     }
 
     fn forget(&mut self, stream: StreamId) {
-        self.inner.forget(stream);
+        self.services.iter_mut().for_each(|services| services.forget(stream));
     }
 }
 
@@ -67,10 +48,10 @@ fn export_streams(all: &Streams, page: &mut Page) {
     let clients = all.clients();
     page.gauge("falcon_manager_clients", "The processes that are connected.")
         .only(clients.connected);
-    for (reason, count) in [("refused", clients.refused), ("dismissed", clients.dismissed)] {
-        page.counter("falcon_manager_dropped_clients_total", "Those that it has sent away.")
-            .sample(&Labels::of("reason", reason), Some(count));
-    }
+    page.counter("falcon_manager_dropped_clients_total", "Those that it has sent away.").reasons(
+        &Labels::default(),
+        [("refused", clients.refused), ("dismissed", clients.dismissed)],
+    );
 
     page.gauge("falcon_manager_left_out_streams", "Streams whose peer is outside --probe.")
         .only(all.left_out());

@@ -1,112 +1,80 @@
 //! The part of `falcon manager` that needs privileges.
 
+use std::net::Ipv6Addr;
+
+pub(super) use falcon_agent::manager::Services;
+use falcon_agent::manager::{self, Config, SegmentLists};
+use ipnet::Ipv6Net;
+
 use super::Options;
-use super::metrics::Measured;
-use crate::daemon::{Flags, Sources, ensure_setting};
+use crate::daemon::{BadSetting, Flags, Sources, ensure_setting};
+use crate::values::{Typed, at_most, spelling, untyped};
 
-/// The extension, or why the manager has to run without one.
-pub(super) type Opened = Result<Box<dyn Measured>, String>;
+pub(super) type Peers = Typed<manager::Peers>;
 
-#[cfg(feature = "linux")]
-pub(super) type Peers = crate::values::Typed<falcon_agent::manager::Peers>;
-
-#[cfg(not(feature = "linux"))]
-pub(super) type Peers = String;
-
-#[cfg(feature = "linux")]
-crate::values::spelling!(falcon_agent::manager::Peers, |text| {
-    use falcon_agent::manager::Peers;
-    match text {
-        "private" => Ok(Peers::PRIVATE),
-        "on-link" => Ok(Peers::OnLink),
-        _ => (text.parse().map(|crate::values::Typed(prefix)| Peers::Prefix(prefix)))
-            .map_err(|fault: String| format!("{fault}, or `private` or `on-link`")),
-    }
+spelling!(manager::Peers, |text| match text {
+    "private" => Ok(manager::Peers::PRIVATE),
+    "on-link" => Ok(manager::Peers::OnLink),
+    _ => (text.parse().map(|Typed(prefix)| manager::Peers::Prefix(prefix)))
+        .map_err(|fault: String| format!("{fault}, or `private` or `on-link`")),
 });
 
 /// The segment lists to one prefix.
-#[cfg(feature = "linux")]
 #[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "SpelledPaths")]
-pub(super) struct Paths(falcon_agent::manager::SegmentLists);
+pub(super) struct Paths(SegmentLists);
 
-#[cfg(not(feature = "linux"))]
-pub(super) type Paths = serde::de::IgnoredAny;
-
-#[cfg(feature = "linux")]
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SpelledPaths {
-    to: crate::values::Typed<ipnet::Ipv6Net>,
-    segments: Vec<Vec<std::net::Ipv6Addr>>,
+    to: Typed<Ipv6Net>,
+    segments: Vec<Vec<Ipv6Addr>>,
 }
 
-#[cfg(feature = "linux")]
 impl TryFrom<SpelledPaths> for Paths {
     type Error = String;
 
     fn try_from(spelled: SpelledPaths) -> Result<Self, String> {
-        falcon_agent::manager::SegmentLists::new(spelled.to.0, spelled.segments).map(Self)
+        SegmentLists::new(spelled.to.0, spelled.segments).map(Self)
     }
 }
 
-#[cfg(feature = "linux")]
+/// The services, or why the manager has to run without them.
 pub(super) fn open(
     options: &Options,
     sources: &mut Sources,
     flags: &Flags<Options>,
-) -> anyhow::Result<Opened> {
-    use falcon_agent::manager::Services;
-
+) -> anyhow::Result<Result<Services, String>> {
     let first = config(options, sources)?;
-    let fixed = fixed_part(options);
+    let fixed = fixed_part(options.clone());
     let signals = falcon_agent::Signals::new(flags.clone().reloader(move |options, sources| {
         anyhow::ensure!(
-            fixed_part(&options) == fixed,
+            fixed_part(options.clone()) == fixed,
             "a change of anything but `keys`, `probe` and `probe_rate` needs a restart"
         );
         config(&options, sources)
     }))?;
-    let is_needed = options.tcp
-        || options.choose_paths
-        || !options.paths.is_empty()
-        || options.directs_probes();
+    let chooses_paths = options.choose_paths || !options.paths.is_empty();
+    let is_needed = options.tcp || chooses_paths || options.directs_probes();
     let mut services = match Services::open(first, signals) {
         Err(error) if !is_needed => return Ok(Err(error.to_string())),
         services => services?,
     };
     if options.tcp {
-        services.manage_tcp().map_err(crate::daemon::BadSetting::of("tcp"))?;
+        services.manage_tcp().map_err(BadSetting::of("tcp"))?;
     }
-    Ok(Ok(Box::new(services)))
+    Ok(Ok(services))
 }
 
-#[cfg(feature = "linux")]
-fn config(
-    options: &Options,
-    sources: &mut Sources,
-) -> anyhow::Result<falcon_agent::manager::Config> {
-    use falcon_agent::manager::Config;
-
+fn config(options: &Options, sources: &mut Sources) -> anyhow::Result<Config> {
     let mut config = Config::default();
-    if let Some(peers) = &options.probe {
-        config.peers = peers.iter().map(|peers| peers.0).collect();
-    }
-    ensure_setting!(
-        "probe",
-        config.peers.len() <= Config::MAX_PEERS,
-        "--probe takes at most {} prefixes; merge some",
-        Config::MAX_PEERS
-    );
+    config.peers = options.probe.as_deref().map_or(config.peers, untyped);
+    at_most("probe", &config.peers, MAX_PEERS, "prefixes")?;
     config.namespace = options.namespace.map_or(config.namespace, |id| id.0);
     config.port = options.port.map_or(config.port, |port| port.get());
-    config.probing.rate = options.probe_rate.unwrap_or(config.probing.rate);
-    ensure_setting!(
-        "probe_rate",
-        config.probing.rate.get() <= Config::MAX_RATE,
-        "--probe-rate must be 1 to {}",
-        Config::MAX_RATE
-    );
+    let rate = options.probe_rate.unwrap_or(config.probing.rate);
+    ensure_setting!("probe_rate", rate.get() <= MAX_RATE, "--probe-rate must be 1 to {MAX_RATE}");
+    config.probing.rate = rate;
     config.probing.is_synchronized = options.synchronized_clocks;
     config.paths.by_label = options.choose_paths;
     config.paths.lists = options.paths.iter().map(|paths| paths.0.clone()).collect();
@@ -115,34 +83,10 @@ fn config(
 }
 
 /// The settings that no reload can change, in a form that compares.
-#[cfg(feature = "linux")]
-fn fixed_part(options: &Options) -> String {
-    format!(
-        "{:?}",
-        Options { keys: None, probe: None, probe_rate: None, _version: None, ..options.clone() }
-    )
+fn fixed_part(all: Options) -> String {
+    format!("{:?}", Options { keys: None, probe: None, probe_rate: None, _version: None, ..all })
 }
 
-#[cfg(not(feature = "linux"))]
-pub(super) fn open(
-    options: &Options,
-    _: &mut Sources,
-    _: &Flags<Options>,
-) -> anyhow::Result<Opened> {
-    ensure_setting!(
-        "tcp",
-        !options.tcp,
-        "this build leaves out --tcp; build without --no-default-features"
-    );
-    ensure_setting!(
-        "choose_paths",
-        !options.choose_paths && options.paths.is_empty(),
-        "this build leaves out path choice; build without --no-default-features"
-    );
-    ensure_setting!(
-        "probe",
-        !options.directs_probes(),
-        "this build leaves out probes; build without --no-default-features"
-    );
-    Ok(Err("this build leaves out what needs clang and root".to_owned()))
-}
+const MAX_PEERS: usize = 1024;
+/// In probes a second.
+const MAX_RATE: u32 = 1_000_000;

@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use falcon_config::{Rate, Size, Span};
-use falcon_host::{MAX_LEFT_OUT, MacroflowStatus, Manager};
+use falcon_host::{MAX_LEFT_OUT, MacroflowStatus, Manager, StreamStatus};
 
 #[derive(Debug, Clone, clap::Args)]
 pub(super) struct Arguments {
@@ -67,55 +67,37 @@ fn describe_left_out(out: &mut impl Write, peers: &[Ipv6Addr]) -> io::Result<()>
 }
 
 fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()> {
-    let MacroflowStatus { id, destination, dscp, user, controller, limit, .. } = macroflow;
-    let regime = (macroflow.regime.as_ref().filter(|_| controller == "falcon"))
+    let MacroflowStatus { id, destination, dscp, user, .. } = macroflow;
+    let controller = macroflow.controller.escape_debug();
+    let regime = (macroflow.regime.as_ref().filter(|_| macroflow.controller == "falcon"))
         .map_or(String::new(), |regime| format!(", {}", regime.escape_debug()));
     writeln!(
         out,
-        "Macroflow {id} to {destination}, DSCP {dscp}, user {user}, {}{regime}",
-        controller.escape_debug()
+        "Macroflow {id} to {destination}, DSCP {dscp}, user {user}, {controller}{regime}"
     )?;
-    let path = macroflow
-        .rate_bps
-        .zip(macroflow.srtt_us)
-        .map_or("No RTT yet".to_owned(), |(rate, srtt)| {
-            format!("{} over {}", Rate(rate), Span(Duration::from_micros(srtt)))
-        });
-    let (outstanding, window) = (Size(macroflow.outstanding_bytes), Size(macroflow.window_bytes));
-    writeln!(
-        out,
-        "  {path}; {outstanding} of {window} outstanding; limit: {}",
-        limit.escape_debug()
-    )?;
+    let path = match macroflow.rate_bps.zip(macroflow.srtt_us) {
+        Some((rate, srtt)) => format!("{} over {}", Rate(rate), Span(Duration::from_micros(srtt))),
+        None => "No RTT yet".to_owned(),
+    };
+    let outstanding = Size(macroflow.outstanding_bytes);
+    let window = Size(macroflow.window_bytes);
+    let limit = macroflow.limit.escape_debug();
+    writeln!(out, "  {path}; {outstanding} of {window} outstanding; limit: {limit}")?;
     if !macroflow.streams.is_empty() {
-        writeln!(
-            out,
-            "      STREAM     PID WEIGHT PRIO SHARE OUTSTANDING     SENT  CLAMPED  LIMIT        TO"
-        )?;
+        writeln!(out, "{STREAM_HEADING}")?;
     }
     for stream in &macroflow.streams {
+        let StreamStatus { id, pid, weight, priority, share, .. } = stream;
+        write!(out, "  {id:>10} {pid:>7} {weight:>6} {priority:>4} {:>4.0}%", 100.0 * share)?;
         let [outstanding, sent, clamped] =
             [stream.outstanding_bytes, stream.sent_bytes, stream.clamped_bytes].map(Size);
-        write!(
-            out,
-            "  {:>10} {:>7} {:>6} {:>4} {:>4.0}%",
-            stream.id,
-            stream.pid,
-            stream.weight,
-            stream.priority,
-            100.0 * stream.share
-        )?;
-        let to = match (stream.destination.unwrap_or(*destination), stream.ports) {
-            (address, Some([from, to])) => {
-                format!("{} from port {from}", SocketAddr::new(address, to))
-            }
-            (address, None) => address.to_string(),
+        let limit = stream.limit.escape_debug().to_string();
+        let address = stream.destination.unwrap_or(*destination);
+        let to = match stream.ports {
+            Some([from, to]) => format!("{} from port {from}", SocketAddr::new(address, to)),
+            None => address.to_string(),
         };
-        writeln!(
-            out,
-            " {outstanding:>11} {sent:>8} {clamped:>8}  {:<11}  {to}",
-            stream.limit.escape_debug().to_string()
-        )?;
+        writeln!(out, " {outstanding:>11} {sent:>8} {clamped:>8}  {limit:<11}  {to}")?;
     }
     match (macroflow.stream_count as usize).saturating_sub(macroflow.streams.len()) {
         0 => Ok(()),
@@ -123,5 +105,7 @@ fn describe(out: &mut impl Write, macroflow: &MacroflowStatus) -> io::Result<()>
     }
 }
 
+const STREAM_HEADING: &str =
+    "      STREAM     PID WEIGHT PRIO SHARE OUTSTANDING     SENT  CLAMPED  LIMIT        TO";
 const PEERS_SHOWN: usize = 20;
 const HOW_TO_ADD: &str = "Add the prefixes of those in your domain, as in --probe private,on-link,PREFIX, or to `probe` in the manager's file.";

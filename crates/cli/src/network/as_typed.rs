@@ -63,8 +63,8 @@ fn each_reads_the_same_however_it_is_saved() {
     ] {
         let expected = read(sample, sample.as_bytes());
         assert!(expected.as_ref().unwrap().contains(value), "{expected:?}");
-        for (way, bytes) in variants(sample) {
-            assert_eq!(read(sample, &bytes), expected, "{way}");
+        for (variant, bytes) in variants(sample) {
+            assert_eq!(read(sample, &bytes), expected, "{variant}");
         }
     }
 }

@@ -16,12 +16,13 @@ use falcon_lab::load::Sender;
 use falcon_lab::{Lab, Topology};
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::{Stop, Worker};
-use falcon_proto::trace::Event;
+use falcon_proto::trace::{Event, Reply};
+use falcon_view::sample::{Run, Sample, Target};
+use falcon_view::{Keep, Session, text};
 use falcon_wire::{Dscp, Namespace};
 
 use self::freshness::{Freshness, Signal};
 use super::screen::Screen;
-use super::trace::Table;
 
 const TOPOLOGY: &str = include_str!("../../labs/long-path.toml");
 const INTRODUCTION: &str = "\
@@ -44,20 +45,14 @@ const PHASES: u32 = 5;
 
 pub(super) fn run() -> anyhow::Result<()> {
     use Capability::{NetAdmin, NetRaw, SysAdmin};
-    prerequisites::require(
-        "the demo builds routers out of network namespaces and so",
-        &[SysAdmin, NetAdmin, NetRaw],
-    )?;
+    let task = "the demo builds routers out of network namespaces and so";
+    prerequisites::require(task, &[SysAdmin, NetAdmin, NetRaw])?;
     prerequisites::require_kernel()?;
     let stop = Stop::on_signals()?;
     writeln!(io::stdout(), "{INTRODUCTION}")?;
     let topology = Topology::parse(&File::new("the demo's topology", TOPOLOGY))?;
-    let lab = Lab::up(
-        &format!("demo-{}", std::process::id()),
-        topology,
-        &super::lab::own_path()?,
-        &stop,
-    )?;
+    let name = format!("demo-{}", std::process::id());
+    let lab = Lab::up(&name, topology, &super::lab::own_path()?, &stop)?;
     let freshness = lab.node("sender")?.0.run(|| watch(&lab, &stop))??;
     ensure!(!stop.is_given(), falcon_lab::Error::Interrupted);
     write!(io::stdout(), "\n{}", freshness.summary(lab.topology())?)?;
@@ -70,49 +65,51 @@ pub(super) fn run() -> anyhow::Result<()> {
 /// Runs in the sender's namespace.
 fn watch(lab: &Lab, stop: &Stop) -> anyhow::Result<Freshness> {
     let (_, receiver) = lab.node("receiver")?;
-    let (stamps, _echo) = start_echo(lab)?;
+    let (echoes, _workers) = start_echo(lab)?;
     let mut tracer = Tracer::open(trace::Config::new(receiver, INTERVAL))?;
-    let (mut table, mut screen) = (Table::new(receiver, true), Screen::new());
+    let run = Run {
+        started_unix_ms: 0,
+        interval_ns: 1,
+        all_paths: false,
+        synchronized_clocks: true,
+        targets: vec![Target { name: None, address: receiver, dscp: None }],
+    };
+    let mut session = Session::new(run, Keep::Recent);
+    let started = Instant::now();
+    let mut screen = Screen::new();
     let mut freshness = Freshness::default();
 
     for is_loaded in (0..PHASES).map(|phase| phase % 2 == 1) {
-        let sender = is_loaded
-            .then(|| Sender::new(lab, "neighbour", "receiver", Dscp::BEST_EFFORT))
-            .transpose()?;
+        let connect = || Sender::new(lab, "neighbour", "receiver", Dscp::BEST_EFFORT);
+        let sender = is_loaded.then(connect).transpose()?;
         let began = Instant::now();
         let _load = sender.map(|sender| sender.start(LOAD_RATE, 2 * PHASE)).transpose()?;
         if is_loaded {
             freshness.load_began(began);
         }
-        let frame = |table: &Table| {
-            format!("Load at edge: {}\n{table}", if is_loaded { "ON" } else { "off" })
-        };
+        let load = if is_loaded { "ON" } else { "off" };
+        let frame = |session: &Session| format!("Load at edge: {load}\n{}", text::of(session));
         while began.elapsed() < PHASE {
-            let Some(event) = tracer.next_event(stop)? else {
-                return Ok(freshness);
-            };
+            let Some(event) = tracer.next_event(stop)? else { return Ok(freshness) };
             if let Event::Reply(reply) = &event {
-                for hop in &reply.report.hops {
-                    if let (Some(age), Some(depth)) = (reply.age(hop), hop.reading.depth) {
-                        freshness.add(
-                            Signal::Falcon,
-                            Instant::now(),
-                            Stamp { node: hop.hop.node.0.into(), depth, age },
-                        );
-                    }
-                }
+                stamps_of(reply).for_each(|it| freshness.add(Signal::Falcon, Instant::now(), it));
             }
-            stamps
-                .try_iter()
-                .for_each(|(arrived, stamp)| freshness.add(Signal::Echo, arrived, stamp));
-            table.add(&event);
+            echoes.try_iter().for_each(|(arrived, it)| freshness.add(Signal::Echo, arrived, it));
+            session.add(Sample::of(&event, 0, started.elapsed(), true));
             if screen.is_terminal() && screen.is_due() {
-                screen.draw(&frame(&table))?;
+                screen.draw(&frame(&session))?;
             }
         }
-        screen.draw(&frame(&table))?;
+        screen.draw(&frame(&session))?;
     }
     Ok(freshness)
+}
+
+/// A reply's readings, in the form that the echo gives.
+fn stamps_of(reply: &Reply) -> impl Iterator<Item = Stamp> {
+    reply.report.hops.iter().filter_map(|hop| {
+        Some(Stamp { node: hop.hop.node.0.into(), depth: hop.reading.depth?, age: reply.age(hop)? })
+    })
 }
 
 type Stamps = mpsc::Receiver<(Instant, Stamp)>;

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
-use anyhow::ensure;
+use anyhow::bail;
 use falcon_agent::doctor::{self, Peer, Plan, Role, Status, quoted};
 use falcon_config::Names;
 use falcon_linux::netlink::Netlink;
@@ -17,8 +17,8 @@ use falcon_wire::{Block, Dscp, NodeId};
 
 use self::settings::Settings;
 use super::trace::destination;
-use super::values::Typed;
-use crate::daemon::{Flags, list_or};
+use super::values::{Typed, classes_or};
+use crate::daemon::Flags;
 use crate::values::spelling;
 
 #[derive(Debug, clap::Args)]
@@ -84,11 +84,10 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         report::text(&plan, source.as_deref(), &checks)
     };
     // A closed pipe does not change the exit status.
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => {
-            worst.map_or(Ok(()), |worst| process::exit(if worst == Status::Error { 4 } else { 3 }))
-        }
+    match (io::stdout().write_all(text.as_bytes()), worst) {
+        (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        (_, Some(worst)) => process::exit(if worst == Status::Error { 4 } else { 3 }),
+        (_, None) => Ok(()),
     }
 }
 
@@ -115,12 +114,11 @@ fn plan(arguments: &Arguments) -> anyhow::Result<(Plan, Option<String>)> {
         None if forwards => Role::Router,
         None => Role::Host,
     };
-    let named = list_or(settings.return_dscp.clone(), vec![Typed(Dscp::PRIORITY)]);
     let plan = Plan {
         role,
         is_running,
         id: settings.id.map(|id| id.0),
-        return_classes: Dscp::all().filter(|&class| named.contains(&Typed(class))).collect(),
+        return_classes: classes_or(&settings.return_dscp, Dscp::PRIORITY),
         allotment: settings.police.map(|limit| limit.0).unwrap_or_default(),
         block: settings.block.map_or(Block::DEFAULT, |block| block.0),
         peers: peers(arguments)?,
@@ -145,19 +143,12 @@ fn installed() -> anyhow::Result<(Settings, Option<String>)> {
 /// A node would not start with a name that is wrong.
 fn check_interfaces(given: &Settings) -> anyhow::Result<()> {
     let links = Netlink::open()?.links()?;
-    for name in given.interface.iter().chain(&given.boundary) {
-        let likely = falcon_config::closest(name, links.iter().map(|link| link.name.as_str()));
-        ensure!(
-            links.iter().any(|link| link.name == *name),
-            "there is no interface `{}`; {}",
-            name.escape_debug(),
-            likely.map_or("`ip link` lists them".to_owned(), |it| format!(
-                "is it {}?",
-                it.escape_debug()
-            ))
-        );
-    }
-    Ok(())
+    let known = || links.iter().map(|link| link.name.as_str());
+    let mut named = given.interface.iter().chain(&given.boundary);
+    let Some(wrong) = named.find(|name| known().all(|it| it != *name)) else { return Ok(()) };
+    let likely = falcon_config::closest(wrong, known()).map(str::escape_debug);
+    let fix = likely.map_or("`ip link` lists them".to_owned(), |it| format!("is it {it}?"));
+    bail!("there is no interface `{}`; {fix}", wrong.escape_debug())
 }
 
 fn peers(arguments: &Arguments) -> anyhow::Result<Vec<Peer>> {

@@ -4,15 +4,14 @@ mod background;
 mod manager_flags;
 
 use std::ffi::OsString;
-use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use falcon_config::{File, Rate, Span};
 use falcon_lab::registry::{self, Running};
-use falcon_lab::topology::{Kind, node_address};
+use falcon_lab::topology::{End, Kind, Link, Node, node_address};
 use falcon_lab::{Lab, Topology};
 use falcon_linux::Stop;
 
@@ -70,12 +69,8 @@ impl Command {
                 if command[0] == "falcon" {
                     command[0] = own_path()?.into();
                 }
-                falcon_lab::exec(
-                    &Running::find(lab.as_deref())?,
-                    &node,
-                    &command[0],
-                    &command[1..],
-                )?;
+                let lab = Running::find(lab.as_deref())?;
+                falcon_lab::exec(&lab, &node, &command[0], &command[1..])?;
             }
             Self::Down { name } => {
                 for name in registry::down(name.as_deref())? {
@@ -84,13 +79,8 @@ impl Command {
             }
             Self::List => {
                 for lab in Running::all()? {
-                    writeln!(
-                        out,
-                        "{} (process {}): {}",
-                        lab.name(),
-                        lab.pid(),
-                        lab.nodes().collect::<Vec<_>>().join(", ")
-                    )?;
+                    let nodes = lab.nodes().collect::<Vec<_>>().join(", ");
+                    writeln!(out, "{} (process {}): {nodes}", lab.name(), lab.pid())?;
                 }
             }
             Self::Example => out.write_all(BUILT_IN.as_bytes())?,
@@ -105,16 +95,10 @@ impl Up {
         if !self.foreground && !self.in_background {
             return background::start("--in-background", &stop);
         }
-        let file = self
-            .file
-            .as_deref()
-            .map_or_else(|| Ok(File::new("the built-in topology", BUILT_IN)), File::read)?;
-        let stem = self
-            .file
-            .as_ref()
-            .and_then(|path| path.file_stem())
-            .map(|stem| stem.to_string_lossy().into_owned());
-        let name = self.name.or(stem).unwrap_or_else(|| "line".to_owned());
+        let path = self.file.as_deref();
+        let file = path.map_or(Ok(File::new("the built-in topology", BUILT_IN)), File::read)?;
+        let stem = path.and_then(Path::file_stem).unwrap_or("line".as_ref());
+        let name = self.name.unwrap_or_else(|| stem.display().to_string());
         let topology = Topology::parse(&file)?;
         manager_flags::check(&file)?;
         let mut lab = Lab::up(&name, topology, &own_path()?, &stop)?;
@@ -123,14 +107,12 @@ impl Up {
             if self.foreground { "Ctrl-C".to_owned() } else { format!("falcon lab down {name}") };
         writeln!(io::stdout(), "{}End it with:  {ending}", describe(&name, &lab))?;
         if self.in_background {
-            background::let_go()?;
+            background::detach()?;
         }
         while !stop.wait(REAP_PERIOD)? {
             for daemon in lab.reap() {
-                eprintln!(
-                    "falcon: warning: {daemon} has ended; its log is in {}",
-                    lab.directory().display()
-                );
+                let logs = lab.directory().display();
+                eprintln!("falcon: warning: {daemon} has ended; its log is in {logs}");
             }
         }
         Ok(())
@@ -152,44 +134,32 @@ fn describe(name: &str, lab: &Lab) -> String {
             Kind::Falcon => format!("FALCON node {}", node.id),
             Kind::Switch => format!("model switch {}", node.id),
             Kind::Ioam => format!("stock IOAM router {}", node.id),
-            _ => "plain router".to_owned(),
+            Kind::Plain => "plain router".to_owned(),
         };
         let responder = if node.responder { ", responder" } else { "" };
-        let _ = writeln!(
-            text,
-            "  {:width$}  {:<14} {role}{responder}",
-            node.name,
-            node_address(index).to_string()
-        );
+        let address = node_address(index).to_string();
+        text += &format!("  {:width$}  {address:<14} {role}{responder}\n", node.name);
     }
     text.push('\n');
-    for link in links {
-        let ends: Vec<_> = link
-            .ends
-            .iter()
-            .map(|end| format!("{} {}", nodes[end.node].name, end.interface))
-            .collect();
-        let rate = link
-            .ends
-            .iter()
-            .find_map(|end| end.shaping.as_ref())
-            .map(|shaping| format!(", {}", Rate(shaping.rate)));
-        let delay = (!link.delay.is_zero()).then(|| format!(", {}", Span(link.delay)));
-        let stack: Vec<_> = link.encapsulation.iter().map(|kind| kind.name()).collect();
-        let stack = (!stack.is_empty()).then(|| format!(", {}", stack.join(" over ")));
-        let tc = link.ends.iter().any(|end| !end.tc.is_empty()).then(|| ", tc".to_owned());
-        let details: String = [stack, rate, tc, delay].into_iter().flatten().collect();
-        let _ = writeln!(text, "  {}{details}", ends.join(" - "));
-    }
+    text.extend(links.iter().map(|link| describe_link(link, nodes)));
     text.push('\n');
-    if let Some(to) = nodes.iter().skip(1).rfind(|node| node.responder) {
-        let _ = writeln!(
-            text,
-            "Try:          falcon lab exec --lab {name} {} falcon trace {}",
-            nodes[0].name, to.name
-        );
+    if let Some(Node { name: to, .. }) = nodes.iter().skip(1).rfind(|node| node.responder) {
+        let from = &nodes[0].name;
+        text += &format!("Try:          falcon lab exec --lab {name} {from} falcon trace {to}\n");
     }
     text
+}
+
+fn describe_link(link: &Link, nodes: &[Node]) -> String {
+    let end = |end: &End| format!("{} {}", nodes[end.node].name, end.interface);
+    let mut parts = vec![link.ends.iter().map(end).collect::<Vec<_>>().join(" - ")];
+    let stack: Vec<_> = link.encapsulation.iter().map(ToString::to_string).collect();
+    let shaping = link.ends.iter().find_map(|end| end.shaping.as_ref());
+    parts.extend((!stack.is_empty()).then(|| stack.join(" over ")));
+    parts.extend(shaping.map(|shaping| Rate(shaping.rate).to_string()));
+    parts.extend(link.ends.iter().any(|end| !end.tc.is_empty()).then(|| "tc".to_owned()));
+    parts.extend((!link.delay.is_zero()).then(|| Span(link.delay).to_string()));
+    format!("  {}\n", parts.join(", "))
 }
 
 const REAP_PERIOD: Duration = Duration::from_secs(1);

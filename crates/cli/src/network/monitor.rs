@@ -16,9 +16,10 @@ use falcon_proto::source;
 use falcon_wire::{Dscp, Namespace};
 
 use self::list::Entry;
-use super::values::Typed;
-use crate::daemon::metrics::{Listen, MONITOR_PORT};
-use crate::daemon::{self, Flags, Sources, ensure_setting, list_or};
+use super::values::{Typed, classes_or, list_or, within};
+use crate::daemon::metrics::Listen;
+use crate::daemon::{self, Flags, Sources, ensure_setting};
+use crate::values::untyped;
 
 #[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -109,15 +110,14 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
     let class = |typed: Option<Typed<Dscp>>| typed.map_or(Dscp::PRIORITY, |class| class.0);
     let mut source = source::Config::default();
     source.fields = source.fields | falcon_wire::Fields::DIAGNOSTICS;
-    source.timeout = within("timeout", args.timeout, 2000, 1..=10_000)?;
+    source.timeout = within("timeout", args.timeout.unwrap_or(TIMEOUT), TIMEOUTS)?;
     source.aggregate = args.aggregate;
     source.return_class = class(args.return_dscp);
     source.namespace = args.namespace.map_or(source.namespace, |it| it.0);
     source.keys = sources.keys(args.keys.as_deref())?;
 
-    let named = list_or(args.dscp, vec![Typed(Dscp::BEST_EFFORT)]);
-    let classes: Vec<_> = Dscp::all().filter(|&class| named.contains(&Typed(class))).collect();
-    let interval = within("interval", args.interval, 100, 10..=HOUR)?;
+    let classes = classes_or(&args.dscp, Dscp::BEST_EFFORT);
+    let interval = within("interval", args.interval.unwrap_or(INTERVAL), INTERVALS)?;
     let max_hops = args.max_hops.unwrap_or(10_000);
     ensure_setting!(
         "max_hops",
@@ -132,8 +132,7 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
     );
     let listen = args.metrics.unwrap_or(Listen::LOOPBACK);
 
-    let entries = args.destinations.into_iter().map(|it| it.0);
-    let entries = list::gather(entries, list.as_deref())?;
+    let entries = list::gather(untyped(&args.destinations), list.as_deref())?;
     check_volume(entries.len() * classes.len(), interval)?;
     let port = args.port.map_or(falcon_wire::DEFAULT_PORT, NonZeroU16::get);
     Ok(Config {
@@ -144,30 +143,11 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
         names: Names::find(names.as_deref())?,
         buckets: Buckets::new(list_or(bounds, BOUNDS_US.map(Duration::from_micros).into())),
         max_hops,
-        hop_lifetime: within("forget_after", args.forget_after, HOUR / 6, 1000..=24 * HOUR)?,
-        metrics: (listen.at(MONITOR_PORT))
+        hop_lifetime: within("forget_after", args.forget_after.unwrap_or(LIFETIME), LIFETIMES)?,
+        metrics: (listen.at(METRICS_PORT))
             .context("a monitor has no other output than its metrics; give them an address")?,
         destinations: list::resolve(&entries, port)?,
     })
-}
-
-/// The default and the range are in milliseconds.
-fn within(
-    key: &'static str,
-    given: Option<Span>,
-    default: u64,
-    range: RangeInclusive<u64>,
-) -> anyhow::Result<Duration> {
-    let [default, min, max] =
-        [default, *range.start(), *range.end()].map(|it| Span(Duration::from_millis(it)));
-    let span = given.unwrap_or(default);
-    let flag = key.replace('_', "-");
-    ensure_setting!(
-        key,
-        (min..=max).contains(&span),
-        "--{flag} is {span}, but must be {min} to {max}"
-    );
-    Ok(span.0)
 }
 
 fn check_volume(paths: usize, interval: Duration) -> anyhow::Result<()> {
@@ -190,7 +170,13 @@ fn check_volume(paths: usize, interval: Duration) -> anyhow::Result<()> {
     Ok(())
 }
 
-const HOUR: u64 = 3_600_000;
+const METRICS_PORT: u16 = 31265;
+const TIMEOUT: Span = Span(Duration::from_secs(2));
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(10);
+const INTERVAL: Span = Span(Duration::from_millis(100));
+const INTERVALS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
+const LIFETIME: Span = Span(Duration::from_secs(600));
+const LIFETIMES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
 const MAX_PATHS: usize = 10_000;
 const MAX_PROBES_PER_SEC: u32 = 100_000;
 const MAX_HOPS: usize = 200_000;

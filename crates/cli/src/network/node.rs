@@ -7,7 +7,6 @@ use anyhow::{Context, ensure};
 use caps::Capability;
 use falcon_agent::node::{self, Config};
 use falcon_linux::dataplane::{Allotment, MAX_INTERFACES, MAX_UNTRUSTED, Policy};
-use falcon_linux::netlink::Handle;
 use falcon_linux::queues::Settings;
 use falcon_proto::Transit;
 use falcon_proto::meter::Threshold;
@@ -15,8 +14,11 @@ use falcon_proto::transit::Trust;
 use falcon_wire::{Block, Dscp, Namespace, NodeId};
 use ipnet::Ipv6Net;
 
-use super::values::{Capacity, QueueName, Typed, other_blocks};
-use crate::daemon::{self, Flags, Sources, ensure_setting, list_or};
+use super::values::{Capacity, QueueName, Typed, list_or, other_blocks};
+use crate::daemon::{self, Flags, Sources, ensure_setting};
+use crate::values::untyped;
+
+const METRICS_PORT: u16 = 31262;
 
 #[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -60,11 +62,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME|SIZE")]
     congested_above: Option<Typed<Threshold>>,
 
-    /// The classes that have priority for the sake of answers [default: 48]
+    /// The classes that have priority for the sake of replies [default: 48]
     #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
     return_dscp: Vec<Typed<Dscp>>,
 
-    /// How much of each link answers, and probes in those classes, may take [default: 5%, but on
+    /// How much of each link replies, and probes in those classes, may take [default: 5%, but on
     /// a slow link 10Mbit or half]
     #[arg(long, value_name = "RATE|PERCENT")]
     police: Option<Typed<Allotment>>,
@@ -143,14 +145,12 @@ fn detach(args: Arguments, _: &mut Sources) -> anyhow::Result<()> {
 }
 
 fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
-    let Typed(id) = args
-        .id
-        .context("the node has no id; give it one that is unique in the domain with --id")?;
+    let missing = "the node has no id; give it one that is unique in the domain with --id";
+    let Typed(id) = args.id.context(missing)?;
     let mut transit = Transit::new(id);
     transit.block = args.block.map_or(transit.block, |block| block.0);
     transit.namespace = args.namespace.map_or(transit.namespace, |namespace| namespace.0);
-    let inside = args.interface;
-    let boundary = args.boundary;
+    let Arguments { interface: inside, boundary, .. } = &args;
     ensure_setting!(
         "interface",
         !inside.is_empty() || !boundary.is_empty(),
@@ -160,70 +160,49 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
         inside.len().max(boundary.len()) <= MAX_INTERFACES,
         "a node serves at most {MAX_INTERFACES} interfaces, and guards as many; name fewer"
     );
-    let interfaces = interfaces(
-        inside,
-        &args.queue,
-        &args.capacity,
-        args.congested_above.map(|threshold| threshold.0).unwrap_or_default(),
-    )?;
+    let interfaces = interfaces(&args)?;
 
-    let with =
-        |trust, prefixes: Vec<Typed<Ipv6Net>>| prefixes.into_iter().map(move |it| (it.0, trust));
-    let untrusted: Vec<_> = with(Trust::Aggregate, args.untrusted)
-        .chain(with(Trust::Anonymous, args.anonymous))
-        .collect();
+    let aggregate = args.untrusted.iter().map(|it| (it.0, Trust::Aggregate));
+    let anonymous = args.anonymous.iter().map(|it| (it.0, Trust::Anonymous));
+    let untrusted: Vec<_> = aggregate.chain(anonymous).collect();
     ensure_setting!(
         "untrusted",
         untrusted.len() <= MAX_UNTRUSTED,
         "--untrusted and --anonymous take at most {MAX_UNTRUSTED} prefixes together; merge some"
     );
-    let classes = args.return_dscp.into_iter().map(|class| class.0);
     let policy = Policy {
-        return_classes: list_or(classes.collect(), Policy::default().return_classes),
+        return_classes: list_or(untyped(&args.return_dscp), Policy::default().return_classes),
         allotment: args.police.map(|limit| limit.0).unwrap_or_default(),
         untrusted,
         keys: sources.keys(args.keys.as_deref())?,
     };
-    let other_blocks = other_blocks(args.other_blocks)?;
-    let metrics = args.metrics.and_then(|it| it.at(daemon::metrics::NODE_PORT));
-    let awaits_interfaces = args.await_interfaces;
+    let other_blocks = other_blocks(&args.other_blocks)?;
+    let metrics = args.metrics.and_then(|it| it.at(METRICS_PORT));
+    let Arguments { boundary, await_interfaces: awaits_interfaces, .. } = args;
     Ok(Config { transit, interfaces, boundary, other_blocks, awaits_interfaces, policy, metrics })
 }
 
-/// The queues that the flags name for `interface`. One named for it overrides one named for all.
-fn queues_of(interface: &str, queues: &[Typed<QueueName>]) -> Vec<(Dscp, Handle)> {
-    let named_for =
-        |scope| queues.iter().filter(move |Typed(queue)| queue.interface.as_deref() == scope);
-    named_for(None)
-        .chain(named_for(Some(interface)))
-        .map(|Typed(queue)| (queue.dscp, queue.handle))
-        .collect()
-}
-
-fn interfaces(
-    names: Vec<String>,
-    queues: &[Typed<QueueName>],
-    capacities: &[Typed<Capacity>],
-    threshold: Threshold,
-) -> anyhow::Result<Vec<(String, Settings)>> {
-    let mentioned =
-        (queues.iter().filter_map(|Typed(queue)| Some(("queue", queue.interface.as_ref()?))))
-            .chain(capacities.iter().map(|Typed(capacity)| ("capacity", &capacity.interface)));
-    for (key, name) in mentioned {
+fn interfaces(args: &Arguments) -> anyhow::Result<Vec<(String, Settings)>> {
+    let queues = untyped(&args.queue);
+    let capacities = untyped(&args.capacity);
+    let in_queues = queues.iter().flat_map(|it| &it.interface).map(|name| ("queue", name));
+    for (key, name) in in_queues.chain(capacities.iter().map(|it| ("capacity", &it.interface))) {
         ensure_setting!(
             key,
-            names.contains(name),
+            args.interface.contains(name),
             "--{key} names `{}`, which the node does not serve; add it to --interface",
             name.escape_debug()
         );
     }
-    let settings = |name: &str| Settings {
-        queues: queues_of(name, queues),
-        capacity: capacities
-            .iter()
-            .rfind(|Typed(capacity)| capacity.interface == name)
-            .map(|Typed(capacity)| capacity.rate.0),
-        threshold,
+    let named_for = |scope| queues.iter().filter(move |queue| queue.interface.as_ref() == scope);
+    let settings = |name| Settings {
+        // A queue that is named for the interface overrides one that is named for all.
+        queues: named_for(None)
+            .chain(named_for(Some(name)))
+            .map(|it| (it.dscp, it.handle))
+            .collect(),
+        capacity: capacities.iter().rfind(|it| it.interface == *name).map(|it| it.rate.0),
+        threshold: args.congested_above.map(|threshold| threshold.0).unwrap_or_default(),
     };
-    Ok(names.iter().map(|name| (name.clone(), settings(name))).collect())
+    Ok(args.interface.iter().map(|name| (name.clone(), settings(name))).collect())
 }

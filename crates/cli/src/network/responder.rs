@@ -12,8 +12,10 @@ use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
 
 use super::values::{ProbeRate, Reserve, Typed, other_blocks};
-use crate::daemon::{self, Flags, Sources, ensure_setting};
+use crate::daemon::{self, BadSetting, Flags, Sources, ensure_setting};
+use crate::values::{at_most, untyped};
 
+const METRICS_PORT: u16 = 31263;
 /// Each probe is checked against the prefixes one by one.
 const MAX_PREFIXES: usize = 1024;
 /// A socket filter tells their sources from the others.
@@ -97,19 +99,14 @@ pub(super) fn run(flags: Flags<Arguments>) -> anyhow::Result<()> {
 }
 
 fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<responder::Config> {
-    let allow = args.allow;
     ensure_setting!(
         "allow",
-        !allow.is_empty(),
+        !args.allow.is_empty(),
         "the responder would answer nobody; name the sources' prefixes with --allow"
     );
-    ensure_setting!(
-        "allow",
-        allow.len() <= MAX_PREFIXES,
-        "--allow takes at most {MAX_PREFIXES} prefixes; merge some"
-    );
+    at_most("allow", &args.allow, MAX_PREFIXES, "prefixes")?;
 
-    let mut config = Config::new(allow.into_iter().map(|prefix| prefix.0).collect());
+    let mut config = Config::new(untyped(&args.allow));
     config.rate = args.rate.map_or(config.rate, |Typed(ProbeRate(rate))| rate);
     config.port = args.port.map_or(config.port, NonZeroU16::get);
     config.block = args.block.map_or(config.block, |block| block.0);
@@ -117,7 +114,7 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<responder::C
     let mut classes = args.return_dscp.into_iter().map(|class| class.0);
     config.return_class = classes.next().unwrap_or(config.return_class);
     config.other_return_classes = classes.collect();
-    config.other_blocks = other_blocks(args.other_blocks)?;
+    config.other_blocks = other_blocks(&args.other_blocks)?;
 
     config.source_rate = args.source_rate.map(|Typed(ProbeRate(rate))| rate);
     config.bandwidth = bandwidth("bandwidth", args.bandwidth)?;
@@ -128,31 +125,20 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<responder::C
 
     config.keys = sources.keys(args.keys.as_deref())?;
     let sid_files: Vec<_> = args.sids.iter().map(|path| sources.path("sids", path)).collect();
-    ensure_setting!(
-        "sids",
-        sid_files.len() <= MAX_FILES,
-        "--sids takes at most {MAX_FILES} files; merge some"
-    );
-    let metrics = args.metrics.and_then(|it| it.at(daemon::metrics::RESPONDER_PORT));
+    at_most("sids", &sid_files, MAX_FILES, "files")?;
+    let metrics = args.metrics.and_then(|it| it.at(METRICS_PORT));
     Ok(responder::Config { receiver: config, sid_files, metrics })
 }
 
-fn bandwidth(key: &'static str, rate: Option<Rate>) -> anyhow::Result<Option<NonZeroU64>> {
-    ensure_setting!(
-        key,
-        rate.is_none_or(|rate| rate.0 >= MIN_BANDWIDTH.0),
-        "--{} must be at least {MIN_BANDWIDTH}",
-        key.replace('_', "-")
-    );
+fn bandwidth(key: &'static str, rate: Option<Rate>) -> Result<Option<NonZeroU64>, BadSetting> {
+    if rate.is_some_and(|rate| rate < MIN_BANDWIDTH) {
+        return Err(BadSetting::of_flag(key, format!(" must be at least {MIN_BANDWIDTH}")));
+    }
     Ok(rate.and_then(|rate| NonZeroU64::new(rate.0)))
 }
 
 fn check_reserves(config: &Config) -> anyhow::Result<()> {
-    ensure_setting!(
-        "reserve",
-        config.reserved.len() <= MAX_RESERVES,
-        "--reserve takes at most {MAX_RESERVES} prefixes; merge some"
-    );
+    at_most("reserve", &config.reserved, MAX_RESERVES, "prefixes")?;
     let sum: u64 = config.reserved.iter().map(|(_, rate)| u64::from(rate.get())).sum();
     ensure_setting!(
         "rate",

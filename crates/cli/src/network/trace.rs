@@ -3,10 +3,7 @@
 pub(super) mod destination;
 mod recorder;
 mod segments;
-mod table;
 mod watch;
-
-pub(super) use table::Table;
 
 use std::net::SocketAddrV6;
 use std::num::{NonZeroU16, NonZeroU64};
@@ -22,7 +19,7 @@ use falcon_proto::trace::Route;
 use falcon_view::sample::{self, Run, Target};
 use falcon_wire::{Dscp, Namespace};
 
-use super::values::{QueueName, Typed};
+use super::values::{QueueName, Typed, within};
 use crate::view;
 
 #[derive(Debug, clap::Args)]
@@ -174,16 +171,8 @@ impl Arguments {
             self.record.as_ref().is_none_or(|path| path.as_os_str() != "-"),
             "--record needs a file, since standard output shows the trace; for a stream use --json"
         );
-        for (flag, value, range) in
-            [("--interval", self.interval(), INTERVALS), ("--timeout", self.timeout, TIMEOUTS)]
-        {
-            ensure!(
-                range.contains(&value),
-                "{flag} is {value}, but must be {} to {}",
-                range.start(),
-                range.end()
-            );
-        }
+        within("interval", self.interval(), INTERVALS)?;
+        within("timeout", self.timeout, TIMEOUTS)?;
         ensure!(
             self.queue.iter().all(|Typed(queue)| queue.interface.is_none()),
             "the route picks this host's uplink, so --queue names no interface here; write DSCP=HANDLE"
@@ -222,8 +211,6 @@ impl Arguments {
 }
 
 const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(falcon_wire::DEFAULT_PORT).unwrap();
-const INTERVALS: RangeInclusive<Span> =
-    Span(Duration::from_micros(100))..=Span(Duration::from_secs(3600));
-const TIMEOUTS: RangeInclusive<Span> =
-    Span(Duration::from_millis(1))..=Span(Duration::from_secs(60));
+const INTERVALS: RangeInclusive<Duration> = Duration::from_micros(100)..=Duration::from_secs(3600);
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(60);
 const REPORT_COUNT: u64 = 100;

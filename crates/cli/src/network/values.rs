@@ -1,15 +1,21 @@
 //! The values that only the network's commands take.
 
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use falcon_config::{Rate, Size, Span};
 use falcon_linux::dataplane::Allotment;
 use falcon_linux::netlink::Handle;
 use falcon_proto::meter::Threshold;
+use falcon_proto::trace::Route;
+use falcon_wire::follow::Protocol;
 use falcon_wire::{Dscp, NodeId};
 use ipnet::Ipv6Net;
 
-use crate::daemon::ensure_setting;
+use crate::daemon::{BadSetting, ensure_setting};
 pub(super) use crate::values::Typed;
-use crate::values::{spelling, wrong};
+use crate::values::{at_most, spelling, untyped, wrong};
 
 /// `[IF:]DSCP=QDISC_HANDLE`
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,30 +34,47 @@ pub(super) struct Capacity {
 
 /// Probes a second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct ProbeRate(pub(super) std::num::NonZeroU32);
+pub(super) struct ProbeRate(pub(super) NonZeroU32);
 
 /// `PREFIX=PER_SECOND`
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Reserve(pub(super) Ipv6Net, pub(super) std::num::NonZeroU32);
+pub(super) struct Reserve(pub(super) Ipv6Net, pub(super) NonZeroU32);
 
 /// Checks `--other-blocks`.
-pub(super) fn other_blocks(blocks: Vec<Typed<Ipv6Net>>) -> anyhow::Result<Vec<Ipv6Net>> {
-    const MAX: usize = 64;
-    ensure_setting!(
-        "other_blocks",
-        blocks.len() <= MAX,
-        "--other-blocks takes at most {MAX} prefixes; merge some"
-    );
-    for Typed(block) in &blocks {
+pub(super) fn other_blocks(blocks: &[Typed<Ipv6Net>]) -> anyhow::Result<Vec<Ipv6Net>> {
+    at_most("other_blocks", blocks, MAX_OTHER_BLOCKS, "prefixes")?;
+    for Typed(block) in blocks {
+        let is_unicast = !block.addr().is_multicast() && !block.network().is_unspecified();
         ensure_setting!(
             "other_blocks",
-            block.prefix_len() >= 16
-                && !block.addr().is_multicast()
-                && !block.trunc().addr().is_unspecified(),
+            is_unicast && block.prefix_len() >= 16,
             "{block} is not a SID block; give --other-blocks unicast prefixes of at least 16 bits"
         );
     }
-    Ok(blocks.into_iter().map(|block| block.0).collect())
+    Ok(untyped(blocks))
+}
+
+const MAX_OTHER_BLOCKS: usize = 64;
+
+/// Refuses a time outside `range`.
+pub(super) fn within(
+    key: &'static str,
+    span: Span,
+    range: RangeInclusive<Duration>,
+) -> Result<Duration, BadSetting> {
+    let [min, max] = [*range.start(), *range.end()].map(Span);
+    let outside = || BadSetting::of_flag(key, format!(" is {span}, but must be {min} to {max}"));
+    range.contains(&span.0).then_some(span.0).ok_or_else(outside)
+}
+
+/// The classes that are named, each once and in rising order, or else `default`.
+pub(super) fn classes_or(named: &[Typed<Dscp>], default: Dscp) -> Vec<Dscp> {
+    list_or(Dscp::all().filter(|&class| named.contains(&Typed(class))).collect(), vec![default])
+}
+
+/// The list, or `default` if it is empty.
+pub(super) fn list_or<T>(list: Vec<T>, default: Vec<T>) -> Vec<T> {
+    if list.is_empty() { default } else { list }
 }
 
 spelling!(Reserve, |text| {
@@ -72,40 +95,35 @@ spelling!(Allotment, |text| match text.strip_suffix('%') {
         text.parse().map(|Rate(bits)| Allotment::Rate(bits)).map_err(|error| format!("{error}")),
 });
 
-spelling!(falcon_proto::trace::Route, |text| {
-    use falcon_wire::follow::Protocol;
+spelling!(Route, |text| {
     let flow = || {
         let (protocol, ports) = text.split_once(':')?;
-        let protocols = [("udp", Protocol::Udp), ("tcp", Protocol::Tcp)];
-        let (_, protocol) =
-            protocols.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(protocol))?;
         let (from, to) = ports.split_once(':')?;
-        Some(falcon_proto::trace::Route::Follow(protocol, [from.parse().ok()?, to.parse().ok()?]))
+        let ports = [from.parse().ok()?, to.parse().ok()?];
+        match &*protocol.to_ascii_lowercase() {
+            "udp" => Some(Route::Follow(Protocol::Udp, ports)),
+            "tcp" => Some(Route::Follow(Protocol::Tcp, ports)),
+            _ => None,
+        }
     };
     flow().ok_or_else(|| wrong(text, "a flow", "udp or tcp and both ports, such as tcp:40000:443"))
 });
 
-spelling!(NodeId, |text| {
-    text.parse()
-        .ok()
-        .filter(|&id| id > 0)
-        .map(NodeId)
-        .ok_or_else(|| wrong(text, "a node id", "a number from 1 to 65535"))
+spelling!(NodeId, |text| match text.parse() {
+    Ok(id @ 1..) => Ok(NodeId(id)),
+    _ => Err(wrong(text, "a node id", "a number from 1 to 65535")),
 });
 
 spelling!(Threshold, |text| {
-    (text.parse().ok().map(|Span(delay)| Threshold::Delay(delay)))
-        .or_else(|| {
-            text.parse().ok().and_then(|Size(bytes)| bytes.try_into().ok()).map(Threshold::Depth)
-        })
-        .ok_or_else(|| {
-            wrong(text, "a threshold", "a delay such as 5ms, or a depth under 4 GiB such as 30KB")
-        })
+    let delay = text.parse().ok().map(|Span(delay)| Threshold::Delay(delay));
+    let depth = text.parse().ok().and_then(|Size(bytes)| bytes.try_into().ok());
+    let fix = "a delay such as 5ms, or a depth under 4 GiB such as 30KB";
+    delay.or(depth.map(Threshold::Depth)).ok_or_else(|| wrong(text, "a threshold", fix))
 });
 
 spelling!(ProbeRate, |text| {
     const MAX: u32 = 1_000_000_000;
-    (text.parse().ok().filter(|rate: &std::num::NonZeroU32| rate.get() <= MAX).map(ProbeRate))
+    (text.parse().ok().filter(|rate: &NonZeroU32| rate.get() <= MAX).map(ProbeRate))
         .ok_or_else(|| wrong(text, "a rate of probes", &format!("a whole number from 1 to {MAX}")))
 });
 
@@ -116,21 +134,16 @@ spelling!(QueueName, |text| {
     let (interface, dscp) =
         class.rsplit_once(':').map_or((None, class), |(interface, dscp)| (Some(interface), dscp));
     let Typed(dscp) = dscp.parse()?;
-    Ok(QueueName {
-        interface: interface.map(|name| name.trim().to_owned()),
-        dscp,
-        handle: handle.trim().parse()?,
-    })
+    let interface = interface.map(|name| name.trim().to_owned());
+    Ok(QueueName { interface, dscp, handle: handle.trim().parse()? })
 });
 
 spelling!(Capacity, |text| {
     let (interface, rate) = text
         .split_once('=')
         .ok_or_else(|| wrong(text, "a capacity", "IF=RATE, such as eth1=100Mbit"))?;
-    Ok(Capacity {
-        interface: interface.trim().to_owned(),
-        rate: rate.parse::<Rate>().map_err(|error| error.to_string())?,
-    })
+    let rate = rate.parse::<Rate>().map_err(|error| error.to_string())?;
+    Ok(Capacity { interface: interface.trim().to_owned(), rate })
 });
 
 #[cfg(test)]

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use falcon_host::udp::{self, Answering, Receiver, Sender};
 use falcon_host::{Config, Manager, Policy, StreamOptions};
 use falcon_perf::Limit;
 use falcon_runtime::Stop;
 
 use super::{Arguments, table};
+use crate::values::{at_most, untyped};
 
 pub(super) async fn client(destination: &str, arguments: &Arguments) -> anyhow::Result<()> {
     let address = resolve(destination)?;
@@ -58,8 +59,8 @@ pub(super) async fn server(arguments: &Arguments) -> anyhow::Result<()> {
         anyhow!("cannot listen on UDP port {port} ({error}); choose another --port or --bind")
     })?;
     if !arguments.allow.is_empty() {
-        ensure!(arguments.allow.len() <= 1024, "--allow takes at most 1024 prefixes; merge some");
-        let mut settings = Answering::new(arguments.allow.iter().map(|prefix| prefix.0).collect());
+        at_most("allow", &arguments.allow, 1024, "prefixes")?;
+        let mut settings = Answering::new(untyped(&arguments.allow));
         settings.keys = crate::daemon::read_keys(arguments.keys.as_deref())?;
         settings.namespace = arguments.namespace.map_or(settings.namespace, |id| id.0);
         settings.block = arguments.block.map_or(settings.block, |block| block.0);
@@ -73,15 +74,11 @@ pub(super) async fn server(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn resolve(destination: &str) -> anyhow::Result<IpAddr> {
     let host = destination.trim_start_matches('[').trim_end_matches(']');
-    let address = (host, 0).to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    let address = address
-        .with_context(|| {
-            format!(
-                "`{}` is neither an address nor a known host name; check its spelling",
-                host.escape_debug()
-            )
-        })?
-        .ip();
+    let found = (host, 0).to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let Some(address) = found.map(|found| found.ip()) else {
+        let host = host.escape_debug();
+        bail!("`{host}` is neither an address nor a known host name; check its spelling");
+    };
     ensure!(
         !address.is_multicast() && !address.is_unspecified(),
         "{address} is not one host's address; give the server's"
@@ -100,12 +97,8 @@ fn manager(arguments: &Arguments) -> Result<Manager, falcon_host::Error> {
     }
 }
 
-fn options(
-    destination: IpAddr,
-    weight: u32,
-    arguments: &Arguments,
-) -> anyhow::Result<StreamOptions> {
-    let mut options = StreamOptions::to(destination);
+fn options(to: IpAddr, weight: u32, arguments: &Arguments) -> anyhow::Result<StreamOptions> {
+    let mut options = StreamOptions::to(to);
     options.dscp = arguments.dscp.0;
     options.controller = arguments.cc.clone();
     options.policy = Policy::new(weight, arguments.priority)?;

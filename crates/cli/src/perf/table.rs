@@ -24,9 +24,8 @@ pub(super) fn print(line: &Report, is_json: bool) -> io::Result<()> {
     }
     let numbered =
         (1..).zip(&line.streams).map(|(number, row): (u32, _)| (number.to_string(), row));
-    for (name, row) in
-        numbered.chain((line.streams.len() > 1).then(|| ("all".to_owned(), &line.total)))
-    {
+    let total = (line.streams.len() > 1).then(|| ("all".to_owned(), &line.total));
+    for (name, row) in numbered.chain(total) {
         let rtt =
             row.rtt_us.map_or("-".to_owned(), |rtt| Span(Duration::from_micros(rtt)).to_string());
         let loss = 100.0 * row.lost_packets as f64
@@ -41,11 +40,8 @@ pub(super) fn print(line: &Report, is_json: bool) -> io::Result<()> {
             None if row.samples > 0 && name != "all" => "  no reply to the probes".to_owned(),
             _ => String::new(),
         };
-        writeln!(
-            out,
-            "{span:>15} {name:>6} {rate:>10} {rtt:>8} {loss:>5.2}% {:>6}{queue}",
-            row.marked_packets
-        )?;
+        let marked = row.marked_packets;
+        writeln!(out, "{span:>15} {name:>6} {rate:>10} {rtt:>8} {loss:>5.2}% {marked:>6}{queue}")?;
     }
     Ok(())
 }

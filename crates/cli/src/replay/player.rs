@@ -22,8 +22,14 @@ pub(super) fn play(
     let mut wanted_ns = 0;
     let mut last_turn = Instant::now();
     while !stop.is_given() {
-        catch_up(reader, session, wanted_ns)?;
-        let is_there = reader.is_ahead();
+        // Reading takes about a turn at most, so that keys still work.
+        let began = Instant::now();
+        while began.elapsed() < Live::TURN
+            && let Some(sample) = reader.next_until(wanted_ns, Live::TURN)?
+        {
+            session.add(sample);
+        }
+        let has_caught_up = reader.is_ahead();
         let has_ended = reader.has_ended();
         let is_paused = live.view.is_frozen();
         // A longer turn was spent suspended.
@@ -33,7 +39,7 @@ pub(super) fn play(
             playback.has_ended = has_ended;
             if has_ended {
                 wanted_ns = session.now_ns();
-            } else if is_there {
+            } else if has_caught_up {
                 session.advance(wanted_ns);
                 let speed = if is_paused { 0.0 } else { playback.speed };
                 wanted_ns += passed.mul_f64(speed).as_nanos() as u64;
@@ -49,24 +55,9 @@ pub(super) fn play(
                     wanted_ns = wanted_ns.saturating_add_signed(step);
                 }
             }
-            None if is_there || has_ended => thread::sleep(Live::TURN),
+            None if has_caught_up || has_ended => thread::sleep(Live::TURN),
             None => {}
         }
-    }
-    Ok(())
-}
-
-/// Reads on for about a turn at most, so that keys still work.
-fn catch_up(
-    reader: &mut RecordingReader,
-    session: &mut Session,
-    time_ns: u64,
-) -> anyhow::Result<()> {
-    let began = Instant::now();
-    while began.elapsed() < Live::TURN
-        && let Some(sample) = reader.next_until(time_ns, Live::TURN)?
-    {
-        session.add(sample);
     }
     Ok(())
 }

@@ -19,12 +19,6 @@ pub(crate) struct Terminal {
     keys: Receiver<KeyEvent>,
 }
 
-pub(crate) enum Input {
-    Key(Key),
-    /// Ctrl-C, which a raw terminal does not turn into a signal.
-    Interrupt,
-}
-
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 impl Terminal {
@@ -39,7 +33,7 @@ impl Terminal {
     pub(crate) fn open() -> io::Result<Self> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore();
             report(panic);
         }));
         let screen = ratatui::Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout())))?;
@@ -68,10 +62,11 @@ impl Terminal {
     }
 
     /// The next key that has been pressed, without waiting.
-    pub(crate) fn next_input(&mut self) -> io::Result<Option<Input>> {
+    pub(crate) fn next_key(&mut self) -> io::Result<Option<Key>> {
         while let Ok(KeyEvent { code, modifiers, .. }) = self.keys.try_recv() {
             let key = match (code, modifiers.contains(KeyModifiers::CONTROL)) {
-                (KeyCode::Char('c'), true) => return Ok(Some(Input::Interrupt)),
+                // A raw terminal does not turn it into a signal.
+                (KeyCode::Char('c'), true) => Key::Char('q'),
                 (KeyCode::Char('z'), true) => {
                     self.suspend()?;
                     continue;
@@ -89,14 +84,14 @@ impl Terminal {
                 (KeyCode::Esc, _) => Key::Escape,
                 _ => continue,
             };
-            return Ok(Some(Input::Key(key)));
+            return Ok(Some(key));
         }
         Ok(None)
     }
 
     /// Stops the whole job, as the terminal would have.
     fn suspend(&mut self) -> io::Result<()> {
-        give_back();
+        restore();
         killpg(getpgrp(), Signal::SIGTSTP)?;
         take()?;
         self.redraw()
@@ -110,7 +105,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        give_back();
+        restore();
     }
 }
 
@@ -121,7 +116,7 @@ fn take() -> io::Result<()> {
     execute!(io::stdout(), terminal::EnterAlternateScreen, clear, cursor::Hide)
 }
 
-fn give_back() {
+fn restore() {
     if IS_TAKEN.swap(false, Ordering::SeqCst) {
         // The terminal may have gone.
         let _ = execute!(io::stdout(), terminal::LeaveAlternateScreen, cursor::Show);

@@ -6,37 +6,28 @@ use falcon_cm::{StreamId, Time};
 
 use super::Streams;
 
-/// Sends the daemon's probes, and may open streams of its own. No call may block.
+/// Sends the daemon's probes, and may open streams of its own. No call may block. Each does nothing
+/// by default.
 pub trait Extension {
     /// Those whose input ends the daemon's wait.
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
-
-    /// When [`Self::serve`] is due without any input.
-    fn next_deadline(&self) -> Option<Time>;
-
-    /// Called when a descriptor has input, and at the deadline.
-    fn serve(&mut self, streams: &mut Streams);
-
-    /// The manager wants one probe along this stream's path now.
-    fn probe(&mut self, streams: &mut Streams, stream: StreamId);
-
-    /// The stream has been closed.
-    fn forget(&mut self, stream: StreamId);
-}
-
-/// No extension.
-impl Extension for () {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()
     }
 
+    /// When [`Self::serve`] is due without any input.
     fn next_deadline(&self) -> Option<Time> {
         None
     }
 
-    fn serve(&mut self, _: &mut Streams) {}
+    /// Called when a descriptor has input, and at the deadline.
+    fn serve(&mut self, _streams: &mut Streams) {}
 
-    fn probe(&mut self, _: &mut Streams, _: StreamId) {}
+    /// The manager wants one probe along this stream's path now.
+    fn probe(&mut self, _streams: &mut Streams, _stream: StreamId) {}
 
-    fn forget(&mut self, _: StreamId) {}
+    /// The stream has been closed.
+    fn forget(&mut self, _stream: StreamId) {}
 }
+
+/// No extension.
+impl Extension for () {}

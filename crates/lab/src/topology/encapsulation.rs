@@ -4,7 +4,6 @@ use std::fmt;
 
 /// One device of a stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Encapsulation {
     /// An 802.1Q VLAN.
     Vlan,

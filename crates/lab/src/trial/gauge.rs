@@ -21,7 +21,6 @@ pub struct Gauge {
 
 /// The link at one moment.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Sample {
     /// When.
     pub at: Instant,

@@ -14,7 +14,6 @@ use crate::{Context, Error};
 
 /// A network interface.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Link {
     /// Its ifindex.
     pub index: u32,

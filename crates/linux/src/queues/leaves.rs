@@ -12,7 +12,6 @@ use crate::netlink::{Handle, NEVER_MARK, Qdisc, ShapedClass};
 
 /// A qdisc in which packets wait.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Leaf {
     /// Its handle.
     pub handle: Handle,

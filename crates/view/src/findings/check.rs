@@ -14,7 +14,7 @@ pub(crate) fn between(reply: &Reply, stretch: &Stretch) -> String {
     format!("between {} and {}", end(stretch.from, "this host"), end(stretch.to, "the destination"))
 }
 
-/// The delay that no reading shows, and a sentence that places it.
+/// The delay that no reading shows, and a sentence that says where it is.
 pub(super) fn unexplained(reply: &Reply) -> Option<(u64, String)> {
     let (delay_ns, stretch) = reply.unexplained()?;
     let check = reply.check.as_ref()?;
@@ -23,18 +23,21 @@ pub(super) fn unexplained(reply: &Reply) -> Option<(u64, String)> {
         None if check.estimate => "About ",
         None => "",
     };
-    let place = between(reply, stretch);
-    Some((delay_ns, format!("{hedge}{} {place} is in no queue that we can read.", span(delay_ns))))
+    let location = between(reply, stretch);
+    Some((
+        delay_ns,
+        format!("{hedge}{} {location} is in no queue that we can read.", span(delay_ns)),
+    ))
 }
 
 /// Why there is no all-clear, or no exact figure.
 pub(crate) fn doubt(reply: &Reply) -> Option<String> {
     let check = reply.check.as_ref()?;
     if let Some((stretch, at_most_ns)) = check.standing.as_ref().zip(check.at_most_ns) {
+        let at_most = span(at_most_ns);
+        let location = between(reply, stretch);
         return Some(format!(
-            "A queue of up to {} may stand {}; no probe has found it empty.",
-            span(at_most_ns),
-            between(reply, stretch)
+            "A queue of up to {at_most} may stand {location}; no probe has found it empty."
         ));
     }
     if let Some([lost, of]) = check.lost {

@@ -76,10 +76,8 @@ impl RecordingReader {
         }
         let (items, run) = start(&self.path)?;
         if run != self.run {
-            return Err(Error(format!(
-                "{} has been replaced; replay it anew",
-                self.path.display()
-            )));
+            let path = self.path.display();
+            return Err(Error(format!("{path} has been replaced; replay it anew")));
         }
         self.items = items;
         self.ahead = None;
@@ -111,20 +109,16 @@ fn start(path: &Path) -> Result<(Receiver<Result<Item, Error>>, Run), Error> {
     };
     let (mut parser, run) = Parser::open(BufReader::new(input), &name)?;
     let (sender, items) = mpsc::sync_channel(READ_AHEAD);
-    thread::Builder::new()
-        .name("recording".to_owned())
-        .spawn(move || {
-            loop {
-                let item = parser.next_sample().map(|sample| {
-                    sample.map_or_else(|| Item::End(parser.warning()), |it| Item::Sample(it.into()))
-                });
-                let is_last = !matches!(item, Ok(Item::Sample(_)));
-                if sender.send(item).is_err() || is_last {
-                    break;
-                }
+    let read = move || {
+        while let Some(next) = parser.next_sample().transpose() {
+            let is_last = next.is_err();
+            if sender.send(next.map(|sample| Item::Sample(sample.into()))).is_err() || is_last {
+                return;
             }
-        })
-        .map_err(unreadable)?;
+        }
+        let _ = sender.send(Ok(Item::End(parser.warning())));
+    };
+    thread::Builder::new().name("recording".to_owned()).spawn(read).map_err(unreadable)?;
     Ok((items, run))
 }
 

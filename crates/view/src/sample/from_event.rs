@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use falcon_proto::trace::{self, Event, Route};
 use falcon_proto::{Doubt, HopReport, PathReport};
-use falcon_wire::{InterfaceId, NodeId, Reading};
+use falcon_wire::{InterfaceId, Reading};
 
 use super::{Aggregate, Check, Hop, Label, Local, Queue, Reply, Root, Sample, Stretch};
 
@@ -22,6 +22,18 @@ impl Sample {
     }
 }
 
+impl Root {
+    /// The hop from which a path's congestion starts, and how.
+    pub(crate) fn of(report: &PathReport) -> Option<(&HopReport, Self)> {
+        match report.root()? {
+            falcon_proto::Root::Queue(hop) => Some((hop, Self::Queue)),
+            falcon_proto::Root::Beside(hop) => Some((hop, Self::Beside)),
+            falcon_proto::Root::Beyond(hop) => Some((hop, Self::Beyond)),
+            _ => None,
+        }
+    }
+}
+
 /// A span as recordings have it.
 pub fn nanoseconds(span: Duration) -> u64 {
     span.as_nanos().try_into().unwrap_or(u64::MAX)
@@ -30,14 +42,8 @@ pub fn nanoseconds(span: Duration) -> u64 {
 fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
     let report = &reply.report;
     let follows = matches!(reply.route, Route::Follow(..));
-    let root = report.root().and_then(|root| match root {
-        falcon_proto::Root::Queue(hop) => Some((hop, Root::Queue)),
-        falcon_proto::Root::Beside(hop) => Some((hop, Root::Beside)),
-        falcon_proto::Root::Beyond(hop) => Some((hop, Root::Beyond)),
-        _ => None,
-    });
+    let root = Root::of(report);
     let bottleneck = report.bottleneck();
-    let victims = report.victims().collect::<Vec<_>>();
     let interface = |id: InterfaceId| label((id != InterfaceId::UNKNOWN).then_some(id.0));
     let hop = |hop: &HopReport| Hop {
         distance: hop.hop.distance,
@@ -46,7 +52,7 @@ fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
         egress: interface(hop.hop.egress),
         queue: queue(&hop.reading, hop.queue_delay),
         bottleneck: bottleneck.is_some_and(|worst| ptr::eq(worst, hop)),
-        victim: victims.iter().any(|&victim| ptr::eq(victim, hop)),
+        victim: report.victims().any(|victim| ptr::eq(victim, hop)),
         root: root.filter(|&(root, _)| ptr::eq(root, hop)).map(|(_, kind)| kind),
         until_throttling_ns: hop.until_throttling.map(nanoseconds),
         age_ns: reply.age(hop).filter(|_| with_ages).map(nanoseconds),
@@ -67,7 +73,7 @@ fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
         aggregate: aggregate(report),
         cut: report.cut,
         path_changed: reply.is_path_change(),
-        outdated: report.is_outdated && reply.route != Route::All,
+        outdated: reply.is_outdated(),
         restricted: report.is_restricted,
         unverified: follows && !reply.is_all_on_flows_path(),
         check: (reply.route != Route::All).then(|| check(report)),
@@ -103,7 +109,7 @@ fn check(report: &PathReport) -> Check {
 
 fn aggregate(report: &PathReport) -> Option<Aggregate> {
     let whole = report.carried_aggregate?;
-    let node = |node: NodeId| label((!report.is_anonymous).then_some(node.0));
+    let node = |node| label(report.node_id(node));
     Some(Aggregate {
         queue: Queue {
             bytes: whole.deepest.map(|(_, bytes)| bytes).or(whole.delay.map(|_| 0)),

@@ -73,16 +73,16 @@ impl Grid<'_> {
             Line::styled(self.banner(&widths, first, room), view.look.of(Tone::Faint)),
             Line::styled(headings.collect::<String>(), view.look.of(Tone::Strong)),
         ];
-        for (place, row) in self.rows.iter().enumerate().skip(first).take(room) {
+        for (index, row) in self.rows.iter().enumerate().skip(first).take(room) {
             let span = |(column, (&(_, fit), &width)): (usize, (&Column, &usize))| {
                 let text = row.cells.get(column)?;
                 let style = view.look.of(row.tone);
                 let text = match fit {
                     _ if column + 1 == row.cells.len() && column + 1 < widths.len() => text.clone(),
-                    Fit::Sparkline => sparkline(&sparks[place], top),
+                    Fit::Sparkline => sparkline(&sparks[index], top),
                     _ => fitted(text, width, fit),
                 };
-                let is_chosen = place == self.chosen && column < 3 && fit != Fit::Delay;
+                let is_chosen = index == self.chosen && column < 3 && fit != Fit::Delay;
                 Some(Span::styled(text + " ", if is_chosen { style.reversed() } else { style }))
             };
             lines.push(shown().filter_map(span).collect());
@@ -97,11 +97,11 @@ impl Grid<'_> {
 
     /// Names the units above the delays and the rates, and says which rows are shown if not all are.
     fn banner(&self, widths: &[usize], first: usize, room: usize) -> String {
-        let extent = |place: usize| widths[place] + usize::from(widths[place] > 0);
+        let extent = |index: usize| widths[index] + usize::from(widths[index] > 0);
         let mut banner = String::new();
         for (fit, unit) in [(Fit::Delay, " queuing in ms "), (Fit::Rate, " per sec ")] {
-            let is_of_run = |place: &usize| self.columns[*place].1 == fit;
-            let before = (0..widths.len()).take_while(|place| !is_of_run(place)).map(extent).sum();
+            let is_of_run = |index: &usize| self.columns[*index].1 == fit;
+            let before = (0..widths.len()).take_while(|index| !is_of_run(index)).map(extent).sum();
             if let Some(over) =
                 (0..widths.len()).filter(is_of_run).map(extent).sum::<usize>().checked_sub(1)
             {
@@ -122,35 +122,35 @@ impl Grid<'_> {
 
     /// 0 for a column that is left out.
     fn widths(&self, available: usize) -> Vec<usize> {
-        let natural = |(place, &(heading, fit)): (usize, &Column)| match fit {
+        let natural = |(index, &(heading, fit)): (usize, &Column)| match fit {
             Fit::Number(width) | Fit::Extra(width) => width,
             Fit::Delay | Fit::Rate => 5,
             Fit::Sparkline => MIN_SPARKLINE,
             Fit::Text(least) => (self.rows.iter())
                 .filter(|row| row.cells.len() == self.columns.len())
-                .map(|row| row.cells[place].width())
+                .map(|row| row.cells[index].width())
                 .fold(least.max(heading.len()), usize::max),
         };
         let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
         let total = |widths: &[usize]| {
             widths.iter().filter(|&&width| width > 0).map(|width| width + 1).sum::<usize>() - 1
         };
-        let places = |wanted: fn(Fit) -> bool| {
-            (0..self.columns.len()).filter(move |&place| wanted(self.columns[place].1))
+        let indexes = |wanted: fn(Fit) -> bool| {
+            (0..self.columns.len()).filter(move |&index| wanted(self.columns[index].1))
         };
-        for extra in places(|fit| matches!(fit, Fit::Extra(_))) {
+        for extra in indexes(|fit| matches!(fit, Fit::Extra(_))) {
             if total(&widths) + MIN_SPARKLINE > available {
                 widths[extra] = 0;
             }
         }
         for _ in available..total(&widths) {
-            let texts = places(|fit| matches!(fit, Fit::Text(_)));
-            match texts.max_by_key(|&place| widths[place]) {
+            let texts = indexes(|fit| matches!(fit, Fit::Text(_)));
+            match texts.max_by_key(|&index| widths[index]) {
                 Some(widest) if widths[widest] > MIN_TEXT => widths[widest] -= 1,
                 _ => break,
             }
         }
-        for sparkline in places(|fit| fit == Fit::Sparkline) {
+        for sparkline in indexes(|fit| fit == Fit::Sparkline) {
             let spare = available.saturating_sub(total(&widths));
             widths[sparkline] = (MIN_SPARKLINE + spare).min(MAX_SPARKLINE);
         }

@@ -33,16 +33,9 @@ pub(super) fn body<'a>(view: &View, session: &Session, path: &'a Path, width: us
     ];
     let chosen = view.charted_row(rows.len());
     let worst = roles.iter().position(|roles| roles.iter().any(|role| matches!(role.0, 'B' | 'U')));
-    let grid = Grid {
-        columns: columns.concat(),
-        rows: rows
-            .iter()
-            .zip(&roles)
-            .map(|(row, roles)| line(row, roles, &optional, with_ages))
-            .collect(),
-        chosen,
-        focus: if view.row.is_some() { chosen } else { worst.unwrap_or(0) },
-    };
+    let focus = if view.choice.row.is_some() { chosen } else { worst.unwrap_or(0) };
+    let lines = rows.iter().zip(&roles).map(|(row, roles)| line(row, roles, &optional, with_ages));
+    let grid = Grid { columns: columns.concat(), rows: lines.collect(), chosen, focus };
 
     let mut legend: Vec<_> = roles.iter().flatten().map(|role| (role.0, role.1)).collect();
     legend.sort_unstable();
@@ -57,31 +50,29 @@ pub(super) fn body<'a>(view: &View, session: &Session, path: &'a Path, width: us
         Kind::Whole => "on the whole path".to_owned(),
         Kind::Unobserved { .. } => "is unknown at unobserved routers".to_owned(),
         Kind::Unread { between, .. } => format!("that no reading shows, {between}"),
-        _ => format!("at {}{}", row.place(), capacity.unwrap_or_default()),
+        _ => format!("at {}{}", row.location(), capacity.unwrap_or_default()),
     };
     Body { grid, legend: legend.join("   "), subject }
 }
 
-/// A path with flow control has its headroom in the place of drops and marks, until it has had some.
+/// A path with flow control has its headroom instead of drops and marks, until it has had some.
 fn optional_columns(path: &Path, rows: &[Row<'_>]) -> Vec<Optional> {
     let series = || rows.iter().filter_map(|row| row.series);
     let has_rates = !path.has_headroom()
-        || series().any(|series| series.drops.highest.max(series.marks.highest) > Some(0));
-    let columns: [(bool, Optional); 4] = [
-        (has_rates, (("DROPS", Fit::Rate), |queue| cell(queue.drops_per_second.map(per_second)))),
-        (has_rates, (("MARKS", Fit::Rate), |queue| cell(queue.marks_per_second.map(per_second)))),
-        (
-            path.has_headroom(),
-            (("HEADROOM", Fit::Number(8)), |queue| cell(queue.headroom_bytes.map(size))),
-        ),
-        (
-            series().any(|series| series.shares_link),
-            (("   LINK", Fit::Extra(7)), |queue| {
-                format!("{:>7}", cell(queue.link_bytes.map(size)))
-            }),
-        ),
-    ];
-    columns.into_iter().filter(|&(is_shown, _)| is_shown).map(|(_, column)| column).collect()
+        || series().any(|series| series.drops.get() > Some(0.0) || series.marks.get() > Some(0.0));
+    let mut columns: Vec<Optional> = Vec::new();
+    if has_rates {
+        columns.push((("DROPS", Fit::Rate), |it| cell(it.drops_per_second.map(per_second))));
+        columns.push((("MARKS", Fit::Rate), |it| cell(it.marks_per_second.map(per_second))));
+    }
+    if path.has_headroom() {
+        columns.push((("HEADROOM", Fit::Number(8)), |it| cell(it.headroom_bytes.map(size))));
+    }
+    if series().any(|series| series.shares_link) {
+        let link: fn(&Queue) -> _ = |it| format!("{:>7}", cell(it.link_bytes.map(size)));
+        columns.push((("   LINK", Fit::Extra(7)), link));
+    }
+    columns
 }
 
 fn line<'a>(
@@ -115,7 +106,7 @@ fn line<'a>(
     grid::Row { cells, history: Some(&series.delays.history), tone }
 }
 
-/// At most two, the more telling first. Without victims, a root is no more than the bottleneck.
+/// At most two, the more important first. Without victims, a root is no more than the bottleneck.
 fn roles(path: &Path, row: &Row<'_>, has_victims: bool) -> Vec<Role> {
     const ROOT: Role = ('R', "root", Tone::Root);
     const CONGESTED: Role = ('C', "congested", Tone::Congested);

@@ -25,10 +25,8 @@ pub(super) fn paths<'a>(view: &View, session: &'a Session, shown: &Path) -> Body
     ];
     let chosen = trace.paths.iter().position(|path| path.number == shown.number).unwrap_or(0);
     let rows = trace.paths.iter().map(row).collect();
-    body(
-        Grid { columns: columns.concat(), rows, chosen, focus: chosen },
-        format!("on path {}: {}", shown.number, shown.spelling()),
-    )
+    let subject = format!("on path {}: {}", shown.number, shown.spelling());
+    body(Grid { columns: columns.concat(), rows, chosen, focus: chosen }, subject)
 }
 
 pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
@@ -46,8 +44,8 @@ pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
         cells.extend([String::new(), bottleneck.unwrap_or_default()]);
         Row { cells, history: Some(&trace.queuing.history), tone }
     };
-    let (heading, preposition) =
-        if view.tab == Tab::Classes { ("CLASS", "in class") } else { ("DESTINATION", "towards") };
+    let heading = if view.tab == Tab::Classes { "CLASS" } else { "DESTINATION" };
+    let preposition = if view.tab == Tab::Classes { "in class" } else { "towards" };
     let columns = [
         &[("", Fit::Number(1)), (heading, Fit::Text(0)), ("LOSS", Fit::Number(4))][..],
         &[("RTT", Fit::Number(7))],

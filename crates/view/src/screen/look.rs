@@ -2,7 +2,7 @@
 
 use ratatui::style::{Color, Style};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Look {
     pub(super) has_color: bool,
 }

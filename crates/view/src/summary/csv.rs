@@ -41,23 +41,21 @@ fn of_target(trace: &Trace) -> Vec<String> {
 
 fn of_row(path: &Path, row: &Row<'_>) -> Vec<String> {
     let nameless = Label::default();
-    let (kind, hops, uplink) = match row.kind {
-        Kind::Local(interface) => ("local", None, Some(interface)),
-        Kind::Node(hop) => ("node", Some((hop.distance, 1)), None),
-        Kind::Unobserved { first, last, .. } => {
-            ("unobserved", Some((first, last - first + 1)), None)
-        }
+    let (kind, hops) = match row.kind {
+        Kind::Local(_) => ("local", None),
+        Kind::Node(hop) => ("node", Some((hop.distance, 1))),
+        Kind::Unobserved { first, last, .. } => ("unobserved", Some((first, last - first + 1))),
         Kind::Unread { stretch, .. } => {
             let first = stretch.from.unwrap_or(0);
             let last = stretch.to.map_or(path.latest.routers, |to| to.saturating_sub(1));
-            ("unexplained", Some((first, last.saturating_sub(first.max(1) - 1))), None)
+            ("unexplained", Some((first, last.saturating_sub(first.max(1) - 1))))
         }
-        Kind::Whole => ("path", None, None),
+        Kind::Whole => ("path", None),
     };
-    let uplink = Label { id: None, name: uplink.cloned() };
     let labels = match row.kind {
         Kind::Node(hop) => [&hop.node, &hop.ingress, &hop.egress],
-        _ => [&nameless, &nameless, &uplink],
+        Kind::Local(name) => [&nameless, &nameless, &Label { id: None, name: Some(name.clone()) }],
+        _ => [&nameless; 3],
     };
     let mut fields = vec![path.number.to_string(), path.replies.to_string(), kind.to_owned()];
     fields.extend([field(hops.map(|(first, _)| first)), field(hops.map(|(_, count)| count))]);
@@ -66,12 +64,12 @@ fn of_row(path: &Path, row: &Row<'_>) -> Vec<String> {
         let fraction = |share: f64| format!("{share:.4}");
         fields.push(field(series.deepest));
         fields.extend(series.delays.figures().map(microseconds));
-        fields.push(field(series.mean_utilization().map(fraction)));
+        fields.push(field(series.mean_utilization.get().map(fraction)));
         fields.push(field(series.least_headroom));
         let share = |replies: u64| fraction(replies as f64 / path.replies as f64);
         fields.push(field(series.congested_replies().map(share)));
         fields.push(field(row.queue.capacity_bps));
-        fields.extend([&series.drops, &series.marks].map(|it| field(it.mean().map(fraction))));
+        fields.extend([&series.drops, &series.marks].map(|it| field(it.get().map(fraction))));
         fields.push(field(series.deepest_link));
     }
     fields

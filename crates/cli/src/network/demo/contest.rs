@@ -8,7 +8,7 @@ use falcon_lab::{Error, Lab};
 use falcon_linux::Stop;
 
 pub(super) const INTRODUCTION: &str = "\
-Now congestion control acts on that news. One TCP connection crosses each of three copies of:
+Now congestion control acts on those readings. One TCP connection crosses each of three copies of:
 
   sender ---- first --30ms-- last ---- receiver
                 |   50 Mb/s, 120 ms of buffer

@@ -1,4 +1,4 @@
-//! The demo's measurements: how old each signal's news is, and how soon it shows a new queue.
+//! The demo's measurements: how old each signal's readings are, and how soon it shows a new queue.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -8,7 +8,7 @@ use anyhow::Context;
 use falcon_agent::echo::Stamp;
 use falcon_config::Span;
 use falcon_lab::Topology;
-use falcon_lab::topology::Kind;
+use falcon_lab::topology::{Kind, Node};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Signal {
@@ -35,47 +35,30 @@ impl Freshness {
         if stamp.depth >= NOTICEABLE_DEPTH
             && let Some(began) = self.unnoticed.remove(&signal)
         {
-            self.noticed_after
-                .entry(signal)
-                .or_default()
-                .push(arrived.saturating_duration_since(began));
+            let delay = arrived.saturating_duration_since(began);
+            self.noticed_after.entry(signal).or_default().push(delay);
         }
     }
 
     /// The routers must be listed in the order of the path, as must the links before them.
     pub(super) fn summary(&self, topology: &Topology) -> anyhow::Result<String> {
-        let mut text = String::from(
-            "Age of each router's news when the sender has it (medians, one clock):\n\n",
-        );
-        writeln!(text, "  ROUTER  ONE-WAY DELAY     FALCON       ECHO")?;
+        let mut text = HEADING.to_owned();
         let mut one_way = Duration::ZERO;
-        for (router, link) in
-            topology.nodes.iter().filter(|node| node.kind == Kind::Falcon).zip(&topology.links)
-        {
+        let routers = topology.nodes.iter().filter(|node| node.kind == Kind::Falcon);
+        for (Node { name, id, .. }, link) in routers.zip(&topology.links) {
             one_way += link.delay;
-            let [falcon, echo] = both(|signal| self.ages.get(&(signal, router.id.0.into())))?;
-            let [one_way, falcon, echo] =
-                [one_way, falcon, echo].map(|span| span.as_secs_f64() * 1e3);
-            writeln!(
-                text,
-                "  {:<6} {one_way:>11.2} ms {falcon:>7.2} ms {echo:>7.2} ms",
-                router.name
-            )?;
+            let [falcon, echo] = both(|signal| self.ages.get(&(signal, id.0.into())))?;
+            let [one_way, falcon, echo] = [one_way, falcon, echo].map(|it| it.as_secs_f64() * 1e3);
+            writeln!(text, "  {name:<6} {one_way:>11.2} ms {falcon:>7.2} ms {echo:>7.2} ms")?;
         }
         let [falcon, echo] = both(|signal| self.noticed_after.get(&signal))?.map(Span);
-        writeln!(
-            text,
-            "\nThe sender saw a new queue at edge {falcon} after the load began by FALCON,"
-        )?;
-        writeln!(
-            text,
-            "and {echo} after by the echo (stock kernel IOAM, sent back by the receiver)."
-        )?;
-        writeln!(
-            text,
-            "FALCON gains most where the queue is near the sender, and least at the far end."
-        )?;
-        Ok(text)
+        Ok(format!(
+            "{text}
+The sender saw a new queue at edge {falcon} after the load began by FALCON,
+and {echo} after by the echo (stock kernel IOAM, sent back by the receiver).
+FALCON gains most where the queue is near the sender, and least at the far end.
+"
+        ))
     }
 }
 
@@ -85,7 +68,7 @@ fn both<'a>(
 ) -> anyhow::Result<[Duration; 2]> {
     let median = |signal| {
         let mut sorted = samples(signal)
-            .with_context(|| format!("the {signal:?} signal brought no news; run the demo again on a less busy machine"))?
+            .with_context(|| format!("the {signal:?} signal brought no reading; run the demo again on a less busy machine"))?
             .clone();
         sorted.sort_unstable();
         anyhow::Ok(sorted[sorted.len() / 2])
@@ -93,5 +76,10 @@ fn both<'a>(
     Ok([median(Signal::Falcon)?, median(Signal::Echo)?])
 }
 
+const HEADING: &str = "\
+Age of each router's reading when the sender has it (medians, one clock):
+
+  ROUTER  ONE-WAY DELAY     FALCON       ECHO
+";
 /// More than the probes of both signals could make.
 const NOTICEABLE_DEPTH: u32 = 2500;

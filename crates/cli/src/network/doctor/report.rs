@@ -1,6 +1,5 @@
 //! The checks as text. Sentences are wrapped; commands never are, so that they can be pasted.
 
-use std::env;
 use std::io::{self, IsTerminal};
 
 use falcon_agent::doctor::{Check, Plan, Role, Status};
@@ -12,10 +11,8 @@ pub(super) fn text(plan: &Plan, source: Option<&str>, checks: &[Check]) -> Strin
         (Role::Router, _) => "a router without FALCON".to_owned(),
         (Role::Host, _) => "a host".to_owned(),
     };
-    let mut text = match source {
-        Some(source) => {
-            format!("Checked as {role}, with the settings of {}.\n\n", source.escape_debug())
-        }
+    let mut text = match source.map(str::escape_debug) {
+        Some(source) => format!("Checked as {role}, with the settings of {source}.\n\n"),
         None if plan.role == Role::Node => format!("Checked as {role}.\n\n"),
         None => format!("Checked as {role}. For a node, give its --interface or --config.\n\n"),
     };
@@ -38,23 +35,20 @@ pub(super) fn text(plan: &Plan, source: Option<&str>, checks: &[Check]) -> Strin
             text += &wrapped(format!("{:INDENT$}", ""), detail);
         }
     }
-    let count = |severity, noun| {
-        let all = checks.iter().flat_map(|check| &check.findings);
-        match all.filter(|finding| finding.severity == severity).count() {
-            0 => None,
-            1 => Some(format!("1 {noun}")),
-            many => Some(format!("{many} {noun}s")),
-        }
+    let findings = || checks.iter().flat_map(|check| &check.findings);
+    let count = |severity, noun| match findings().filter(|it| it.severity == severity).count() {
+        0 => None,
+        1 => Some(format!("1 {noun}")),
+        many => Some(format!("{many} {noun}s")),
     };
     let counts = [count(Status::Error, "error"), count(Status::Warning, "warning")];
-    match counts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
-        counts if counts.is_empty() => text + "\nNothing to fix.\n",
-        counts if checks.iter().flat_map(|it| &it.findings).all(|it| it.fix.is_empty()) => {
-            format!("{text}\n{counts}.\n")
-        }
-        counts => format!(
-            "{text}\n{counts}. Run each fix as root, and make it part of what runs at boot.\n"
-        ),
+    let counts = counts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    if counts.is_empty() {
+        text + "\nNothing to fix.\n"
+    } else if findings().all(|finding| finding.fix.is_empty()) {
+        format!("{text}\n{counts}.\n")
+    } else {
+        format!("{text}\n{counts}. Run each fix as root, and make it part of what runs at boot.\n")
     }
 }
 
@@ -65,8 +59,7 @@ fn row(status: Status, name: &str, sentence: &str) -> String {
         Status::Warning => ("warning", 33),
         Status::Error => ("error", 31),
     };
-    let is_plain = env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
-    let head = match io::stdout().is_terminal() && !is_plain {
+    let head = match io::stdout().is_terminal() && crate::view::wants_color() {
         true => format!("\x1b[{colour}m{word:<9}\x1b[0m{name:<13}"),
         false => format!("{word:<9}{name:<13}"),
     };

@@ -14,7 +14,7 @@ use falcon_linux::{Stop, wait_readable};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdout};
 
-/// Runs this command line again with `flag`, and returns once that process has called [`let_go`].
+/// Runs this command line again with `flag`, and returns once that process has called [`detach`].
 pub(super) fn start(flag: &str, stop: &Stop) -> anyhow::Result<()> {
     let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let end_of_flags =
@@ -44,7 +44,7 @@ pub(super) fn start(flag: &str, stop: &Stop) -> anyhow::Result<()> {
 }
 
 /// Ends this process's ties to the terminal, the pipes and the directory that it was started with.
-pub(super) fn let_go() -> anyhow::Result<()> {
+pub(super) fn detach() -> anyhow::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     std::env::set_current_dir("/")?;
     nix::unistd::dup2_stdin(&null)?;

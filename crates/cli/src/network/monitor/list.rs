@@ -35,12 +35,8 @@ spelling!(Entry, |text| {
     Ok(Entry { name: name.to_owned(), host: host.to_owned(), place: None })
 });
 
-/// The `named` ones, then those of the file. There a `#` starts a comment.
-pub(super) fn gather(
-    named: impl Iterator<Item = Entry>,
-    list: Option<&Path>,
-) -> Result<Vec<Entry>, falcon_config::Error> {
-    let mut entries: Vec<_> = named.collect();
+/// Adds those of the file, in which a `#` starts a comment.
+pub(super) fn gather(mut entries: Vec<Entry>, list: Option<&Path>) -> anyhow::Result<Vec<Entry>> {
     if let Some(file) = list.map(File::read).transpose()? {
         for (number, line) in (1..).zip(file.text().lines()) {
             let text = line.split('#').next().unwrap_or(line);

@@ -10,14 +10,10 @@ pub(crate) fn resolve(typed: &str, port: u16) -> anyhow::Result<SocketAddrV6> {
     let mut addresses = (host, port).to_socket_addrs().map_err(|_| {
         anyhow!("`{shown}` is neither an IPv6 address nor a known host name; check its spelling")
     })?;
-    let Some(SocketAddr::V6(address)) =
-        addresses.find(|address| address.ip().to_canonical().is_ipv6())
-    else {
-        let fault = if host.parse::<IpAddr>().is_ok() {
-            "is an IPv4 address"
-        } else {
-            "has only IPv4 addresses"
-        };
+    let found = addresses.find(|address| address.ip().to_canonical().is_ipv6());
+    let Some(SocketAddr::V6(address)) = found else {
+        let is_address = host.parse::<IpAddr>().is_ok();
+        let fault = if is_address { "is an IPv4 address" } else { "has only IPv4 addresses" };
         bail!(
             "{shown} {fault}, but FALCON runs over IPv6 only; give the destination's IPv6 address"
         );

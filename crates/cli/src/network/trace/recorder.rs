@@ -28,7 +28,7 @@ impl<'a> Recorder<'a> {
         self.writer.flush().map_err(|error| failure(self.path, &error))
     }
 
-    /// Removes a recording of nothing, which would stand in the way of the next attempt.
+    /// Removes a recording of nothing, which would block the next attempt.
     pub(super) fn discard(self) {
         if self.path.symlink_metadata().is_ok_and(|found| found.is_file()) {
             let _ = std::fs::remove_file(self.path);

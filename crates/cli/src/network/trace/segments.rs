@@ -36,12 +36,9 @@ impl Arguments {
             ("--segments", &self.segments, MAX_HOPS),
             ("--return-segments", &self.return_segments, MAX_SUPPLIED),
         ];
-        for (flag, list, most) in lists {
-            ensure!(
-                list.len() <= most,
-                "{flag} has {} addresses, but takes at most {most}",
-                list.len()
-            );
+        for (flag, list, max) in lists {
+            let len = list.len();
+            ensure!(len <= max, "{flag} has {len} addresses, but takes at most {max}");
             for sid in list {
                 ensure!(
                     !sid.is_multicast() && !sid.is_unspecified() && !sid.is_unicast_link_local(),

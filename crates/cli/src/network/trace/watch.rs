@@ -39,14 +39,11 @@ pub(super) fn run(
     names: &Names,
     stop: &Stop,
 ) -> anyhow::Result<()> {
+    let recorder = arguments.record.as_deref().map(|path| Recorder::create(path, &run));
     let mut watch = Watch {
         arguments,
         names,
-        recorder: arguments
-            .record
-            .as_deref()
-            .map(|path| Recorder::create(path, &run))
-            .transpose()?,
+        recorder: recorder.transpose()?,
         started: Instant::now(),
         session: Session::new(run.clone(), Keep::Recent),
         printer: Printer::default(),
@@ -82,17 +79,15 @@ fn probe(
 ) -> anyhow::Result<()> {
     let mut unless_done = StopAtEnd(Some(stop));
     let among_several = run.targets.get(target).filter(|_| run.targets.len() > 1);
-    let mut duplicates_told = Vec::new();
+    let mut known_duplicates = Vec::new();
     while let Some(event) = tracer.next_event(stop)? {
         if prints_json {
             // Standard output flushes at each line's end, in a pipe too.
             io::stdout().write_all(&json::line(&event, run.synchronized_clocks, among_several)?)?;
-            warn_of_duplicates(&event, &mut duplicates_told);
+            warn_of_duplicates(&event, &mut known_duplicates);
         }
-        if samples
-            .send(Sample::of(&event, target, started.elapsed(), run.synchronized_clocks))
-            .is_err()
-        {
+        let sample = Sample::of(&event, target, started.elapsed(), run.synchronized_clocks);
+        if samples.send(sample).is_err() {
             break;
         }
     }
@@ -184,14 +179,12 @@ impl Drop for StopAtEnd<'_> {
     }
 }
 
-fn warn_of_duplicates(event: &Event, told: &mut Vec<u16>) {
-    let Event::Reply(reply) = event else {
-        return;
-    };
+fn warn_of_duplicates(event: &Event, known: &mut Vec<u16>) {
+    let Event::Reply(reply) = event else { return };
     for id in reply.report.duplicate_nodes() {
-        if !told.contains(&id.0) {
+        if !known.contains(&id.0) {
             eprintln!("falcon: warning: {}", duplicate_warning(id.0));
-            told.push(id.0);
+            known.push(id.0);
         }
     }
 }
