@@ -81,13 +81,16 @@ impl Daemons {
                 return Err(Error::Interrupted);
             }
             if notified {
-                return Ok(notify.recv(&mut [0; 16]).map(drop).cannot("hear from a daemon")?);
+                return Ok(notify
+                    .recv(&mut [0; 16])
+                    .map(drop)
+                    .cannot("read a daemon's notification")?);
             }
             if let Some(ended) = self.0.extract_if(.., Daemon::has_ended).next() {
                 let log = fs::read_to_string(&ended.log).unwrap_or_default();
-                let last_words =
+                let last_line =
                     log.lines().last().unwrap_or("it said nothing").trim_start_matches("falcon: ");
-                return Err(Error::Failed { what: ended.name, output: last_words.to_owned() });
+                return Err(Error::Failed { what: ended.name, output: last_line.to_owned() });
             }
         }
         Err(Error::Failed {
@@ -124,11 +127,9 @@ fn arguments(topology: &Topology, index: usize) -> Vec<Vec<String>> {
     let node = &topology.nodes[index];
     let mut daemons = Vec::new();
     if node.kind == Kind::Falcon && topology.ends_of(index).next().is_some() {
-        let mut arguments = vec!["node".to_owned(), format!("--id={}", node.id)];
-        arguments.extend(
-            topology.ends_of(index).map(|(_, end)| format!("--interface={}", end.interface)),
-        );
-        daemons.push(arguments);
+        let own = ["node".to_owned(), format!("--id={}", node.id)];
+        let ends = topology.ends_of(index).map(|(_, end)| format!("--interface={}", end.interface));
+        daemons.push(own.into_iter().chain(ends).collect());
     }
     if node.responder {
         daemons.push(vec!["responder".to_owned(), format!("--allow={PREFIX}")]);
@@ -148,12 +149,9 @@ fn spawn(
 ) -> Result<Child, Error> {
     let log = File::create(log).cannot(format!("create {}", log.display()))?;
     let mut command = namespace.command(falcon);
+    command.args(arguments).env("NOTIFY_SOCKET", notify).env_remove("FALCON_MANAGER");
     // In its own process group, so that Ctrl-C reaches only the lab.
-    command
-        .args(arguments)
-        .env("NOTIFY_SOCKET", notify)
-        .env_remove("FALCON_MANAGER")
-        .process_group(0);
+    command.process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     let parent = getpid();
     let end_with_parent = move || {

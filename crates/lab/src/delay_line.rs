@@ -4,13 +4,14 @@
 //! the frame is already waiting at the next line's tap, and no second thread has to wake for it.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use falcon_linux::{Context, Error, Stop, Worker, clock, wait_readable};
+use falcon_proto::Time;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 /// Two taps, and the time from either to the other.
@@ -29,9 +30,10 @@ pub(crate) fn start(lines: Vec<Line>, is_punctual: bool) -> Result<Worker, Error
     let mut carrier = Carrier {
         lines,
         epoll,
-        flying: BinaryHeap::new(),
-        bytes_flying: 0,
-        buffer: vec![0; LONGEST_FRAME],
+        in_flight: BinaryHeap::new(),
+        bytes_in_flight: 0,
+        last_arrival: Time::ZERO,
+        buffer: vec![0; MAX_FRAME_LEN],
     };
     Worker::spawn("delay-line", move |stop| carrier.run(is_punctual, stop))
 }
@@ -39,15 +41,16 @@ pub(crate) fn start(lines: Vec<Line>, is_punctual: bool) -> Result<Worker, Error
 struct Carrier {
     lines: Vec<Line>,
     epoll: Epoll,
-    flying: BinaryHeap<Reverse<Frame>>,
-    bytes_flying: usize,
+    in_flight: BinaryHeap<Reverse<Frame>>,
+    bytes_in_flight: usize,
+    last_arrival: Time,
     buffer: Vec<u8>,
 }
 
 /// Frames of one line leave in order, since each is read, and so due, later than the one before.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Frame {
-    due_ns: u64,
+    due: Time,
     /// Twice the line's index, plus the side.
     tap: usize,
     bytes: Vec<u8>,
@@ -57,42 +60,38 @@ impl Carrier {
     fn run(&mut self, is_punctual: bool, stop: &Stop) {
         clock::sharpen_timers();
         run_before_others();
-        let (mut last_arrival_ns, mut lead_ns) = (0, 0);
+        let mut lead = Duration::ZERO;
         while !stop.is_given() {
             self.deliver_due();
-            let due_ns = self.flying.peek().map(|next| next.0.due_ns);
-            if self.collect(&mut last_arrival_ns)
-                || due_ns.is_some_and(|due| due <= now_ns() + lead_ns)
-            {
+            let due = self.in_flight.peek().map(|next| next.0.due);
+            if self.collect() || due.is_some_and(|due| due <= clock::now() + lead) {
                 continue;
             }
-            let sleep =
-                due_ns.map(|due| Duration::from_nanos(due.saturating_sub(now_ns() + lead_ns)));
-            match (wait_readable([self.epoll.0.as_fd(), stop.as_fd()], sleep), due_ns) {
-                (Ok([false, false]), Some(due_ns)) if is_punctual => {
-                    lead_ns = next_lead(lead_ns, now_ns() > due_ns)
-                }
-                (Ok(_), _) => {}
-                (Err(_), _) => return,
+            let sleep = due.map(|due| due - (clock::now() + lead));
+            let Ok(ready) = wait_readable([self.epoll.0.as_fd(), stop.as_fd()], sleep) else {
+                return;
+            };
+            if let Some(due) = due.filter(|_| is_punctual && ready == [false, false]) {
+                lead = next_lead(lead, clock::now() > due);
             }
         }
     }
 
     fn deliver_due(&mut self) {
         for _ in 0..TURN {
-            if self.flying.peek().is_none_or(|next| next.0.due_ns > now_ns()) {
+            let Some(next) = self.in_flight.peek_mut().filter(|next| next.0.due <= clock::now())
+            else {
                 return;
-            }
-            if let Some(Reverse(frame)) = self.flying.pop() {
-                self.bytes_flying -= frame.bytes.len();
-                // An interface that is down loses the frame, as on a cable.
-                let _ = self.tap(frame.tap).write(&frame.bytes);
-            }
+            };
+            let Reverse(Frame { tap, bytes, .. }) = PeekMut::pop(next);
+            self.bytes_in_flight -= bytes.len();
+            // An interface that is down loses the frame, as on a cable.
+            let _ = self.lines[tap / 2].taps[tap % 2].write(&bytes);
         }
     }
 
     /// Takes in the frames that wait, and says whether there were any.
-    fn collect(&mut self, last_arrival_ns: &mut u64) -> bool {
+    fn collect(&mut self) -> bool {
         let mut events = [EpollEvent::empty(); TURN];
         let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
         for event in &events[..ready] {
@@ -104,39 +103,26 @@ impl Carrier {
                 continue;
             }
             for _ in 0..TURN {
-                let Ok(len) = (&line.taps[index % 2]).read(&mut self.buffer) else {
-                    break;
-                };
-                *last_arrival_ns = now_ns().max(*last_arrival_ns + 1);
-                if self.bytes_flying + len <= MAX_BYTES_FLYING {
-                    self.bytes_flying += len;
-                    let due_ns = *last_arrival_ns + line.delay.as_nanos() as u64;
-                    self.flying.push(Reverse(Frame {
-                        due_ns,
-                        tap: index ^ 1,
-                        bytes: self.buffer[..len].to_vec(),
-                    }));
+                let Ok(len) = (&line.taps[index % 2]).read(&mut self.buffer) else { break };
+                self.last_arrival = clock::now().max(self.last_arrival + Duration::from_nanos(1));
+                if self.bytes_in_flight + len <= MAX_BYTES_IN_FLIGHT {
+                    self.bytes_in_flight += len;
+                    let due = self.last_arrival + line.delay;
+                    let bytes = self.buffer[..len].to_vec();
+                    self.in_flight.push(Reverse(Frame { due, tap: index ^ 1, bytes }));
                 }
             }
         }
         ready > 0
     }
-
-    fn tap(&self, index: usize) -> &File {
-        &self.lines[index / 2].taps[index % 2]
-    }
 }
 
 /// An idle core wakes tens of microseconds late, which each line would add to its delay. So the
 /// thread asks to wake earlier by a lead that settles at the median lateness, and spins the rest.
-fn next_lead(lead_ns: u64, woke_late: bool) -> u64 {
-    const STEP_NS: u64 = 500;
-    const LONGEST_NS: u64 = 100_000;
-    if woke_late { (lead_ns + STEP_NS).min(LONGEST_NS) } else { lead_ns.saturating_sub(STEP_NS) }
-}
-
-fn now_ns() -> u64 {
-    clock::now().as_nanos()
+fn next_lead(lead: Duration, woke_late: bool) -> Duration {
+    const STEP: Duration = Duration::from_nanos(500);
+    const MAX: Duration = Duration::from_micros(100);
+    if woke_late { (lead + STEP).min(MAX) } else { lead.saturating_sub(STEP) }
 }
 
 /// A cable does not wait for a time slice. Where real-time scheduling is refused, delays only vary more.
@@ -149,6 +135,6 @@ pub(crate) fn run_before_others() {
 /// The frames handled at a stretch, before other taps and due frames get their turn.
 const TURN: usize = 16;
 /// With the largest MTU that a tap can be given.
-const LONGEST_FRAME: usize = 65_536 + 18;
+const MAX_FRAME_LEN: usize = 65_536 + 18;
 /// Over all lines: 10 Gb/s for 200 ms. Frames beyond it are lost.
-const MAX_BYTES_FLYING: usize = 256 << 20;
+const MAX_BYTES_IN_FLIGHT: usize = 256 << 20;

@@ -25,8 +25,7 @@ pub fn exec(
     NetworkNamespace::open(lab.namespace_path(node)?)?.enter()?;
     mount_private_views(&lab.hosts_file())
         .cannot("give the command the node's view of /sys and /etc/hosts")?;
-    // An earlier release may have built the lab.
-    let names = Some(lab.names_file()).filter(|file| file.exists()).unwrap_or_default();
+    let names = lab.names_file();
     let error = Command::new(program).args(arguments).env(Names::VARIABLE, names).exec();
     Ok(Err(error).cannot(format!("run `{}`", program.display()))?)
 }

@@ -72,11 +72,12 @@ impl Sender {
     }
 
     fn send(&self, rate: u64, until: Instant, stop: &Stop) {
-        let (start, mut sent) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut sent = 0;
         while Instant::now() < until && stop.wait(TICK).is_ok_and(|given| !given) {
             let due =
                 (start.elapsed().as_secs_f64() * rate as f64 / f64::from(8 * FRAME_LEN)) as u64;
-            self.burst((due - sent).min(LONGEST_BURST));
+            self.burst((due - sent).min(MAX_BURST));
             sent = due;
         }
     }
@@ -85,5 +86,5 @@ impl Sender {
 /// Ethernet, IPv6 and UDP.
 const HEADERS_LEN: usize = 14 + 40 + 8;
 const TICK: Duration = Duration::from_micros(500);
-const LONGEST_BURST: u64 = 1000;
+const MAX_BURST: u64 = 1000;
 const SOCKET_BYTES: usize = 16 << 20;

@@ -14,6 +14,7 @@ use falcon_linux::{Context, NetworkNamespace, Stop, Worker};
 use self::cabling::Cabling;
 use self::stack::Stack;
 use self::tools::Tools;
+use crate::routes::Routes;
 use crate::topology::{Encapsulation, Kind, Topology, link_address, node_address};
 use crate::{Error, delay_line, routes, switch};
 
@@ -34,16 +35,13 @@ impl Network {
         let mut nodes = Vec::new();
         for node in &topology.nodes {
             let namespace = NetworkNamespace::new()?;
-            let forwarding = u32::from(node.kind != Kind::Host);
-            set_sysctls(
-                &namespace,
-                &[
-                    ("conf/all/forwarding", forwarding),
-                    ("conf/default/accept_dad", 0),
-                    ("conf/default/accept_ra", 0),
-                    ("conf/default/disable_ipv6", u32::from(node.kind == Kind::Switch)),
-                ],
-            )?;
+            let settings = [
+                ("conf/all/forwarding", (node.kind != Kind::Host).into()),
+                ("conf/default/accept_dad", 0),
+                ("conf/default/accept_ra", 0),
+                ("conf/default/disable_ipv6", (node.kind == Kind::Switch).into()),
+            ];
+            set_sysctls(&namespace, &settings)?;
             nodes.push(namespace);
         }
         let mut network = Self { workers: Vec::new(), sessions: Vec::new(), nodes, switches };
@@ -61,7 +59,7 @@ impl Network {
         new: &Topology,
         stop: &Stop,
     ) -> Result<(), Error> {
-        let switches = Tools { namespace: &self.switches, place: "the lab's links" };
+        let switches = Tools { namespace: &self.switches, name: "the lab's links" };
         for tools in (0..old.nodes.len()).map(|node| self.tools(old, node)).chain([switches]) {
             let mut links = tools.namespace.run(|| Netlink::open()?.links())??;
             // The kernel's own devices, such as gre0, stay. A deleted port takes its uppers along.
@@ -89,19 +87,15 @@ impl Network {
             if stop.is_given() {
                 return Err(Error::Interrupted);
             }
-            let next_hops = routes
-                .iter()
-                .map(|(prefix, next_hops)| (*prefix, &next_hops[node][..]))
-                .filter(|(_, hops)| !hops.is_empty());
-            if topology.nodes[node].kind == Kind::Switch {
+            if topology.is_switch(node) {
                 self.plug_in(topology, node)?;
             } else {
-                self.configure(topology, node, next_hops)?;
+                self.configure(topology, node, &routes)?;
             }
         }
         for (index, link) in topology.links.iter().enumerate() {
-            if let ([Encapsulation::Wireguard, ..], [one, other]) =
-                (&link.encapsulation[..], &link.ends[..])
+            if let [Encapsulation::Wireguard, ..] = link.encapsulation[..]
+                && let [one, other] = &link.ends[..]
             {
                 let ends = [one, other]
                     .map(|end| (Stack { index, link, end }, self.tools(topology, end.node)));
@@ -109,9 +103,7 @@ impl Network {
             }
         }
         // Last, since they start by giving their neighbours credit.
-        for node in
-            (0..topology.nodes.len()).filter(|&node| topology.nodes[node].kind == Kind::Switch)
-        {
+        for node in topology.switches() {
             self.workers.push(switch::start(topology, node, &self.nodes[node])?);
         }
         Ok(())
@@ -122,7 +114,7 @@ impl Network {
     }
 
     fn tools<'a>(&'a self, topology: &'a Topology, node: usize) -> Tools<'a> {
-        Tools { namespace: &self.nodes[node], place: &topology.nodes[node].name }
+        Tools { namespace: &self.nodes[node], name: &topology.nodes[node].name }
     }
 
     /// A model switch does all but carry frames, so its kernel has no address, route or queue.
@@ -132,20 +124,18 @@ impl Network {
         for stack in stacks(topology, node) {
             let interface = &stack.end.interface;
             tc.push(format!("qdisc add dev {interface} root noqueue"));
-            ip.push(format!(
-                "link set {interface} address {} txqueuelen {TAP_FRAMES} up",
-                stack.mac(0)
-            ));
+            let mac = stack.mac(0);
+            ip.push(format!("link set {interface} address {mac} txqueuelen {TAP_FRAMES} up"));
         }
         self.tools(topology, node).batch("tc", &tc)?;
         self.tools(topology, node).batch("ip", &ip)
     }
 
-    fn configure<'a>(
+    fn configure(
         &mut self,
         topology: &Topology,
         node: usize,
-        next_hops: impl Iterator<Item = (ipnet::Ipv6Net, &'a [routes::NextHop])>,
+        routes: &Routes,
     ) -> Result<(), Error> {
         let own = node_address(node);
         let mut devices = Vec::new();
@@ -164,12 +154,10 @@ impl Network {
             ip.extend(stack.bring_up());
         }
         let policy = topology.nodes[node].hash_policy;
-        for (prefix, hops) in next_hops {
-            let used = hops.iter().take(if policy.is_some() { hops.len() } else { 1 });
-            let via: String = used
-                .map(|hop| format!(" nexthop via {}", link_address(hop.link, hop.node)))
-                .collect();
-            ip.push(format!("route add {prefix} src {own}{via}"));
+        for (prefix, by_node) in routes.iter().filter(|(_, by_node)| !by_node[node].is_empty()) {
+            let used = by_node[node].iter().take(if policy.is_some() { usize::MAX } else { 1 });
+            let via = used.map(|hop| format!(" nexthop via {}", link_address(hop.link, hop.node)));
+            ip.push(format!("route add {prefix} src {own}{}", via.collect::<String>()));
         }
         if let Some(policy) = policy {
             let settings = [
@@ -178,12 +166,9 @@ impl Network {
             ];
             set_sysctls(&self.nodes[node], &settings)?;
             // Without a seed of its own, as before Linux 6.11, each stage repeats the choices of the last.
-            self.nodes[node].run(|| {
-                drop(fs::write(
-                    "/proc/sys/net/ipv4/fib_multipath_hash_seed",
-                    (node + 1).to_string(),
-                ))
-            })?;
+            let seed = (node + 1).to_string();
+            self.nodes[node]
+                .run(|| drop(fs::write("/proc/sys/net/ipv4/fib_multipath_hash_seed", seed)))?;
         }
         let tools = self.tools(topology, node);
         tools.batch("ip", &devices)?;
@@ -203,22 +188,15 @@ impl Network {
     }
 
     fn enable_ioam(&self, topology: &Topology, node: usize) -> Result<(), Error> {
-        let Some(id) = topology.nodes[node].ioam_namespace else {
-            return Ok(());
-        };
+        let Some(id) = topology.nodes[node].ioam_namespace else { return Ok(()) };
         self.tools(topology, node).batch("ip", &[format!("ioam namespace add {}", id.0)])?;
         let namespace = &self.nodes[node];
         set_sysctls(namespace, &[("ioam6_id", topology.nodes[node].id.0.into())])?;
-        for link in namespace
-            .run(|| Netlink::open()?.links())??
-            .iter()
-            .filter(|link| link.is_ethernet || link.is_bare)
-        {
-            let setting = |name| format!("conf/{}/{name}", link.name);
-            set_sysctls(
-                namespace,
-                &[(&setting("ioam6_enabled"), 1), (&setting("ioam6_id"), link.index)],
-            )?;
+        let links = namespace.run(|| Netlink::open()?.links())??;
+        for link in links.iter().filter(|link| link.is_ethernet || link.is_bare) {
+            let [enabled, id] =
+                ["enabled", "id"].map(|it| format!("conf/{}/ioam6_{it}", link.name));
+            set_sysctls(namespace, &[(&enabled, 1), (&id, link.index)])?;
         }
         Ok(())
     }
@@ -229,16 +207,12 @@ fn stacks(topology: &Topology, node: usize) -> impl Iterator<Item = Stack<'_>> {
 }
 
 /// `/proc/sys/net` shows the namespace of the thread that opens it.
-fn set_sysctls(
-    namespace: &NetworkNamespace,
-    settings: &[(&str, u32)],
-) -> Result<(), falcon_linux::Error> {
-    namespace.run(|| {
-        settings.iter().try_for_each(|(name, value)| {
-            fs::write(format!("/proc/sys/net/ipv6/{name}"), value.to_string())
-                .cannot(format!("set net/ipv6/{name} in the lab"))
-        })
-    })?
+fn set_sysctls(namespace: &NetworkNamespace, settings: &[(&str, u32)]) -> Result<(), Error> {
+    let set = |&(name, value): &(&str, u32)| {
+        fs::write(format!("/proc/sys/net/ipv6/{name}"), value.to_string())
+            .cannot(format!("set net/ipv6/{name} in the lab"))
+    };
+    Ok(namespace.run(|| settings.iter().try_for_each(set))??)
 }
 
 /// What a tap holds while the delay line is busy elsewhere.

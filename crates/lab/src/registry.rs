@@ -54,9 +54,8 @@ impl Running {
         let mut labs = Self::all()?;
         labs.retain(|lab| name.is_none_or(|name| name == lab.name));
         if labs.len() > 1 {
-            return Err(Error::Ambiguous(
-                labs.iter().map(Self::name).collect::<Vec<_>>().join(", "),
-            ));
+            let names: Vec<_> = labs.iter().map(Self::name).collect();
+            return Err(Error::Ambiguous(names.join(", ")));
         }
         labs.pop().ok_or_else(|| Error::NotUp(name.map(str::to_owned)))
     }
@@ -147,12 +146,8 @@ impl Entry {
             return Err(Error::NameTaken(name.to_owned()));
         }
         let directory = directory_of(name);
-        let lock = create_and_lock(&directory)?;
-        let entry = Self {
-            directory,
-            state: State { version: STATE_VERSION, pid: std::process::id(), nodes: Vec::new() },
-            _lock: lock,
-        };
+        let state = State { version: STATE_VERSION, pid: std::process::id(), nodes: Vec::new() };
+        let entry = Self { _lock: create_and_lock(&directory)?, directory, state };
         entry.write_state()?;
         Ok(entry)
     }
@@ -182,12 +177,11 @@ impl Entry {
 
     fn write_state(&self) -> Result<(), Error> {
         let draft = self.directory.join("state.new");
-        let written = serde_json::to_vec(&self.state)
-            .map_err(Into::into)
-            .and_then(|json| fs::write(&draft, json));
-        Ok(written
-            .and_then(|()| fs::rename(&draft, self.directory.join(STATE)))
-            .cannot("write the lab's state")?)
+        let write = || {
+            fs::write(&draft, serde_json::to_vec(&self.state)?)?;
+            fs::rename(&draft, self.directory.join(STATE))
+        };
+        Ok(write().cannot("write the lab's state")?)
     }
 }
 
@@ -217,9 +211,8 @@ fn survey(_: &RegistryLock) -> Vec<Running> {
     let mut labs = Vec::new();
     for name in names() {
         let directory = directory_of(&name);
-        let state: Option<State> = fs::read(directory.join(STATE))
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok());
+        let json = fs::read(directory.join(STATE)).unwrap_or_default();
+        let state: Option<State> = serde_json::from_slice(&json).ok();
         if File::open(&directory).is_ok_and(|directory| directory.try_lock_shared().is_err()) {
             // Without its state, a lab is in the middle of removing its directory.
             labs.extend(state.map(|state| Running { name, state }));

@@ -17,18 +17,17 @@ pub(crate) struct NextHop {
 }
 
 /// Each prefix in the lab, with each node's best next hops towards it.
-///
+pub(crate) type Routes = BTreeMap<Ipv6Net, Vec<Vec<NextHop>>>;
+
 /// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators. A reply needs
 /// the locators only to cross a router without FALCON.
-pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Vec<NextHop>>> {
+pub(crate) fn all(topology: &Topology) -> Routes {
     let mut targets: BTreeMap<Ipv6Net, Vec<usize>> = BTreeMap::new();
     for (index, node) in topology.nodes.iter().enumerate() {
         targets.insert(node_address(index).into(), vec![index]);
         if matches!(node.kind, Kind::Falcon | Kind::Switch) {
-            targets
-                .entry(Ipv6Net::new_assert(Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN))
-                .or_default()
-                .push(index);
+            let locator = Ipv6Net::new_assert(Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN);
+            targets.entry(locator).or_default().push(index);
         }
     }
     let mut routes: BTreeMap<_, _> =
@@ -44,12 +43,11 @@ pub(crate) fn all(topology: &Topology) -> BTreeMap<Ipv6Net, Vec<Vec<NextHop>>> {
 }
 
 /// Some node, and another that it cannot reach.
-pub(crate) fn unreachable_pair(topology: &Topology) -> Option<(usize, usize)> {
+pub(crate) fn unreachable_pair(topology: &Topology) -> Option<[usize; 2]> {
     (0..topology.nodes.len()).find_map(|to| {
         let next_hops = towards(topology, &[to]);
-        (0..next_hops.len())
-            .find(|&from| from != to && next_hops[from].is_empty())
-            .map(|from| (from, to))
+        let from = (0..next_hops.len()).find(|&from| from != to && next_hops[from].is_empty())?;
+        Some([from, to])
     })
 }
 
@@ -67,7 +65,8 @@ fn towards(topology: &Topology, targets: &[usize]) -> Vec<Vec<NextHop>> {
             for end in &topology.links[link].ends {
                 let cost = cost + u64::from(end.cost);
                 if cost < costs[end.node] {
-                    (costs[end.node], next_hops[end.node]) = (cost, Vec::new());
+                    costs[end.node] = cost;
+                    next_hops[end.node].clear();
                     frontier.push(Reverse((cost, end.node)));
                 }
                 if cost == costs[end.node] {

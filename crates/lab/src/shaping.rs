@@ -24,7 +24,8 @@ pub(crate) fn commands(interface: &str, shaping: &Shaping, encapsulated: bool) -
     ];
     for Leaf { minor, class, rate, priority } in leaves(shaping) {
         let Class { dscp, weight, ceiling, buffer } = class;
-        let (burst, quantum) = (self::burst(ceiling), u64::from(weight) * FRAME);
+        let burst = self::burst(ceiling);
+        let quantum = u64::from(weight) * FRAME;
         commands.push(format!(
             "class add dev {interface} parent 1:1 classid 1:{minor:x} htb rate {rate}bit ceil {ceiling}bit \
              burst {burst} cburst {burst} prio {priority} quantum {quantum}"
@@ -64,22 +65,13 @@ fn leaves(shaping: &Shaping) -> Vec<Leaf> {
     let mut shared = vec![(DEFAULT_LEAF, whole_link(Dscp::BEST_EFFORT))];
     shared.extend((FIRST_CLASS_LEAF..).zip(shaping.classes.iter().copied()));
     let weights: u64 = shared.iter().map(|(_, class)| u64::from(class.weight)).sum();
-    let mut leaves: Vec<_> = (shared.into_iter())
-        .map(|(minor, class)| {
-            let rate =
-                ((shaping.rate - reserved) * u64::from(class.weight) / weights).min(class.ceiling);
-            Leaf { minor, class, rate, priority: 1 }
-        })
-        .collect();
-    if shaping.priority {
-        leaves.push(Leaf {
-            minor: PRIORITY_LEAF,
-            class: whole_link(Dscp::PRIORITY),
-            rate: reserved,
-            priority: 0,
-        });
-    }
-    leaves
+    let weighted = shared.into_iter().map(|(minor, class)| {
+        let share = (shaping.rate - reserved) * u64::from(class.weight) / weights;
+        Leaf { minor, class, rate: share.min(class.ceiling), priority: 1 }
+    });
+    let class = whole_link(Dscp::PRIORITY);
+    let first = Leaf { minor: PRIORITY_LEAF, class, rate: reserved, priority: 0 };
+    weighted.chain(shaping.priority.then_some(first)).collect()
 }
 
 /// A millisecond's worth, so that a late timer costs no throughput.

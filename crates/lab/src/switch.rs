@@ -31,13 +31,13 @@ pub(crate) fn start(
     let mut ports = Vec::new();
     for ((link, end), settings) in topology.ends_of(node).zip(&config.ports) {
         let socket = namespace.run(|| FrameSocket::open(&end.interface, SOCKET_BYTES))??;
-        epoll
-            .add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, ports.len() as u64))
-            .cannot("watch a port")?;
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, ports.len() as u64);
+        epoll.add(&socket, event).cannot("watch a port")?;
         ports.push(Port::new(socket, topology, [link, node], settings.rate, config.classes.len()));
     }
     let model = Switch::new(&config).map_err(std::io::Error::other).cannot("make a switch")?;
-    let (transit, table) = (Transit::new(topology.nodes[node].id), Table::new(topology, node));
+    let transit = Transit::new(topology.nodes[node].id);
+    let table = Table::new(topology, node);
     let mut router = Router { model, config, transit, table, ports, epoll };
     Worker::spawn("switch", move |stop| router.run(stop))
 }
@@ -71,7 +71,8 @@ impl Router {
     fn run(&mut self, stop: &Stop) {
         clock::sharpen_timers();
         run_before_others();
-        let (mut events, mut buffer) = ([EpollEvent::empty(); TURN], [0; 2048]);
+        let mut events = [EpollEvent::empty(); TURN];
+        let mut buffer = [0; 2048];
         while !stop.is_given() {
             let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
             for port in events[..ready].iter().map(|event| event.data() as usize) {
@@ -91,18 +92,19 @@ impl Router {
 
     fn receive(&mut self, now: Time, ingress: usize, frame: &[u8]) {
         if let Some(message) = Message::parse(frame) {
-            for (class, signal) in self.ports[ingress].hear(now, message) {
+            for (class, signal) in self.ports[ingress].receive_signals(now, message) {
                 self.model.signal(now, ingress, class, signal);
             }
             return;
         }
-        let is_ours = self.ports[ingress].is_addressed_by(frame)
-            && frame.len() <= self.config.max_frame as usize;
-        let Some(ip) = is_ours.then(|| ipv6::Header::parse(&frame[ETHERNET_LEN..]).ok()).flatten()
-        else {
+        if !self.ports[ingress].is_addressed_by(frame)
+            || frame.len() > self.config.max_frame as usize
+        {
             return;
-        };
-        let (classes, dscp) = (&self.config.classes, Dscp::of_traffic_class(ip.traffic_class));
+        }
+        let Ok(ip) = ipv6::Header::parse(&frame[ETHERNET_LEN..]) else { return };
+        let classes = &self.config.classes;
+        let dscp = Dscp::of_traffic_class(ip.traffic_class);
         let class =
             classes.iter().position(|class| class.dscp == dscp).unwrap_or(classes.len() - 1);
         let mut held = Held { bytes: frame.to_vec(), class };
@@ -124,7 +126,8 @@ impl Router {
         ip: &ipv6::Header,
         packet: &mut [u8],
     ) -> Option<usize> {
-        let (mut router, id) = (self.model.router(now), |port: usize| InterfaceId(port as u16 + 1));
+        let mut router = self.model.router(now);
+        let id = |port: usize| InterfaceId(port as u16 + 1);
         let egress = match self.transit.arrive(packet, id(ingress), &mut router).0 {
             Action::Redirect(adjacency) => usize::from(adjacency.0) - 1,
             Action::Continue if ip.hop_limit > 1 => {
@@ -159,7 +162,7 @@ impl Router {
 
     fn send_signals(&mut self, now: Time) {
         self.model.throttles().for_each(|throttle| {
-            self.ports[throttle.port].tell(now, throttle.class, throttle.signal)
+            self.ports[throttle.port].send_signal(now, throttle.class, throttle.signal)
         });
     }
 }

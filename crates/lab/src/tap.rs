@@ -1,6 +1,6 @@
 //! Tap devices: interfaces whose far end is a descriptor.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
@@ -19,12 +19,11 @@ pub(crate) fn open(
 ) -> Result<File, Error> {
     let flags = FLAGS | if is_ethernet { libc::IFF_TAP } else { libc::IFF_TUN };
     namespace.run(|| {
-        let tap = (OpenOptions::new()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open("/dev/net/tun"))
-        .cannot("open /dev/net/tun, which links with a delay need (try `modprobe tun`)")?;
+        let mut options = File::options();
+        let tap =
+            options.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
+        let tap =
+            tap.cannot("open /dev/net/tun, which links with a delay need (try `modprobe tun`)")?;
         let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: flags as libc::c_short };
         let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: flags };
         for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {

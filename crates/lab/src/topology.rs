@@ -11,7 +11,6 @@ pub use encapsulation::Encapsulation;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use falcon_config::File;
 use falcon_switch::config::FlowControl;
 use falcon_wire::{Dscp, Namespace, NodeId};
 
@@ -20,7 +19,7 @@ pub const VERSION: u32 = 1;
 /// Covers every address in a lab.
 pub const PREFIX: &str = "fd00:fa1c::/32";
 /// What names of labs and nodes are made of.
-pub const NAME_RULE: &str =
+pub(crate) const NAME_RULE: &str =
     "a name has up to 32 letters, digits, `-` and `_`, and does not start with `-`";
 
 /// A checked topology.
@@ -103,7 +102,7 @@ pub enum ShapeOn {
 /// A node's interface on a link.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct End {
-    /// The node's place in [`Topology::nodes`].
+    /// The node's index in [`Topology::nodes`].
     pub node: usize,
     /// The interface's name: `eth0` on the node's first link, and so on.
     pub interface: String,
@@ -144,19 +143,21 @@ pub struct Class {
 }
 
 impl Topology {
-    /// Reads and checks a topology file.
-    pub fn parse(file: &File) -> Result<Self, falcon_config::Error> {
-        let typed = file.parse(VERSION)?;
-        let topology = check::topology(file, &typed)?;
-        switches::check(file, &typed, &topology).map(|()| topology)
-    }
-
-    /// The place of a node in [`Self::nodes`].
+    /// The index of a node in [`Self::nodes`].
     pub fn index_of(&self, name: &str) -> Option<usize> {
         self.nodes.iter().position(|node| node.name == name)
     }
 
-    /// A node's interfaces, each with its link's place in [`Self::links`].
+    pub(crate) fn is_switch(&self, node: usize) -> bool {
+        self.nodes[node].kind == Kind::Switch
+    }
+
+    /// The indexes of the model switches.
+    pub(crate) fn switches(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|&node| self.is_switch(node))
+    }
+
+    /// A node's interfaces, each with its link's index in [`Self::links`].
     pub fn ends_of(&self, node: usize) -> impl Iterator<Item = (usize, &End)> {
         let links = self.links.iter().enumerate();
         links.filter_map(move |(index, link)| {
@@ -210,7 +211,8 @@ pub fn link_address(link: usize, node: usize) -> Ipv6Addr {
 
 /// A node's MAC address on a link.
 pub fn link_mac(link: usize, node: usize) -> [u8; 6] {
-    let ([a, b], [c, d]) = ((link as u16 + 1).to_be_bytes(), (node as u16 + 1).to_be_bytes());
+    let [a, b] = (link as u16 + 1).to_be_bytes();
+    let [c, d] = (node as u16 + 1).to_be_bytes();
     [0x02, 0xfa, a, b, c, d]
 }
 

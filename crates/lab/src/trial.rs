@@ -104,7 +104,8 @@ impl Outcome {
         let length = WARM_UP + 2 * PHASE * cycles;
         let load = Sender::new(lab, "neighbour", "receiver", Dscp::BEST_EFFORT)?;
         let gauge = Gauge::start(lab)?;
-        let (transfer, began) = (start(length)?, Instant::now());
+        let transfer = start(length)?;
+        let began = Instant::now();
         let _load = load.start_square_wave(RATE / 2, PHASE, length)?;
         while let Some(left) = length.checked_sub(began.elapsed()) {
             if stop.wait(left)? {

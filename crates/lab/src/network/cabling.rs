@@ -7,7 +7,7 @@ use falcon_linux::NetworkNamespace;
 use super::TAP_FRAMES;
 use super::tools::Tools;
 use crate::delay_line::Line;
-use crate::topology::{Encapsulation, Kind, Link, Topology};
+use crate::topology::{Encapsulation, Link, Topology};
 use crate::{Error, tap};
 
 /// Makes a veth pair for a cable without delay, else two taps and a delay line. A model switch always
@@ -27,12 +27,8 @@ impl<'a> Cabling<'a> {
         let mut cabling = Self { switches, commands: Vec::new(), lines: Vec::new() };
         for (index, link) in topology.links.iter().enumerate() {
             let ports: Vec<_> = link.ends.iter().map(|end| link.port(end)).collect();
-            let plugs: Vec<_> = link
-                .ends
-                .iter()
-                .zip(&ports)
-                .map(|(end, port)| (&nodes[end.node], port.as_str()))
-                .collect();
+            let namespaces = link.ends.iter().map(|end| &nodes[end.node]);
+            let plugs: Vec<_> = namespaces.zip(ports.iter().map(String::as_str)).collect();
             let needs_taps = needs_taps(topology, link);
             if let [one, other] = plugs[..] {
                 cabling.cable([one, other], link, link.delay, needs_taps)?;
@@ -79,7 +75,7 @@ impl<'a> Cabling<'a> {
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        let tools = Tools { namespace: self.switches, place: "the lab's links" };
+        let tools = Tools { namespace: self.switches, name: "the lab's links" };
         tools.batch("ip", &std::mem::take(&mut self.commands))
     }
 }
@@ -88,5 +84,5 @@ impl<'a> Cabling<'a> {
 pub(super) fn needs_taps(topology: &Topology, link: &Link) -> bool {
     !link.delay.is_zero()
         || link.encapsulation == [Encapsulation::Tun]
-        || link.ends.iter().any(|end| topology.nodes[end.node].kind == Kind::Switch)
+        || link.ends.iter().any(|end| topology.is_switch(end.node))
 }

@@ -20,9 +20,7 @@ pub(super) fn tc_commands(stack: Stack, has_default_qdisc: bool) -> Vec<String> 
     if has_default_qdisc && (sender.is_none() || device != link.port(end)) {
         commands.push(format!("qdisc add dev {} root noqueue", link.port(end)));
     }
-    let Some(sender) = sender else {
-        return commands;
-    };
+    let Some(sender) = sender else { return commands };
     if let Some(shaping) = &sender.shaping {
         commands.extend(shaping::commands(&device, shaping, link.shape_on == ShapeOn::Port));
     }

@@ -10,7 +10,7 @@ use crate::topology::{Encapsulation, End, Link, link_address, link_mac};
 /// A device's depth is 0 for the interface, and grows towards the port.
 #[derive(Clone, Copy)]
 pub(super) struct Stack<'a> {
-    /// The link's place in the topology.
+    /// The link's index in the topology.
     pub(super) index: usize,
     pub(super) link: &'a Link,
     pub(super) end: &'a End,

@@ -12,7 +12,7 @@ use crate::Error;
 #[derive(Clone, Copy)]
 pub(super) struct Tools<'a> {
     pub(super) namespace: &'a NetworkNamespace,
-    pub(super) place: &'a str,
+    pub(super) name: &'a str,
 }
 
 impl Tools<'_> {
@@ -28,7 +28,7 @@ impl Tools<'_> {
         let said = String::from_utf8_lossy(&output.stderr);
         let (reason, line) = said.split_once("Command failed -:").unwrap_or((&said, ""));
         let line = line.trim().parse().ok().and_then(|line: usize| lines.get(line.checked_sub(1)?));
-        let what = format!("`{tool} {}` for {}", line.map_or("-batch", String::as_str), self.place);
+        let what = format!("`{tool} {}` for {}", line.map_or("-batch", String::as_str), self.name);
         if UNKNOWN_KIND.iter().any(|message| reason.contains(message)) {
             return Err(Error::NotInKernel(what));
         }
@@ -51,7 +51,7 @@ impl Tools<'_> {
         }
         let said = String::from_utf8_lossy(&output.stderr);
         Err(Error::Failed {
-            what: format!("`{tool}` for {}", self.place),
+            what: format!("`{tool}` for {}", self.name),
             output: said.lines().take(2).collect::<Vec<_>>().join(": "),
         })
     }

@@ -59,19 +59,19 @@ pub(super) fn wait_until(limit: Duration, condition: impl Fn() -> bool) -> bool 
 
 fn processes_in(namespaces: &[&Identity]) -> Vec<Pid> {
     let stray = |entry: fs::DirEntry| {
-        let pid = entry
-            .file_name()
-            .to_str()?
-            .parse()
-            .ok()
-            .map(Pid::from_raw)
-            .filter(|&pid| pid != Pid::this())?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
         let path = entry.path().join("ns/net");
         let inode = fs::metadata(&path).ok()?.ino();
         let ours = namespaces.iter().find(|namespace| namespace.inode == inode)?;
         (Identity::of(&NetworkNamespace::open(&path).ok()?).ok()? == **ours).then_some(pid)
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(stray).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(stray)
+        .filter(|&pid| pid != Pid::this())
+        .collect()
 }
 
 const GRACE: Duration = Duration::from_secs(2);

@@ -21,7 +21,7 @@ pub(super) struct Port {
     /// By class: when the neighbour's pause runs out.
     paused_until: Vec<Option<Time>>,
     /// By class: the last signal to the neighbour, and when to say it again.
-    told: Vec<Option<(Signal, Time)>>,
+    last_signals: Vec<Option<(Signal, Time)>>,
 }
 
 impl Port {
@@ -32,11 +32,8 @@ impl Port {
         rate: u64,
         classes: usize,
     ) -> Self {
-        let peer = topology.links[link]
-            .ends
-            .iter()
-            .find(|end| end.node != node)
-            .map_or(node, |end| end.node);
+        let mut nodes = topology.links[link].ends.iter().map(|end| end.node);
+        let peer = nodes.find(|&other| other != node).unwrap_or(node);
         Self {
             socket,
             free_at: Time::ZERO,
@@ -45,7 +42,7 @@ impl Port {
             peer_mac: link_mac(link, peer),
             rate,
             paused_until: vec![None; classes],
-            told: vec![None; classes],
+            last_signals: vec![None; classes],
         }
     }
 
@@ -68,7 +65,7 @@ impl Port {
     }
 
     /// The signals in a neighbour's frame, for the classes that there are.
-    pub(super) fn hear(&mut self, now: Time, message: Message) -> Vec<(usize, Signal)> {
+    pub(super) fn receive_signals(&mut self, now: Time, message: Message) -> Vec<(usize, Signal)> {
         let mut signals = match message {
             Message::Credit(class, limit) => vec![(class.into(), Signal::Credit(limit))],
             Message::Backpressure(slice, eighths) => vec![(slice.into(), Signal::Eighths(eighths))],
@@ -82,7 +79,7 @@ impl Port {
                 .collect(),
             _ => Vec::new(),
         };
-        signals.retain(|&(class, _)| class < self.told.len());
+        signals.retain(|&(class, _)| class < self.last_signals.len());
         signals
     }
 
@@ -94,7 +91,7 @@ impl Port {
     }
 
     /// A pause must be renewed before it runs out, and any other signal may have been lost.
-    pub(super) fn tell(&mut self, now: Time, class: usize, signal: Signal) {
+    pub(super) fn send_signal(&mut self, now: Time, class: usize, signal: Signal) {
         let pause = |quanta| {
             Message::Pause(std::array::from_fn(|other| (other == class).then_some(quanta)))
         };
@@ -106,17 +103,17 @@ impl Port {
         };
         self.socket.send(&message.to_frame(self.own_mac));
         let again = now + REPEAT.min(self.time_of(u64::from(u16::MAX) * QUANTUM_BITS) / 3);
-        self.told[class] = (signal != Signal::Resume).then_some((signal, again));
+        self.last_signals[class] = (signal != Signal::Resume).then_some((signal, again));
     }
 
     /// Repeats the signals that are due, and says when a timer of this port is next.
     pub(super) fn repeat_signals(&mut self, now: Time) -> Option<Time> {
-        for class in 0..self.told.len() {
-            if let Some((signal, _)) = self.told[class].filter(|&(_, again)| again <= now) {
-                self.tell(now, class, signal);
+        for class in 0..self.last_signals.len() {
+            if let Some((signal, _)) = self.last_signals[class].filter(|&(_, again)| again <= now) {
+                self.send_signal(now, class, signal);
             }
         }
-        let repeats = self.told.iter().flatten().map(|&(_, again)| again);
+        let repeats = self.last_signals.iter().flatten().map(|&(_, again)| again);
         repeats.chain(self.paused_until.iter().flatten().copied()).min()
     }
 

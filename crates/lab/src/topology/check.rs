@@ -1,4 +1,4 @@
-//! Validates a parsed topology file (`typed`, as the user typed it) before anything is built.
+//! Reads a topology file (`typed`, as the user typed it), and validates it before anything is built.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -8,13 +8,16 @@ use falcon_config::{Error, File, Rate, Size, Span, closest};
 use falcon_wire::{Dscp, Namespace, NodeId};
 use toml::Spanned;
 
-use super::file::{self, Buffer};
-use super::{Class, End, Kind, Link, NAME_RULE, Node, Shaping, Topology, devices, is_valid_name};
+use super::file::{self, Buffer, span};
+use super::{
+    Class, End, Kind, Link, NAME_RULE, Node, Shaping, Topology, VERSION, devices, is_valid_name,
+    switches,
+};
 use crate::routes;
 
 const MAX_NODES: usize = 128;
 const MAX_LINKS: usize = 256;
-const ENDS: RangeInclusive<usize> = 2..=32;
+const MAX_ENDS: usize = 32;
 const MAX_CLASSES: usize = 8;
 const RATES: RangeInclusive<Rate> = Rate(64_000)..=Rate(100_000_000_000);
 const DELAYS: RangeInclusive<Span> = Span(Duration::ZERO)..=Span(Duration::from_secs(5));
@@ -23,41 +26,19 @@ const BUFFERS: RangeInclusive<Size> = Size(3028)..=Size(1_000_000_000);
 const DEFAULT_BUFFER: Buffer = Buffer::Time(Span(Duration::from_millis(100)));
 const WEIGHTS: RangeInclusive<u32> = 1..=100;
 const COSTS: RangeInclusive<u32> = 1..=65_535;
+const GOES_WITH_A_RATE: &str =
+    "this goes with a `rate`; with `tc`, its lines set up all the queues";
+const HAS_NO_QUEUE: &str =
+    "a link without a `rate` has no queue to set up; add one such as rate = \"100Mbit\"";
 
-pub(super) fn topology(file: &File, typed: &file::Topology) -> Result<Topology, Error> {
-    if typed.node.is_empty() {
-        return Err(file.error("there is no node; add a [[node]] with a `name` and a `kind`"));
+impl Topology {
+    /// Reads and checks a topology file.
+    pub fn parse(file: &File) -> Result<Self, Error> {
+        let typed = file.parse(VERSION)?;
+        let topology = Self { nodes: Vec::new(), links: Vec::new(), is_punctual: true };
+        let topology = Checker { file, topology }.topology(&typed)?;
+        switches::check(file, &typed, &topology).map(|()| topology)
     }
-    if let Some(extra) = typed.node.get(MAX_NODES) {
-        return Err(
-            file.error_at(extra.name.span(), format!("a lab has at most {MAX_NODES} nodes"))
-        );
-    }
-    if let Some(extra) = typed.link.get(MAX_LINKS) {
-        return Err(
-            file.error_at(extra.between.span(), format!("a lab has at most {MAX_LINKS} links"))
-        );
-    }
-    let mut checker = Checker {
-        file,
-        topology: Topology { nodes: Vec::new(), links: Vec::new(), is_punctual: true },
-    };
-    for node in &typed.node {
-        let node = checker.node(node, &typed.node)?;
-        checker.topology.nodes.push(node);
-    }
-    for link in &typed.link {
-        let link = checker.link(link)?;
-        checker.topology.links.push(link);
-    }
-    if let Some((from, to)) = routes::unreachable_pair(&checker.topology) {
-        let (from, to) = (&typed.node[from].name, &typed.node[to].name);
-        let message = format!(
-            "no route leads from {from} to {to}; add a link, and mind that hosts forward nothing"
-        );
-        return Err(file.error_at(from.span(), message));
-    }
-    Ok(checker.topology)
 }
 
 struct Checker<'a> {
@@ -66,72 +47,83 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
+    fn topology(mut self, typed: &file::Topology) -> Result<Topology, Error> {
+        if typed.node.is_empty() {
+            return Err(self
+                .file
+                .error("there is no node; add a [[node]] with a `name` and a `kind`"));
+        }
+        if let Some(extra) = typed.node.get(MAX_NODES) {
+            return self.refuse(&extra.name, format!("a lab has at most {MAX_NODES} nodes"));
+        }
+        if let Some(extra) = typed.link.get(MAX_LINKS) {
+            return self.refuse(&extra.between, format!("a lab has at most {MAX_LINKS} links"));
+        }
+        for node in &typed.node {
+            self.topology.nodes.push(self.node(node, &typed.node)?);
+        }
+        for link in &typed.link {
+            self.topology.links.push(self.link(link)?);
+        }
+        if let Some(pair) = routes::unreachable_pair(&self.topology) {
+            let [from, to] = pair.map(|node| &typed.node[node].name);
+            let fix = "add a link, and mind that hosts forward nothing";
+            return self.refuse(from, format!("no route leads from {from} to {to}; {fix}"));
+        }
+        Ok(self.topology)
+    }
+
     fn node(&self, typed: &file::Node, all: &[file::Node]) -> Result<Node, Error> {
         let name = typed.name.get_ref();
         if !is_valid_name(name) {
-            return Err(self.at(
-                &typed.name,
-                format!("`{}` cannot name a node: {NAME_RULE}", name.escape_debug()),
-            ));
+            let name = name.escape_debug();
+            return self.refuse(&typed.name, format!("`{name}` cannot name a node: {NAME_RULE}"));
         }
         // Host names ignore case.
         if self.topology.nodes.iter().any(|node| node.name.eq_ignore_ascii_case(name)) {
-            return Err(
-                self.at(&typed.name, format!("there is already a node named {name}; rename one"))
-            );
+            let message = format!("there is already a node named {name}; rename one");
+            return self.refuse(&typed.name, message);
         }
+        let is_host = typed.kind == Kind::Host;
         if let Some(setting) =
-            typed.id.as_ref().or(typed.ioam_namespace.as_ref()).filter(|_| typed.kind == Kind::Host)
+            typed.id.as_ref().or(typed.ioam_namespace.as_ref()).filter(|_| is_host)
         {
-            return Err(self.at(
-                setting,
-                "a host has no `id` or `ioam_namespace`; remove it, or make the node a router",
-            ));
+            let message =
+                "a host has no `id` or `ioam_namespace`; remove it, or make the node a router";
+            return self.refuse(setting, message);
         }
         let is_free = |id: &u16| {
             self.topology.nodes.iter().all(|node| node.id.0 != *id)
                 && all.iter().all(|node| node.id.as_ref().map(Spanned::get_ref) != Some(id))
         };
-        let id = match &typed.id {
-            Some(id) => self.within(id, "id", 1..=u16::MAX)?,
-            None if typed.kind == Kind::Host => 0,
+        let id = match self.within(&typed.id, "id", 1..=u16::MAX)? {
+            Some(id) => id,
+            None if is_host => 0,
             None => (1..=u16::MAX).find(is_free).unwrap_or(u16::MAX),
         };
-        let ioam_namespace =
-            typed.ioam_namespace.as_ref().map(|namespace| Namespace(*namespace.get_ref()));
+        let namespace = typed.ioam_namespace.as_ref().map(|id| Namespace(*id.get_ref()));
         Ok(Node {
             name: name.clone(),
             kind: typed.kind,
             id: NodeId(id),
-            ioam_namespace: ioam_namespace
-                .or((typed.kind == Kind::Ioam).then_some(Namespace::DEFAULT)),
-            hash_policy: typed
-                .hash_policy
-                .as_ref()
-                .map(|policy| self.within(policy, "hash policy", 0..=3))
-                .transpose()?,
-            responder: typed.responder.unwrap_or(typed.kind == Kind::Host),
+            ioam_namespace: namespace.or((typed.kind == Kind::Ioam).then_some(Namespace::DEFAULT)),
+            hash_policy: self.within(&typed.hash_policy, "hash policy", 0..=3)?,
+            responder: typed.responder.unwrap_or(is_host),
             manager: typed.manager.clone(),
         })
     }
 
     fn link(&self, typed: &file::Link) -> Result<Link, Error> {
         let members = typed.between.get_ref();
-        if !ENDS.contains(&members.len()) {
-            return Err(self.at(
-                &typed.between,
-                format!("a link joins {} to {} nodes", ENDS.start(), ENDS.end()),
-            ));
+        if !(2..=MAX_ENDS).contains(&members.len()) {
+            return self.refuse(&typed.between, format!("a link joins 2 to {MAX_ENDS} nodes"));
         }
         let shaped_from = typed.shaped_from.as_ref().map_or(members, Spanned::get_ref);
-        if let Some(stranger) =
-            shaped_from.iter().chain(typed.cost_from.keys()).find(|name| !members.contains(name))
-        {
-            let message = format!(
-                "`{}` is not on this link; name one of `between`",
-                stranger.get_ref().escape_debug()
-            );
-            return Err(self.at(stranger, message));
+        let mut named = shaped_from.iter().chain(typed.cost_from.keys());
+        if let Some(stranger) = named.find(|name| !members.contains(name)) {
+            let name = stranger.get_ref().escape_debug();
+            let message = format!("`{name}` is not on this link; name one of `between`");
+            return self.refuse(stranger, message);
         }
         let shaping = self.shaping(typed)?;
         let tc = devices::tc_lines(self.file, typed)?;
@@ -140,80 +132,50 @@ impl Checker<'_> {
         for name in members {
             let node = self.node_named(name)?;
             if ends.iter().any(|end| end.node == node) {
-                return Err(
-                    self.at(name, format!("{name} is on this link twice; name each node once"))
-                );
+                return self
+                    .refuse(name, format!("{name} is on this link twice; name each node once"));
             }
             let is_shaped = shaped_from.contains(name);
             ends.push(End {
                 node,
                 interface: format!("eth{}", self.topology.ends_of(node).count()),
-                cost: typed
-                    .cost_from
-                    .get(name)
-                    .map_or(Ok(1), |cost| self.within(cost, "cost", COSTS))?,
+                cost: self.within(&typed.cost_from.get(name).cloned(), "cost", COSTS)?.unwrap_or(1),
                 shaping: shaping.clone().filter(|_| is_shaped),
                 tc: if is_shaped { tc.clone() } else { Vec::new() },
                 nft: if is_shaped { nft.clone() } else { Vec::new() },
             });
         }
-        let delay = typed.delay.as_ref().map_or(Ok(Duration::ZERO), |delay| {
-            self.within(delay, "delay", DELAYS).map(|span| span.0)
-        })?;
         let link = Link {
             ends,
-            delay,
+            delay: self.within(&typed.delay, "delay", DELAYS)?.map_or(Duration::ZERO, |it| it.0),
             flow_control: typed.flow_control,
             encapsulation: devices::encapsulation(self.file, typed)?,
-            shape_on: typed.shape_on.as_ref().map(|place| *place.get_ref()).unwrap_or_default(),
+            shape_on: typed.shape_on.as_ref().map(|it| *it.get_ref()).unwrap_or_default(),
             rings: typed.rings.as_ref().map_or(1, |rings| *rings.get_ref()),
         };
         devices::check(self.file, typed, &link).map(|()| link)
     }
 
     fn shaping(&self, typed: &file::Link) -> Result<Option<Shaping>, Error> {
-        let Some(rate) = &typed.rate else {
-            let needs_rate = [
-                typed.buffer.as_ref().map(Spanned::span),
-                typed.priority.as_ref().map(Spanned::span),
-                typed.classes.as_ref().map(Spanned::span),
-            ];
-            let needs_queues = [
-                typed.shaped_from.as_ref().map(Spanned::span),
-                typed.shape_on.as_ref().map(Spanned::span),
-                typed.nft.as_ref().map(Spanned::span),
-            ];
-            let message = match typed.tc {
-                Some(_) => "this goes with a `rate`; with `tc`, its lines set up all the queues",
-                None => {
-                    "a link without a `rate` has no queue to set up; add one such as rate = \"100Mbit\""
-                }
+        let Some(rate) = self.within(&typed.rate, "rate", RATES)? else {
+            let needs_rate = span(&typed.buffer).or(span(&typed.priority)).or(span(&typed.classes));
+            let needs_queue =
+                span(&typed.shaped_from).or(span(&typed.shape_on)).or(span(&typed.nft));
+            let (stray, message) = match typed.tc {
+                Some(_) => (needs_rate, GOES_WITH_A_RATE),
+                None => (needs_rate.or(needs_queue), HAS_NO_QUEUE),
             };
-            return needs_rate
-                .into_iter()
-                .chain(needs_queues.into_iter().filter(|_| typed.tc.is_none()))
-                .flatten()
-                .next()
-                .map_or(Ok(None), |span| Err(self.file.error_at(span, message)));
+            return stray.map_or(Ok(None), |span| Err(self.file.error_at(span, message)));
         };
-        let rate = self.within(rate, "rate", RATES)?;
         let priority = typed.priority.as_ref().is_none_or(|priority| *priority.get_ref());
-        let mut shaping = Shaping {
-            rate: rate.0,
-            buffer: self.buffer(typed.buffer.as_ref(), rate)?,
-            priority,
-            classes: Vec::new(),
-        };
+        let buffer = self.buffer(typed.buffer.as_ref(), rate)?;
+        let mut shaping = Shaping { rate: rate.0, buffer, priority, classes: Vec::new() };
         for class in typed.classes.iter().flat_map(Spanned::get_ref) {
-            let ceiling = class.ceiling.as_ref().map_or(Ok(rate), |ceiling| {
-                self.within(ceiling, "ceiling", *RATES.start()..=rate)
-            })?;
+            let ceiling =
+                self.within(&class.ceiling, "ceiling", *RATES.start()..=rate)?.unwrap_or(rate);
             shaping.classes.push(Class {
                 dscp: self.class_dscp(&class.dscp, &shaping)?,
-                weight: class
-                    .weight
-                    .as_ref()
-                    .map_or(Ok(1), |weight| self.within(weight, "weight", WEIGHTS))?,
+                weight: self.within(&class.weight, "weight", WEIGHTS)?.unwrap_or(1),
                 ceiling: ceiling.0,
                 buffer: self.buffer(class.buffer.as_ref().or(typed.buffer.as_ref()), ceiling)?,
             });
@@ -238,7 +200,7 @@ impl Checker<'_> {
             }
             Some(dscp) => return Ok(dscp),
         };
-        Err(self.at(typed, problem))
+        self.refuse(typed, problem)
     }
 
     fn buffer(&self, typed: Option<&Spanned<Buffer>>, rate: Rate) -> Result<u64, Error> {
@@ -246,43 +208,39 @@ impl Checker<'_> {
             Buffer::Size(size) => size,
             Buffer::Time(span) => Size((span.0.as_secs_f64() * rate.0 as f64 / 8.0).round() as u64),
         };
-        match typed {
-            Some(typed) => {
-                self.within(&Spanned::new(typed.span(), bytes(*typed.get_ref())), "buffer", BUFFERS)
-            }
-            None => Ok(bytes(DEFAULT_BUFFER).clamp(*BUFFERS.start(), *BUFFERS.end())),
+        let size = typed.map(|typed| Spanned::new(typed.span(), bytes(*typed.get_ref())));
+        let default = bytes(DEFAULT_BUFFER).clamp(*BUFFERS.start(), *BUFFERS.end());
+        Ok(self.within(&size, "buffer", BUFFERS)?.unwrap_or(default).0)
+    }
+
+    fn node_named(&self, typed: &Spanned<String>) -> Result<usize, Error> {
+        let name = typed.get_ref();
+        if let Some(index) = self.topology.index_of(name) {
+            return Ok(index);
         }
-        .map(|size| size.0)
+        let fix = match closest(name, self.topology.nodes.iter().map(|node| node.name.as_str())) {
+            Some(known) => format!("did you mean `{known}`?"),
+            None => "add a [[node]] for it".to_owned(),
+        };
+        self.refuse(typed, format!("there is no node `{}`; {fix}", name.escape_debug()))
     }
 
-    fn node_named(&self, name: &Spanned<String>) -> Result<usize, Error> {
-        self.topology.index_of(name.get_ref()).ok_or_else(|| {
-            let fix =
-                closest(name.get_ref(), self.topology.nodes.iter().map(|node| node.name.as_str()))
-                    .map_or("add a [[node]] for it".to_owned(), |known| {
-                        format!("did you mean `{known}`?")
-                    });
-            self.at(name, format!("there is no node `{}`; {fix}", name.get_ref().escape_debug()))
-        })
-    }
-
+    /// The value of a setting, if it is given.
     fn within<T: Copy + PartialOrd + Display>(
         &self,
-        typed: &Spanned<T>,
+        typed: &Option<Spanned<T>>,
         what: &str,
         range: RangeInclusive<T>,
-    ) -> Result<T, Error> {
-        let value = *typed.get_ref();
-        if !range.contains(&value) {
-            return Err(self.at(
-                typed,
-                format!("the {what} is {value}, but must be {} to {}", range.start(), range.end()),
-            ));
+    ) -> Result<Option<T>, Error> {
+        if let Some(value) = typed.as_ref().filter(|typed| !range.contains(typed.get_ref())) {
+            let (min, max) = range.into_inner();
+            return self
+                .refuse(value, format!("the {what} is {value}, but must be {min} to {max}"));
         }
-        Ok(value)
+        Ok(typed.as_ref().map(|typed| *typed.get_ref()))
     }
 
-    fn at<T>(&self, place: &Spanned<T>, message: impl Display) -> Error {
-        self.file.error_at(place.span(), message)
+    fn refuse<T, U>(&self, setting: &Spanned<T>, message: impl Display) -> Result<U, Error> {
+        Err(self.file.error_at(setting.span(), message))
     }
 }

@@ -1,9 +1,10 @@
 //! The devices that a link can stack on its ports.
 
-use std::fmt;
-
-/// One device of a stack.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// One device of a stack. It displays as the topology file spells it.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Encapsulation {
     /// An 802.1Q VLAN.
     Vlan,
@@ -30,48 +31,11 @@ pub enum Encapsulation {
 }
 
 impl Encapsulation {
-    pub(super) const ALL: [Self; 11] = [
-        Self::Vlan,
-        Self::Bridge,
-        Self::Macvlan,
-        Self::Bond,
-        Self::Vxlan,
-        Self::Gretap,
-        Self::Gre,
-        Self::Ip6tnl,
-        Self::Wireguard,
-        Self::Pppoe,
-        Self::Tun,
-    ];
-
-    /// As the topology file spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Vlan => "vlan",
-            Self::Bridge => "bridge",
-            Self::Macvlan => "macvlan",
-            Self::Bond => "bond",
-            Self::Vxlan => "vxlan",
-            Self::Gretap => "gretap",
-            Self::Gre => "gre",
-            Self::Ip6tnl => "ip6tnl",
-            Self::Wireguard => "wireguard",
-            Self::Pppoe => "pppoe",
-            Self::Tun => "tun",
-        }
-    }
-
     pub(crate) fn is_ethernet(self) -> bool {
         !matches!(self, Self::Gre | Self::Ip6tnl | Self::Wireguard | Self::Pppoe | Self::Tun)
     }
 
     pub(crate) fn is_tunnel(self) -> bool {
         !matches!(self, Self::Vlan | Self::Bridge | Self::Macvlan | Self::Bond)
-    }
-}
-
-impl fmt::Display for Encapsulation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }

@@ -1,6 +1,7 @@
 //! The topology file, as it is typed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::str::FromStr;
 
 use falcon_config::{Rate, Size, Span};
@@ -70,16 +71,18 @@ pub(super) enum Buffer {
     Time(Span),
 }
 
+/// Where a setting stands in the file, if it does.
+pub(super) fn span<T>(setting: &Option<Spanned<T>>) -> Option<Range<usize>> {
+    setting.as_ref().map(Spanned::span)
+}
+
 impl FromStr for Buffer {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        (text.parse().map(Self::Size).or_else(|_| text.parse().map(Self::Time))).map_err(|_| {
-            format!(
-                "`{}` is not a buffer: write a size such as `750KB`, or a time such as `120ms`",
-                text.escape_debug()
-            )
-        })
+        let fix = "write a size such as `750KB`, or a time such as `120ms`";
+        (text.parse().map(Self::Size).or_else(|_| text.parse().map(Self::Time)))
+            .map_err(|_| format!("`{}` is not a buffer: {fix}", text.escape_debug()))
     }
 }
 

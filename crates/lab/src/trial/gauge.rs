@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use falcon_linux::netlink::Netlink;
+use falcon_linux::netlink::{Netlink, Qdisc};
 use falcon_linux::{Context, Stop, Worker};
 
 use crate::topology::End;
@@ -48,19 +48,21 @@ impl Gauge {
             .find_map(|link| Some((&link.ends, link.ends[0].shaping.as_ref()?.rate)))
             .ok_or(io::ErrorKind::NotFound)
             .cannot("find a shaped link to watch")?;
-        let (mut out, mut back) = (Port::open(lab, &ends[0])?, Port::open(lab, &ends[1])?);
+        let mut forward = Port::open(lab, &ends[0])?;
+        let mut reverse = Port::open(lab, &ends[1])?;
         let (done, outcome) = mpsc::channel();
         let mut sample = move |stop: &Stop| {
             // A gauge that waited for a time slice would miss just the busy moments.
             delay_line::run_before_others();
-            let (mut samples, mut probes_back) = (Vec::new(), 0);
+            let mut samples = Vec::new();
+            let mut replies = 0;
             while samples.len() < MAX_SAMPLES && !stop.wait(INTERVAL)? {
-                if samples.len() % SAMPLES_A_LOOK_BACK == 0 {
-                    probes_back = back.read()?.probes;
+                if samples.len() % SAMPLES_PER_REVERSE_SAMPLE == 0 {
+                    replies = reverse.read()?.1.sent;
                 }
-                let Counters { depth, sent, probes } = out.read()?;
+                let (Qdisc { depth, sent, .. }, priority) = forward.read()?;
                 let delay = Duration::from_secs_f64(8.0 * f64::from(depth) / rate as f64);
-                let probes = [probes, probes_back];
+                let probes = [priority.sent, replies];
                 samples.push(Sample { at: Instant::now(), delay, sent, probes });
             }
             Ok(samples)
@@ -88,7 +90,7 @@ impl Gauge {
             return [f64::NAN; 2];
         };
         let capacity = (last.at - first.at).as_secs_f64() * self.rate as f64 / 8.0;
-        [0, 1].map(|way| (last.probes[way] - first.probes[way]) as f64 / capacity)
+        [0, 1].map(|direction| (last.probes[direction] - first.probes[direction]) as f64 / capacity)
     }
 }
 
@@ -106,13 +108,6 @@ struct Port {
     ifindex: u32,
 }
 
-#[derive(Default)]
-struct Counters {
-    depth: u32,
-    sent: u64,
-    probes: u64,
-}
-
 impl Port {
     fn open(lab: &Lab, end: &End) -> Result<Self, Error> {
         let mut netlink = lab.network.namespace(end.node).run(Netlink::open)??;
@@ -120,20 +115,20 @@ impl Port {
         Ok(Self { ifindex: link.cannot("find the slow link's interface")?.index, netlink })
     }
 
-    fn read(&mut self) -> Result<Counters, Error> {
+    /// The queues of unclassified traffic and of the priority class.
+    fn read(&mut self) -> Result<(Qdisc, Qdisc), Error> {
         let qdiscs = self.netlink.qdiscs()?;
         let leaf = |minor: u32| {
             let mut own = qdiscs.iter().filter(|qdisc| qdisc.ifindex == self.ifindex);
-            let found = own.find(|qdisc| qdisc.handle.0 == minor << 16);
+            let found = own.find(|qdisc| qdisc.handle.0 == minor << 16).cloned();
             found.ok_or(io::ErrorKind::NotFound).cannot("find the slow link's queues")
         };
-        let (data, priority) = (leaf(shaping::DEFAULT_LEAF)?, leaf(shaping::PRIORITY_LEAF)?);
-        Ok(Counters { depth: data.depth, sent: data.sent, probes: priority.sent })
+        Ok((leaf(shaping::DEFAULT_LEAF)?, leaf(shaping::PRIORITY_LEAF)?))
     }
 }
 
 /// In step with no sender's timer.
 const INTERVAL: Duration = Duration::from_micros(937);
-const SAMPLES_A_LOOK_BACK: usize = 16;
+const SAMPLES_PER_REVERSE_SAMPLE: usize = 16;
 /// Over a quarter of an hour.
 const MAX_SAMPLES: usize = 1 << 20;

@@ -47,11 +47,11 @@ impl Transfer {
         fault.map_or(Ok(self.cargo), failed)
     }
 
-    /// Waits for its end, and fails unless every byte that was sent has arrived within `patience`.
-    pub fn finish(self, patience: Duration) -> Result<Cargo, Error> {
+    /// Waits for its end, and fails unless every byte that was sent has arrived within `timeout`.
+    pub fn finish(self, timeout: Duration) -> Result<Cargo, Error> {
         let is_over = |record: &Record| record.is_complete || record.fault.is_some();
         while !is_over(&self.cargo.record()) {
-            if Instant::now() > self.cargo.ends + patience {
+            if Instant::now() > self.cargo.ends + timeout {
                 self.cargo.fail("it did not end");
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -86,7 +86,8 @@ impl Cargo {
             if !expected.starts_with(part) {
                 record.fault.get_or_insert_with(|| format!("wrong bytes arrived after {total}"));
             }
-            (bytes, total) = (rest, total + part.len() as u64);
+            bytes = rest;
+            total += part.len() as u64;
         }
         record.arrivals.push((Instant::now(), total));
     }
@@ -94,7 +95,8 @@ impl Cargo {
     /// The receiver has read the end.
     pub fn ended(&self) {
         let mut record = self.record();
-        let (sent, received) = (record.sent, record.received());
+        let sent = record.sent;
+        let received = record.received();
         if sent != received {
             record.fault.get_or_insert_with(|| format!("{received} of {sent} bytes arrived"));
         }
@@ -156,7 +158,7 @@ const FRAME_LEN: f64 = 1514.0;
 mod tests {
     use super::*;
 
-    fn fate(arrivals: &[&[u8]]) -> Result<(), String> {
+    fn outcome(arrivals: &[&[u8]]) -> Result<(), String> {
         let cargo = Cargo::new(Duration::ZERO, 1000);
         cargo.sent(3000);
         arrivals.iter().for_each(|bytes| cargo.arrived(bytes));
@@ -168,8 +170,8 @@ mod tests {
     #[test]
     fn only_all_the_right_bytes_are_a_success() {
         let [a, b, c] = [0, 1000, 2000].map(|offset| &pattern_from(offset)[..1000]);
-        assert_eq!(fate(&[a, b, c]), Ok(()));
-        assert!(fate(&[a, c, b]).unwrap_err().ends_with("wrong bytes arrived after 1000"));
-        assert!(fate(&[a, b]).unwrap_err().ends_with("2000 of 3000 bytes arrived"));
+        assert_eq!(outcome(&[a, b, c]), Ok(()));
+        assert!(outcome(&[a, c, b]).unwrap_err().ends_with("wrong bytes arrived after 1000"));
+        assert!(outcome(&[a, b]).unwrap_err().ends_with("2000 of 3000 bytes arrived"));
     }
 }
