@@ -42,13 +42,10 @@ pub(crate) unsafe fn address(pointer: *const libc::sockaddr) -> Result<IpAddr> {
     // SAFETY: as the caller promises. Each address starts with its family.
     unsafe {
         match i32::from(pointer.cast::<libc::sa_family_t>().read_unaligned()) {
-            libc::AF_INET => Ok(pointer
-                .cast::<libc::sockaddr_in>()
-                .read_unaligned()
-                .sin_addr
-                .s_addr
-                .to_ne_bytes()
-                .into()),
+            libc::AF_INET => {
+                let address = pointer.cast::<libc::sockaddr_in>().read_unaligned().sin_addr;
+                Ok(address.s_addr.to_ne_bytes().into())
+            }
             libc::AF_INET6 => {
                 Ok(pointer.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
             }

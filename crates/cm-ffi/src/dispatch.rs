@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use falcon_host::Event;
+use falcon_host::{Estimate, Event};
 use falcon_runtime::{clock, wait_readable};
 
 use crate::boundary::{Result, microseconds};
@@ -40,25 +40,19 @@ fn serve(id: i32) -> usize {
             }
             let event = entry.stream.poll_event(&mut Context::from_waker(&entry.waker));
             // An expired grant, or one without a callback, is of no use to the application.
-            if let Poll::Ready(Event::Grant(grant)) = event {
-                match entry.callbacks.send {
-                    None => entry.stream.notify(0),
-                    Some(_) if grant.time_left().is_zero() => {
-                        entry.stream.request(entry.segments)?
-                    }
-                    Some(_) => {
-                        return Ok(Poll::Ready(Some((Event::Grant(grant), entry.callbacks))));
-                    }
+            let mut callbacks = entry.callbacks;
+            match event {
+                Poll::Ready(Event::Grant(_)) if callbacks.send.is_none() => entry.stream.notify(0),
+                Poll::Ready(Event::Grant(grant)) if grant.time_left().is_zero() => {
+                    entry.stream.request(entry.segments)?;
+                    callbacks.send = None;
                 }
-                return Ok(Poll::Ready(None));
+                _ => {}
             }
-            Ok(event.map(|event| Some((event, entry.callbacks))))
+            Ok((event, callbacks))
         });
-        let Ok(Poll::Ready(next)) = next else {
-            break;
-        };
-        called +=
-            usize::from(next.and_then(|(event, callbacks)| call(id, event, callbacks)).is_some());
+        let Ok((Poll::Ready(event), callbacks)) = next else { break };
+        called += usize::from(call(id, event, callbacks).is_some());
     }
     called
 }
@@ -70,13 +64,9 @@ fn call(id: i32, event: Event, Callbacks { send, update, mtu, argument }: Callba
             Event::Grant(grant) => {
                 send?(argument, id, grant.bytes, microseconds(grant.time_left()))
             }
-            Event::Rate(estimate) => update?(
-                argument,
-                id,
-                estimate.rate,
-                microseconds(estimate.srtt),
-                microseconds(estimate.rttdev),
-            ),
+            Event::Rate(Estimate { rate, srtt, rttdev }) => {
+                update?(argument, id, rate, microseconds(srtt), microseconds(rttdev))
+            }
             Event::Mtu(new) => mtu?(argument, id, new),
             _ => return None,
         }

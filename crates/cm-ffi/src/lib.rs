@@ -16,7 +16,9 @@ use falcon_host::{
 };
 
 use crate::boundary::{guard, microseconds};
-use crate::registry::{Callbacks, MtuCallback, SendCallback, UpdateCallback, asking, with_stream};
+use crate::registry::{
+    Callbacks, MtuCallback, SendCallback, UpdateCallback, asking, change, with_stream,
+};
 
 #[repr(C)]
 pub struct StreamInfo {
@@ -41,10 +43,11 @@ pub unsafe extern "C" fn cm_connect(socket: *const c_char) -> i32 {
 pub unsafe extern "C" fn cm_open(info: *const StreamInfo) -> i32 {
     guard(|| {
         // SAFETY: the caller passes NULL or a stream_info, whose pointers are NULL or as cm.h says.
-        let (info, destination, controller) = unsafe {
-            let info = info.as_ref().ok_or("stream_info is NULL")?;
-            (info, boundary::address(info.destination)?, boundary::text(info.controller)?)
-        };
+        let info = unsafe { info.as_ref() }.ok_or("stream_info is NULL")?;
+        // SAFETY: as above.
+        let destination = unsafe { boundary::address(info.destination) }?;
+        // SAFETY: as above.
+        let controller = unsafe { boundary::text(info.controller) }?;
         let mut options = StreamOptions::to(destination);
         options.dscp =
             info.dscp.try_into().ok().and_then(Dscp::new).ok_or("a DSCP must be 0 to 63")?;
@@ -73,12 +76,11 @@ pub unsafe extern "C" fn cm_register(
     argument: *mut c_void,
 ) -> i32 {
     guard(|| {
-        with_stream(id, |entry| {
+        change(id, |entry| {
             entry.callbacks = Callbacks { send, update, mtu, argument };
             if update.is_some() && !std::mem::replace(&mut entry.has_thresholds, true) {
                 entry.stream.thresh(Thresholds::default());
             }
-            Ok(0)
         })
     })
 }
@@ -112,12 +114,7 @@ pub extern "C" fn cm_request_k(id: i32, k: i32) -> i32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cm_notify(id: i32, sent: u32) -> i32 {
-    guard(|| {
-        with_stream(id, |entry| {
-            entry.stream.notify(sent);
-            Ok(0)
-        })
-    })
+    guard(|| change(id, |entry| entry.stream.notify(sent)))
 }
 
 #[unsafe(no_mangle)]
@@ -142,11 +139,9 @@ pub unsafe extern "C" fn cm_query(
             return Err("rate, srtt or rttdev is NULL".into());
         }
         let estimate = asking(id, |stream| Ok(stream.query()))?;
-        // SAFETY: none is NULL, and the caller passes places of these types.
+        // SAFETY: none is NULL, and the caller passes pointers to these types.
         unsafe {
-            rate.write(
-                estimate.map_or(-1, |estimate| estimate.rate.try_into().unwrap_or(i64::MAX)),
-            );
+            rate.write(estimate.map_or(-1, |it| it.rate.try_into().unwrap_or(i64::MAX)));
             srtt.write(estimate.map_or(-1, |estimate| microseconds(estimate.srtt) as i32));
             rttdev.write(estimate.map_or(-1, |estimate| microseconds(estimate.rttdev) as i32));
         }
@@ -164,10 +159,9 @@ pub extern "C" fn cm_thresh(
 ) -> i32 {
     guard(|| {
         let thresholds = Thresholds::new(rate_down, rate_up, rtt_down, rtt_up)?;
-        with_stream(id, |entry| {
+        change(id, |entry| {
             entry.stream.thresh(thresholds);
             entry.has_thresholds = true;
-            Ok(0)
         })
     })
 }
@@ -187,10 +181,7 @@ pub extern "C" fn cm_setmacroflow(macroflow: i32, id: i32) -> i32 {
 pub extern "C" fn cm_setpolicy(id: i32, weight: u32, priority: u32) -> i32 {
     guard(|| {
         let policy = Policy::new(weight, priority)?;
-        with_stream(id, |entry| {
-            entry.stream.set_policy(policy);
-            Ok(0)
-        })
+        change(id, |entry| entry.stream.set_policy(policy))
     })
 }
 

@@ -39,7 +39,7 @@ unsafe extern "C" fn cm_query_path(id: i32, path: *mut Path) -> i32 {
             return Err("path is NULL".into());
         }
         let report = asking(id, |stream| Ok(stream.query_path()))?;
-        // SAFETY: it is not NULL, and the caller passes a place of this type.
+        // SAFETY: it is not NULL, and the caller passes a pointer to this type.
         unsafe { path.write(Path::of(report.as_ref())) };
         Ok(0)
     })
@@ -67,11 +67,11 @@ impl Path {
             baseline_rtt_us: micros(report.map(|report| report.baseline_rtt)),
             queue_delay_us: micros(report.and_then(|report| report.queue_delay)),
             bottleneck: (report.and_then(|report| report.bottleneck))
-                .filter(|&place| place < MAX_HOPS)
-                .map_or(-1, |place| place as i32),
+                .filter(|&index| index < MAX_HOPS)
+                .map_or(-1, |index| index as i32),
             unobserved_hops: report.map_or(0, |report| report.unobserved_hops.into()),
             hop_count: hops.len().min(MAX_HOPS) as u16,
-            hops: std::array::from_fn(|place| Hop::of(hops.get(place))),
+            hops: std::array::from_fn(|index| Hop::of(hops.get(index))),
         }
     }
 }

@@ -55,24 +55,15 @@ pub(crate) fn open(options: &StreamOptions) -> Result<i32> {
     let manager = lock(&REGISTRY).manager.clone().map_or_else(Manager::global, Ok)?;
     let stream = Stream::open(&manager, options)?;
     let mut registry = lock(&REGISTRY);
-    let id = (registry.next_id..=i32::MAX)
-        .chain(0..)
-        .find(|id| !registry.streams.contains_key(id))
-        .unwrap_or(0);
+    let mut candidates = (registry.next_id..=i32::MAX).chain(0..);
+    let id = candidates.find(|id| !registry.streams.contains_key(id)).unwrap_or(0);
     let waker = wakeups::waker(id)?;
     registry.next_id = id.checked_add(1).unwrap_or(0);
     // Its first dispatch makes it wait for events.
     waker.wake_by_ref();
-    registry.streams.insert(
-        id,
-        Arc::new(Mutex::new(Entry {
-            stream,
-            callbacks: Callbacks::default(),
-            has_thresholds: false,
-            segments: 1,
-            waker,
-        })),
-    );
+    let callbacks = Callbacks::default();
+    let entry = Entry { stream, callbacks, has_thresholds: false, segments: 1, waker };
+    registry.streams.insert(id, Arc::new(Mutex::new(entry)));
     Ok(id)
 }
 
@@ -83,17 +74,26 @@ pub(crate) fn close(id: i32) -> Result<()> {
 }
 
 pub(crate) fn with_stream<T>(id: i32, call: impl FnOnce(&mut Entry) -> Result<T>) -> Result<T> {
-    let entry = lock(&REGISTRY).streams.get(&id).cloned().ok_or_else(|| unknown(id))?;
-    call(&mut lock(&entry))
+    call(&mut lock(&*entry(id)?))
 }
 
-/// For a call that waits, and so takes the place of the dispatcher's waker.
+/// For a call that cannot fail on an open stream. Gives C's 0 for success.
+pub(crate) fn change(id: i32, call: impl FnOnce(&mut Entry)) -> Result<i32> {
+    call(&mut lock(&*entry(id)?));
+    Ok(0)
+}
+
+/// For a call that waits, and so replaces the dispatcher's waker.
 pub(crate) fn asking<T>(id: i32, call: impl FnOnce(&mut Stream) -> Result<T>) -> Result<T> {
     with_stream(id, |entry| {
         let answer = call(&mut entry.stream);
         entry.waker.wake_by_ref();
         answer
     })
+}
+
+fn entry(id: i32) -> Result<Arc<Mutex<Entry>>> {
+    lock(&REGISTRY).streams.get(&id).cloned().ok_or_else(|| unknown(id))
 }
 
 fn unknown(id: i32) -> Box<dyn std::error::Error> {

@@ -22,10 +22,8 @@ impl From<&str> for Address {
 impl Address {
     /// What the `FALCON_MANAGER` environment variable names, if it is set.
     pub fn from_env() -> Option<Self> {
-        std::env::var("FALCON_MANAGER")
-            .ok()
-            .filter(|text| !text.is_empty())
-            .map(|text| text.as_str().into())
+        let text = std::env::var("FALCON_MANAGER").ok()?;
+        (!text.is_empty()).then(|| text.as_str().into())
     }
 
     pub(crate) fn path(&self) -> Option<&str> {

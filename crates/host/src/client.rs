@@ -31,10 +31,14 @@ pub(crate) struct Client {
 #[derive(Debug)]
 enum Backend {
     Embedded(Box<Streams>, Session),
-    Daemon { wire: Wire, last_heard: Time },
+    Daemon { wire: Wire, last_received: Time },
 }
 
 impl Backend {
+    fn daemon(wire: Wire) -> Self {
+        Self::Daemon { wire, last_received: clock::now() }
+    }
+
     fn embedded(mut config: Config) -> Result<Self, falcon_cm::Error> {
         config.has_prober = false;
         let session = Session {
@@ -65,11 +69,7 @@ impl Client {
 
     /// Without a connection it starts on the fallback, and joins when it can.
     pub(crate) fn of_daemon(address: Address, wire: Option<Wire>) -> Self {
-        let backend = wire.map_or_else(Backend::fallback, |wire| Backend::Daemon {
-            wire,
-            last_heard: clock::now(),
-        });
-        Self::new(backend, Some(address))
+        Self::new(wire.map_or_else(Backend::fallback, Backend::daemon), Some(address))
     }
 
     fn new(backend: Backend, daemon: Option<Address>) -> Self {
@@ -109,15 +109,10 @@ impl Client {
 
     /// Hands readings to an embedded manager. The daemon takes none, since they could be made up.
     #[cfg(feature = "udp")]
-    pub(crate) fn report_path(
-        &mut self,
-        handle: Handle,
-        report: &falcon_proto::PathReport,
-    ) -> bool {
+    pub(crate) fn report_path(&mut self, handle: Handle, path: &falcon_proto::PathReport) -> bool {
         let Backend::Embedded(streams, session) = &mut self.backend else { return false };
-        let stream = session.streams.get(handle as usize).copied().flatten();
-        stream
-            .is_some_and(|stream| streams.core.stream_report(clock::now(), stream, report).is_ok())
+        let stream = session.stream(handle);
+        stream.and_then(|stream| streams.core.stream_report(clock::now(), stream, path)).is_ok()
     }
 
     /// Sends the queued commands now. The driver sees any error for itself.
@@ -131,13 +126,12 @@ impl Client {
     fn switch_to(&mut self, backend: Backend) {
         self.backend = backend;
         self.mailboxes.retain(|_, mailbox| !mailbox.is_closed);
-        let replays = self
-            .mailboxes
-            .iter_mut()
-            .flat_map(|(handle, mailbox)| mailbox.replay(handle as Handle));
+        let replays = self.mailboxes.iter_mut().flat_map(|(key, it)| it.replay(key as Handle));
         for mut command in replays.collect::<Vec<_>>() {
             // The daemon may have controllers that the fallback lacks.
-            if let (Command::Open(_, spec), false) = (&mut command, self.is_shared()) {
+            if let Command::Open(_, spec) = &mut command
+                && !self.is_shared()
+            {
                 spec.controller = None;
             }
             self.submit(command);
@@ -149,18 +143,16 @@ impl Client {
 #[inline]
 fn deliver(mailboxes: &mut Slab<Mailbox>, notice: Notice) -> bool {
     match notice {
-        Notice::Closed(handle)
-            if mailboxes.get(handle as usize).is_some_and(|mailbox| mailbox.is_closed) =>
-        {
-            mailboxes.remove(handle as usize);
+        Notice::Closed(handle) => {
+            if mailboxes.get(handle as usize).is_some_and(|mailbox| mailbox.is_closed) {
+                mailboxes.remove(handle as usize);
+            }
         }
         Notice::Grant(handle, ..)
         | Notice::Rate(handle, _)
         | Notice::Answer(handle, _)
         | Notice::Detour(handle, _) => {
-            return mailboxes
-                .get_mut(handle as usize)
-                .is_none_or(|mailbox| mailbox.deliver(notice));
+            return mailboxes.get_mut(handle as usize).is_none_or(|it| it.deliver(notice));
         }
         Notice::Fault(fault) => tracing::warn!("the manager refused a command: {fault}"),
         _ => {}

@@ -6,6 +6,7 @@ mod listener;
 pub use self::extension::Extension;
 pub use crate::streams::{Clients, Origin, Sharing, Streams};
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use crate::{Address, Config, Error};
 
 /// The most clients at once. It leaves room within the usual limit of 1024 descriptors.
 pub const MAX_CLIENTS: usize = 1000;
-/// The most of them that one user other than root may have, so that others find a place.
+/// The most of them that one user other than root may have, so that others find room.
 pub const MAX_CLIENTS_PER_USER: usize = 500;
 
 /// The most streams that one user other than root may have: a quarter of all that there can be.
@@ -72,7 +73,6 @@ pub struct Daemon {
 struct Connection {
     wire: Wire,
     session: Session,
-    uid: u32,
 }
 
 impl Daemon {
@@ -140,27 +140,18 @@ impl Daemon {
         let is_accept_paused = clock::now() < self.accept_paused_until;
         let listener = if is_accept_paused { stop } else { self.listener.socket.as_fd() };
         let mut fds = vec![watch(stop, false), watch(listener, false)];
-        let wires = self.clients.iter().map(|(_, client)| &client.wire);
-        fds.extend(
-            wires.map(|wire| watch(wire.socket.as_fd(), wire.is_greeted() && wire.backlog() > 0)),
-        );
+        for (_, Connection { wire, .. }) in &self.clients {
+            fds.push(watch(wire.socket.as_fd(), wire.is_greeted() && wire.backlog() > 0));
+        }
         fds.extend(extension.descriptors().into_iter().map(|fd| watch(fd, false)));
         let extension_due = extension.next_deadline();
-        let deadlines = [
-            self.streams.next_deadline(),
-            extension_due,
-            is_accept_paused.then_some(self.accept_paused_until),
-        ];
+        let accept_due = is_accept_paused.then_some(self.accept_paused_until);
+        let deadlines = [self.streams.next_deadline(), extension_due, accept_due];
         let deadline = deadlines.into_iter().flatten().min();
         wait(&mut fds, deadline.map(|deadline| deadline - clock::now()))
             .map_err(|error| cannot("wait for clients")(error.cause))?;
-        readable.extend(
-            self.clients
-                .iter()
-                .zip(&fds[2..])
-                .filter(|(_, fd)| has_input(fd))
-                .map(|((number, _), _)| number),
-        );
+        let clients = self.clients.iter().zip(&fds[2..]);
+        readable.extend(clients.filter(|(_, fd)| has_input(fd)).map(|((number, _), _)| number));
         let is_extension_due = fds[2 + self.clients.len()..].iter().any(has_input)
             || extension_due.is_some_and(|due| due <= clock::now());
         Ok([has_input(&fds[0]), has_input(&fds[1]), is_extension_due])
@@ -172,7 +163,7 @@ impl Daemon {
                 // A client that has hung up already needs nothing more.
                 let _ = self.admit(socket);
             }
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => {
                 self.accept_paused_until = clock::now() + Duration::from_millis(100);
                 self.warn_rate_limited(format_args!("cannot accept a client: {error}"));
@@ -180,11 +171,11 @@ impl Daemon {
         }
     }
 
-    fn admit(&mut self, socket: UnixStream) -> std::io::Result<()> {
+    fn admit(&mut self, socket: UnixStream) -> io::Result<()> {
         let peer = getsockopt(&socket, sockopt::PeerCredentials)?;
         let uid = peer.uid();
         let mut wire = Wire::new(socket)?;
-        let of_user = self.clients.iter().filter(|(_, client)| client.uid == uid).count();
+        let of_user = self.sessions_of(uid).count();
         if self.clients.len() >= MAX_CLIENTS || (uid != 0 && of_user >= MAX_CLIENTS_PER_USER) {
             self.streams.clients.refused += 1;
             wire.push(&Notice::Fault(format!(
@@ -200,23 +191,23 @@ impl Daemon {
             max_streams: self.settings.max_streams,
             ..Session::default()
         };
-        self.clients.insert(Connection { wire, session, uid });
+        self.clients.insert(Connection { wire, session });
         self.streams.clients.connected += 1;
         Ok(())
     }
 
-    fn serve(&mut self, number: usize, commands: &mut Vec<Command>) -> std::io::Result<()> {
-        let uid = self.clients[number].uid;
-        let others = self
-            .clients
-            .iter()
-            .filter(|&(other, client)| other != number && uid != 0 && client.uid == uid);
-        let held_elsewhere: u32 = others.map(|(_, client)| client.session.open_streams).sum();
-        let Connection { wire, session, .. } = &mut self.clients[number];
+    fn sessions_of(&self, uid: u32) -> impl Iterator<Item = &Session> {
+        self.clients.iter().map(|(_, client)| &client.session).filter(move |it| it.uid == uid)
+    }
+
+    fn serve(&mut self, number: usize, commands: &mut Vec<Command>) -> io::Result<()> {
+        let uid = self.clients[number].session.uid;
         if uid != 0 {
-            session.max_streams =
-                self.settings.max_streams.min(MAX_STREAMS_PER_USER.saturating_sub(held_elsewhere));
+            let others = self.sessions_of(uid).filter(|other| other.number as usize != number);
+            let left = MAX_STREAMS_PER_USER.saturating_sub(others.map(|it| it.open_streams).sum());
+            self.clients[number].session.max_streams = self.settings.max_streams.min(left);
         }
+        let Connection { wire, session } = &mut self.clients[number];
         let mut faults = Vec::new();
         commands.clear();
         wire.receive(commands, &mut faults)?;
@@ -244,11 +235,11 @@ impl Daemon {
         }
         // The greeting waits for the client's, so that a refusal arrives with it and fails the connect.
         let greeted = self.clients.iter_mut().filter(|(_, client)| client.wire.is_greeted());
-        let failures = greeted.filter_map(|(number, client)| {
-            let is_clogged = |wire: &Wire| {
-                (wire.backlog() > MAX_UNSENT).then(|| std::io::Error::other("it does not read"))
-            };
-            Some((number, client.wire.flush().err().or_else(|| is_clogged(&client.wire))?))
+        let failures = greeted.filter_map(|(number, Connection { wire, .. })| match wire.flush() {
+            Ok(()) if wire.backlog() > MAX_UNSENT => {
+                Some((number, io::Error::other("it does not read")))
+            }
+            flushed => Some((number, flushed.err()?)),
         });
         for (number, error) in failures.collect::<Vec<_>>() {
             self.dismiss(number, &error);
@@ -256,18 +247,16 @@ impl Daemon {
     }
 
     /// Its streams close at once, so that their part of the window goes to the others.
-    fn dismiss(&mut self, number: usize, reason: &std::io::Error) {
+    fn dismiss(&mut self, number: usize, reason: &io::Error) {
         let mut client = self.clients.remove(number);
         self.streams.end(clock::now(), &mut client.session);
         self.streams.clients.connected -= 1;
-        if reason.kind() == std::io::ErrorKind::Other {
+        if reason.kind() == io::ErrorKind::Other {
             self.streams.clients.dismissed += 1;
             client.wire.push(&Notice::Fault(reason.to_string()));
             let _ = client.wire.flush();
-            self.warn_rate_limited(format_args!(
-                "process {} is dismissed: {reason}",
-                client.session.pid
-            ));
+            let pid = client.session.pid;
+            self.warn_rate_limited(format_args!("process {pid} is dismissed: {reason}"));
         }
     }
 

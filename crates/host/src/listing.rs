@@ -9,10 +9,8 @@ pub(crate) fn list(
     user: Option<u32>,
 ) -> impl Iterator<Item = (MacroflowStatus, Detail)> {
     let mut room = MacroflowStatus::MAX_LISTED;
-    let visible = all
-        .core
-        .status(falcon_runtime::clock::now())
-        .filter(move |macroflow| user.is_none_or(|user| user == macroflow.user));
+    let macroflows = all.core.status(falcon_runtime::clock::now());
+    let visible = macroflows.filter(move |it| user.is_none_or(|user| user == it.user));
     visible.map_while(move |macroflow| {
         room = room.checked_sub(1)?;
         let streams: Vec<_> = (macroflow.streams.iter().take(room))
@@ -33,10 +31,7 @@ pub(crate) fn list(
         room -= streams.len();
         let ends = streams.iter().map(|stream| {
             let origin = all.origin(falcon_cm::StreamId(stream.id));
-            (
-                origin.map(|origin| origin.destination),
-                origin.and_then(|origin| Some(origin.flow?.ports)),
-            )
+            (origin.map(|it| it.destination), origin.and_then(|it| Some(it.flow?.ports)))
         });
         let detail = Detail { regime: macroflow.regime.name().to_owned(), streams: ends.collect() };
         let status = MacroflowStatus {

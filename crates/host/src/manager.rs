@@ -1,10 +1,11 @@
+use std::io;
 use std::net::Ipv6Addr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use falcon_cm::Config;
 
 use crate::client::{self, Client, Shared};
-use crate::protocol::{Command, Notice};
+use crate::protocol::{Command, Notice, Wire};
 use crate::{Address, Error, MacroflowStatus, Stream, StreamOptions};
 
 /// A process's handle on a Congestion Manager. Clones are the same manager, which has one thread and
@@ -46,42 +47,34 @@ impl Manager {
     /// If the daemon dies or hangs later, the streams go on with a conservative embedded manager, and
     /// rejoin when it is back. Each change puts them in their default macroflows.
     pub fn connect(address: &Address) -> Result<Self, Error> {
-        let wire = client::connect(address)
-            .map_err(|cause| Error::Unreachable { address: address.clone(), cause })?;
-        Self::start(Client::of_daemon(address.clone(), Some(wire)))
+        Self::start(Client::of_daemon(address.clone(), Some(with_daemon(address, Ok)?)))
     }
 
     /// The macroflows and streams of the daemon at `address`. Other users' are listed only to root
     /// and to the daemon's own user.
     pub fn status(address: &Address) -> Result<Vec<MacroflowStatus>, Error> {
-        let ask = || {
-            let Notice::FullStatus(listing) =
-                client::connect(address)?.ask(&Command::FullStatus)?
-            else {
-                return Err(std::io::Error::other("its reply is not a status"));
-            };
-            let details = listing.0.into_iter().zip(listing.1);
-            Ok(details.map(|(macroflow, detail)| macroflow.with(detail)).collect())
-        };
-        ask().map_err(|cause| Error::Unreachable { address: address.clone(), cause })
+        let (macroflows, details) =
+            with_daemon(address, |mut wire| match wire.ask(&Command::FullStatus)? {
+                Notice::FullStatus(listing) => Ok(*listing),
+                _ => Err(io::Error::other("its reply is not a status")),
+            })?;
+        Ok(macroflows.into_iter().zip(details).map(|(it, detail)| it.with(detail)).collect())
     }
 
     /// The peers that the daemon at `address` does not probe, since its `--probe` leaves them out: those
     /// of open streams and of the latest closed ones, up to [`crate::MAX_LEFT_OUT`]. Users see what
     /// they do in [`Self::status`].
     pub fn left_out(address: &Address) -> Result<Vec<Ipv6Addr>, Error> {
-        let ask = || {
-            let mut wire = client::connect(address)?;
+        with_daemon(address, |mut wire| {
             // An earlier daemon probes every peer.
-            if !wire.has_version_3() {
+            if wire.version < 3 {
                 return Ok(Vec::new());
             }
             match wire.ask(&Command::LeftOut)? {
                 Notice::LeftOut(peers) => Ok(peers),
-                _ => Err(std::io::Error::other("its reply is not a list of peers")),
+                _ => Err(io::Error::other("its reply is not a list of peers")),
             }
-        };
-        ask().map_err(|cause| Error::Unreachable { address: address.clone(), cause })
+        })
     }
 
     /// Whether the daemon is in use at this moment.
@@ -102,6 +95,11 @@ impl Manager {
     fn start(client: Client) -> Result<Self, Error> {
         Ok(Self(Arc::new(Running(Shared::start(client)?))))
     }
+}
+
+fn with_daemon<T>(address: &Address, call: impl FnOnce(Wire) -> io::Result<T>) -> Result<T, Error> {
+    let unreachable = |cause| Error::Unreachable { address: address.clone(), cause };
+    client::connect(address).and_then(call).map_err(unreachable)
 }
 
 impl Drop for Running {

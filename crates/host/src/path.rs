@@ -89,7 +89,7 @@ pub struct PathReport {
     pub queue_delay: Option<Duration>,
     /// The routers on the path that report nothing.
     pub unobserved_hops: u8,
-    /// The place in `hops` of the longest queue, or `None` if all are empty.
+    /// The index in `hops` of the longest queue, or `None` if all are empty.
     pub bottleneck: Option<usize>,
     /// The FALCON nodes in forward order.
     pub hops: Vec<HopReport>,
@@ -129,7 +129,7 @@ impl PathReport {
             utilization: hop.reading.utilization.map(|busy| busy.fraction() as f32),
             headroom_bytes: hop.reading.headroom,
         });
-        let place_of = |longest| report.hops.iter().position(|hop| hop == longest);
+        let index_of = |longest| report.hops.iter().position(|hop| hop == longest);
         Self {
             age,
             rtt: report.rtt,
@@ -139,7 +139,7 @@ impl PathReport {
                 false => report.total_queue_delay(),
             },
             unobserved_hops: report.unobserved_hops,
-            bottleneck: report.bottleneck().and_then(place_of),
+            bottleneck: report.bottleneck().and_then(index_of),
             hops: hops.collect(),
         }
     }

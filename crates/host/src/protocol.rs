@@ -57,6 +57,13 @@ pub(crate) struct Spec {
     pub(crate) controller: Option<String>,
 }
 
+impl Default for Spec {
+    fn default() -> Self {
+        let destination = Ipv6Addr::UNSPECIFIED.into();
+        Self { destination, dscp: 0, mtu: 0, weight: 0, priority: 0, controller: None }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Report {
     received: u32,

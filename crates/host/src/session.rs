@@ -23,6 +23,14 @@ pub(crate) struct Session {
     pub(crate) streams: Vec<Option<StreamId>>,
 }
 
+impl Session {
+    #[inline]
+    pub(crate) fn stream(&self, handle: Handle) -> Result<StreamId, Error> {
+        let stream = self.streams.get(handle as usize).copied().flatten();
+        stream.ok_or(Error::UnknownStream(StreamId(handle)))
+    }
+}
+
 impl Streams {
     /// Carries out one command, and gives what the client is to be told at once.
     #[inline]
@@ -40,12 +48,9 @@ impl Streams {
             | Command::SetMacroflow(handle, _) => Some(handle),
             _ => None,
         };
-        self.try_execute(now, session, command).unwrap_or_else(|error| {
-            let reason = error.to_string();
-            Some(answered.map_or_else(
-                || Notice::Fault(reason.clone()),
-                |handle| Notice::Answer(handle, Answer::Refused(reason.clone())),
-            ))
+        self.try_execute(now, session, command).unwrap_or_else(|error| match answered {
+            Some(handle) => Some(Notice::Answer(handle, Answer::Refused(error.to_string()))),
+            None => Some(Notice::Fault(error.to_string())),
         })
     }
 
@@ -64,10 +69,7 @@ impl Streams {
         command: Command,
     ) -> Result<Option<Notice>, Error> {
         let core = &mut self.core;
-        let stream = |handle: Handle| match session.streams.get(handle as usize) {
-            Some(&Some(stream)) => Ok(stream),
-            _ => Err(Error::UnknownStream(StreamId(handle))),
-        };
+        let stream = |handle| session.stream(handle);
         let answer = |handle, answer| Ok(Some(Notice::Answer(handle, answer)));
         match command {
             Command::Request(handle, segments) => core.request(now, stream(handle)?, segments)?,
@@ -83,32 +85,23 @@ impl Streams {
                 core.set_policy(stream(handle)?, Policy::new(weight, priority)?)?
             }
             Command::Query(handle) => {
-                return answer(
-                    handle,
-                    Answer::Estimate(core.query(now, stream(handle)?)?.map(Into::into)),
-                );
+                let estimate = core.query(now, stream(handle)?)?;
+                return answer(handle, Answer::Estimate(estimate.map(Into::into)));
             }
             Command::GetMacroflow(handle) => {
                 return answer(handle, Answer::Macroflow(core.get_macroflow(stream(handle)?)?.0));
             }
             Command::SetMacroflow(handle, target) => {
-                return answer(
-                    handle,
-                    Answer::Macroflow(
-                        core.set_macroflow(now, target.map(MacroflowId), stream(handle)?)?.0,
-                    ),
-                );
+                let joined = core.set_macroflow(now, target.map(MacroflowId), stream(handle)?)?;
+                return answer(handle, Answer::Macroflow(joined.0));
             }
             Command::Open(handle, spec) => {
-                return answer(
-                    handle,
-                    Answer::Macroflow(self.open_handle(now, session, handle, *spec)?.0),
-                );
+                let joined = self.open_handle(now, session, handle, *spec)?;
+                return answer(handle, Answer::Macroflow(joined.0));
             }
             Command::Close(handle) => {
-                if let Some(stream) =
-                    session.streams.get_mut(handle as usize).and_then(Option::take)
-                {
+                if let Ok(stream) = stream(handle) {
+                    session.streams[handle as usize] = None;
                     session.open_streams -= 1;
                     self.close(now, stream);
                 }
@@ -145,15 +138,12 @@ impl Streams {
         spec: Spec,
     ) -> Result<MacroflowId, Error> {
         // A closed handle is reused only once that is confirmed, so handles may run ahead of streams.
-        if session.open_streams >= session.max_streams
-            || u64::from(handle) > 2 * u64::from(session.max_streams)
+        let limit = session.max_streams as usize;
+        if session.open_streams >= session.max_streams || handle as usize > limit.saturating_mul(2)
         {
-            return Err(Error::Full {
-                what: "streams for one client",
-                limit: session.max_streams as usize,
-            });
+            return Err(Error::Full { what: "streams for one client", limit });
         }
-        if matches!(session.streams.get(handle as usize), Some(Some(_))) {
+        if session.stream(handle).is_ok() {
             return Err(Error::Invalid("that handle is open already"));
         }
         let mut info = StreamInfo::new(spec.destination, spec.mtu);

@@ -80,8 +80,9 @@ impl MacroflowStatus {
 
     pub(crate) fn with(mut self, detail: Detail) -> Self {
         self.regime = Some(detail.regime);
-        for (stream, detail) in self.streams.iter_mut().zip(detail.streams) {
-            (stream.destination, stream.ports) = detail;
+        for (stream, (destination, ports)) in self.streams.iter_mut().zip(detail.streams) {
+            stream.destination = destination;
+            stream.ports = ports;
         }
         self
     }

@@ -54,31 +54,25 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) async fn open(manager: Manager, options: &StreamOptions) -> Result<Self, Error> {
-        let destination = options.destination;
+        if options.controller.as_ref().is_some_and(|name| name.len() > 64) {
+            return invalid("a controller's name has at most 64 bytes");
+        }
         let spec = Spec {
-            destination,
+            destination: options.destination,
             dscp: options.dscp.value(),
             // Without a route now, the kernel is asked again once the stream sends.
-            mtu: options
-                .mtu
-                .unwrap_or_else(|| pmtu::of(destination).unwrap_or(pmtu::least(destination))),
+            mtu: options.mtu.unwrap_or_else(|| pmtu::or_minimum(options.destination)),
             weight: options.policy.weight(),
             priority: options.policy.priority(),
             controller: options.controller.clone(),
         };
-        if spec.controller.as_ref().is_some_and(|name| name.len() > 64) {
-            return Err(
-                falcon_cm::Error::Invalid("a controller's name has at most 64 bytes").into()
-            );
-        }
         let handle = {
             let mut client = manager.shared().lock();
-            let handle = client.mailboxes.insert(Mailbox::new(spec.clone(), options.mtu.is_none()))
-                as Handle;
-            let question = Command::Open(handle, Box::new(spec));
-            client.mailboxes[handle as usize].ask(&question);
+            let handle = client.mailboxes.insert(Mailbox::new(spec.clone(), options.mtu.is_none()));
+            let question = Command::Open(handle as Handle, Box::new(spec));
+            client.mailboxes[handle].ask(&question);
             manager.shared().submit(client, question);
-            handle
+            handle as Handle
         };
         let mut stream = Self { manager, handle };
         stream.answer().await?;
@@ -106,7 +100,7 @@ impl Stream {
     /// Sets a static MTU, for a transport that discovers its own.
     pub fn set_mtu(&self, mtu: u32) -> Result<(), Error> {
         if !falcon_cm::StreamInfo::MTUS.contains(&mtu) {
-            return Err(falcon_cm::Error::Invalid("an MTU must be 48 to 65535 bytes").into());
+            return invalid("an MTU must be 48 to 65535 bytes");
         }
         self.command(|mailbox| {
             mailbox.discovers_mtu = false;
@@ -119,7 +113,7 @@ impl Stream {
     #[inline]
     pub fn request(&self, segments: u32) -> Result<(), Error> {
         if !(1..=MAX_SEGMENTS).contains(&segments) {
-            return Err(falcon_cm::Error::Invalid("a request must be for 1 to 1024 packets").into());
+            return invalid("a request must be for 1 to 1024 packets");
         }
         let is_accepted = self.command(|mailbox| {
             let pending = mailbox.requests + mailbox.grants.len() as u32;
@@ -130,15 +124,9 @@ impl Stream {
                 Command::Request(self.handle, segments)
             })
         });
-        if is_accepted {
-            Ok(())
-        } else {
-            Err(falcon_cm::Error::Full {
-                what: "waiting requests",
-                limit: MAX_PENDING_REQUESTS as usize,
-            }
-            .into())
-        }
+        let limit = MAX_PENDING_REQUESTS as usize;
+        let full = || falcon_cm::Error::Full { what: "waiting requests", limit }.into();
+        is_accepted.then_some(()).ok_or_else(full)
     }
 
     /// `cm_notify`: `bytes` have just been sent, counted without their IP header. Zero declines what
@@ -156,9 +144,8 @@ impl Stream {
     pub fn update(&self, feedback: &Feedback) -> Result<(), Error> {
         feedback.check()?;
         self.command(|mailbox| {
-            mailbox
-                .note_report(feedback)
-                .map(|feedback| Command::Update(self.handle, (&feedback).into()))
+            let own_part = mailbox.note_report(feedback)?;
+            Some(Command::Update(self.handle, (&own_part).into()))
         });
         Ok(())
     }
@@ -273,11 +260,13 @@ impl Drop for Stream {
     }
 }
 
+fn invalid<T>(rule: &'static str) -> Result<T, Error> {
+    Err(falcon_cm::Error::Invalid(rule).into())
+}
+
 fn macroflow_in(answer: Answer) -> Result<MacroflowId, Error> {
     match answer {
         Answer::Macroflow(id) => Ok(MacroflowId(id)),
-        _ => Err(Error::Refused(
-            "the manager answered with something else than a macroflow".to_owned(),
-        )),
+        _ => Err(Error::Refused("the manager's answer is not a macroflow".to_owned())),
     }
 }

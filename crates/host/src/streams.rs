@@ -1,10 +1,10 @@
 //! One [`falcon_cm::Manager`], and the owner of each of its streams.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv6Addr};
 
 use falcon_cm::{Dscp, Error, Event, StreamId, StreamInfo, Time};
+use rustc_hash::FxHashMap;
 
 use crate::left_out::{LeftOut, Peer};
 use crate::protocol::{Handle, Notice};
@@ -18,7 +18,8 @@ pub struct Streams {
     pub(crate) clients: Clients,
     pub(crate) left_out: LeftOut,
     sharing: Sharing,
-    owners: HashMap<StreamId, Owner, BuildHasherDefault<IdHasher>>,
+    /// The manager picks the ids, so they need no hash that resists chosen keys.
+    owners: FxHashMap<StreamId, Owner>,
     /// `None` where there is no extension.
     extension_events: Option<VecDeque<ExtensionEvent>>,
     detours: VecDeque<(StreamId, Detour)>,
@@ -151,7 +152,7 @@ impl Streams {
             clients: Clients::default(),
             left_out: LeftOut::default(),
             sharing,
-            owners: HashMap::default(),
+            owners: FxHashMap::default(),
             extension_events,
             detours: VecDeque::new(),
         })
@@ -164,18 +165,12 @@ impl Streams {
         client: Option<(u32, Handle)>,
         pid: u32,
     ) -> Result<StreamId, Error> {
-        let uid = info.user;
-        let destination = info.destination.to_canonical();
+        let StreamInfo { user: uid, dscp, destination, .. } = info;
         info.user = self.user_of(uid);
         let stream = self.core.open(now, &info)?;
-        let origin = Box::new(Origin {
-            uid,
-            pid,
-            destination,
-            dscp: info.dscp,
-            flow: None,
-            is_of_extension: client.is_none(),
-        });
+        let destination = destination.to_canonical();
+        let is_of_extension = client.is_none();
+        let origin = Box::new(Origin { uid, pid, destination, dscp, flow: None, is_of_extension });
         self.owners.insert(stream, Owner { client, origin });
         Ok(stream)
     }
@@ -193,8 +188,7 @@ impl Streams {
     #[inline]
     pub(crate) fn poll(&mut self, now: Time) -> Option<(u32, Notice)> {
         while let Some((stream, detour)) = self.detours.pop_front() {
-            if let Some((session, handle)) = self.owners.get(&stream).and_then(|owner| owner.client)
-            {
+            if let Some((session, handle)) = self.client_of(stream) {
                 return Some((session, Notice::Detour(handle, Box::new(detour))));
             }
         }
@@ -212,8 +206,7 @@ impl Streams {
                 }
                 _ => continue,
             };
-            if let Some((session, handle)) = self.owners.get(&stream).and_then(|owner| owner.client)
-            {
+            if let Some((session, handle)) = self.client_of(stream) {
                 return Some((session, notice(handle)));
             }
         }
@@ -228,27 +221,14 @@ impl Streams {
         self.extension_events.as_mut()?.pop_front()
     }
 
+    #[inline]
+    fn client_of(&self, stream: StreamId) -> Option<(u32, Handle)> {
+        self.owners.get(&stream)?.client
+    }
+
     fn note(&mut self, event: ExtensionEvent) {
         if let Some(extension_events) = &mut self.extension_events {
             extension_events.push_back(event);
         }
-    }
-}
-
-/// The manager picks the ids, so they need no hash that resists chosen keys.
-#[derive(Debug, Default)]
-struct IdHasher(u64);
-
-impl Hasher for IdHasher {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
-    }
-
-    fn write_u32(&mut self, id: u32) {
-        self.0 = (self.0 ^ u64::from(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 }

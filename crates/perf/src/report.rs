@@ -71,7 +71,7 @@ impl From<PathReport> for Path {
         });
         Self {
             queue_delay_us: report.queue_delay.map(microseconds),
-            bottleneck: report.bottleneck.map(|place| report.hops[place].node),
+            bottleneck: report.bottleneck.map(|index| report.hops[index].node),
             unobserved_hops: report.unobserved_hops,
             hops: hops.collect(),
         }

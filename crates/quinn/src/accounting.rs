@@ -32,7 +32,7 @@ pub(crate) struct Turn {
     /// The bytes sent without a grant: probes, and what left before the stream was open.
     pub(crate) sent_unasked: u32,
     pub(crate) reports: Vec<Feedback>,
-    pub(crate) has_heard: bool,
+    pub(crate) has_ack: bool,
     pub(crate) wants_more: bool,
     /// The most packets that quinn builds before it tells the controller.
     batch: u32,
@@ -80,12 +80,12 @@ impl Accounting {
         self.turn = Turn::default();
     }
 
-    /// How many packets to build at once, of the `most` that the socket takes.
-    pub(crate) fn choose_batch(&mut self, most: usize) -> usize {
+    /// How many packets to build at once, of the `max` that the socket takes.
+    pub(crate) fn choose_batch(&mut self, max: usize) -> usize {
         let Some(credit) = self.credit else {
-            return most;
+            return max;
         };
-        self.turn.batch = (credit / self.mtu).min(most.min(MAX_BATCH) as u32).max(1);
+        self.turn.batch = (credit / self.mtu).min(max.min(MAX_BATCH) as u32).max(1);
         self.turn.batch as usize
     }
 
@@ -100,7 +100,8 @@ impl Accounting {
     /// probe.
     pub(crate) fn sent(&mut self, bytes: u32) {
         self.awaits_route = true;
-        if let (true, Some(credit)) = (std::mem::take(&mut self.turn.is_admitted), &mut self.credit)
+        if std::mem::take(&mut self.turn.is_admitted)
+            && let Some(credit) = &mut self.credit
         {
             *credit = credit.saturating_sub(bytes);
             self.turn.sent += bytes;
@@ -117,7 +118,7 @@ impl Accounting {
 
     /// Only here does quinn report the bytes in flight, so the counts are corrected here.
     pub(crate) fn acknowledged(&mut self, bytes: u64, rtt: Option<Duration>, in_flight: u64) {
-        self.turn.has_heard |= bytes > 0;
+        self.turn.has_ack |= bytes > 0;
         if self.credit.is_none() {
             return;
         }
@@ -197,8 +198,7 @@ mod tests {
         accounting.congested(1000, Duration::ZERO, false);
         accounting.congested(0, Duration::ZERO, false);
         accounting.acknowledged(1000, None, 0);
-        let reports =
-            accounting.turn.reports.iter().map(|told| (told.received, told.lost, told.mode));
+        let reports = accounting.turn.reports.iter().map(|it| (it.received, it.lost, it.mode));
         assert_eq!(
             reports.collect::<Vec<_>>(),
             [

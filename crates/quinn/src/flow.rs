@@ -77,7 +77,7 @@ impl Flow {
             account.settle(&mut self.accounting, cx);
         }
         // Waiting for an acknowledgment keeps a forged address from costing a stream, or any probes.
-        if self.accounting.turn.has_heard
+        if self.accounting.turn.has_ack
             && let Some(route) = self.accounting.route
             && self.route.replace(route) != Some(route)
         {
@@ -160,7 +160,9 @@ impl Account {
         if bytes > 0 {
             self.stream.notify(bytes);
         }
-        while let (1.., Some(oldest)) = (bytes, self.grants.front_mut()) {
+        while bytes > 0
+            && let Some(oldest) = self.grants.front_mut()
+        {
             let taken = bytes.min(oldest.bytes);
             bytes -= taken;
             oldest.bytes -= taken;

@@ -17,8 +17,8 @@ pub(crate) enum Samples {
 
 impl Samples {
     /// The sample that has led to `smoothed`, if there was one since the last call. None lies below the
-    /// `least` RTT.
-    pub(crate) fn next(&mut self, smoothed: Duration, least: Duration) -> Option<Duration> {
+    /// `min` RTT.
+    pub(crate) fn next(&mut self, smoothed: Duration, min: Duration) -> Option<Duration> {
         let sample = match *self {
             Self::Unseen => {
                 *self = Self::Guessed(smoothed);
@@ -29,7 +29,7 @@ impl Samples {
             Self::Smoothed(before) => (8 * smoothed).saturating_sub(7 * before),
         };
         *self = Self::Smoothed(smoothed);
-        Some(sample.max(least))
+        Some(sample.max(min))
     }
 }
 
@@ -39,15 +39,15 @@ mod tests {
 
     #[test]
     fn each_sample_comes_back_once() {
-        let least = Duration::from_millis(5);
+        let min = Duration::from_millis(5);
         let mut samples = Samples::default();
-        assert_eq!(samples.next(Duration::from_millis(333), least), None);
+        assert_eq!(samples.next(Duration::from_millis(333), min), None);
         let mut smoothed = None;
         for sample in [20, 90, 5, 6, 400, 20].map(Duration::from_millis) {
             let next = smoothed.map_or(sample, |before| (7 * before + sample) / 8);
             smoothed = Some(next);
-            assert!(samples.next(next, least).unwrap().abs_diff(sample) < Duration::from_nanos(8));
-            assert_eq!(samples.next(next, least), None);
+            assert!(samples.next(next, min).unwrap().abs_diff(sample) < Duration::from_nanos(8));
+            assert_eq!(samples.next(next, min), None);
         }
     }
 }

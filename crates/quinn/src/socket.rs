@@ -33,8 +33,8 @@ impl AsyncUdpSocket for Socket {
 
     /// quinn asks once in each turn, before it sends.
     fn max_transmit_segments(&self) -> usize {
-        let most = self.inner.max_transmit_segments();
-        Accounting::current(|accounting| accounting.choose_batch(most)).unwrap_or(most)
+        let max = self.inner.max_transmit_segments();
+        Accounting::current(|accounting| accounting.choose_batch(max)).unwrap_or(max)
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {

@@ -1,10 +1,10 @@
 //! A manager's background thread: it runs timers, reads the daemon's socket and refreshes path MTUs.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{io, thread};
 
 use falcon_cm::Time;
 use falcon_runtime::{clock, has_input, wait, watch};
@@ -37,10 +37,8 @@ impl Shared {
             next_upkeep: Time::ZERO,
             next_join: Time::ZERO,
         };
-        std::thread::Builder::new()
-            .name("falcon-cm".to_owned())
-            .spawn(|| driver.run())
-            .map_err(cannot("start the manager's thread"))?;
+        let thread = thread::Builder::new().name("falcon-cm".to_owned());
+        thread.spawn(|| driver.run()).map_err(cannot("start the manager's thread"))?;
         Ok(shared)
     }
 
@@ -95,12 +93,10 @@ impl Driver {
             if let Err(error) = self.serve(&mut client) {
                 warn!("the manager is lost ({error}); going on alone until it is back");
                 // Each change of manager costs the streams their window, so a refusal is not retried soon.
-                let wait = if error.kind() == io::ErrorKind::QuotaExceeded {
-                    REFUSAL_WAIT
-                } else {
-                    UPKEEP_PERIOD
-                };
+                let is_refusal = error.kind() == io::ErrorKind::QuotaExceeded;
+                let wait = if is_refusal { REFUSAL_WAIT } else { UPKEEP_PERIOD };
                 self.socket = None;
+                self.notices.clear();
                 self.next_join = clock::now() + wait;
                 client.switch_to(Backend::fallback());
             }
@@ -132,46 +128,40 @@ impl Driver {
             Backend::Embedded(streams, _) => {
                 self.notices.extend(std::iter::from_fn(|| Some(streams.poll(now)?.1)))
             }
-            Backend::Daemon { wire, last_heard } => {
+            Backend::Daemon { wire, last_received } => {
                 if self.socket.is_none() {
                     self.socket = Some(wire.socket.as_fd().try_clone_to_owned()?);
                 }
                 let mut faults = Vec::new();
-                let received =
-                    wire.flush().and_then(|()| wire.receive(&mut self.notices, &mut faults));
+                wire.flush()?;
+                wire.receive(&mut self.notices, &mut faults)?;
                 if !self.notices.is_empty() {
-                    *last_heard = now;
+                    *last_received = now;
                 }
-                faults.extend(
-                    (now - *last_heard > REPLY_TIMEOUT || wire.backlog() > MAX_UNSENT)
-                        .then(|| "it does not answer".to_owned()),
-                );
-                received
-                    .and(faults.pop().map_or(Ok(()), |fault| Err(io::Error::other(fault))))
-                    .inspect_err(|_| self.notices.clear())?;
+                if now - *last_received > REPLY_TIMEOUT || wire.backlog() > MAX_UNSENT {
+                    return Err(io::Error::other("it does not answer"));
+                }
+                faults.pop().map_or(Ok(()), |fault| Err(io::Error::other(fault)))?;
             }
         }
-        let unserved = self
-            .notices
-            .drain(..)
-            .map(|notice| deliver(&mut client.mailboxes, notice))
-            .filter(|is_served| !is_served);
-        if unserved.count() > 0 {
-            Err(io::Error::new(io::ErrorKind::QuotaExceeded, "it refuses one of the streams"))
-        } else {
-            Ok(())
+        let mut are_all_served = true;
+        for notice in self.notices.drain(..) {
+            are_all_served &= deliver(&mut client.mailboxes, notice);
         }
+        let refusal =
+            || io::Error::new(io::ErrorKind::QuotaExceeded, "it refuses one of the streams");
+        are_all_served.then_some(()).ok_or_else(refusal)
     }
 
     fn do_upkeep(&mut self) {
         let now = clock::now();
         let mut client = self.shared.lock();
         let daemon = client.daemon.clone().filter(|_| !client.is_shared() && now >= self.next_join);
-        if let Backend::Daemon { wire, last_heard } = &mut client.backend {
+        if let Backend::Daemon { wire, last_received } = &mut client.backend {
             wire.push(&Command::Ping);
             // If this process was stopped, the daemon's silence meanwhile says nothing.
             if now - self.next_upkeep > UPKEEP_PERIOD {
-                *last_heard = now;
+                *last_received = now;
             }
         }
         drop(client);
@@ -187,43 +177,37 @@ impl Driver {
         self.next_join = clock::now() + UPKEEP_PERIOD;
         let shared = self.shared.clone();
         let join = move || {
-            let Ok(wire) = link::connect(&address) else {
-                return;
-            };
+            let Ok(wire) = link::connect(&address) else { return };
             let mut client = shared.lock();
             if !client.is_shared() && !client.is_ended {
                 info!("joining the manager at {address}");
-                client.switch_to(Backend::Daemon { wire, last_heard: clock::now() });
+                client.switch_to(Backend::daemon(wire));
                 shared.wake_driver();
             }
         };
         // Without a thread now, the next attempt will do.
-        let _ = std::thread::Builder::new().name("falcon-cm-join".to_owned()).spawn(join);
+        let _ = thread::Builder::new().name("falcon-cm-join".to_owned()).spawn(join);
     }
 
     /// The kernel does not announce what it learns, so it is asked about the destinations in use.
     fn refresh_mtus(&self) {
-        let mut mtus = HashMap::new();
-        for (_, mailbox) in
-            self.shared.lock().mailboxes.iter_mut().filter(|(_, mailbox)| mailbox.discovers_mtu)
-        {
-            if (mtus.len() < MAX_MTUS_ASKED || mtus.contains_key(&mailbox.spec.destination))
-                && std::mem::take(&mut mailbox.has_sent_lately)
-            {
-                mtus.insert(mailbox.spec.destination, None);
+        let mut in_use = HashSet::new();
+        for (_, mailbox) in &mut self.shared.lock().mailboxes {
+            let destination = mailbox.spec.destination;
+            let has_room = in_use.len() < MAX_MTUS_ASKED || in_use.contains(&destination);
+            if mailbox.discovers_mtu && has_room && std::mem::take(&mut mailbox.has_sent_lately) {
+                in_use.insert(destination);
             }
         }
-        if mtus.is_empty() {
+        if in_use.is_empty() {
             return;
         }
-        mtus.iter_mut().for_each(|(&destination, mtu)| *mtu = pmtu::of(destination).ok());
+        let mtus: HashMap<_, _> = in_use.into_iter().map(|to| (to, pmtu::of(to).ok())).collect();
         let mut client = self.shared.lock();
-        let changes =
-            client.mailboxes.iter_mut().filter(|(_, mailbox)| mailbox.discovers_mtu).filter_map(
-                |(handle, mailbox)| {
-                    mailbox.change_mtu(handle as Handle, (*mtus.get(&mailbox.spec.destination)?)?)
-                },
-            );
+        let discovering = client.mailboxes.iter_mut().filter(|(_, mailbox)| mailbox.discovers_mtu);
+        let changes = discovering.filter_map(|(handle, mailbox)| {
+            mailbox.change_mtu(handle as Handle, (*mtus.get(&mailbox.spec.destination)?)?)
+        });
         for change in changes.collect::<Vec<_>>() {
             client.submit(change);
         }

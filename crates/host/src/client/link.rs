@@ -22,9 +22,8 @@ pub(crate) fn connect(address: &Address) -> io::Result<Wire> {
     // Anybody can take an abstract name, and a false manager could stall this process's traffic.
     let owner = getsockopt(&socket, sockopt::PeerCredentials)?.uid();
     if address.path().is_none() && owner != 0 && owner != nix::unistd::geteuid().as_raw() {
-        return Err(io::Error::other(format!(
-            "it is run by user {owner}, who is neither root nor this user"
-        )));
+        let message = format!("it is run by user {owner}, who is neither root nor this user");
+        return Err(io::Error::other(message));
     }
     let mut wire = Wire::new(socket.into())?;
     wire.await_notices(|wire, _| wire.is_greeted())?;

@@ -8,7 +8,7 @@ use falcon_cm::{Estimate, Feedback, Thresholds, Time};
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
 use crate::{Detour, Flow, Grant};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Mailbox {
     pub(crate) spec: Spec,
     pub(crate) discovers_mtu: bool,
@@ -42,29 +42,7 @@ pub(crate) struct Mailbox {
 
 impl Mailbox {
     pub(crate) fn new(spec: Spec, discovers_mtu: bool) -> Self {
-        Self {
-            spec,
-            discovers_mtu,
-            thresholds: None,
-            flow: None,
-            detour: None,
-            has_new_detour: false,
-            requests: 0,
-            segments: 0,
-            grants: VecDeque::new(),
-            rate: None,
-            has_new_mtu: false,
-            has_sent_lately: false,
-            waker: None,
-            is_closed: false,
-            question: None,
-            answer: None,
-            answers_awaited: 0,
-            is_reopening: false,
-            unreported: 0,
-            inherited: 0,
-            inherited_until: Time::ZERO,
-        }
+        Self { spec, discovers_mtu, ..Self::default() }
     }
 
     pub(crate) fn ask(&mut self, question: &Command) {
@@ -118,7 +96,10 @@ impl Mailbox {
                 self.grants.push_back(Grant { bytes, expires: Time::from_nanos(expires) });
             }
             Notice::Rate(_, rate) => self.rate = Some(rate.into()),
-            Notice::Detour(_, detour) => (self.detour, self.has_new_detour) = (Some(detour), true),
+            Notice::Detour(_, detour) => {
+                self.detour = Some(detour);
+                self.has_new_detour = true;
+            }
             Notice::Answer(_, answer) => {
                 self.answers_awaited = self.answers_awaited.saturating_sub(1);
                 if std::mem::take(&mut self.is_reopening) {
@@ -147,19 +128,14 @@ impl Mailbox {
             self.wake();
         }
         self.is_reopening = !matches!(self.question, Some(Command::Open(..)));
-        let question =
-            self.question.clone().filter(|_| self.is_reopening).map(|question| match question {
-                // The old manager's ids mean something else to the new one, which has none this high.
-                Command::SetMacroflow(handle, Some(_)) => {
-                    Command::SetMacroflow(handle, Some(u32::MAX))
-                }
-                other => other,
-            });
+        let mut question = self.question.clone().filter(|_| self.is_reopening);
+        if let Some(Command::SetMacroflow(_, Some(target))) = &mut question {
+            // The old manager's ids mean something else to the new one, which has none this high.
+            *target = u32::MAX;
+        }
         self.answers_awaited = 1 + u32::from(question.is_some());
         let mut commands = vec![Command::Open(handle, Box::new(self.spec.clone()))];
-        commands.extend(
-            self.thresholds.map(|thresholds| Command::Thresh(handle, thresholds.to_array())),
-        );
+        commands.extend(self.thresholds.map(|it| Command::Thresh(handle, it.to_array())));
         commands.extend(self.flow.map(|flow| Command::SetFlow(handle, Box::new(flow))));
         commands.extend(question);
         commands.extend((0..self.requests).map(|_| Command::Request(handle, self.segments)));

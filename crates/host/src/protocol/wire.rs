@@ -16,7 +16,7 @@ const MAX_FRAME: usize = 1 << 20;
 pub(crate) struct Wire {
     pub(crate) socket: UnixStream,
     /// The highest that the other side speaks, or 0 before its greeting.
-    version: u16,
+    pub(crate) version: u16,
     input: Vec<u8>,
     output: Vec<u8>,
     /// Where in `output` the frame that still takes messages starts.
@@ -26,22 +26,12 @@ pub(crate) struct Wire {
 impl Wire {
     pub(crate) fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self {
-            socket,
-            version: 0,
-            input: Vec::new(),
-            output: GREETING.to_vec(),
-            open_frame: None,
-        })
+        let output = GREETING.to_vec();
+        Ok(Self { socket, version: 0, input: Vec::new(), output, open_frame: None })
     }
 
     pub(crate) fn is_greeted(&self) -> bool {
         self.version > 0
-    }
-
-    /// Whether the other side knows of peers that are left out.
-    pub(crate) fn has_version_3(&self) -> bool {
-        self.version >= 3
     }
 
     /// The bytes that wait to be written.
@@ -50,15 +40,13 @@ impl Wire {
     }
 
     pub(crate) fn push(&mut self, message: &impl Serialize) {
-        let start = self
-            .open_frame
-            .filter(|start| self.output.len() - start < FULL_FRAME)
-            .unwrap_or_else(|| {
-                self.output.extend([0; 4]);
-                self.output.len() - 4
-            });
+        let open = self.open_frame.filter(|start| self.output.len() - start < FULL_FRAME);
+        let start = open.unwrap_or_else(|| {
+            self.output.extend([0; 4]);
+            self.output.len() - 4
+        });
         self.open_frame = Some(start);
-        postcard::to_extend(message, Appender(&mut self.output))
+        self.output = postcard::to_extend(message, std::mem::take(&mut self.output))
             .expect("a vector has room for any message");
         let len = (self.output.len() - start - 4) as u32;
         self.output[start..start + 4].copy_from_slice(&len.to_be_bytes());
@@ -84,33 +72,24 @@ impl Wire {
         faults: &mut Vec<String>,
     ) -> io::Result<()> {
         let mut chunk = [0; FULL_FRAME];
-        match ignoring_would_block(self.socket.read(&mut chunk))? {
-            Some(0) => {
-                return Err(io::Error::new(
-                    io::ErrorKind::UnexpectedEof,
-                    "it closed the connection",
-                ));
-            }
-            len => self.input.extend(&chunk[..len.unwrap_or(0)]),
+        let len = ignoring_would_block(self.socket.read(&mut chunk))?;
+        if len == Some(0) {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
         }
+        self.input.extend(&chunk[..len.unwrap_or(0)]);
         let mut rest = self.input.as_slice();
         if !self.is_greeted() {
-            let Some((greeting, after)) = rest.split_first_chunk() else {
-                return Ok(());
-            };
+            let Some((greeting, after)) = rest.split_first_chunk() else { return Ok(()) };
             self.version = version_in(greeting)?;
             rest = after;
         }
         while let Some((len, after)) = rest.split_first_chunk() {
             let len = u32::from_be_bytes(*len) as usize;
             if len > MAX_FRAME {
-                return Err(io::Error::other(format!(
-                    "a frame of {len} bytes exceeds the limit of {MAX_FRAME}"
-                )));
+                let fault = format!("a frame of {len} bytes exceeds the limit of {MAX_FRAME}");
+                return Err(io::Error::other(fault));
             }
-            let Some((frame, after)) = after.split_at_checked(len) else {
-                break;
-            };
+            let Some((frame, after)) = after.split_at_checked(len) else { break };
             faults.extend(
                 decode(frame, messages).err().map(|error| format!("a frame is garbled: {error}")),
             );
@@ -148,21 +127,9 @@ fn version_in(greeting: &[u8; GREETING.len()]) -> io::Result<u16> {
 }
 
 fn ignoring_would_block(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
-        {
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
-}
-
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl Extend<u8> for Appender<'_> {
-    fn extend<I: IntoIterator<Item = u8>>(&mut self, bytes: I) {
-        self.0.extend(bytes);
+    match result.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+        _ => result.map(Some),
     }
 }
 

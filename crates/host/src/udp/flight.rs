@@ -16,7 +16,6 @@ pub(super) struct Flight {
     packets: VecDeque<Packet>,
     /// One past the highest number that has been acknowledged.
     acknowledged_end: u64,
-    srtt: Option<Duration>,
     latest_rtt: Duration,
     last_feedback: Time,
     timeouts: u32,
@@ -82,8 +81,8 @@ impl Flight {
         marked: u64,
         ranges: impl Iterator<Item = Range<u64>> + Clone,
     ) -> Option<Feedback> {
-        if marked > self.next_number() || ranges.clone().any(|range| range.end > self.next_number())
-        {
+        let end = self.next_number();
+        if marked > end || ranges.clone().any(|range| range.end > end) {
             return None;
         }
         let mut received = 0u32;
@@ -91,10 +90,8 @@ impl Flight {
         let delivered = self.stats.delivered_packets;
         for number in ranges.flat_map(|range| range.start.max(self.first)..range.end) {
             let packet = &mut self.packets[(number - self.first) as usize];
-            if let Some(sum) = received
-                .checked_add(packet.bytes)
-                .filter(|&sum| packet.bytes > 0 && sum < MAX_REPORTED)
-            {
+            let sum = received.saturating_add(packet.bytes);
+            if packet.bytes > 0 && sum < MAX_REPORTED {
                 self.stats.delivered_packets += 1;
                 self.stats.delivered_bytes += u64::from(packet.bytes) - super::OVERHEAD as u64;
                 received = sum;
@@ -109,8 +106,7 @@ impl Flight {
         if let Some(rtt) = rtt {
             self.acknowledged_end = number + 1;
             self.latest_rtt = rtt;
-            self.srtt = Some(self.srtt.map_or(rtt, |srtt| (7 * srtt + rtt) / 8));
-            self.stats.srtt = self.srtt;
+            self.stats.srtt = Some(self.stats.srtt.map_or(rtt, |srtt| (7 * srtt + rtt) / 8));
         }
         let mut feedback = self.detect_loss(now).unwrap_or(Feedback::received(0, None));
         feedback.received = received;
@@ -142,9 +138,8 @@ impl Flight {
         if self.first < self.acknowledged_end {
             return Some(oldest + self.reordering_window());
         }
-        let timeout = self
-            .srtt
-            .map_or(FIRST_TIMEOUT, |srtt| (3 * srtt.max(self.latest_rtt)).max(MIN_TIMEOUT));
+        let rtt = self.stats.srtt.map(|srtt| srtt.max(self.latest_rtt));
+        let timeout = rtt.map_or(FIRST_TIMEOUT, |rtt| (3 * rtt).max(MIN_TIMEOUT));
         Some(oldest.max(self.last_feedback) + timeout * (1 << self.timeouts))
     }
 
@@ -193,7 +188,8 @@ impl Flight {
     }
 
     fn reordering_window(&self) -> Duration {
-        (self.latest_rtt.max(self.srtt.unwrap_or_default()) * 9 / 8).max(Duration::from_millis(1))
+        (self.latest_rtt.max(self.stats.srtt.unwrap_or_default()) * 9 / 8)
+            .max(Duration::from_millis(1))
     }
 }
 
@@ -220,25 +216,22 @@ mod tests {
         flight
     }
 
-    fn told(
+    fn acknowledge(
         flight: &mut Flight,
         millis: u64,
         marked: u64,
         ranges: &[(u64, u64)],
     ) -> Option<(u32, u32, bool)> {
-        let feedback = flight.acknowledge(
-            at(millis),
-            marked,
-            ranges.iter().map(|&(start, end)| start..end),
-        )?;
+        let ranges = ranges.iter().map(|&(start, end)| start..end);
+        let feedback = flight.acknowledge(at(millis), marked, ranges)?;
         Some((feedback.received, feedback.lost, feedback.mode.is_congestion()))
     }
 
     #[test]
     fn a_packet_is_lost_after_three_later_ones_or_an_rtt_and_an_eighth() {
         let mut flight = flight(8);
-        assert_eq!(told(&mut flight, 80, 0, &[(1, 3)]), Some((2000, 0, false)));
-        assert_eq!(told(&mut flight, 80, 0, &[(1, 4), (5, 6)]), Some((2000, 1000, true)));
+        assert_eq!(acknowledge(&mut flight, 80, 0, &[(1, 3)]), Some((2000, 0, false)));
+        assert_eq!(acknowledge(&mut flight, 80, 0, &[(1, 4), (5, 6)]), Some((2000, 1000, true)));
         assert_eq!((flight.deadline(), flight.expire(at(89))), (Some(at(90)), None));
         assert_eq!(
             flight.expire(at(90)).map(|feedback| (feedback.lost, feedback.mode)),
@@ -254,12 +247,12 @@ mod tests {
     #[test]
     fn a_new_mark_is_congestion_and_repeated_or_impossible_feedback_is_nothing() {
         let mut flight = flight(4);
-        assert_eq!(told(&mut flight, 10, 1, &[(0, 1)]), Some((1000, 0, true)));
-        assert_eq!(told(&mut flight, 10, 1, &[(0, 2)]), None, "it waits for its partner");
-        assert_eq!(told(&mut flight, 10, 1, &[(0, 3)]), Some((2000, 0, false)));
+        assert_eq!(acknowledge(&mut flight, 10, 1, &[(0, 1)]), Some((1000, 0, true)));
+        assert_eq!(acknowledge(&mut flight, 10, 1, &[(0, 2)]), None, "it waits for its partner");
+        assert_eq!(acknowledge(&mut flight, 10, 1, &[(0, 3)]), Some((2000, 0, false)));
         for (marked, ranges) in [(1, [(0, 3)]), (1, [(0, u64::MAX)]), (9, [(0, 4)]), (1, [(3, 2)])]
         {
-            assert_eq!(told(&mut flight, 10, marked, &ranges), None);
+            assert_eq!(acknowledge(&mut flight, 10, marked, &ranges), None);
         }
     }
 }

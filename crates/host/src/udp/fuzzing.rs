@@ -14,18 +14,18 @@ pub fn feedback(mut bytes: &[u8]) -> u64 {
     let mut arrivals = Arrivals::default();
     let mut now = Time::ZERO;
     while let Some((&len, rest)) = bytes.split_first() {
-        let packet;
-        (packet, bytes) = rest.split_at(rest.len().min(len.into()));
+        let (packet, rest) = rest.split_at(rest.len().min(len.into()));
+        bytes = rest;
         (0..4).for_each(|_| flight.sent(now, 1000));
         now = now + Duration::from_millis(len.into());
         if let Some((_, number, _)) = packet::parse(Kind::Data, packet) {
             arrivals.add(number, true);
             assert!(arrivals.ranges.len() <= packet::MAX_RANGES);
         }
-        let told = packet::parse(Kind::Feedback, packet).and_then(|(_, marked, ranges)| {
+        let acknowledged = packet::parse(Kind::Feedback, packet).and_then(|(_, marked, ranges)| {
             flight.acknowledge(now, marked, packet::ranges(ranges))
         });
-        for feedback in told.into_iter().chain(flight.expire(now)) {
+        for feedback in acknowledged.into_iter().chain(flight.expire(now)) {
             assert_eq!(feedback.check(), Ok(()));
         }
         let stats = &flight.stats;

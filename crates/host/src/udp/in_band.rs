@@ -1,7 +1,7 @@
 //! A sender's probe on a sample of its data packets (F3), and the replies that come back on feedback
 //! (F11).
 
-use std::io::{self};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -39,12 +39,8 @@ pub struct InBand {
 impl InBand {
     /// In the default namespace, with replies in the priority class.
     pub fn new(sampling: Sampling) -> Self {
-        Self {
-            sampling,
-            return_class: Dscp::PRIORITY,
-            namespace: Namespace::DEFAULT,
-            keys: Keys::default(),
-        }
+        let namespace = Namespace::DEFAULT;
+        Self { sampling, return_class: Dscp::PRIORITY, namespace, keys: Keys::default() }
     }
 }
 
@@ -70,7 +66,7 @@ pub(super) struct Prober {
 
 impl Prober {
     pub(super) fn open(settings: InBand, socket: &UdpSocket, class: Dscp) -> io::Result<Self> {
-        let (SocketAddr::V6(own), receiver) = (socket.local_addr()?, socket.peer_addr()?) else {
+        let SocketAddr::V6(own) = socket.local_addr()? else {
             return Err(io::Error::other("in-band probes need IPv6"));
         };
         SockRef::from(socket).set_unicast_hops_v6(source::HOP_LIMIT.into())?;
@@ -86,7 +82,7 @@ impl Prober {
             path: probing::Prober::new(probes::new_source(config)?, Policy::PLAIN),
             // SAFETY: a tap owns its one descriptor, and closes it only when dropped.
             tap: unsafe { AsyncFd::register_with_interest(tap, Interest::READABLE) }?,
-            destination: receiver.ip(),
+            destination: socket.peer_addr()?.ip(),
             room: (0, Time::ZERO),
         };
         prober.measure_room();
@@ -99,7 +95,7 @@ impl Prober {
     }
 
     pub(super) fn measure_room(&mut self) {
-        let mtu = pmtu::of(self.destination).unwrap_or(pmtu::least(self.destination));
+        let mtu = pmtu::or_minimum(self.destination);
         self.room = ((mtu as usize).saturating_sub(OVERHEAD + header::MAX_PROBE_LEN), clock::now());
     }
 

@@ -22,11 +22,8 @@ pub(super) enum Kind {
 }
 
 pub(super) fn header(kind: Kind, token: u32, value: u64) -> [u8; HEADER_LEN] {
-    (u128::from(VERSION) << 120
-        | (kind as u128) << 112
-        | u128::from(token) << 64
-        | u128::from(value))
-    .to_be_bytes()
+    let first_word = u128::from(VERSION) << 24 | (kind as u128) << 16;
+    (first_word << 96 | u128::from(token) << 64 | u128::from(value)).to_be_bytes()
 }
 
 /// The token, the value and the rest of a packet of this kind.
@@ -43,11 +40,6 @@ pub(super) fn range_bytes(range: &Range<u64>) -> [u8; RANGE_LEN] {
 }
 
 pub(super) fn ranges(bytes: &[u8]) -> impl Iterator<Item = Range<u64>> + Clone {
-    bytes
-        .as_chunks()
-        .0
-        .iter()
-        .take(MAX_RANGES)
-        .map(|&range| u128::from_be_bytes(range))
-        .map(|range| (range >> 64) as u64..range as u64)
+    let ranges = bytes.as_chunks().0.iter().take(MAX_RANGES).copied().map(u128::from_be_bytes);
+    ranges.map(|range| (range >> 64) as u64..range as u64)
 }

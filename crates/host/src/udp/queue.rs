@@ -48,12 +48,11 @@ impl Queue {
     }
 
     pub(super) fn push(&mut self, payload: &[u8]) -> io::Result<()> {
-        if payload.len() > self.max_payload() {
-            let message = format!(
-                "a payload of {} bytes exceeds the {} that the path carries",
-                payload.len(),
-                self.max_payload()
-            );
+        let len = payload.len();
+        let max = self.max_payload();
+        if len > max {
+            let message =
+                format!("a payload of {len} bytes exceeds the {max} that the path carries");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         // Moving the rest down only after this much keeps the cost for each byte small.

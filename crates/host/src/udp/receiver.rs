@@ -24,7 +24,7 @@ pub struct Receiver {
     buffers: Vec<u8>,
     /// The payloads in `buffers` that have not been handed out.
     unread: VecDeque<(Range<usize>, SocketAddr)>,
-    /// The senders heard lately, and those heard before that. One that is forgotten starts afresh.
+    /// The recent senders, and those before them. One that is forgotten starts afresh.
     senders: [HashMap<(SocketAddr, u32), Arrivals>; 2],
     feedback: Vec<u8>,
     responder: Option<Responder>,
@@ -44,20 +44,14 @@ impl Receiver {
 
     /// Binds `address`. It must be called within a tokio runtime.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = socket2::Socket::new(
-            socket2::Domain::for_address(address),
-            socket2::Type::DGRAM,
-            None,
-        )?;
+        let socket = socket::unbound(address)?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
         socket.bind(&address.into())?;
-        let socket = Socket::new(socket.into())?;
-        let buffers = vec![0; BUFFERS * BUFFER_LEN];
         Ok(Self {
-            socket,
-            buffers,
+            socket: Socket::new(socket.into())?,
+            buffers: vec![0; BUFFERS * BUFFER_LEN],
             unread: VecDeque::new(),
             senders: Default::default(),
             feedback: Vec::new(),
@@ -97,27 +91,21 @@ impl Receiver {
         let mut owed = None;
         let mut received = 0;
         for (index, meta) in metas.iter().enumerate() {
+            let buffer = index * BUFFER_LEN;
             for start in (0..meta.len).step_by(meta.stride.max(1)) {
-                let datagram = index * BUFFER_LEN + start
-                    ..index * BUFFER_LEN + meta.len.min(start + meta.stride);
-                let Some((token, number, _)) =
-                    packet::parse(Kind::Data, &self.buffers[datagram.clone()])
-                else {
-                    continue;
-                };
-                if let Some((sender, local)) = owed
-                    .replace(((meta.addr, token), meta.dst_ip))
-                    .filter(|&(sender, _)| sender != (meta.addr, token))
+                let datagram = buffer + start..buffer + meta.len.min(start + meta.stride);
+                let parsed = packet::parse(Kind::Data, &self.buffers[datagram.clone()]);
+                let Some((token, number, _)) = parsed else { continue };
+                let sender = (meta.addr, token);
+                if let Some((earlier, local)) = owed.replace((sender, meta.dst_ip))
+                    && earlier != sender
                 {
-                    self.send_feedback(sender, local, std::mem::take(&mut received));
+                    self.send_feedback(earlier, local, std::mem::take(&mut received));
                 }
                 received += datagram.len();
-                let is_marked = meta.ecn == Some(EcnCodepoint::Ce);
-                if self.arrivals((meta.addr, token)).add(number, is_marked) {
-                    self.unread.push_back((
-                        datagram.start + HEADER_LEN..datagram.end,
-                        socket::canonical(meta.addr),
-                    ));
+                if self.arrivals(sender).add(number, meta.ecn == Some(EcnCodepoint::Ce)) {
+                    let payload = datagram.start + HEADER_LEN..datagram.end;
+                    self.unread.push_back((payload, socket::canonical(meta.addr)));
                 }
             }
         }
@@ -145,7 +133,7 @@ impl Receiver {
         let omitted = arrivals.ranges.len().saturating_sub(max_ranges);
         feedback.extend(arrivals.ranges.range(omitted..).flat_map(packet::range_bytes));
         if let Some(responder) = &mut self.responder {
-            responder.answer(sender, local, &feedback);
+            responder.reply(sender, local, &feedback);
         }
         // The feedback is also sent on its own, since the data must not depend on the reply arriving.
         // The next feedback repeats what a lost one said.
@@ -163,15 +151,10 @@ impl Receiver {
 impl Arrivals {
     /// Says whether the packet is new. A sample may be a copy of another.
     pub(super) fn add(&mut self, number: u64, is_marked: bool) -> bool {
-        let Some(end) = number.checked_add(1) else {
-            return false;
-        };
-        let after = self
-            .ranges
-            .iter()
-            .rposition(|range| range.start <= number)
-            .map_or(0, |before| before + 1);
-        let at = match after.checked_sub(1).map(|before| &mut self.ranges[before]) {
+        let Some(end) = number.checked_add(1) else { return false };
+        let before = self.ranges.iter().rposition(|range| range.start <= number);
+        let after = before.map_or(0, |before| before + 1);
+        let at = match before.map(|before| &mut self.ranges[before]) {
             Some(range) if number < range.end => return false,
             Some(range) if number == range.end => {
                 range.end = end;

@@ -53,31 +53,24 @@ impl Responder {
     }
 
     /// Replies to the sender's probe, if one waits. The reply carries `feedback` if it has room.
-    pub(super) fn answer(
+    pub(super) fn reply(
         &mut self,
         (sender, token): (SocketAddr, u32),
         local: Option<IpAddr>,
         feedback: &[u8],
     ) {
-        let Some((probe, neighbour)) = self.waiting.remove(&(sender.ip(), sender.port(), token))
-        else {
-            return;
-        };
-        let mut answer = [0; MAX_REPLY_LEN];
-        let answered = self.receiver.answer_carrying(
-            clock::now(),
-            &probe,
-            feedback,
-            &mut Local(local),
-            &mut answer,
-        );
-        if let Ok((len, _)) = answered {
+        let key = (sender.ip(), sender.port(), token);
+        let Some((probe, neighbour)) = self.waiting.remove(&key) else { return };
+        let mut reply = [0; MAX_REPLY_LEN];
+        let host = &mut Local(local);
+        let built = self.receiver.answer_carrying(clock::now(), &probe, feedback, host, &mut reply);
+        if let Ok((len, _)) = built {
             if neighbour.hatype() == libc::ARPHRD_NONE {
                 let config = self.receiver.config();
-                tunnel::swap(&mut answer[..len], config.namespace, config.block);
+                tunnel::swap(&mut reply[..len], config.namespace, config.block);
             }
             // If the kernel refuses the reply, the sender sees it as lost.
-            let _ = self.tap.send(&answer[..len], &neighbour);
+            let _ = self.tap.send(&reply[..len], &neighbour);
         }
     }
 }

@@ -84,11 +84,8 @@ impl Sender {
     /// It fails for a payload that the path does not carry, and once for each error that the network
     /// has reported, such as a port on which nobody listens.
     pub async fn send(&mut self, payload: &[u8]) -> io::Result<()> {
-        self.when(
-            |queue| queue.bytes.len() - queue.start < Self::QUEUE_BYTES,
-            |queue| queue.push(payload),
-        )
-        .await
+        let has_room = |queue: &Queue| queue.bytes.len() - queue.start < Self::QUEUE_BYTES;
+        self.when(has_room, |queue| queue.push(payload)).await
     }
 
     /// Waits until every datagram has been sent, and has arrived or been taken as lost.
@@ -138,10 +135,8 @@ impl Monitor {
 
     /// The latest reply to an in-band probe.
     pub fn path(&self) -> Option<PathReport> {
-        lock(&self.0)
-            .path
-            .as_ref()
-            .map(|(report, came)| PathReport::new(report, clock::now() - *came))
+        let queue = lock(&self.0);
+        queue.path.as_ref().map(|(report, came)| PathReport::new(report, clock::now() - *came))
     }
 }
 

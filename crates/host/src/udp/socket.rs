@@ -42,9 +42,8 @@ impl Socket {
         loop {
             // An ICMP error makes the socket readable too, and the next call reports it.
             ready!(self.inner.poll_recv_ready(cx))?;
-            match self.inner.try_io(Interest::READABLE, || {
-                self.state.recv((&self.inner).into(), &mut parts, metas)
-            }) {
+            let receive = || self.state.recv((&self.inner).into(), &mut parts, metas);
+            match self.inner.try_io(Interest::READABLE, receive) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }
@@ -61,30 +60,24 @@ impl Socket {
         let segment = len as u16;
         let control = [ControlMessage::UdpGsoSegments(&segment)];
         let control = &control[..usize::from(datagrams.len() > len)];
-        Ok(sendmsg::<()>(
-            self.inner.as_raw_fd(),
-            &[IoSlice::new(datagrams)],
-            control,
-            MsgFlags::empty(),
-            None,
-        )
-        .map(drop)?)
+        let data = [IoSlice::new(datagrams)];
+        sendmsg::<()>(self.inner.as_raw_fd(), &data, control, MsgFlags::empty(), None)?;
+        Ok(())
     }
 }
 
+/// A UDP socket of this address's family.
+pub(super) fn unbound(address: SocketAddr) -> io::Result<socket2::Socket> {
+    socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::DGRAM, None)
+}
+
 /// The datagrams in one filled buffer.
-pub(super) fn datagrams<'a>(
-    buffer: &'a [u8],
-    meta: &RecvMeta,
-) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+pub(super) fn datagrams<'a>(buffer: &'a [u8], meta: &RecvMeta) -> std::slice::Chunks<'a, u8> {
     buffer[..meta.len.min(buffer.len())].chunks(meta.stride.max(1))
 }
 
 /// An IPv4 peer of a dual-stack socket, under its own address.
 pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
-    if address.ip().to_canonical().is_ipv4() {
-        SocketAddr::new(address.ip().to_canonical(), address.port())
-    } else {
-        address
-    }
+    let ip = address.ip().to_canonical();
+    if ip.is_ipv4() { SocketAddr::new(ip, address.port()) } else { address }
 }

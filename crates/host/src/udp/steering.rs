@@ -40,21 +40,15 @@ impl Steering {
         flow.can_move = can_move;
         stream.set_flow(flow).map_err(io::Error::other)?;
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
-        Ok(Some(Self {
-            last_send: Time::ZERO,
-            flow,
-            receiver,
-            detour: None,
-            first_steered: None,
-            timer,
-        }))
+        let last_send = Time::ZERO;
+        Ok(Some(Self { last_send, flow, receiver, detour: None, first_steered: None, timer }))
     }
 
     /// From now on the queue takes only datagrams that leave room for the segments.
     pub(super) fn prepare(&mut self, detour: Option<Detour>, queue: &mut Queue) {
         if let Some(len @ 1..) = detour.as_ref().map(header_len) {
             let to = (*self.receiver.ip()).into();
-            let room = pmtu::of(to).unwrap_or(pmtu::least(to)).saturating_sub(len as u32);
+            let room = pmtu::or_minimum(to).saturating_sub(len as u32);
             queue.steered_mtu = Some(queue.steered_mtu.unwrap_or(room).min(room));
         }
         self.detour = detour;
@@ -100,10 +94,8 @@ impl Steering {
     /// flow gives segments up for good if it times out before any packet has come through with them.
     pub(super) fn on_timeout(&mut self, flight: &Flight) {
         if self.first_steered.is_some_and(|first| !flight.has_reached(first)) {
-            tracing::warn!(
-                "{} takes no packets with segments; is its seg6_enabled set?",
-                self.receiver.ip()
-            );
+            let receiver = self.receiver.ip();
+            tracing::warn!("{receiver} takes no packets with segments; is its seg6_enabled set?");
             self.flow.can_move = false;
             self.detour =
                 self.flow.label.map(|label| Detour::new(label, Vec::new(), Default::default()));

@@ -21,14 +21,15 @@ impl Tap {
     /// What comes before the filter is in place may be any packet.
     pub(super) fn open(kind: Kind, namespace: Namespace, port: u16) -> io::Result<Self> {
         let ipv6 = Protocol::from(i32::from((libc::ETH_P_IPV6 as u16).to_be()));
-        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(ipv6)).map_err(
-            |error| match error.kind() {
-                io::ErrorKind::PermissionDenied => {
-                    io::Error::new(error.kind(), "in-band probes need root or CAP_NET_RAW")
-                }
-                _ => error,
-            },
-        )?;
+        let socket = match Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(ipv6)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return Err(io::Error::new(
+                    error.kind(),
+                    "in-band probes need root or CAP_NET_RAW",
+                ));
+            }
+            opened => opened?,
+        };
         socket.attach_filter(&filter(kind, namespace, port))?;
         Ok(Self(socket))
     }
@@ -60,13 +61,13 @@ impl AsRawFd for Tap {
 
 fn filter(kind: Kind, namespace: Namespace, port: u16) -> Vec<SockFilter> {
     let step = |code: u32, value: usize| SockFilter::new(code as u16, 0, 0, value as u32);
-    let unless = |value: usize, skipped| {
-        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, skipped, value as u32)
+    let jump = |value: u32, if_equal, otherwise| {
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, if_equal, otherwise, value)
     };
-    let require = |load: u32, at: usize, value: usize| {
-        let skip_if_equal = SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 1, 0, value as u32);
-        [step(BPF_LD | load, at), skip_if_equal, step(BPF_RET, 0)]
+    let require = |load: u32, at: usize, value: u32| {
+        [step(BPF_LD | load, at), jump(value, 1, 0), step(BPF_RET, 0)]
     };
+    let in_option = |at| ipv6::HEADER_LEN + at;
     // The index register holds the length of the extension headers so far, and starts at 0.
     let skip_header = || {
         [
@@ -80,18 +81,13 @@ fn filter(kind: Kind, namespace: Namespace, port: u16) -> Vec<SockFilter> {
     let packet_type = (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32 as usize;
     let mut program = Vec::new();
     program.extend(require(BPF_B | BPF_ABS, ipv6::NEXT_HEADER_AT, ipv6::HOP_BY_HOP.into()));
-    program.extend(require(
-        BPF_H | BPF_ABS,
-        ipv6::HEADER_LEN + header::NAMESPACE_AT,
-        namespace.0.into(),
-    ));
-    program.extend(require(BPF_B | BPF_ABS, ipv6::HEADER_LEN + header::KIND_AT, kind as usize));
+    program.extend(require(BPF_H | BPF_ABS, in_option(header::NAMESPACE_AT), namespace.0.into()));
+    program.extend(require(BPF_B | BPF_ABS, in_option(header::KIND_AT), kind as u32));
     program.extend(require(BPF_W | BPF_ABS, packet_type, libc::PACKET_HOST.into()));
     program.extend(skip_header());
-    program.extend([
-        step(BPF_LD | BPF_B | BPF_ABS, ipv6::HEADER_LEN),
-        unless(ipv6::ROUTING.into(), 5),
-    ]);
+    // An SRH may follow.
+    program.push(step(BPF_LD | BPF_B | BPF_ABS, ipv6::HEADER_LEN));
+    program.push(jump(ipv6::ROUTING.into(), 0, 5));
     program.extend(skip_header());
     program.extend(require(BPF_H | BPF_IND, ipv6::HEADER_LEN + 2, port.into()));
     program.push(step(BPF_RET, usize::MAX));

@@ -20,7 +20,7 @@ use super::flight::Flight;
 use super::in_band::{InBand, Prober};
 use super::packet::{self, Kind};
 use super::queue::{MAX_DATAGRAM, MAX_QUEUED, Queue, lock};
-use super::socket::{BUFFERS, Socket};
+use super::socket::{self, BUFFERS, Socket};
 use super::steering::Steering;
 use super::{HEADER_LEN, OVERHEAD};
 use crate::{Event, Grant, Stream, pmtu};
@@ -54,14 +54,10 @@ impl Transmitter {
         in_band: Option<InBand>,
         queue: Arc<Mutex<Queue>>,
     ) -> io::Result<Self> {
-        let socket = socket2::Socket::new(
-            socket2::Domain::for_address(receiver),
-            socket2::Type::DGRAM,
-            None,
-        )?;
+        let socket = socket::unbound(receiver)?;
         socket.connect(&receiver.into())?;
         let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        // The header of an in-band probe would take the place of an SRH.
+        // The header of an in-band probe would replace an SRH.
         let steering = Steering::new(&stream, [source, receiver], in_band.is_none())?;
         let traffic_class = u32::from(dscp.traffic_class() | EcnCodepoint::Ect0 as u8);
         if receiver.is_ipv4() {
@@ -187,19 +183,19 @@ impl Transmitter {
             return Some(0);
         }
         let counted = len - HEADER_LEN + OVERHEAD;
-        let most = (allowed as usize / counted).min(self.max_segments).min(MAX_DATAGRAM / counted);
+        let limit = (allowed as usize / counted).min(self.max_segments).min(MAX_DATAGRAM / counted);
         let now = clock::now();
         let srtt = self.flight.stats.srtt;
-        let prober = self.prober.as_mut().filter(|_| most > 0);
+        let prober = self.prober.as_mut().filter(|_| limit > 0);
         let probe = prober.and_then(|prober| prober.sample(now, len - HEADER_LEN, srtt));
-        let most = match self.prober.as_ref().and_then(|prober| prober.sampler.bytes_until_due()) {
+        let limit = match self.prober.as_ref().and_then(|prober| prober.sampler.bytes_until_due()) {
             // Segmentation would repeat the header in every packet.
             _ if probe.is_some() => 1,
-            Some(bytes) => most.min((bytes as usize).div_ceil(counted)),
-            None => most,
+            Some(bytes) => limit.min((bytes as usize).div_ceil(counted)),
+            None => limit,
         };
         let count =
-            queue.lengths.iter().take(most).take_while(|&&next| next as usize == len).count();
+            queue.lengths.iter().take(limit).take_while(|&&next| next as usize == len).count();
         let contents = &mut queue.bytes[queue.start..][..count * len];
         for (datagram, number) in contents.chunks_exact_mut(len).zip(self.flight.next_number()..) {
             datagram[..HEADER_LEN].copy_from_slice(&packet::header(Kind::Data, self.token, number));

@@ -24,22 +24,13 @@ impl Transmitter {
                 0
             });
             let now = clock::now();
-            let datagrams = self
-                .buffers
-                .chunks(FEEDBACK_BUFFER_LEN)
-                .zip(&metas[..count])
-                .flat_map(|(buffer, meta)| socket::datagrams(buffer, meta));
-            for (token, marked, ranges) in
-                datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram))
-            {
-                if token == self.token {
-                    self.is_feedback_admitted = true;
-                    self.carried.error = None;
-                    report(
-                        &self.stream,
-                        self.flight.acknowledge(now, marked, packet::ranges(ranges)),
-                    );
-                }
+            let filled = self.buffers.chunks(FEEDBACK_BUFFER_LEN).zip(&metas[..count]);
+            let datagrams = filled.flat_map(|(buffer, meta)| socket::datagrams(buffer, meta));
+            let packets = datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram));
+            for (_, marked, ranges) in packets.filter(|&(token, ..)| token == self.token) {
+                self.is_feedback_admitted = true;
+                self.carried.error = None;
+                report(&self.stream, self.flight.acknowledge(now, marked, packet::ranges(ranges)));
             }
         }
     }
@@ -68,20 +59,15 @@ impl Transmitter {
     pub(super) fn poll_loss_timer(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
         let now = clock::now();
         let is_data_refused = self.carried.error.is_some() && self.flight.has_plain_packet();
-        if let Some(feedback) = self.flight.expire(now) {
-            if is_data_refused && feedback.mode == LossMode::NO_FEEDBACK {
+        let feedback = self.flight.expire(now);
+        if feedback.is_some_and(|feedback| feedback.mode == LossMode::NO_FEEDBACK) {
+            if is_data_refused {
                 queue.error = self.carried.error.take();
             }
-            if let Some(steering) =
-                self.steering.as_mut().filter(|_| feedback.mode == LossMode::NO_FEEDBACK)
-            {
-                steering.on_timeout(&self.flight);
-            }
-            report(&self.stream, Some(feedback));
+            self.steering.iter_mut().for_each(|steering| steering.on_timeout(&self.flight));
         }
-        let Some(deadline) = self.flight.deadline() else {
-            return;
-        };
+        report(&self.stream, feedback);
+        let Some(deadline) = self.flight.deadline() else { return };
         if self.timer_due.is_none_or(|due| deadline < due || due <= now) {
             self.timer_due = Some(deadline);
             self.timer.as_mut().reset(Instant::now() + (deadline - now));
