@@ -43,19 +43,6 @@ pub struct Config {
     pub keys: Keys,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            peers: vec![Peers::PRIVATE, Peers::OnLink],
-            namespace: Namespace::DEFAULT,
-            port: falcon_wire::DEFAULT_PORT,
-            probing: ProbeConfig::default(),
-            paths: PathSettings::default(),
-            keys: Keys::default(),
-        }
-    }
-}
-
 /// Runs within the daemon's loop.
 #[derive(Debug)]
 pub struct Services {
@@ -101,7 +88,8 @@ impl Services {
         };
         let is_inside = self.domain.contains(peer);
         if !is_inside {
-            self.domain.leave_out(clock::now(), streams, stream, peer);
+            streams.leave_out(stream);
+            self.domain.log_left_out(clock::now(), peer);
             self.probes.leave_out(stream);
         }
         is_inside
@@ -136,11 +124,11 @@ impl Extension for Services {
             let report = &reply.report;
             match &mut self.tcp {
                 _ if reply.candidate.is_some() => {}
-                Some(tcp) => tcp.report(clock::now(), streams, stream, report),
+                Some(tcp) => tcp.report(streams, stream, report),
                 // A stream that has just been closed needs no report.
                 None => drop(streams.core.stream_report(clock::now(), stream, report)),
             }
-            self.paths.report(clock::now(), streams, &mut self.probes, stream, reply);
+            self.paths.report(streams, &mut self.probes, stream, reply);
         }
         if let Some(tcp) = &mut self.tcp {
             tcp.serve(clock::now(), streams);
@@ -151,7 +139,7 @@ impl Extension for Services {
 
     fn probe(&mut self, streams: &mut Streams, stream: StreamId) {
         if self.admit(streams, stream) {
-            self.paths.probe(clock::now(), streams, &mut self.probes, stream);
+            self.paths.probe(streams, &mut self.probes, stream);
         }
     }
 

@@ -166,7 +166,7 @@ impl Responder {
         for listener in self.reserved.iter_mut().chain([&mut self.others]) {
             listener.follow_bonds(&links)?;
         }
-        self.host.addresses = uplinks.netlink.addresses()?.into_iter().collect();
+        self.host.addresses = uplinks.netlink.addresses()?.into_iter().map(|it| it.1).collect();
         uplinks.resurvey();
         Ok(())
     }

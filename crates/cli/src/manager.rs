@@ -18,8 +18,8 @@ use falcon_metrics::Exporter;
 use falcon_runtime::Signals;
 use falcon_wire::Namespace;
 
-use crate::daemon::{self, BadSetting, Flags, Sources, ensure_setting};
-use crate::values::{Typed, spelling, wrong};
+use crate::daemon::{self, BadSetting, Flags, Sources};
+use crate::values::{Typed, spelling, within, wrong};
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -190,12 +190,8 @@ pub(crate) fn address(named: Option<&str>) -> Address {
 fn settings(options: Options) -> anyhow::Result<Settings> {
     let mut settings = Settings::default();
     settings.address = address(options.socket.as_deref());
-    settings.max_streams = options.max_streams.unwrap_or(settings.max_streams);
-    ensure_setting!(
-        "max_streams",
-        (1..=MAX_STREAMS).contains(&settings.max_streams),
-        "--max-streams must be 1 to {MAX_STREAMS}"
-    );
+    let max_streams = options.max_streams.unwrap_or(settings.max_streams);
+    settings.max_streams = within("max_streams", max_streams, 1..=MAX_STREAMS)?;
     settings.sharing = options.share_users.map(|sharing| sharing.0).unwrap_or_default();
 
     let mut manager = match options.scheduler {

@@ -1,8 +1,11 @@
 //! How flags spell their values. A configuration file spells them the same way.
 
+use std::fmt::Display;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use falcon_view::class_name;
 use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
 use serde::{Deserialize, Deserializer};
@@ -38,9 +41,11 @@ macro_rules! spelling {
 pub(crate) use spelling;
 
 spelling!(Dscp, |text| {
-    let value = number(text).or_else(|| named_dscp(&text.to_ascii_uppercase()));
+    let name = if text.eq_ignore_ascii_case("CS0") { "0" } else { text };
+    let is_meant =
+        |dscp: u8| number(text) == Some(dscp.into()) || class_name(dscp).eq_ignore_ascii_case(name);
     let fix = "a number from 0 to 63, or a name such as AF11, EF or CS6";
-    value.and_then(|it| Dscp::new(it.try_into().ok()?)).ok_or_else(|| wrong(text, "a DSCP", fix))
+    Dscp::all().find(|dscp| is_meant(dscp.value())).ok_or_else(|| wrong(text, "a DSCP", fix))
 });
 
 spelling!(Namespace, |text| {
@@ -69,15 +74,24 @@ spelling!(Ipv6Net, |text| {
 });
 
 /// Refuses a list of more than `max` of these `things`.
-pub(crate) fn at_most<T>(
-    key: &'static str,
-    list: &[T],
-    max: usize,
-    things: &str,
-) -> Result<(), BadSetting> {
+pub(crate) fn at_most(key: &'static str, len: usize, max: usize, things: &str) -> Checked<()> {
     let excess = || BadSetting::of_flag(key, format!(" takes at most {max} {things}; merge some"));
-    (list.len() <= max).then_some(()).ok_or_else(excess)
+    (len <= max).then_some(()).ok_or_else(excess)
 }
+
+/// Refuses a value outside `range`.
+pub(crate) fn within<T>(key: &'static str, value: T, range: RangeInclusive<T>) -> Checked<T>
+where
+    T: PartialOrd + Display,
+{
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (min, max) = range.into_inner();
+    Err(BadSetting::of_flag(key, format!(" is {value}, but must be {min} to {max}")))
+}
+
+type Checked<T> = Result<T, BadSetting>;
 
 /// Takes a list's values out of their wrappers.
 pub(crate) fn untyped<T: Clone>(list: &[Typed<T>]) -> Vec<T> {
@@ -90,19 +104,6 @@ pub(crate) fn wrong(text: &str, what: &str, fix: &str) -> String {
 
 fn number(text: &str) -> Option<u32> {
     text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
-}
-
-/// The names of RFC 2474, RFC 2597 and RFC 3246.
-fn named_dscp(name: &str) -> Option<u32> {
-    let digit = |byte: u8| u32::from(byte - b'0');
-    match *name.as_bytes() {
-        [b'E', b'F'] => Some(46),
-        [b'C', b'S', class @ b'0'..=b'7'] => Some(8 * digit(class)),
-        [b'A', b'F', class @ b'1'..=b'4', drop @ b'1'..=b'3'] => {
-            Some(8 * digit(class) + 2 * digit(drop))
-        }
-        _ => None,
-    }
 }
 
 #[cfg(test)]

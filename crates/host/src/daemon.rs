@@ -208,9 +208,8 @@ impl Daemon {
             self.clients[number].session.max_streams = self.settings.max_streams.min(left);
         }
         let Connection { wire, session } = &mut self.clients[number];
-        let mut faults = Vec::new();
         commands.clear();
-        wire.receive(commands, &mut faults)?;
+        let faults = wire.receive(commands)?;
         faults.into_iter().for_each(|fault| wire.push(&Notice::Fault(fault)));
         let now = clock::now();
         let mut has_listed = false;

@@ -38,7 +38,7 @@ fn read<M: serde::de::DeserializeOwned>(bytes: &[u8]) -> Vec<M> {
     let mut messages = Vec::new();
     for part in bytes.chunks(1000) {
         peer.write_all(part).expect("the last part has been read");
-        if wire.receive(&mut messages, &mut Vec::new()).is_err() {
+        if wire.receive(&mut messages).is_err() {
             break;
         }
     }

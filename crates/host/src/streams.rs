@@ -15,7 +15,8 @@ use crate::{Detour, Flow};
 pub struct Streams {
     /// The manager. Streams are opened and closed through [`Self::open`] and [`Self::close`].
     pub core: falcon_cm::Manager,
-    pub(crate) clients: Clients,
+    /// The daemon's clients.
+    pub clients: Clients,
     pub(crate) left_out: LeftOut,
     sharing: Sharing,
     /// The manager picks the ids, so they need no hash that resists chosen keys.
@@ -96,11 +97,6 @@ impl Streams {
             self.detours.retain(|(of, _)| *of != stream);
             self.note(ExtensionEvent::Forget(stream));
         }
-    }
-
-    /// The daemon's clients.
-    pub fn clients(&self) -> Clients {
-        self.clients
     }
 
     /// `None` if the stream is not open.

@@ -7,7 +7,6 @@
 //!
 //! With [`Sender::connect_in_band`] and [`Receiver::answer_probes`], the data itself probes its path.
 
-mod carried;
 mod flight;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;

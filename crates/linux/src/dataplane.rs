@@ -3,6 +3,7 @@
 mod gauges;
 mod hooks;
 mod interface;
+mod metered;
 mod policy;
 mod queue_table;
 mod table;

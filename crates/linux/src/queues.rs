@@ -1,9 +1,11 @@
 //! An interface's queues, and the rates that its settings give each.
 
 mod leaves;
+mod meter;
 mod tree;
 
 pub use leaves::{Leaf, Order};
+pub use meter::LeafMeter;
 pub(crate) use tree::MAX_DEPTH;
 pub use tree::Tree;
 

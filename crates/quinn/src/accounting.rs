@@ -1,6 +1,6 @@
 //! What a connection may send in one turn of its task, and what it did.
 //!
-//! The controller and the socket are called from deep within that turn, with no way to the task but
+//! The controller and the socket are called from deep within that turn, and can reach the task only by
 //! the thread. So the task lends its accounting to the thread for the turn.
 
 use std::cell::RefCell;

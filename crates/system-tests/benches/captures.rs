@@ -97,7 +97,7 @@ fn peak_mib(capture: &Path) -> f64 {
     peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
 }
 
-/// What crosses one host's link: as many P as P', over one, three or five switches.
+/// What crosses one host's link: as many probes as replies, over one, three or five switches.
 fn sample(directory: &Path) -> PathBuf {
     let run =
         "sim run fat-tree --signal falcon --duration 1ms --json --pcap sample --link h0:edge0";

@@ -1,6 +1,6 @@
 //! Draws the live view at the end of a recording as SVG: `picture < RECORDING > trace.svg`.
 //!
-//! Bars and dots are shapes, and each word has its place, so that the picture needs no special font.
+//! Bars and dots are shapes, and each word has its position, so that the picture needs no special font.
 
 use std::error::Error;
 use std::io;
@@ -64,9 +64,9 @@ fn draw(word: &[Cell], x: usize, y: usize) {
         println!(r#"<path d="{outline}" fill="{fill}" shape-rendering="crispEdges"/>"#);
         fill = BACKGROUND;
     }
-    let places = (x..).step_by(CELL.0);
+    let columns = (x..).step_by(CELL.0);
     let shapes: Option<String> =
-        word.iter().zip(places).map(|(cell, x)| shape(cell, x, y)).collect();
+        word.iter().zip(columns).map(|(cell, x)| shape(cell, x, y)).collect();
     if let Some(shapes) = shapes {
         println!(r#"<path d="{shapes}" fill="{fill}"/>"#);
     } else if word[0].symbol() != " " {

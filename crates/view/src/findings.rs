@@ -4,7 +4,7 @@ mod check;
 
 pub(crate) use self::check::{between, doubt};
 use crate::sample::{Hop, Label, Local, Queue, Reply, Root};
-use crate::words::{cell, class, label, size, span};
+use crate::words::{cell, class_name, label, size, span};
 use crate::{Path, Trace};
 
 /// Where backpressure starts and whom it holds up, in words.
@@ -204,7 +204,7 @@ pub(crate) fn backpressure(reply: &Reply) -> Option<Backpressure> {
 
 /// The default class is not named.
 pub(crate) fn in_class(reply: &Reply) -> String {
-    if reply.dscp == 0 { String::new() } else { format!(", class {}", class(reply.dscp)) }
+    if reply.dscp == 0 { String::new() } else { format!(", class {}", class_name(reply.dscp)) }
 }
 
 /// Such as `edge1 eth2`, or `node 1, interface 3`.

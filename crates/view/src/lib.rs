@@ -31,3 +31,4 @@ pub use name::Name;
 pub use path::{Kind, Path, Row};
 pub use series::{Delays, Series};
 pub use session::{Session, Trace};
+pub use words::class_name;

@@ -6,11 +6,11 @@ mod grid;
 mod help;
 mod hops;
 mod lists;
-mod look;
+mod tone;
 
 use ratatui::buffer::Buffer;
+pub use ratatui::crossterm::event::KeyCode as Key;
 
-use self::look::Look;
 use crate::{History, Path, Session, Trace};
 
 /// The state of the screen.
@@ -18,7 +18,7 @@ use crate::{History, Path, Session, Trace};
 pub struct View {
     /// How a recording is being played; `None` while live.
     pub playback: Option<Playback>,
-    look: Look,
+    has_color: bool,
     tab: Tab,
     /// The index of the shown target.
     target: usize,
@@ -49,19 +49,6 @@ pub struct Playback {
     pub has_ended: bool,
 }
 
-/// A key that was pressed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[expect(missing_docs, reason = "keys are known by their names")]
-pub enum Key {
-    Char(char),
-    Up,
-    Down,
-    Left,
-    Right,
-    Enter,
-    Escape,
-}
-
 /// What a key asks the view's caller to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command {
@@ -89,7 +76,7 @@ impl View {
     /// The first screen of a session. Without `has_color`, letters, bold and reverse video say it all.
     pub fn new(session: &Session, has_color: bool) -> Self {
         let tab = if session.run().all_paths { Tab::Paths } else { Tab::Hops };
-        Self { look: Look { has_color }, tab, window: 1, ..Self::default() }
+        Self { has_color, tab, window: 1, ..Self::default() }
     }
 
     /// Whether the screen stands still. A replay should then pause.
@@ -142,19 +129,19 @@ impl View {
     }
 
     fn navigate(&mut self, key: Key, session: &Session) {
+        let next_tab = |is_forward| TABS[step_index(self.tab as usize, TABS.len(), is_forward)];
         match key {
             Key::Char(digit @ '1'..='4') => self.tab = TABS[digit as usize - '1' as usize],
-            Key::Left | Key::Right => {
-                self.tab = TABS[step_index(self.tab as usize, TABS.len(), key == Key::Right)];
-            }
+            Key::Left | Key::BackTab => self.tab = next_tab(false),
+            Key::Right | Key::Tab => self.tab = next_tab(true),
             Key::Enter => self.tab = Tab::Hops,
-            Key::Escape => self.choice = Choice::default(),
+            Key::Esc => self.choice = Choice::default(),
             Key::Down | Key::Char('j') => self.step(self.tab, true, session),
             Key::Up | Key::Char('k') => self.step(self.tab, false, session),
             Key::Char(key @ ('p' | 'P')) => self.step(Tab::Paths, key == 'p', session),
             Key::Char(key @ ('c' | 'C')) => self.step(Tab::Classes, key == 'c', session),
             Key::Char(key @ ('d' | 'D')) => self.step(Tab::Destinations, key == 'd', session),
-            Key::Char(_) => {}
+            _ => {}
         }
     }
 

@@ -42,7 +42,7 @@ pub struct Delays {
     pub history: History,
     /// The highest of all.
     pub worst: Option<u64>,
-    pub(crate) least: Option<u64>,
+    pub(crate) min: Option<u64>,
     pub(crate) last: Option<u64>,
     sum: u128,
     /// Made for the first value.
@@ -91,7 +91,7 @@ impl Delays {
         let Some(delay) = self.last else { return };
         self.history.add(now, delay);
         self.worst = self.worst.max(self.last);
-        self.least = self.least.into_iter().chain(self.last).min();
+        self.min = self.min.into_iter().chain(self.last).min();
         self.sum += u128::from(delay);
         let new = || Histogram::new(DIGITS).expect("a histogram can have that many digits");
         let histogram = self.histogram.get_or_insert_with(new);

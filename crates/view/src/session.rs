@@ -113,7 +113,7 @@ impl Trace {
 
     /// Such as `, class AF11`, once the class is known.
     pub(crate) fn class_suffix(&self) -> String {
-        self.dscp().map(|dscp| format!(", class {}", words::class(dscp))).unwrap_or_default()
+        self.dscp().map(|dscp| format!(", class {}", words::class_name(dscp))).unwrap_or_default()
     }
 
     /// Its paths, those with the most replies first.

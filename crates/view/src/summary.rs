@@ -52,9 +52,9 @@ pub fn probes(trace: &Trace) -> Vec<String> {
     if lost > 0 {
         first += &format!(" ({})", share(lost, answered + lost));
     }
-    if let Some((least, mean)) = trace.rtt.least.zip(trace.rtt.mean()) {
+    if let Some((min, mean)) = trace.rtt.min.zip(trace.rtt.mean()) {
         let worst = cell(trace.rtt.worst.map(span));
-        first += &format!("; RTT {} to {worst}, mean {}", span(least), span(mean));
+        first += &format!("; RTT {} to {worst}, mean {}", span(min), span(mean));
     }
     [vec![first + "."], findings::of_probes(trace)].concat()
 }
@@ -153,9 +153,9 @@ fn parts(
     })
 }
 
-fn aligned(mut rows: Vec<Vec<String>>, least: usize) -> Vec<Vec<String>> {
+fn aligned(mut rows: Vec<Vec<String>>, min_width: usize) -> Vec<Vec<String>> {
     for column in 0..rows[0].len() {
-        let width = rows.iter().map(|cells| cells[column].width()).fold(least, usize::max);
+        let width = rows.iter().map(|cells| cells[column].width()).fold(min_width, usize::max);
         for cells in &mut rows {
             cells[column] = padded(&cells[column], width, is_left(column));
         }

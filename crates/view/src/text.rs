@@ -29,9 +29,9 @@ fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
     let reply = &path.latest;
     let mut rows = path.rows();
     rows.retain(|row| row.kind != Kind::Whole || reply.aggregate.is_some());
-    let width = |least: usize, of: &dyn Fn(&Row<'_>) -> String| {
+    let width = |min: usize, of: &dyn Fn(&Row<'_>) -> String| {
         let observed = rows.iter().filter(|row| row.series.is_some());
-        observed.map(|row| of(row).width()).fold(least, usize::max)
+        observed.map(|row| of(row).width()).fold(min, usize::max)
     };
     let node_width = width(5, &|row| row.node());
     let link_width = width(7, &|row| row.interfaces());

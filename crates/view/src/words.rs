@@ -52,7 +52,7 @@ pub(crate) fn label(label: &Label) -> String {
 }
 
 /// The names of RFC 2474, RFC 2597 and RFC 3246, and else the number.
-pub(crate) fn class(dscp: u8) -> String {
+pub fn class_name(dscp: u8) -> String {
     match (dscp / 8, dscp % 8) {
         (5, 6) => "EF".to_owned(),
         (class @ 1..=7, 0) => format!("CS{class}"),

@@ -29,29 +29,17 @@ pub(super) fn check(site: &Site<'_>) -> Check {
         };
         let attach = command("attach", &plan.domain_flags);
         let detach = command("detach", "");
-        let is_boundary = site.is_boundary(interface);
-        let facts = (carries_probes(interface), is_boundary, has_filter(interface));
-        let (severity, problem, fix) = match facts {
-            (true, true, _) => (
-                Status::Error,
-                "is a boundary, but the traffic of an inside interface crosses it, so its filter \
-                     drops all probes there. Take it out of the node's `boundary`.",
-                None,
-            ),
-            (true, false, Some(true)) => (
-                Status::Error,
-                "is inside the domain, but an earlier boundary filter drops all probes there. \
-                     Stop the node first, if it runs.",
-                Some(Fix::new(detach, attach)),
-            ),
-            (false, true, Some(false)) => (
-                Status::Warning,
-                "is a boundary, but has no filter, and is open until the node starts.",
-                Some(Fix::new(attach, detach)),
-            ),
-            _ => return None,
-        };
-        Some(Finding::on(interface, severity, problem, fix))
+        let finding = |severity, problem, fix| Some(Finding::on(interface, severity, problem, fix));
+        match (carries_probes(interface), site.is_boundary(interface), has_filter(interface)) {
+            (true, true, _) => finding(Status::Error, CROSSED, None),
+            (true, false, Some(true)) => {
+                finding(Status::Error, STALE, Some(Fix::new(detach, attach)))
+            }
+            (false, true, Some(false)) => {
+                finding(Status::Warning, OPEN, Some(Fix::new(attach, detach)))
+            }
+            _ => None,
+        }
     };
     let (guarded, unnamed): (Vec<_>, Vec<_>) = (site.interfaces.iter())
         .filter(|it| {
@@ -74,3 +62,9 @@ pub(super) fn check(site: &Site<'_>) -> Check {
         _ => check,
     }
 }
+
+const CROSSED: &str = "is a boundary, but the traffic of an inside interface crosses it, so its \
+    filter drops all probes there. Take it out of the node's `boundary`.";
+const STALE: &str = "is inside the domain, but an earlier boundary filter drops all probes there. \
+    Stop the node first, if it runs.";
+const OPEN: &str = "is a boundary, but has no filter, and is open until the node starts.";

@@ -14,7 +14,7 @@ use crate::Error;
 pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Error> {
     let qdiscs = netlink.qdiscs()?;
     let tunings = netlink.tunings()?;
-    let addresses = netlink.addresses_by_link()?.into_iter();
+    let addresses = netlink.addresses()?.into_iter();
     let routed: BTreeSet<_> =
         addresses.filter(|(_, it)| !it.is_unicast_link_local()).map(|(index, _)| index).collect();
     let inside = site.inside().filter(|it| site.has_sides() || routed.contains(&it.index));

@@ -37,8 +37,8 @@ pub(super) fn forwarding(site: &Site<'_>) -> Check {
             findings.push(Finding::on(interface, Status::Warning, problem, fix));
         }
     }
-    for (setting, least, default) in HOP_BY_HOP_LIMITS {
-        if let Some(value) = ipv6_setting(setting).filter(|&value| value < least) {
+    for (setting, min, default) in HOP_BY_HOP_LIMITS {
+        if let Some(value) = ipv6_setting(setting).filter(|&value| value < min) {
             let problem =
                 format!("{setting} is {value}, so the kernel drops probes for their options.");
             findings.push(Finding::new(Status::Error, problem, change_ipv6(setting, default)));
@@ -94,10 +94,8 @@ pub(super) fn ecmp(plan: &Plan) -> Check {
              flows move once."
         }
         (Some(policy), _) => {
-            return Check::passed(
-                NAME,
-                format!("under hash policy {policy}, a probe can follow a flow"),
-            );
+            let summary = format!("under hash policy {policy}, a probe can follow a flow");
+            return Check::passed(NAME, summary);
         }
     };
     Check::failed(NAME, Status::Warning, problem, fix())

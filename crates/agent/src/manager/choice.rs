@@ -12,6 +12,7 @@ use falcon_cm::StreamId;
 use falcon_cm::choice::Step;
 use falcon_host::Detour;
 use falcon_host::daemon::Streams;
+use falcon_linux::clock;
 use falcon_linux::relabel::Relabeller;
 use falcon_proto::Time;
 use falcon_proto::probing::Reply;
@@ -46,13 +47,8 @@ impl Paths {
     }
 
     /// Sends a probe along the path that a stream is on, and looks for another if that has gone silent.
-    pub(super) fn probe(
-        &mut self,
-        now: Time,
-        streams: &mut Streams,
-        probes: &mut Probes,
-        id: StreamId,
-    ) {
+    pub(super) fn probe(&mut self, streams: &mut Streams, probes: &mut Probes, id: StreamId) {
+        let now = clock::now();
         self.check_flow(streams, id);
         if self.steered.get_mut(&id).is_some_and(|steered| steered.falls_silent(now)) {
             self.take_steps(now, streams, probes, id);
@@ -62,15 +58,15 @@ impl Paths {
         probes.send(id, origin, target);
     }
 
-    /// Takes in the reply to a probe of the stream's own path, or of a `candidate`.
+    /// Takes in the reply to a probe of the stream's own path, or of a candidate.
     pub(super) fn report(
         &mut self,
-        now: Time,
         streams: &mut Streams,
         probes: &mut Probes,
         id: StreamId,
-        Reply { candidate, report }: Reply,
+        reply: Reply,
     ) {
+        let now = clock::now();
         let Some(origin) = streams.origin(id) else { return };
         let Ok(sent) = streams.core.sent(id) else { return };
         let Ok(mtu) = streams.core.mtu(id) else { return };
@@ -81,7 +77,7 @@ impl Paths {
             self.steered.extend(steered.map(|steered| (id, steered)));
         }
         if let Some(steered) = self.steered.get_mut(&id) {
-            steered.report(now, sent, candidate, &report);
+            steered.report(now, sent, &reply);
             self.take_steps(now, streams, probes, id);
         }
     }
@@ -110,7 +106,7 @@ impl Paths {
                 moving.and_then(|(steered, relabeller)| steered.follow_tcp(now, relabeller));
             let is_needed = |&(gap, silence): &(Duration, Duration)| silence < gap * 3 / 4;
             let gap = pause.filter(is_needed).map(|(gap, _)| gap * 5 / 4);
-            tcp.space_packets(now, streams, id, gap);
+            tcp.space_packets(streams, id, gap);
             pause.is_some()
         });
     }

@@ -5,7 +5,6 @@ use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use falcon_cm::StreamId;
 use falcon_host::daemon::Streams;
 use falcon_linux::netlink::{Changes, Netlink};
 use falcon_proto::Time;
@@ -76,15 +75,8 @@ impl Domain {
         })
     }
 
-    /// Ends the probes of a stream to a `peer` that is outside.
-    pub(super) fn leave_out(
-        &mut self,
-        now: Time,
-        streams: &mut Streams,
-        stream: StreamId,
-        peer: Ipv6Addr,
-    ) {
-        streams.leave_out(stream);
+    /// Logs that a stream to `peer` gets no probes, at most once a minute.
+    pub(super) fn log_left_out(&mut self, now: Time, peer: Ipv6Addr) {
         if now < self.quiet_until {
             self.unlogged += 1;
             return;

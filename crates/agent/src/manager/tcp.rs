@@ -8,6 +8,7 @@ use falcon_cm::controller::Regime;
 use falcon_cm::{Feedback, LossMode, MacroflowId, StreamId, StreamInfo};
 use falcon_host::daemon::Streams;
 use falcon_host::{Flow, Protocol};
+use falcon_linux::clock;
 use falcon_linux::tcp::{Counts, Description, Guidance, SlotId, Sockets};
 use falcon_proto::{PathReport, Time};
 use tracing::warn;
@@ -61,13 +62,8 @@ impl Tcp {
     }
 
     /// Passes a report to the controller: reads the macroflow's sockets before, and updates them after.
-    pub(super) fn report(
-        &mut self,
-        now: Time,
-        streams: &mut Streams,
-        stream: StreamId,
-        report: &PathReport,
-    ) {
+    pub(super) fn report(&mut self, streams: &mut Streams, stream: StreamId, report: &PathReport) {
+        let now = clock::now();
         let macroflow = streams.core.get_macroflow(stream).ok();
         let group = macroflow.and_then(|macroflow| self.groups.get_mut(&macroflow));
         let slots = group.filter(|group| now >= group.next_visit).map_or_else(Vec::new, |group| {
@@ -103,15 +99,14 @@ impl Tcp {
     /// Paces a stream's socket to one packet in each `gap`, or as usual again.
     pub(super) fn space_packets(
         &mut self,
-        now: Time,
         streams: &mut Streams,
-        stream: StreamId,
+        id: StreamId,
         gap: Option<Duration>,
     ) {
-        let found = self.known.iter_mut().find(|(_, socket)| socket.stream == stream);
+        let found = self.known.iter_mut().find(|(_, socket)| socket.stream == id);
         if let Some((&slot, socket)) = found.filter(|(_, socket)| socket.spacing != gap) {
             socket.spacing = gap;
-            self.guide(now, streams, slot);
+            self.guide(clock::now(), streams, slot);
         }
     }
 

@@ -19,7 +19,7 @@ pub fn import(id: Option<NodeId>, is_falcon: bool) -> Result<String, Error> {
         id.or_else(|| ioam_id("").filter(|&id| id > 0).map(NodeId)).ok_or(Error::NoRouterId)?;
     let mut netlink = Netlink::open()?;
     let mut routes = netlink.end_x_routes()?;
-    let addresses = netlink.addresses_by_link()?;
+    let addresses = netlink.addresses()?;
     if routes.is_empty() {
         return Err(Error::NoEndX);
     }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use falcon_linux::Error;
 use falcon_linux::netlink::{Handle, Link, Netlink, Qdisc};
-use falcon_linux::queues::{Leaf, Order, Settings, Tree};
+use falcon_linux::queues::{Leaf, LeafMeter, Order, Settings, Tree};
 use falcon_proto::Time;
-use falcon_proto::meter::{EventRate, Meter, Sample, Threshold};
+use falcon_proto::meter::{Meter, Sample};
 use falcon_wire::{Dscp, Reading};
 
 use super::classes::certain_leaves;
@@ -34,10 +34,7 @@ pub(crate) struct Uplink {
 #[derive(Debug)]
 struct Queue {
     leaf: Leaf,
-    meter: Meter,
-    marks: EventRate,
-    /// As last observed; `None` for a qdisc that has gone.
-    depth: Option<u32>,
+    counters: LeafMeter,
     /// Since when every sample has found a backlog, and whether that is long enough to show its rate.
     backlogged_since: Option<Time>,
     has_drained: bool,
@@ -69,7 +66,10 @@ impl Uplink {
         let mut known: HashMap<_, _> = known.map(|queue| (queue.leaf.parent, queue)).collect();
         let queue_of = |leaf: Leaf| match known.remove(&leaf.parent) {
             Some(queue) if queue.leaf == leaf => queue,
-            _ => Queue::new(leaf, settings.threshold),
+            _ => {
+                let counters = LeafMeter::new(&leaf, settings.threshold);
+                Queue { leaf, counters, backlogged_since: None, has_drained: false }
+            }
         };
         Ok(Self {
             queues: leaves.into_iter().map(queue_of).collect(),
@@ -117,7 +117,7 @@ impl Uplink {
     /// The wait in that FIFO, by the best rate so far. To leave it out would make the baseline RTT worse.
     pub(super) fn wait(&self, class: Dscp) -> Option<Duration> {
         let queue = self.queue_of(class)?;
-        queue.meter.gauge().delay(queue.depth?)
+        queue.counters.meter.gauge().delay(queue.counters.depth?)
     }
 
     /// The queue of a class, as last observed.
@@ -130,13 +130,14 @@ impl Uplink {
             None => self.read_any(),
         };
         // The speed that such a link claims is not that of the links under it.
-        let has_rate = |queue: &Queue| queue.leaf.limits.is_shaped || queue.meter.is_measured();
+        let has_rate =
+            |queue: &Queue| queue.leaf.limits.is_shaped || queue.counters.meter.is_measured();
         if self.is_virtual && !self.has_capacity && !self.queues.iter().any(has_rate) {
             reading.capacity_kbps = None;
             reading.utilization = None;
         }
         reading.link_depth = (self.queues.iter())
-            .try_fold(0u32, |sum, queue| Some(sum.saturating_add(queue.waiting()?)));
+            .try_fold(0u32, |sum, queue| Some(sum.saturating_add(queue.counters.read().depth?)));
         reading
     }
 
@@ -167,51 +168,33 @@ fn common<T: PartialEq>(readings: &[Reading], value: impl Fn(&Reading) -> Option
 }
 
 impl Queue {
-    fn new(leaf: Leaf, threshold: Threshold) -> Self {
-        Self {
-            meter: Meter::new(leaf.limits, leaf.discipline, threshold),
-            leaf,
-            marks: EventRate::default(),
-            depth: None,
-            backlogged_since: None,
-            has_drained: false,
-        }
-    }
-
     fn observe(&mut self, now: Time, qdisc: Option<&Qdisc>, link_sent: u64) {
-        self.depth = qdisc.map(|qdisc| qdisc.depth);
-        let Some(&Qdisc { depth, sent, packets, drops, marks, .. }) = qdisc else { return };
+        let Some(&Qdisc { depth, sent, packets, drops, marks, .. }) = qdisc else {
+            return self.counters.observe(now, None);
+        };
         if self.leaf.order == Order::Bypass {
             // The counters are those of the classes that it passes by.
-            self.depth = Some(0);
+            self.counters.depth = Some(0);
             return;
         }
-        self.meter.observe(now, Sample { depth, queue_sent: sent, link_sent, packets, drops });
-        marks.into_iter().for_each(|marks| self.marks.observe(now, marks));
+        let sample = Sample { depth, queue_sent: sent, link_sent, packets, drops };
+        self.counters.observe(now, Some(sample));
+        marks.into_iter().for_each(|marks| self.counters.marks.observe(now, marks));
         self.backlogged_since = (depth > 0).then(|| self.backlogged_since.unwrap_or(now));
         self.has_drained = self.backlogged_since.is_some_and(|since| now - since >= Meter::SPAN);
     }
 
-    /// The bytes that wait, without those in a delay line.
-    fn waiting(&self) -> Option<u32> {
-        self.meter.gauge().read(self.depth?).depth
-    }
-
     fn read(&self, has_capacity: bool) -> Reading {
-        let Some(depth) = self.depth else { return Reading::default() };
-        let gauge = self.meter.gauge();
-        let mut reading = gauge.read(depth);
-        reading.drops_per_second = gauge.drops_per_second;
-        reading.marks_per_second = self.marks.per_second();
-        if reading.depth == Some(0) {
+        let mut reading = self.counters.read();
+        if reading.depth.is_none_or(|depth| depth == 0) {
             return reading;
         }
         // A driver may claim any speed, and what a class can borrow shows only in its siblings' counters.
         let limits = self.leaf.limits;
         let is_share_known =
-            limits.ceiling <= Some(limits.guaranteed) || gauge.utilization.is_some();
+            limits.ceiling <= Some(limits.guaranteed) || reading.utilization.is_some();
         let is_rate_known = self.has_drained
-            || self.meter.is_measured()
+            || self.counters.meter.is_measured()
             || ((limits.is_shaped || has_capacity) && is_share_known);
         if self.leaf.order != Order::Arrival {
             reading.depth = None;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use falcon_cm::{StreamId, Time};
-use falcon_host::daemon::{Extension, Streams};
+use falcon_host::daemon::{Clients, Extension, Streams};
 use falcon_metrics::{Exporter, Labels, Page};
 
 use super::privileged::Services;
@@ -45,13 +45,10 @@ impl Extension for Exported {
 }
 
 fn export_streams(all: &Streams, page: &mut Page) {
-    let clients = all.clients();
-    page.gauge("falcon_manager_clients", "The processes that are connected.")
-        .only(clients.connected);
-    page.counter("falcon_manager_dropped_clients_total", "Those that it has sent away.").reasons(
-        &Labels::default(),
-        [("refused", clients.refused), ("dismissed", clients.dismissed)],
-    );
+    let Clients { connected, refused, dismissed, .. } = all.clients;
+    page.gauge("falcon_manager_clients", "The processes that are connected.").only(connected);
+    page.counter("falcon_manager_dropped_clients_total", "Those that it has sent away.")
+        .reasons(&Labels::default(), [("refused", refused), ("dismissed", dismissed)]);
 
     page.gauge("falcon_manager_left_out_streams", "Streams whose peer is outside --probe.")
         .only(all.left_out());

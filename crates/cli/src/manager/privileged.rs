@@ -1,14 +1,17 @@
 //! The part of `falcon manager` that needs privileges.
 
 use std::net::Ipv6Addr;
+use std::num::NonZeroU16;
 
 pub(super) use falcon_agent::manager::Services;
-use falcon_agent::manager::{self, Config, SegmentLists};
+use falcon_agent::manager::{self, Config, PathSettings, SegmentLists};
+use falcon_cm::ProbeConfig;
+use falcon_wire::{DEFAULT_PORT, Namespace};
 use ipnet::Ipv6Net;
 
 use super::Options;
-use crate::daemon::{BadSetting, Flags, Sources, ensure_setting};
-use crate::values::{Typed, at_most, spelling, untyped};
+use crate::daemon::{BadSetting, Flags, Sources};
+use crate::values::{Typed, at_most, spelling, untyped, within};
 
 pub(super) type Peers = Typed<manager::Peers>;
 
@@ -67,19 +70,21 @@ pub(super) fn open(
 }
 
 fn config(options: &Options, sources: &mut Sources) -> anyhow::Result<Config> {
-    let mut config = Config::default();
-    config.peers = options.probe.as_deref().map_or(config.peers, untyped);
-    at_most("probe", &config.peers, MAX_PEERS, "prefixes")?;
-    config.namespace = options.namespace.map_or(config.namespace, |id| id.0);
-    config.port = options.port.map_or(config.port, |port| port.get());
-    let rate = options.probe_rate.unwrap_or(config.probing.rate);
-    ensure_setting!("probe_rate", rate.get() <= MAX_RATE, "--probe-rate must be 1 to {MAX_RATE}");
-    config.probing.rate = rate;
-    config.probing.is_synchronized = options.synchronized_clocks;
-    config.paths.by_label = options.choose_paths;
-    config.paths.lists = options.paths.iter().map(|paths| paths.0.clone()).collect();
-    config.keys = sources.keys(options.keys.as_deref())?;
-    Ok(config)
+    let peers = options.probe.as_deref().map_or(DEFAULT_PEERS.into(), untyped);
+    at_most("probe", peers.len(), MAX_PEERS, "prefixes")?;
+    let mut probing = ProbeConfig::default();
+    probing.rate = options.probe_rate.unwrap_or(probing.rate);
+    within("probe_rate", probing.rate.get(), 1..=MAX_RATE)?;
+    probing.is_synchronized = options.synchronized_clocks;
+    let lists = options.paths.iter().map(|paths| paths.0.clone()).collect();
+    Ok(Config {
+        peers,
+        namespace: options.namespace.map_or(Namespace::DEFAULT, |id| id.0),
+        port: options.port.map_or(DEFAULT_PORT, NonZeroU16::get),
+        probing,
+        paths: PathSettings { by_label: options.choose_paths, lists },
+        keys: sources.keys(options.keys.as_deref())?,
+    })
 }
 
 /// The settings that no reload can change, in a form that compares.
@@ -87,6 +92,7 @@ fn fixed_part(all: Options) -> String {
     format!("{:?}", Options { keys: None, probe: None, probe_rate: None, _version: None, ..all })
 }
 
+const DEFAULT_PEERS: [manager::Peers; 2] = [manager::Peers::PRIVATE, manager::Peers::OnLink];
 const MAX_PEERS: usize = 1024;
 /// In probes a second.
 const MAX_RATE: u32 = 1_000_000;

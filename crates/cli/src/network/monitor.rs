@@ -16,10 +16,10 @@ use falcon_proto::source;
 use falcon_wire::{Dscp, Namespace};
 
 use self::list::Entry;
-use super::values::{Typed, classes_or, list_or, within};
+use super::values::{Typed, classes_or, list_or, seconds};
 use crate::daemon::metrics::Listen;
 use crate::daemon::{self, Flags, Sources, ensure_setting};
-use crate::values::untyped;
+use crate::values::{untyped, within};
 
 #[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -110,20 +110,15 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
     let class = |typed: Option<Typed<Dscp>>| typed.map_or(Dscp::PRIORITY, |class| class.0);
     let mut source = source::Config::default();
     source.fields = source.fields | falcon_wire::Fields::DIAGNOSTICS;
-    source.timeout = within("timeout", args.timeout.unwrap_or(TIMEOUT), TIMEOUTS)?;
+    source.timeout = within("timeout", args.timeout.unwrap_or(seconds(2)), TIMEOUTS)?.0;
     source.aggregate = args.aggregate;
     source.return_class = class(args.return_dscp);
     source.namespace = args.namespace.map_or(source.namespace, |it| it.0);
     source.keys = sources.keys(args.keys.as_deref())?;
 
     let classes = classes_or(&args.dscp, Dscp::BEST_EFFORT);
-    let interval = within("interval", args.interval.unwrap_or(INTERVAL), INTERVALS)?;
-    let max_hops = args.max_hops.unwrap_or(10_000);
-    ensure_setting!(
-        "max_hops",
-        max_hops <= MAX_HOPS,
-        "--max-hops is {max_hops}, but must be 0 to {MAX_HOPS}"
-    );
+    let interval = within("interval", args.interval.unwrap_or(INTERVAL), INTERVALS)?.0;
+    let max_hops = within("max_hops", args.max_hops.unwrap_or(10_000), 0..=MAX_HOPS)?;
     let bounds: Vec<_> = args.buckets.iter().map(|it| it.0).collect();
     ensure_setting!(
         "buckets",
@@ -143,7 +138,7 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
         names: Names::find(names.as_deref())?,
         buckets: Buckets::new(list_or(bounds, BOUNDS_US.map(Duration::from_micros).into())),
         max_hops,
-        hop_lifetime: within("forget_after", args.forget_after.unwrap_or(LIFETIME), LIFETIMES)?,
+        hop_lifetime: within("forget_after", args.forget_after.unwrap_or(LIFETIME), LIFETIMES)?.0,
         metrics: (listen.at(METRICS_PORT))
             .context("a monitor has no other output than its metrics; give them an address")?,
         destinations: list::resolve(&entries, port)?,
@@ -171,12 +166,11 @@ fn check_volume(paths: usize, interval: Duration) -> anyhow::Result<()> {
 }
 
 const METRICS_PORT: u16 = 31265;
-const TIMEOUT: Span = Span(Duration::from_secs(2));
-const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(10);
+const TIMEOUTS: RangeInclusive<Span> = Span(Duration::from_millis(1))..=seconds(10);
 const INTERVAL: Span = Span(Duration::from_millis(100));
-const INTERVALS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
-const LIFETIME: Span = Span(Duration::from_secs(600));
-const LIFETIMES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+const INTERVALS: RangeInclusive<Span> = Span(Duration::from_millis(10))..=seconds(3600);
+const LIFETIME: Span = seconds(600);
+const LIFETIMES: RangeInclusive<Span> = seconds(1)..=seconds(24 * 3600);
 const MAX_PATHS: usize = 10_000;
 const MAX_PROBES_PER_SEC: u32 = 100_000;
 const MAX_HOPS: usize = 200_000;

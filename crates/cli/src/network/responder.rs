@@ -104,7 +104,7 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<responder::C
         !args.allow.is_empty(),
         "the responder would answer nobody; name the sources' prefixes with --allow"
     );
-    at_most("allow", &args.allow, MAX_PREFIXES, "prefixes")?;
+    at_most("allow", args.allow.len(), MAX_PREFIXES, "prefixes")?;
 
     let mut config = Config::new(untyped(&args.allow));
     config.rate = args.rate.map_or(config.rate, |Typed(ProbeRate(rate))| rate);
@@ -125,7 +125,7 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<responder::C
 
     config.keys = sources.keys(args.keys.as_deref())?;
     let sid_files: Vec<_> = args.sids.iter().map(|path| sources.path("sids", path)).collect();
-    at_most("sids", &sid_files, MAX_FILES, "files")?;
+    at_most("sids", sid_files.len(), MAX_FILES, "files")?;
     let metrics = args.metrics.and_then(|it| it.at(METRICS_PORT));
     Ok(responder::Config { receiver: config, sid_files, metrics })
 }
@@ -138,7 +138,7 @@ fn bandwidth(key: &'static str, rate: Option<Rate>) -> Result<Option<NonZeroU64>
 }
 
 fn check_reserves(config: &Config) -> anyhow::Result<()> {
-    at_most("reserve", &config.reserved, MAX_RESERVES, "prefixes")?;
+    at_most("reserve", config.reserved.len(), MAX_RESERVES, "prefixes")?;
     let sum: u64 = config.reserved.iter().map(|(_, rate)| u64::from(rate.get())).sum();
     ensure_setting!(
         "rate",

@@ -19,7 +19,8 @@ use falcon_proto::trace::Route;
 use falcon_view::sample::{self, Run, Target};
 use falcon_wire::{Dscp, Namespace};
 
-use super::values::{QueueName, Typed, within};
+use super::values::{QueueName, Typed, seconds};
+use crate::values::within;
 use crate::view;
 
 #[derive(Debug, clap::Args)]
@@ -161,11 +162,11 @@ impl Arguments {
     }
 
     fn check(&self) -> anyhow::Result<()> {
+        let count = self.target_count();
+        let max = Run::MAX_TARGETS;
         ensure!(
-            self.target_count() <= Run::MAX_TARGETS,
-            "destinations times classes make {}, but one trace takes at most {}; name fewer",
-            self.target_count(),
-            Run::MAX_TARGETS
+            count <= max,
+            "destinations times classes make {count}, but one trace takes at most {max}; name fewer"
         );
         ensure!(
             self.record.as_ref().is_none_or(|path| path.as_os_str() != "-"),
@@ -211,6 +212,6 @@ impl Arguments {
 }
 
 const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(falcon_wire::DEFAULT_PORT).unwrap();
-const INTERVALS: RangeInclusive<Duration> = Duration::from_micros(100)..=Duration::from_secs(3600);
-const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(60);
+const INTERVALS: RangeInclusive<Span> = Span(Duration::from_micros(100))..=seconds(3600);
+const TIMEOUTS: RangeInclusive<Span> = Span(Duration::from_millis(1))..=seconds(60);
 const REPORT_COUNT: u64 = 100;

@@ -1,8 +1,6 @@
 //! The values that only the network's commands take.
 
 use std::num::NonZeroU32;
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use falcon_config::{Rate, Size, Span};
 use falcon_linux::dataplane::Allotment;
@@ -13,7 +11,7 @@ use falcon_wire::follow::Protocol;
 use falcon_wire::{Dscp, NodeId};
 use ipnet::Ipv6Net;
 
-use crate::daemon::{BadSetting, ensure_setting};
+use crate::daemon::ensure_setting;
 pub(super) use crate::values::Typed;
 use crate::values::{at_most, spelling, untyped, wrong};
 
@@ -42,7 +40,7 @@ pub(super) struct Reserve(pub(super) Ipv6Net, pub(super) NonZeroU32);
 
 /// Checks `--other-blocks`.
 pub(super) fn other_blocks(blocks: &[Typed<Ipv6Net>]) -> anyhow::Result<Vec<Ipv6Net>> {
-    at_most("other_blocks", blocks, MAX_OTHER_BLOCKS, "prefixes")?;
+    at_most("other_blocks", blocks.len(), MAX_OTHER_BLOCKS, "prefixes")?;
     for Typed(block) in blocks {
         let is_unicast = !block.addr().is_multicast() && !block.network().is_unspecified();
         ensure_setting!(
@@ -56,15 +54,8 @@ pub(super) fn other_blocks(blocks: &[Typed<Ipv6Net>]) -> anyhow::Result<Vec<Ipv6
 
 const MAX_OTHER_BLOCKS: usize = 64;
 
-/// Refuses a time outside `range`.
-pub(super) fn within(
-    key: &'static str,
-    span: Span,
-    range: RangeInclusive<Duration>,
-) -> Result<Duration, BadSetting> {
-    let [min, max] = [*range.start(), *range.end()].map(Span);
-    let outside = || BadSetting::of_flag(key, format!(" is {span}, but must be {min} to {max}"));
-    range.contains(&span.0).then_some(span.0).ok_or_else(outside)
+pub(super) const fn seconds(count: u64) -> Span {
+    Span(std::time::Duration::from_secs(count))
 }
 
 /// The classes that are named, each once and in rising order, or else `default`.

@@ -59,7 +59,7 @@ pub(super) async fn server(arguments: &Arguments) -> anyhow::Result<()> {
         anyhow!("cannot listen on UDP port {port} ({error}); choose another --port or --bind")
     })?;
     if !arguments.allow.is_empty() {
-        at_most("allow", &arguments.allow, 1024, "prefixes")?;
+        at_most("allow", arguments.allow.len(), 1024, "prefixes")?;
         let mut settings = Answering::new(untyped(&arguments.allow));
         settings.keys = crate::daemon::read_keys(arguments.keys.as_deref())?;
         settings.namespace = arguments.namespace.map_or(settings.namespace, |id| id.0);

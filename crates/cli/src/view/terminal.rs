@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::{env, mem, panic, thread};
 
-use falcon_view::screen::Key;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use ratatui::backend::CrosstermBackend;
@@ -62,29 +61,16 @@ impl Terminal {
     }
 
     /// The next key that has been pressed, without waiting.
-    pub(crate) fn next_key(&mut self) -> io::Result<Option<Key>> {
+    pub(crate) fn next_key(&mut self) -> io::Result<Option<KeyCode>> {
         while let Ok(KeyEvent { code, modifiers, .. }) = self.keys.try_recv() {
-            let key = match (code, modifiers.contains(KeyModifiers::CONTROL)) {
+            match (code, modifiers.contains(KeyModifiers::CONTROL)) {
                 // A raw terminal does not turn it into a signal.
-                (KeyCode::Char('c'), true) => Key::Char('q'),
-                (KeyCode::Char('z'), true) => {
-                    self.suspend()?;
-                    continue;
-                }
-                (KeyCode::Char('l'), true) => {
-                    self.redraw()?;
-                    continue;
-                }
-                (KeyCode::Char(character), false) => Key::Char(character),
-                (KeyCode::Up, _) => Key::Up,
-                (KeyCode::Down, _) => Key::Down,
-                (KeyCode::Left | KeyCode::BackTab, _) => Key::Left,
-                (KeyCode::Right | KeyCode::Tab, _) => Key::Right,
-                (KeyCode::Enter, _) => Key::Enter,
-                (KeyCode::Esc, _) => Key::Escape,
-                _ => continue,
-            };
-            return Ok(Some(key));
+                (KeyCode::Char('c'), true) => return Ok(Some(KeyCode::Char('q'))),
+                (KeyCode::Char('z'), true) => self.suspend()?,
+                (KeyCode::Char('l'), true) => self.redraw()?,
+                (KeyCode::Char(_), true) => {}
+                _ => return Ok(Some(code)),
+            }
         }
         Ok(None)
     }

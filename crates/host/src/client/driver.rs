@@ -132,9 +132,8 @@ impl Driver {
                 if self.socket.is_none() {
                     self.socket = Some(wire.socket.as_fd().try_clone_to_owned()?);
                 }
-                let mut faults = Vec::new();
                 wire.flush()?;
-                wire.receive(&mut self.notices, &mut faults)?;
+                let mut faults = wire.receive(&mut self.notices)?;
                 if !self.notices.is_empty() {
                     *last_received = now;
                 }

@@ -44,7 +44,6 @@ impl Wire {
     ) -> io::Result<Vec<Notice>> {
         let deadline = clock::now() + REPLY_TIMEOUT;
         let mut notices = Vec::new();
-        let mut faults = Vec::new();
         while !is_done(self, &notices) {
             if clock::now() >= deadline {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer"));
@@ -52,7 +51,7 @@ impl Wire {
             // A daemon that refuses us has closed its end, and has left its reason to be read.
             let flushed = self.flush();
             let _ = wait_readable([self.socket.as_fd()], Some(deadline - clock::now()));
-            self.receive(&mut notices, &mut faults)?;
+            let mut faults = self.receive(&mut notices)?;
             faults.extend(notices.iter().filter_map(|notice| {
                 if let Notice::Fault(fault) = notice { Some(fault.clone()) } else { None }
             }));

@@ -64,13 +64,13 @@ impl Wire {
         Ok(())
     }
 
-    /// Reads once, and hands over each whole frame: all its messages, or why it is garbled. An error
-    /// means that the connection is of no more use.
-    pub(crate) fn receive<M: DeserializeOwned>(
+    /// Reads once, adds the messages of each whole frame, and says what is wrong with each garbled one.
+    /// An error means that the connection is of no more use.
+    pub(crate) fn receive(
         &mut self,
-        messages: &mut Vec<M>,
-        faults: &mut Vec<String>,
-    ) -> io::Result<()> {
+        into: &mut Vec<impl DeserializeOwned>,
+    ) -> io::Result<Vec<String>> {
+        let mut faults = Vec::new();
         let mut chunk = [0; FULL_FRAME];
         let len = ignoring_would_block(self.socket.read(&mut chunk))?;
         if len == Some(0) {
@@ -79,7 +79,7 @@ impl Wire {
         self.input.extend(&chunk[..len.unwrap_or(0)]);
         let mut rest = self.input.as_slice();
         if !self.is_greeted() {
-            let Some((greeting, after)) = rest.split_first_chunk() else { return Ok(()) };
+            let Some((greeting, after)) = rest.split_first_chunk() else { return Ok(faults) };
             self.version = version_in(greeting)?;
             rest = after;
         }
@@ -90,13 +90,13 @@ impl Wire {
                 return Err(io::Error::other(fault));
             }
             let Some((frame, after)) = after.split_at_checked(len) else { break };
-            faults.extend(
-                decode(frame, messages).err().map(|error| format!("a frame is garbled: {error}")),
-            );
+            if let Err(error) = decode(frame, into) {
+                faults.push(format!("a frame is garbled: {error}"));
+            }
             rest = after;
         }
         self.input.drain(..self.input.len() - rest.len());
-        Ok(())
+        Ok(faults)
     }
 }
 

@@ -21,18 +21,19 @@ pub(super) struct Flight {
     timeouts: u32,
     /// Acknowledged bytes that wait for those of the packet that left with them.
     withheld: u32,
-    /// The numbers of lost samples, until they are taken.
-    lost_samples: Vec<u64>,
+    /// The datagrams of lost samples, until they are taken.
+    pub(super) lost_samples: Vec<Box<[u8]>>,
     pub(super) stats: Stats,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 struct Packet {
     sent: Time,
     /// As the manager counts it. Zero once acknowledged.
     bytes: u32,
-    /// Its data has left only with a probe.
-    is_sample: bool,
+    /// Its datagram, if that has left only with a probe. A firewall or the domain's edge may drop such a
+    /// packet for its probe, which must not cost the stream its data.
+    sample: Option<Box<[u8]>>,
 }
 
 impl Flight {
@@ -49,29 +50,14 @@ impl Flight {
         self.packets.is_empty()
     }
 
-    pub(super) fn sent(&mut self, now: Time, bytes: u32) {
-        self.packets.push_back(Packet { sent: now, bytes, is_sample: false });
+    pub(super) fn sent(&mut self, now: Time, bytes: u32, sample: Option<&[u8]>) {
+        self.packets.push_back(Packet { sent: now, bytes, sample: sample.map(Box::from) });
         self.stats.sent_packets += 1;
-    }
-
-    /// The same, for a packet whose loss [`Self::take_lost_samples`] is to tell.
-    pub(super) fn sent_sample(&mut self, now: Time, bytes: u32) {
-        self.packets.push_back(Packet { sent: now, bytes, is_sample: true });
-        self.stats.sent_packets += 1;
-    }
-
-    pub(super) fn take_lost_samples(&mut self) -> Vec<u64> {
-        std::mem::take(&mut self.lost_samples)
-    }
-
-    /// Whether this packet and all before it have arrived or are taken as lost.
-    pub(super) fn is_settled(&self, number: u64) -> bool {
-        number < self.first
     }
 
     /// Whether a packet is in flight that has left without a probe.
     pub(super) fn has_plain_packet(&self) -> bool {
-        self.packets.iter().any(|packet| packet.bytes > 0 && !packet.is_sample)
+        self.packets.iter().any(|packet| packet.bytes > 0 && packet.sample.is_none())
     }
 
     /// Takes in one feedback packet. One that names a packet never sent is ignored.
@@ -171,7 +157,7 @@ impl Flight {
         is_lost: impl Fn(u64, Time) -> bool,
     ) -> Option<Feedback> {
         let mut feedback = Feedback::new(0, 0, mode, None);
-        while let Some(&packet) = self.packets.front() {
+        while let Some(packet) = self.packets.front_mut() {
             if packet.bytes > 0 {
                 if feedback.lost >= MAX_REPORTED || !is_lost(self.first, packet.sent) {
                     break;
@@ -179,7 +165,7 @@ impl Flight {
                 feedback.lost += packet.bytes;
                 feedback.congestion_age = Some(now - packet.sent);
                 self.stats.lost_packets += 1;
-                self.lost_samples.extend(packet.is_sample.then_some(self.first));
+                self.lost_samples.extend(packet.sample.take());
             }
             self.packets.pop_front();
             self.first += 1;
@@ -212,7 +198,7 @@ mod tests {
 
     fn flight(packets: u32) -> Flight {
         let mut flight = Flight::default();
-        (0..packets).for_each(|_| flight.sent(at(0), 1000));
+        (0..packets).for_each(|_| flight.sent(at(0), 1000, None));
         flight
     }
 

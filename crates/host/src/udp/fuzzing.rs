@@ -16,7 +16,7 @@ pub fn feedback(mut bytes: &[u8]) -> u64 {
     while let Some((&len, rest)) = bytes.split_first() {
         let (packet, rest) = rest.split_at(rest.len().min(len.into()));
         bytes = rest;
-        (0..4).for_each(|_| flight.sent(now, 1000));
+        (0..4).for_each(|_| flight.sent(now, 1000, None));
         now = now + Duration::from_millis(len.into());
         if let Some((_, number, _)) = packet::parse(Kind::Data, packet) {
             arrivals.add(number, true);

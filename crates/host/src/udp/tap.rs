@@ -23,10 +23,8 @@ impl Tap {
         let ipv6 = Protocol::from(i32::from((libc::ETH_P_IPV6 as u16).to_be()));
         let socket = match Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(ipv6)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(io::Error::new(
-                    error.kind(),
-                    "in-band probes need root or CAP_NET_RAW",
-                ));
+                let message = "in-band probes need root or CAP_NET_RAW";
+                return Err(io::Error::new(error.kind(), message));
             }
             opened => opened?,
         };

@@ -15,7 +15,6 @@ use quinn_udp::EcnCodepoint;
 use tokio::time::{Instant, Sleep};
 
 use self::feedback::FEEDBACK_BUFFER_LEN;
-use super::carried::Carried;
 use super::flight::Flight;
 use super::in_band::{InBand, Prober};
 use super::packet::{self, Kind};
@@ -41,7 +40,8 @@ pub(super) struct Transmitter {
     timer_due: Option<Time>,
     buffers: Vec<u8>,
     prober: Option<Prober>,
-    carried: Carried,
+    /// An error that may be about a probe alone, until the data's fate tells.
+    probe_error: Option<io::Error>,
     /// Feedback has come through the IP stack since a reply's was last used.
     is_feedback_admitted: bool,
 }
@@ -72,7 +72,7 @@ impl Transmitter {
         lock(&queue).sample_room = prober.as_ref().map(Prober::room);
         Ok(Self {
             prober,
-            carried: Carried::default(),
+            probe_error: None,
             is_feedback_admitted: false,
             stream,
             max_segments: socket.state.max_gso_segments(),
@@ -204,12 +204,9 @@ impl Transmitter {
             return None;
         }
         let mut errors = Vec::new();
-        if self.transmit(contents, len, probe.as_ref(), &mut errors) {
-            self.carried.keep(self.flight.next_number(), contents);
-            self.flight.sent_sample(now, counted as u32);
-        } else {
-            (0..count).for_each(|_| self.flight.sent(now, counted as u32));
-        }
+        let is_only_with_probe = self.transmit(contents, len, probe.as_ref(), &mut errors);
+        let sample = is_only_with_probe.then_some(&*contents);
+        (0..count).for_each(|_| self.flight.sent(now, counted as u32, sample));
         // Whatever this host refuses is lost, which slows the stream as a full queue should.
         errors.into_iter().for_each(|error| self.note(error, queue));
         self.flight.stats.samples += u64::from(probe.is_some());
@@ -227,7 +224,7 @@ impl Transmitter {
             Some(libc::EIO) => self.max_segments = 1,
             Some(libc::EAGAIN | libc::ENOBUFS) => {}
             // A firewall may have rejected only a probe.
-            _ if self.prober.is_some() => self.carried.error = Some(error),
+            _ if self.prober.is_some() => self.probe_error = Some(error),
             _ => queue.error = Some(error),
         }
     }

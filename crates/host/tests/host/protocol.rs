@@ -24,9 +24,9 @@ impl Raw {
         let mut socket = UnixStream::connect(host.directory.path().join("socket")).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.write_all(greeting).unwrap();
-        let mut heard = [0; 10];
-        socket.read_exact(&mut heard).unwrap();
-        assert_eq!(&heard, b"FALCONCM\x00\x03");
+        let mut reply = [0; 10];
+        socket.read_exact(&mut reply).unwrap();
+        assert_eq!(&reply, b"FALCONCM\x00\x03");
         Self(socket)
     }
 

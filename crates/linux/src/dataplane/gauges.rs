@@ -8,14 +8,13 @@ use std::io;
 use std::time::Duration;
 
 use falcon_proto::Time;
-use falcon_proto::meter::{Discipline, EventRate, Gauge, Meter, Sample};
-use falcon_wire::Reading;
+use falcon_proto::meter::{EventRate, Meter};
 
+use super::metered::{Metered, MeteredLeaf, identity};
 use super::queue_table::{QueueTable, Slot};
 use super::taps::Taps;
 use super::{Interface, Role};
 use crate::netlink::{Handle, Netlink};
-use crate::queues::{Leaf, Order};
 use crate::{Context, Error, clock};
 
 #[derive(Debug)]
@@ -28,29 +27,6 @@ pub(super) struct Gauges {
     round_due: Time,
     marks_due: Time,
     ticks: u32,
-}
-
-#[derive(Debug)]
-pub(super) struct Metered {
-    pub(super) interface: Interface,
-    /// Its own slot, which those of its leaves follow.
-    pub(super) slot: Slot,
-    /// Changes when its leaves do.
-    pub(super) generation: u32,
-    link: Meter,
-    /// By index among the interface's leaves. Only those that are sampled are here.
-    leaves: BTreeMap<usize, MeteredLeaf>,
-}
-
-#[derive(Debug)]
-struct MeteredLeaf {
-    meter: Meter,
-    marks: EventRate,
-    depth: Option<u32>,
-    read_at: Option<Time>,
-    backlog_at: Option<Time>,
-    /// When the interface's other leaves last had one.
-    others_backlog_at: Option<Time>,
 }
 
 impl Gauges {
@@ -90,9 +66,7 @@ impl Gauges {
             Some(same) => (same.slot, same.generation),
             None => self.lay_out(&interface, &mut earlier)?,
         };
-        let limits = interface.limits();
-        let link = Meter::new(limits, Discipline::default(), interface.threshold);
-        let mut metered = Metered { interface, slot, generation, link, leaves: BTreeMap::new() };
+        let mut metered = Metered::new(interface, slot, generation);
         let stale = earlier.as_ref().map(|earlier| earlier.slot).filter(|&old| old != slot);
         if let Some(earlier) = earlier {
             metered.inherit(earlier);
@@ -215,8 +189,8 @@ impl Gauges {
                     Some(sum.wrapping_add((*marks.get(&(ifindex, parent))?)?))
                 });
                 match sum {
-                    Some(sum) => leaf.marks.observe(now, sum),
-                    None => leaf.marks = EventRate::default(),
+                    Some(sum) => leaf.counters.marks.observe(now, sum),
+                    None => leaf.counters.marks = EventRate::default(),
                 }
             }
         }
@@ -241,159 +215,9 @@ impl Gauges {
     }
 }
 
-impl Metered {
-    /// The whole of a leaf as it was last sampled, whatever flows it has.
-    pub(super) fn read(&self, index: usize) -> Reading {
-        let state = self.leaves.get(&index);
-        let Some(depth) = state.and_then(|state| state.depth) else {
-            return Reading::default();
-        };
-        let (gauge, marks_per_second) = self.gauge(index);
-        let mut reading = gauge.read(depth);
-        reading.marks_per_second = marks_per_second;
-        reading
-    }
-
-    fn needs_timing(&self, index: usize, state: &MeteredLeaf, now: Time) -> bool {
-        let Leaf { order, limits, .. } = self.interface.leaves[index];
-        let is_recent = |time: Option<Time>| time.is_some_and(|time| now - time < MEMORY);
-        // On a faster link, the other leaves' turns are too short to matter.
-        let waits_for_turns = order != Order::Bypass
-            && limits.link.is_some_and(|rate| rate < SLOW_LINK)
-            && is_recent(state.others_backlog_at);
-        let is_shared = order.needs_timing() && (limits.is_shaped || is_recent(state.backlog_at));
-        state.is_read(now) && (is_shared || waits_for_turns)
-    }
-
-    fn slot_of(&self, leaf: usize) -> Slot {
-        self.slot + 1 + leaf as Slot
-    }
-
-    fn inherit(&mut self, earlier: Self) {
-        let Interface { leaves, threshold, .. } = &self.interface;
-        self.link = earlier.link;
-        self.link.configure(self.interface.limits(), Discipline::default(), *threshold);
-        for (index, mut state) in earlier.leaves {
-            let old = &earlier.interface.leaves[index];
-            let found = leaves.binary_search_by_key(&old.parent, |leaf| leaf.parent).ok();
-            if let Some(index) = found.filter(|&index| identity(&leaves[index]) == identity(old)) {
-                state.meter.configure(leaves[index].limits, leaves[index].discipline, *threshold);
-                self.leaves.insert(index, state);
-            }
-        }
-    }
-
-    /// Without a qdisc only the driver counts, which is asked if there is a `netlink`.
-    fn observe(
-        &mut self,
-        table: &QueueTable,
-        netlink: Option<&mut Netlink>,
-        now: Time,
-        is_due: impl Fn(&MeteredLeaf) -> bool,
-    ) -> Result<(), Error> {
-        let counted = table.sampled(self.slot);
-        let from_driver = match netlink.filter(|_| counted.is_none()) {
-            Some(netlink) => netlink.link_at(self.interface.link.index)?.map(|link| Sample {
-                queue_sent: link.sent,
-                link_sent: link.sent,
-                ..Sample::default()
-            }),
-            None => None,
-        };
-        let Some(link) = counted.or(from_driver) else { return Ok(()) };
-        self.link.observe(now, link);
-        self.publish_link(table);
-        let due: Vec<_> =
-            self.leaves.iter().filter(|(_, it)| is_due(it)).map(|(&at, _)| at).collect();
-        for index in due {
-            let sample = match self.interface.leaves[index].order {
-                // Its counters are those of the queues that it passes by.
-                Order::Bypass => Some(Sample::default()),
-                _ => from_driver.or_else(|| table.sampled(self.slot_of(index))),
-            };
-            if let Some(leaf) = self.leaves.get_mut(&index) {
-                if self.interface.leaves.len() > 1
-                    && sample.is_some_and(|own| own.depth < link.depth)
-                {
-                    leaf.others_backlog_at = Some(now);
-                }
-                leaf.observe(now, sample.map(|own| Sample { link_sent: link.link_sent, ..own }));
-            }
-            self.publish(index, table);
-        }
-        Ok(())
-    }
-
-    /// With the leaf's marks a second.
-    fn gauge(&self, index: usize) -> (Gauge, Option<u32>) {
-        let leaf = &self.interface.leaves[index];
-        let state = self.leaves.get(&index);
-        let gauge = match state {
-            Some(state) => state.meter.gauge(),
-            None => Meter::new(leaf.limits, leaf.discipline, self.interface.threshold).gauge(),
-        };
-        let marks = state.and_then(|state| state.marks.per_second());
-        (gauge, if leaf.markers.is_empty() { Some(0) } else { marks })
-    }
-
-    fn publish(&self, index: usize, table: &QueueTable) {
-        let (gauge, marks_per_second) = self.gauge(index);
-        table.set_gauge(self.slot_of(index), &gauge, marks_per_second);
-        if !self.leaves.contains_key(&index) {
-            table.set_timed(self.slot_of(index), false);
-        }
-    }
-
-    fn publish_link(&self, table: &QueueTable) {
-        let mut gauge = self.link.gauge();
-        // What a shaper has let go leaves the driver at the speed of the link.
-        if let Some(speed) =
-            self.interface.speed.filter(|_| self.interface.leaves[0].limits.is_shaped)
-        {
-            gauge.service_rate = Some(speed / 8);
-        }
-        table.set_gauge(self.slot, &gauge, None);
-    }
-}
-
-impl MeteredLeaf {
-    fn new(leaf: &Leaf, threshold: falcon_proto::meter::Threshold) -> Self {
-        Self {
-            meter: Meter::new(leaf.limits, leaf.discipline, threshold),
-            marks: EventRate::default(),
-            depth: None,
-            read_at: None,
-            backlog_at: None,
-            others_backlog_at: None,
-        }
-    }
-
-    fn is_read(&self, now: Time) -> bool {
-        self.read_at.is_some_and(|read_at| now - read_at < MEMORY)
-    }
-
-    fn observe(&mut self, now: Time, sample: Option<Sample>) {
-        self.depth = sample.map(|sample| sample.depth);
-        let Some(sample) = sample else { return };
-        self.meter.observe(now, sample);
-        if sample.depth > 0 && self.meter.gauge().read(sample.depth).congested != Some(false) {
-            self.backlog_at = Some(now);
-        }
-    }
-}
-
-/// What makes a leaf the same one, whatever its rates.
-fn identity(leaf: &Leaf) -> (Handle, Handle, &str, Order) {
-    (leaf.handle, leaf.parent, &leaf.kind, leaf.order)
-}
-
 const TICK: Duration = Duration::from_millis(10);
 /// Measuring takes at most this part of the time.
 const COST_FACTOR: u32 = 25;
-/// Longer than the gap between the probes of a slow monitor.
-const MEMORY: Duration = Duration::from_secs(15);
 /// An interface with no more leaves has all of them measured, up to so many over all interfaces.
 const FEW_LEAVES: usize = 256;
-/// A full frame then takes a quarter of a millisecond.
-const SLOW_LINK: u64 = 48_000_000;
 const MAX_STANDING: usize = 2048;

@@ -42,7 +42,7 @@ pub struct Interface {
     pub speed: Option<u64>,
     /// Its queues.
     pub leaves: Vec<Leaf>,
-    /// The place among those that the operator has named for a DSCP. `None` if there is no such queue.
+    /// The index among those that the operator has named for a DSCP. `None` if there is no such queue.
     pub named: Vec<(Dscp, Option<usize>)>,
     /// What keeps a class from being read, each with its fix.
     pub problems: Vec<String>,
@@ -71,10 +71,10 @@ impl Interface {
         let leaves = tree.leaves();
         let mut problems = Vec::new();
         let mut named = Vec::new();
-        // Without classes there is only one place to go, whatever it is called.
+        // Without classes there is only one queue, whatever it is called.
         for &(dscp, name) in settings.queues.iter().filter(|_| leaves.len() > 1) {
             match leaf_named(&tree, &leaves, name) {
-                Ok(place) => named.push((dscp, Some(place))),
+                Ok(index) => named.push((dscp, Some(index))),
                 Err(problem) => {
                     problems.push(format!(
                         "{problem} for DSCP {dscp}; compare --queue with `tc qdisc show`"
@@ -98,10 +98,10 @@ impl Interface {
 /// The only leaf at or under a qdisc or a class, or the one that stands for it.
 fn leaf_named(tree: &Tree, leaves: &[Leaf], name: Handle) -> Result<usize, String> {
     let named = tree.named(name).ok_or_else(|| format!("there is no qdisc {name}"))?;
-    let place_of =
+    let index_of =
         |qdisc: &Qdisc| leaves.binary_search_by_key(&qdisc.parent, |leaf| leaf.parent).ok();
     let is_whole = |qdisc: &&Qdisc| !matches!(&*qdisc.kind, "htb" | "hfsc" | "drr" | "qfq");
     let below = successors(Some(named), |qdisc| tree.only_child(qdisc)).take(MAX_DEPTH);
-    (below.chain(tree.lineage(named)).filter(is_whole).find_map(place_of))
+    (below.chain(tree.lineage(named)).filter(is_whole).find_map(index_of))
         .ok_or_else(|| format!("{name} has several queues, and one must be named"))
 }

@@ -2,7 +2,7 @@
 
 use falcon_wire::InterfaceId;
 
-use super::gauges::Metered;
+use super::metered::Metered;
 use super::skeleton::types::{self, role};
 use super::{Allotment, Role};
 

@@ -113,13 +113,8 @@ impl Netlink {
             .then_some(u64::from(megabits) * 1_000_000)
     }
 
-    /// Every IPv6 address of this host.
-    pub fn addresses(&mut self) -> Result<Vec<Ipv6Addr>, Error> {
-        Ok(self.addresses_by_link()?.into_iter().map(|(_, address)| address).collect())
-    }
-
-    /// The same, each after its ifindex.
-    pub fn addresses_by_link(&mut self) -> Result<Vec<(u32, Ipv6Addr)>, Error> {
+    /// Every IPv6 address of this host, each after its ifindex.
+    pub fn addresses(&mut self) -> Result<Vec<(u32, Ipv6Addr)>, Error> {
         let mut request = AddressMessage::default();
         request.header.family = AddressFamily::Inet6;
         let parse = |payload: &[u8]| {

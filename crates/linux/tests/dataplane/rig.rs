@@ -79,7 +79,7 @@ impl Rig {
         self.plane.test_run(Hook::Ingress, ifindex, &frame(from, packet), 1).unwrap()
     }
 
-    /// The adjacency that a P from this neighbour is marked with, if it is recorded.
+    /// The adjacency that a probe from this neighbour is marked with, if it is recorded.
     pub(crate) fn learn(&self, ifindex: u32, from: [u8; 6]) -> Option<Adjacency> {
         let run = self.arrive(
             ifindex,
@@ -89,7 +89,7 @@ impl Rig {
         header_of(&run).marked_entries().next().and_then(|(_, mark)| mark)
     }
 
-    /// What a P' that arrives on this interface reads.
+    /// What a reply that arrives on this interface reads.
     pub(crate) fn read(&self, ifindex: u32, class: u8) -> Reading {
         let mut request = Request::new(1, 1);
         request.monitored = Dscp::new(class).unwrap();

@@ -8,7 +8,7 @@ use falcon_testkit::{eventually, holds, require_root};
 use crate::qdiscs::{counts, link_counts, naming, tc_shows};
 use crate::rig::{FROZEN, Rig, enqueue, sh};
 
-/// The depth and the bytes sent that P' reads for `class`, once `tc -s` shows the same of `qdisc`.
+/// The depth and the bytes sent that a reply reads for `class`, once `tc -s` shows the same of `qdisc`.
 #[track_caller]
 fn agreed(rig: &Rig, ifindex: u32, class: u8, (device, qdisc): (&str, &str)) -> (u32, u32) {
     eventually(|| {

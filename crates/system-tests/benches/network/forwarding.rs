@@ -127,19 +127,19 @@ fn returning_probe(router: &mut Router) {
         Target::None,
     );
     report(
-        "P' read from an HTB leaf and sent on",
+        "a reply read from an HTB leaf and sent on",
         median(rounds.iter().map(|round| round[1])),
         "ns",
         Target::None,
     );
     report(
-        "P' over kernel IOAM",
+        "a reply over kernel IOAM",
         median(rounds.iter().map(|[kernel, ours, _]| ours / kernel)),
         "x",
         Target::AtMost(1.5),
     );
     let seal = median(rounds.iter().map(|[_, plain, sealed]| sealed - plain));
-    report("what a seal adds to that P'", seal, "ns", Target::None);
+    report("what a seal adds to that reply", seal, "ns", Target::None);
 }
 
 impl Router {
@@ -160,7 +160,7 @@ impl Router {
                 .unwrap()
         });
         let mut plane = DataPlane::load(Transit::new(NODE), NEIGHBOUR_LIFETIME).unwrap();
-        // The policer counts each P', and passes them all.
+        // The policer counts each reply, and passes them all.
         let (allotment, keys) =
             (Allotment::Rate(100_000_000_000), Keys::default().with(KEY).unwrap());
         plane.enforce(&Policy { allotment, keys, ..Policy::default() }).unwrap();
@@ -218,7 +218,7 @@ impl Router {
         [&ip.to_bytes()[..], &udp].concat()
     }
 
-    /// A P' for a path of three hops, after a P has taught the router its way on.
+    /// A reply for a path of three hops, after a probe has taught the router its neighbour.
     fn answer(&mut self, sealed_with: Option<u16>) -> Vec<u8> {
         let mut request = Request::new(1, 1);
         request.sealed_with = sealed_with;
@@ -233,7 +233,7 @@ impl Router {
         self.datagram(request.return_header(30).as_ref(), &[sid, sid, sid, self.destination()], 28)
     }
 
-    /// As long as that P', with ids and queue depth in its trace.
+    /// As long as that reply, with ids and queue depth in its trace.
     fn stock_ioam(&self) -> Vec<u8> {
         let mut header = [0; 64];
         header[1] = 7;

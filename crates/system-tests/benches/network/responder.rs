@@ -92,7 +92,7 @@ fn answer_len(net: &Net, socket: &PacketSocket, probes: &mut Batch) -> u64 {
     })
 }
 
-/// A full-size P that has crossed five nodes.
+/// A full-size probe that has crossed five nodes.
 fn recorded_probe(net: &Net) -> Vec<u8> {
     let request = Request::new(1, 1);
     let mut bytes = request.probe_header(MAX_HOPS).as_ref().to_vec();

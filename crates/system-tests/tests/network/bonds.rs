@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// The bond `fore` is a round robin. The far end, `back`, hears all members but sends on the
-    /// first, so that a P' which was left to it would come back on the wrong one.
+    /// first, so that a reply which was left to it would come back on the wrong one.
     fn bond_to(&self, next: &Self, subnet: u8) {
         self.sh(&format!(
             "ip link add fore up type bond mode balance-rr

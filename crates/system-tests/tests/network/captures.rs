@@ -54,7 +54,7 @@ fn is_check(line: &Value) -> bool {
     line["falcon"]["seq"] == 0
 }
 
-/// The entries of all traces of a P', in forward order.
+/// The entries of all traces of a reply, in forward order.
 fn entries(line: &Value) -> Vec<&Value> {
     let traces = line["traces"].as_array().unwrap().iter();
     traces.flat_map(|trace| trace["entries"].as_array().unwrap()).rev().collect()

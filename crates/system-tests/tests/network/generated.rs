@@ -75,7 +75,7 @@ fn a_loaded_queue_is_named_or_unobserved_and_never_another() {
                 Some(bytes) => assert_eq!(bytes > LOADED, is_loaded, "seed {seed}: {line}"),
                 None => assert!(
                     next > number(&hop["distance"]) + 1,
-                    "seed {seed}: P' did not retrace P: {line}"
+                    "seed {seed}: the reply did not retrace the probe: {line}"
                 ),
             }
             withheld += usize::from(hop["queue_bytes"].is_null());

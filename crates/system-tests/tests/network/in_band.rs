@@ -1,4 +1,4 @@
-//! P on the data of `falcon perf`, and P' on its acknowledgments.
+//! Probes on the data of `falcon perf`, and replies on its acknowledgments.
 
 use std::process::Command;
 

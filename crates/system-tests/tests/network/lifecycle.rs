@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::boundary::{NODE, programs};
 use crate::net::{Net, Process, column, datagram};
 
-/// One ordinary packet and one P at a time, from one host to another across the router.
+/// One ordinary packet and one probe at a time, from one host to another across the router.
 struct Crossing {
     socket: PacketSocket,
     batch: Batch,

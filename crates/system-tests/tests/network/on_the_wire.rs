@@ -1,4 +1,4 @@
-//! What tshark makes of P and P'.
+//! What tshark makes of probes and replies.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::net::{Net, Process};
 
-/// The fields of one P and one P', as they pass `interface` of `node`. Fails on any finding of tshark's.
+/// The fields of one probe and one reply, as they pass `interface` of `node`. Fails on any finding of tshark's.
 fn decode(net: &Net, node: &str, interface: &str, fields: &[&str]) -> [String; 2] {
     decode_with("", net, node, interface, fields)
 }

@@ -35,7 +35,7 @@ fn the_source_supplies_the_reverse_path_and_nothing_is_recorded() {
         (&json!(1), &json!(false), &json!(true))
     );
     let [probe, _] = decode_with(&flag, &net, "d", "eth0", &["ipv6.opt.ioam.trace.node.id"]);
-    assert_eq!(probe, "", "P reaches the receiver without an entry");
+    assert_eq!(probe, "", "the probe reaches the receiver without an entry");
 
     let routed = net.answer(&format!("--dscp 10 --return-segments 5f00:0:2:{b:x}:1::"));
     assert_eq!((&routed["bottleneck"], column(&routed, "ingress")), (&json!(1), json!([null, b])));
@@ -130,7 +130,7 @@ fn a_bad_table_or_list_is_refused_with_its_cause() {
     }
 }
 
-/// Routing takes P out by the second link from `a` to `i`, and would take P' home by the first.
+/// Routing takes the probe out by the second link from `a` to `i`, and would take the reply back by the first.
 #[test]
 #[ignore = "needs a stock kernel: make test-stock-kernel"]
 fn imported_sids_pin_a_stock_router_and_turn_a_segment_list_round() {
@@ -166,7 +166,7 @@ fn imported_sids_pin_a_stock_router_and_turn_a_segment_list_round() {
     let capacity = |line: &Value| line["hops"][0]["capacity_bps"].clone();
 
     let responder = net.daemon("d", RESPONDER);
-    assert_eq!(capacity(&net.answer("")), json!(null), "P' has come by the other link");
+    assert_eq!(capacity(&net.answer("")), json!(null), "the reply has come by the other link");
     responder.end(Signal::SIGTERM);
 
     let _responder = net

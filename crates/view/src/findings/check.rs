@@ -24,10 +24,8 @@ pub(super) fn unexplained(reply: &Reply) -> Option<(u64, String)> {
         None => "",
     };
     let location = between(reply, stretch);
-    Some((
-        delay_ns,
-        format!("{hedge}{} {location} is in no queue that we can read.", span(delay_ns)),
-    ))
+    let delay = span(delay_ns);
+    Some((delay_ns, format!("{hedge}{delay} {location} is in no queue that we can read.")))
 }
 
 /// Why there is no all-clear, or no exact figure.

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Axis, Block, Borders, Chart, Dataset, GraphType, Widget};
 
 use super::grid::shortened;
-use super::look::Tone;
+use super::tone::Tone;
 use super::{View, WINDOWS};
 use crate::words::span;
 use crate::{History, Session};
@@ -41,16 +41,16 @@ pub(super) fn draw(
 
     let lines = stretches.iter().map(|stretch| {
         let line = Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line);
-        line.style(view.look.of(Tone::Accent)).data(stretch)
+        line.style(view.style(Tone::Accent)).data(stretch)
     });
-    let dots = Dataset::default().marker(Marker::Dot).style(view.look.of(Tone::Congested));
-    let faint = view.look.of(Tone::Faint);
+    let dots = Dataset::default().marker(Marker::Dot).style(view.style(Tone::Congested));
+    let faint = view.style(Tone::Faint);
     let key = if losses.is_empty() { "" } else { " • timeouts " };
     let room = usize::from(area.width).saturating_sub(key.len() + 2);
     let title = format!("{} ", shortened(&format!("Queuing {subject}"), room));
     let block = (Block::new().borders(Borders::TOP).border_style(faint))
-        .title(Line::styled(title, view.look.of(Tone::Strong).not_dim()))
-        .title(Line::styled(key, view.look.of(Tone::Congested).not_dim()).right_aligned());
+        .title(Line::styled(title, view.style(Tone::Strong).not_dim()))
+        .title(Line::styled(key, view.style(Tone::Congested).not_dim()).right_aligned());
     let ago = |slots: u64| format!("-{}", span(slots * session.slot_ns()));
     let times = [ago(slots), ago(slots / 2), "now".to_owned()];
     let heights = [0, top / 2, top].map(|delay| format!("{:>7}", span(delay)));

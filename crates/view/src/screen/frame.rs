@@ -7,7 +7,7 @@ use ratatui::widgets::{Paragraph, Widget, Wrap};
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{Grid, shortened};
-use super::look::Tone;
+use super::tone::Tone;
 use super::{TABS, Tab, View, chart, help, hops, lists};
 use crate::sample::Reply;
 use crate::words::span;
@@ -38,7 +38,7 @@ pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     keys(view).render(Rect { y: rest.bottom(), height: 1, ..rest }, buffer);
     status(view, session, width).render(take(&mut rest, 1), buffer);
     let (mut notes, tone) = sentences(view, session);
-    let headline = Paragraph::new(notes.remove(0)).style(view.look.of(tone));
+    let headline = Paragraph::new(notes.remove(0)).style(view.style(tone));
     headline.wrap(Wrap { trim: true }).render(take(&mut rest, 2), buffer);
 
     let body = match (view.tab, view.shown_path(session)) {
@@ -57,7 +57,7 @@ pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     let lines = body.grid.lines(view, session, (width, table_height));
     Paragraph::new(lines).render(take(&mut rest, table_height), buffer);
 
-    let legend = Line::styled(body.legend, view.look.of(Tone::Faint));
+    let legend = Line::styled(body.legend, view.style(Tone::Faint));
     let notes = notes.iter().map(|note| Line::from(shortened(note, width)));
     Paragraph::new([legend].into_iter().chain(notes).collect::<Vec<_>>())
         .render(take(&mut rest, notes_height), buffer);
@@ -107,7 +107,7 @@ fn tabs(view: &View, session: &Session, width: usize) -> Line<'static> {
         let count = if count > 1 { format!(" ({count})") } else { String::new() };
         let title = format!("{digit} {tab:?}{count}");
         if tab == view.tab {
-            Span::styled(format!("[{title}]"), view.look.of(Tone::Accent).bold())
+            Span::styled(format!("[{title}]"), view.style(Tone::Accent).bold())
         } else {
             Span::raw(format!(" {title} "))
         }
@@ -131,7 +131,7 @@ fn tabs(view: &View, session: &Session, width: usize) -> Line<'static> {
     };
     let is_still = view.is_frozen || view.playback.is_some_and(|playback| playback.has_ended);
     let style =
-        if is_still { view.look.of(Tone::Victim).reversed() } else { view.look.of(Tone::Faint) };
+        if is_still { view.style(Tone::Victim).reversed() } else { view.style(Tone::Faint) };
     let mut line: Line<'_> = TABS.iter().zip(1..).map(tab).collect();
     let state = Span::styled(format!("{state} {time}"), style);
     line.push_span(" ".repeat(width.saturating_sub(line.width() + state.width())));
@@ -168,8 +168,8 @@ fn keys(view: &View) -> Line<'static> {
     };
     let first = [("q", "quit"), ("?", "help"), ("←→", "tab"), ("↑↓", "row")];
     let spans = first.iter().chain(own).chain(&[("r", "reset")]).flat_map(|(key, meaning)| {
-        let meaning = Span::styled(format!(" {meaning}  "), view.look.of(Tone::Faint));
-        [Span::styled(*key, view.look.of(Tone::Strong)), meaning]
+        let meaning = Span::styled(format!(" {meaning}  "), view.style(Tone::Faint));
+        [Span::styled(*key, view.style(Tone::Strong)), meaning]
     });
     spans.collect()
 }

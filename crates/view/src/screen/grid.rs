@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::View;
-use super::look::Tone;
+use super::tone::Tone;
 use crate::words::{cell, padded};
 use crate::{Delays, History, Session};
 
@@ -70,13 +70,13 @@ impl Grid<'_> {
         let headings =
             shown().map(|(_, (&(heading, fit), &width))| fitted(heading, width, fit) + " ");
         let mut lines = vec![
-            Line::styled(self.banner(&widths, first, room), view.look.of(Tone::Faint)),
-            Line::styled(headings.collect::<String>(), view.look.of(Tone::Strong)),
+            Line::styled(self.banner(&widths, first, room), view.style(Tone::Faint)),
+            Line::styled(headings.collect::<String>(), view.style(Tone::Strong)),
         ];
         for (index, row) in self.rows.iter().enumerate().skip(first).take(room) {
             let span = |(column, (&(_, fit), &width)): (usize, (&Column, &usize))| {
                 let text = row.cells.get(column)?;
-                let style = view.look.of(row.tone);
+                let style = view.style(row.tone);
                 let text = match fit {
                     _ if column + 1 == row.cells.len() && column + 1 < widths.len() => text.clone(),
                     Fit::Sparkline => sparkline(&sparks[index], top),
@@ -126,10 +126,10 @@ impl Grid<'_> {
             Fit::Number(width) | Fit::Extra(width) => width,
             Fit::Delay | Fit::Rate => 5,
             Fit::Sparkline => MIN_SPARKLINE,
-            Fit::Text(least) => (self.rows.iter())
+            Fit::Text(min) => (self.rows.iter())
                 .filter(|row| row.cells.len() == self.columns.len())
                 .map(|row| row.cells[index].width())
-                .fold(least.max(heading.len()), usize::max),
+                .fold(min.max(heading.len()), usize::max),
         };
         let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
         let total = |widths: &[usize]| {

@@ -6,12 +6,12 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Padding, Paragraph, Widget};
 
 use super::View;
-use super::look::Tone;
+use super::tone::Tone;
 
 pub(super) fn draw(view: &View, area: Rect, buffer: &mut Buffer) {
     let own = if view.playback.is_some() { &REPLAY[..] } else { &LIVE };
     let entry = |key: &str, meaning: &'static str, tone| {
-        Line::from(vec![Span::styled(format!("{key:<14}"), view.look.of(tone)), meaning.into()])
+        Line::from(vec![Span::styled(format!("{key:<14}"), view.style(tone)), meaning.into()])
     };
     let keys = KEYS.iter().chain(own).map(|(key, meaning)| entry(key, meaning, Tone::Strong));
     let marks = MARKS.iter().map(|(mark, meaning, tone)| entry(mark, meaning, *tone));

@@ -2,9 +2,9 @@
 
 use super::frame::Body;
 use super::grid::{DELAYS, Fit, Grid, Row, delay_cells};
-use super::look::Tone;
+use super::tone::Tone;
 use super::{Tab, View};
-use crate::words::{cell, class, share, span};
+use crate::words::{cell, class_name, share, span};
 use crate::{Path, Session, Trace, findings};
 
 pub(super) fn paths<'a>(view: &View, session: &'a Session, shown: &Path) -> Body<'a> {
@@ -31,7 +31,7 @@ pub(super) fn paths<'a>(view: &View, session: &'a Session, shown: &Path) -> Body
 
 pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
     let name = |trace: &Trace| match view.tab {
-        Tab::Classes => cell(trace.dscp().map(class)),
+        Tab::Classes => cell(trace.dscp().map(class_name)),
         _ => trace.host(),
     };
     let row = |trace: &'a Trace| {

@@ -59,7 +59,7 @@ fn key_of(key: char) -> Key {
         '←' => Key::Left,
         '→' => Key::Right,
         '\n' => Key::Enter,
-        '\x1b' => Key::Escape,
+        '\x1b' => Key::Esc,
         key => Key::Char(key),
     }
 }

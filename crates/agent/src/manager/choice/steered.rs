@@ -6,7 +6,8 @@ use std::time::Duration;
 use falcon_cm::choice::{Candidate, Chooser};
 use falcon_host::daemon::Origin;
 use falcon_linux::relabel::Relabeller;
-use falcon_proto::{PathReport, Time};
+use falcon_proto::Time;
+use falcon_proto::probing::Reply;
 use falcon_wire::follow::{Flow, Protocol};
 
 use super::PathSettings;
@@ -92,22 +93,16 @@ impl Steered {
         Target { label: self.label(candidate), segments: list.cloned().unwrap_or_default() }
     }
 
-    /// Where its packets go now, if it has ever moved. A client has moved once it tells the new label.
+    /// Where its packets go now, if it has ever moved. A client has moved once it declares the new label.
     pub(super) fn present(&mut self, origin: &Origin) -> Option<Target> {
-        let told = origin.flow.and_then(|flow| flow.label);
-        if self.moving.is_some_and(|moving| told == Some(self.label(moving.to))) {
+        let declared = origin.flow.and_then(|flow| flow.label);
+        if self.moving.is_some_and(|moving| declared == Some(self.label(moving.to))) {
             self.arrive();
         }
         self.taken.map(|taken| self.target(taken))
     }
 
-    pub(super) fn report(
-        &mut self,
-        now: Time,
-        sent: u64,
-        candidate: Option<Candidate>,
-        report: &PathReport,
-    ) {
+    pub(super) fn report(&mut self, now: Time, sent: u64, Reply { candidate, report }: &Reply) {
         let before = std::mem::replace(&mut self.sent, sent);
         if self.moving.is_some() {
             return;
@@ -115,7 +110,7 @@ impl Steered {
         if sent > before {
             self.chooser.sent(now, sent - before);
         }
-        if let Some(candidate) = candidate {
+        if let Some(candidate) = *candidate {
             return self.chooser.candidate_report(now, candidate, report);
         }
         self.rtt = report.baseline_rtt.saturating_add(report.queue_delay().unwrap_or_default());

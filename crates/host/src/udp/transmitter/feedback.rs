@@ -29,7 +29,7 @@ impl Transmitter {
             let packets = datagrams.filter_map(|datagram| packet::parse(Kind::Feedback, datagram));
             for (_, marked, ranges) in packets.filter(|&(token, ..)| token == self.token) {
                 self.is_feedback_admitted = true;
-                self.carried.error = None;
+                self.probe_error = None;
                 report(&self.stream, self.flight.acknowledge(now, marked, packet::ranges(ranges)));
             }
         }
@@ -58,11 +58,11 @@ impl Transmitter {
     /// The timer is only ever moved earlier, since the deadline moves later with every feedback.
     pub(super) fn poll_loss_timer(&mut self, cx: &mut Context<'_>, queue: &mut Queue) {
         let now = clock::now();
-        let is_data_refused = self.carried.error.is_some() && self.flight.has_plain_packet();
+        let is_data_refused = self.probe_error.is_some() && self.flight.has_plain_packet();
         let feedback = self.flight.expire(now);
         if feedback.is_some_and(|feedback| feedback.mode == LossMode::NO_FEEDBACK) {
             if is_data_refused {
-                queue.error = self.carried.error.take();
+                queue.error = self.probe_error.take();
             }
             self.steering.iter_mut().for_each(|steering| steering.on_timeout(&self.flight));
         }

@@ -42,7 +42,7 @@ impl Transmitter {
     /// Queues again the data that was lost with a probe. Says whether there was any.
     pub(super) fn requeue_lost_samples(&mut self, queue: &mut Queue) -> bool {
         let Some(prober) = &mut self.prober else { return false };
-        let lost = self.carried.take_lost(&mut self.flight);
+        let lost = std::mem::take(&mut self.flight.lost_samples);
         for datagram in lost.iter().rev() {
             prober.sampler.on_lost();
             queue.put_back(datagram);

@@ -1,4 +1,4 @@
-//! The kernel's own End.X moves a P' on exactly as `falcon_proto::Transit` does.
+//! The kernel's own End.X moves a reply on exactly as `falcon_proto::Transit` does.
 
 use std::net::Ipv6Addr;
 use std::time::Duration;
@@ -99,7 +99,7 @@ impl Kernel {
         })
     }
 
-    /// Takes each form of P' all the way back. The kernel's packet and Rust's go on in turn, so that
+    /// Takes each form of reply all the way back. The kernel's packet and Rust's go on in turn, so that
     /// each is also given the other's.
     fn agrees_with_rust(&self, capabilities: Capabilities) {
         let trace = [1, 2, 3, 4].map(|nodes| (nodes, Form::Trace));
@@ -127,7 +127,7 @@ impl Kernel {
     }
 }
 
-/// The P' with which the receiver answers a P that has crossed this many nodes.
+/// The reply with which the receiver answers a probe that has crossed this many nodes.
 fn answer_across(nodes: u16, form: Form, capabilities: Capabilities) -> Vec<u8> {
     let mut request = Request::new(1, 1);
     request.capabilities = capabilities;

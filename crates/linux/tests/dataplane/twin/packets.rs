@@ -14,7 +14,7 @@ use proptest::prelude::*;
 use super::pair::{KEY, UNTRUSTED};
 use crate::rig::{HOST, NODE};
 
-/// A P or P' at any stage of its way, with up to three bytes changed and perhaps cut short or padded.
+/// A probe or reply at any stage of its way, with up to three bytes changed and perhaps cut short or padded.
 pub(crate) fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
     let class =
         || prop::sample::select(vec![0, 10, 12, 48]).prop_map(|dscp| Dscp::new(dscp).unwrap());

@@ -68,7 +68,7 @@ impl Pair {
         let run = rig.plane.test_run(Hook::Egress, id.0.into(), &input, 1).unwrap();
         // Only BPF looks into ICMP errors.
         let is_quote = run.verdict == DROP && packet[ipv6::NEXT_HEADER_AT] == 58;
-        // Or withholds a P' that it only forwards.
+        // Or withholds a reply that it only forwards.
         let is_withheld = run.verdict == DROP
             && !is_quote
             && [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]

@@ -2,10 +2,7 @@
 
 use ratatui::style::{Color, Style};
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Look {
-    pub(super) has_color: bool,
-}
+use super::View;
 
 /// What a piece of the screen means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,8 +18,8 @@ pub(super) enum Tone {
     Unobserved,
 }
 
-impl Look {
-    pub(super) fn of(self, tone: Tone) -> Style {
+impl View {
+    pub(super) fn style(&self, tone: Tone) -> Style {
         let plain = Style::new();
         let (style, color) = match tone {
             Tone::Plain => (plain, None),
