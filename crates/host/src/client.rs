@@ -143,10 +143,8 @@ impl Client {
 #[inline]
 fn deliver(mailboxes: &mut Slab<Mailbox>, notice: Notice) -> bool {
     match notice {
-        Notice::Closed(handle) => {
-            if mailboxes.get(handle as usize).is_some_and(|mailbox| mailbox.is_closed) {
-                mailboxes.remove(handle as usize);
-            }
+        Notice::Closed(handle) if mailboxes.get(handle as usize).is_some_and(|it| it.is_closed) => {
+            mailboxes.remove(handle as usize);
         }
         Notice::Grant(handle, ..)
         | Notice::Rate(handle, _)

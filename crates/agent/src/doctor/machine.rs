@@ -17,8 +17,9 @@ pub(super) fn kernel(plan: &Plan) -> Check {
     let fail =
         |problem| Check::failed(NAME, severity(plan), &format!("{problem} {}", new_kernel()), None);
     let linux = format!("Linux {}", release().escape_debug());
-    if let Err(Error::OldKernel(_)) = prerequisites::require_kernel() {
-        return fail(format!("This is {linux}, but a node needs 6.6 or later."));
+    if let Err(Error::OldKernel(old)) = prerequisites::require_kernel() {
+        let old = old.escape_debug();
+        return fail(format!("This is Linux {old}, but a node needs 6.6 or later."));
     }
     // Lockdown, or a missing option, shows only when the programs are loaded. Nothing is attached.
     let load = || DataPlane::load(Transit::new(NodeId(1)), NEIGHBOUR_LIFETIME);

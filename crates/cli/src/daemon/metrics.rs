@@ -56,10 +56,7 @@ impl TryFrom<toml::Value> for Listen {
         match value {
             toml::Value::String(text) => text.parse(),
             toml::Value::Boolean(_) | toml::Value::Integer(_) => value.to_string().parse(),
-            _ => Err(format!(
-                "this must be true, false, a port or an address, not {}",
-                value.type_str()
-            )),
+            _ => Err(format!("expected true, false, a port or an address, not {value}")),
         }
     }
 }

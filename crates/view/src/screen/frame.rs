@@ -13,16 +13,6 @@ use crate::sample::Reply;
 use crate::words::span;
 use crate::{Session, findings};
 
-/// What a tab shows.
-#[derive(Debug)]
-pub(super) struct Body<'a> {
-    pub(super) grid: Grid<'a>,
-    /// What the marks in the grid mean.
-    pub(super) legend: String,
-    /// The words after "Queuing" above the chart of the chosen row.
-    pub(super) subject: String,
-}
-
 pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     let mut rest = buffer.area;
     let width = usize::from(rest.width);

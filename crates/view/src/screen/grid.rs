@@ -8,6 +8,16 @@ use super::tone::Tone;
 use crate::words::{cell, padded};
 use crate::{Delays, History, Session};
 
+/// What a tab shows.
+#[derive(Debug)]
+pub(super) struct Body<'a> {
+    pub(super) grid: Grid<'a>,
+    /// What the marks in the grid mean.
+    pub(super) legend: String,
+    /// The words after "Queuing" above the chart of the chosen row.
+    pub(super) subject: String,
+}
+
 #[derive(Debug)]
 pub(super) struct Grid<'a> {
     pub(super) columns: Vec<Column>,

@@ -3,8 +3,7 @@
 use falcon_config::Rate;
 
 use super::View;
-use super::frame::Body;
-use super::grid::{self, Column, DELAYS, Fit, Grid, delay_cells};
+use super::grid::{self, Body, Column, DELAYS, Fit, Grid, delay_cells};
 use super::tone::Tone;
 use crate::sample::{Queue, Root};
 use crate::words::{cell, per_second, percent, size, span};

@@ -1,7 +1,6 @@
 //! The tabs that set paths, classes or destinations side by side.
 
-use super::frame::Body;
-use super::grid::{DELAYS, Fit, Grid, Row, delay_cells};
+use super::grid::{Body, DELAYS, Fit, Grid, Row, delay_cells};
 use super::tone::Tone;
 use super::{Tab, View};
 use crate::words::{cell, class_name, share, span};
