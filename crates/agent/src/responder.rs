@@ -190,12 +190,12 @@ impl Responder {
             listener.receive(&mut self.probes)?;
             let now = clock::now();
             self.replies.clear();
-            for (place, (probe, neighbour)) in self.probes.iter().enumerate() {
+            for (index, (probe, neighbour)) in self.probes.iter().enumerate() {
                 self.host.arrival = neighbour.ifindex;
-                self.host.arrived = self.probes.arrival(place);
+                self.host.arrived = self.probes.arrival(index);
                 match self.receiver.answer(now, probe, &mut self.host, &mut reply) {
                     Ok(len) => {
-                        if self.probes.came_by_addresses(place) {
+                        if self.probes.came_by_addresses(index) {
                             tunnel::swap(&mut reply[..len], namespace, block);
                         }
                         self.replies.push(neighbour, &reply[..len]);

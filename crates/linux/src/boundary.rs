@@ -95,7 +95,8 @@ impl Filter {
             constants.ok_or_else(|| io::Error::other("no settings section"))?.settings =
                 skeleton::types::settings { block: block.0, ioam_namespace: namespace.0.into() };
             let loaded = open.load()?;
-            let (programs, maps) = (&loaded.progs, &loaded.maps);
+            let programs = &loaded.progs;
+            let maps = &loaded.maps;
             let keep = |program: &Program<'_>| {
                 Ok::<_, libbpf_rs::Error>((
                     Program::id_from_fd(program.as_fd())?,

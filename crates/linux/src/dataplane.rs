@@ -112,7 +112,8 @@ impl DataPlane {
             ioam_namespace: transit.namespace.0,
         };
         let loaded = open.load()?;
-        let (programs, maps) = (&loaded.progs, &loaded.maps);
+        let programs = &loaded.progs;
+        let maps = &loaded.maps;
         let keep = |program: &Program<'_>| program.as_fd().try_clone_to_owned();
         let hooks = Hooks::new(
             [

@@ -30,7 +30,8 @@ impl Hook {
             flags: libbpf_sys::BPF_F_BEFORE,
             ..Default::default()
         };
-        let (program, hook) = (program.as_raw_fd(), self.attach_type());
+        let program = program.as_raw_fd();
+        let hook = self.attach_type();
         // SAFETY: `options` is initialized, states its own size and outlives the call.
         owned(unsafe {
             libbpf_sys::bpf_link_create(program, ifindex as i32, hook, &raw const options)
@@ -50,7 +51,8 @@ impl Hook {
             ..Default::default()
         };
         options.__bindgen_anon_1.replace_fd = old.map_or(0, |old| old.as_raw_fd());
-        let (program, hook) = (program.as_raw_fd(), self.attach_type());
+        let program = program.as_raw_fd();
+        let hook = self.attach_type();
         // SAFETY: `options` is initialized, states its own size and outlives the call.
         checked(unsafe {
             libbpf_sys::bpf_prog_attach_opts(program, ifindex as i32, hook, &raw const options)
@@ -58,7 +60,8 @@ impl Hook {
     }
 
     pub(crate) fn detach(self, program: BorrowedFd<'_>, ifindex: u32) -> io::Result<()> {
-        let (program, hook) = (program.as_raw_fd(), self.attach_type());
+        let program = program.as_raw_fd();
+        let hook = self.attach_type();
         // SAFETY: the options may be null, and the call takes no other pointer.
         checked(unsafe {
             libbpf_sys::bpf_prog_detach_opts(program, ifindex as i32, hook, std::ptr::null())

@@ -143,7 +143,7 @@ impl Receiver {
             return Err(Outcome::NotForUs);
         }
         config.check_source(probe.ip.source)?;
-        let mut way = ReversePath::of(&probe, &header, config)?;
+        let mut reverse = ReversePath::of(&probe, &header, config)?;
         let now = now.as_nanos();
         let account = self.budget.account(probe.ip.source, config);
         if !self.budget.allows(now, account, config) {
@@ -162,18 +162,18 @@ impl Receiver {
         let probe_len = ipv6::HEADER_LEN + usize::from(probe.ip.payload_len);
         let out = &mut out[..MAX_REPLY_LEN.min(MAX_AMPLIFICATION * probe_len)];
         let arrivals = (header.arrivals())
-            .map(|arrivals| arrivals.completed(way.path.routers(), host.arrival_ns()));
-        let header = way.fit(&mut request, out.len());
+            .map(|arrivals| arrivals.completed(reverse.path.routers(), host.arrival_ns()));
+        let header = reverse.fit(&mut request, out.len());
         let timed = (arrivals.filter(|_| request.form != Form::Aggregate))
             .map(|arrivals| header.with_arrivals(arrivals));
 
         let mut payload = [0; MAX_REPLY_LEN];
-        let len = self.write_payload(&way, &request, host.timestamp_ns(), &mut payload)?;
+        let len = self.write_payload(&reverse, &request, host.timestamp_ns(), &mut payload)?;
         let is_copied =
             payload.get_mut(len..len + data.len()).map(|room| room.copy_from_slice(data)).is_some();
         let plain = Datagram {
             source: probe.ip.destination,
-            segments: way.segments.as_slice(),
+            segments: reverse.segments.as_slice(),
             dscp: request.return_class,
             flow_label: probe.ip.flow_label,
             hop_limit: RETURN_HOP_LIMIT,
@@ -185,7 +185,7 @@ impl Receiver {
             },
         };
         let style = srh::Style {
-            is_reduced: way.segments.is_compressed,
+            is_reduced: reverse.segments.is_compressed,
             is_oam: request.form == Form::InUdp,
         };
         // Arrival times and data get only the room that the readings leave.
@@ -205,7 +205,7 @@ impl Receiver {
             Header::new(&mut out[ipv6::HEADER_LEN..])?.add_notice(Capabilities::LIMITED);
         }
         if let Some(key) = key {
-            seal::close(&mut out[..len], &key, way.path.hops())?;
+            seal::close(&mut out[..len], &key, reverse.path.hops())?;
         }
         Ok((len, has_data))
     }
@@ -213,7 +213,7 @@ impl Receiver {
     /// The path record, and any empty traces.
     fn write_payload(
         &self,
-        way: &ReversePath,
+        reverse: &ReversePath,
         request: &Request,
         timestamp_ns: Option<u32>,
         payload: &mut [u8],
@@ -221,10 +221,10 @@ impl Receiver {
         let secret = SipHasher24::new_with_key(&self.config.seed);
         let record = match request.form {
             _ if request.capabilities.contains(Capabilities::ANONYMOUS) => {
-                way.path.disguised(|digest| secret.hash(&digest.to_be_bytes()) as u32)
+                reverse.path.disguised(|digest| secret.hash(&digest.to_be_bytes()) as u32)
             }
-            Form::Aggregate => way.path.digested(),
-            _ => way.path,
+            Form::Aggregate => reverse.path.digested(),
+            _ => reverse.path,
         };
         let len = record.emit(payload)?;
         path_record::stamp(payload, timestamp_ns);
@@ -236,7 +236,7 @@ impl Receiver {
             payload,
             len,
             request.namespace,
-            way.nodes,
+            reverse.nodes,
             reading_words(request.fields),
         )?)
     }

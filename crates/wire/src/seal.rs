@@ -8,6 +8,7 @@
 //! ```
 
 use crate::bytes::{array, get_u32, put};
+use crate::header::extension::SEAL_BODY_LEN as BODY_LEN;
 use crate::header::{self, Capabilities, Form, Header};
 use crate::ioam::{Entry, Trace};
 use crate::path_record::Hop;
@@ -15,13 +16,12 @@ use crate::{Aggregate, Error, InterfaceId, Key, NodeId, Packet, Reading};
 use crate::{ipv6, srh, udp, udp_trace};
 
 /// The bytes that it adds to P'.
-pub const LEN: usize = 24;
+pub const LEN: usize = 4 + BODY_LEN;
 /// What each kind of node's tag starts with. The receiver's starts with IPv6's version.
 pub const OF_ENTRY: u8 = 1;
 /// See [`OF_ENTRY`].
 pub const OF_AGGREGATE: u8 = 2;
 
-pub(crate) const BODY_LEN: usize = 20;
 const NODES_AT: usize = 8;
 const TRAIL_AT: usize = 16;
 

@@ -66,9 +66,7 @@ pub(super) fn by_source(prefixes: &[Ipv6Net], among: bool) -> Vec<SockFilter> {
     // Built from its end, so that each jump knows how far it goes.
     let mut program: Vec<_> = among.then(|| keep(0)).into_iter().collect();
     for prefix in prefixes {
-        let (next_prefix, word_of) = (program.len(), |address: Ipv6Addr, word| {
-            (address.to_bits() >> (96 - 32 * word)) as u32
-        });
+        let next_prefix = program.len();
         let pass = SockFilter::new((BPF_JMP | BPF_JA) as u16, 0, 0, program.len() as u32);
         program.push(if among { pass } else { keep(0) });
         for word in 0..usize::from(prefix.prefix_len().div_ceil(32)) {
@@ -104,8 +102,7 @@ pub enum Traffic {
 pub(super) fn leaving(destination: Ipv6Addr, traffic: Traffic, bytes: u32) -> Vec<SockFilter> {
     let in_packet = |at: usize| (libc::SKF_NET_OFF + at as i32) as u32;
     let words = |at: usize, address: Ipv6Addr| {
-        let word = |index: usize| (address.to_bits() >> (96 - 32 * index)) as u32;
-        [0, 1, 2, 3].map(|index| (BPF_W, in_packet(at + 4 * index), word(index)))
+        [0, 1, 2, 3].map(|index| (BPF_W, in_packet(at + 4 * index), word_of(address, index)))
     };
     let mut program = vec![
         load(BPF_W, ancillary(libc::SKF_AD_PKTTYPE)),
@@ -156,6 +153,10 @@ pub(super) fn nothing() -> [SockFilter; 1] {
 
 fn keep(bytes: u32) -> SockFilter {
     SockFilter::new(BPF_RET as u16, 0, 0, bytes)
+}
+
+fn word_of(address: Ipv6Addr, index: usize) -> u32 {
+    (address.to_bits() >> (96 - 32 * index)) as u32
 }
 
 fn load(width: u32, at: u32) -> SockFilter {

@@ -65,15 +65,15 @@ impl Batch {
         self.packets.clear();
     }
 
-    /// Whether the packet in this place was received by a link that picks and admits packets by their
+    /// Whether the packet at this index was received by a link that picks and admits packets by their
     /// addresses, as [`falcon_wire::tunnel`] has it.
-    pub fn came_by_addresses(&self, place: usize) -> bool {
-        self.link_types.get(place) == Some(&libc::ARPHRD_NONE)
+    pub fn came_by_addresses(&self, index: usize) -> bool {
+        self.link_types.get(index) == Some(&libc::ARPHRD_NONE)
     }
 
-    /// When the kernel received the packet in this place, if its socket has packets stamped.
-    pub fn arrival(&self, place: usize) -> Option<SystemTime> {
-        SystemTime::UNIX_EPOCH.checked_add(self.stamps.get(place)?.since_epoch()?)
+    /// When the kernel received the packet at this index, if its socket has packets stamped.
+    pub fn arrival(&self, index: usize) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(self.stamps.get(index)?.since_epoch()?)
     }
 
     /// The packets, each with the neighbour that it came from or goes to.

@@ -81,7 +81,7 @@ impl<'a> Probe<'a> {
 /// Datagrams that leave together.
 #[derive(Debug, Default)]
 pub struct Burst {
-    /// Each with the place of its control message.
+    /// Each with the index of its control message.
     destinations: Vec<(SockAddr, Range<usize>)>,
     controls: Vec<u8>,
 }
@@ -170,7 +170,7 @@ impl ProbeSender {
         Ok(None)
     }
 
-    /// Sends and empties `burst`. `refused` gets the place and the error of each that did not leave.
+    /// Sends and empties `burst`. `refused` gets the index and the error of each that did not leave.
     pub fn send_burst(&self, burst: &mut Burst, mut refused: impl FnMut(usize, io::Error)) {
         let message = |(to, control): &(SockAddr, Range<usize>)| {
             // SAFETY: the type holds only integers and raw pointers, for which zero is a value.

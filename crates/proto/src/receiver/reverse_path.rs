@@ -10,7 +10,7 @@ use super::segments::Segments;
 use super::{Config, MAX_REPLY_LEN, Outcome, unrecorded};
 use crate::sid_table::Interface;
 
-/// the probe's path, and the segments that retrace it (F7).
+/// The probe's path, and the segments that retrace it (F7).
 pub(super) struct ReversePath {
     pub(super) path: PathRecord,
     pub(super) segments: Segments,

@@ -22,7 +22,7 @@ use falcon_wire::path_record::PathRecord;
 use self::flow::{FlowCheck, Reference};
 use self::schedule::Schedule;
 use self::stretch::{Finding, Read, StretchState};
-use self::timing::{MAX_RTT, Place, duration, frame_time, nanos};
+use self::timing::{Distance, MAX_RTT, duration, frame_time, nanos};
 use crate::{Check, Doubt, PathReport, Time};
 
 #[derive(Debug)]
@@ -92,7 +92,7 @@ impl Checker {
             check: None,
             probe: None,
             uplink: QueueRead {
-                place: 0,
+                distance: 0,
                 delay: Some(uplink.delay.map_or(0, nanos)),
                 frame_time: frame_time(uplink.capacity_kbps),
                 is_congested: uplink.congested == Some(true),
@@ -220,7 +220,7 @@ impl Checker {
     }
 
     /// From before the first router without FALCON to after the last.
-    fn plain_span(&self) -> Option<[Place; 2]> {
+    fn plain_span(&self) -> Option<[Distance; 2]> {
         let plain = || self.stretches.iter().filter(|stretch| stretch.has_plain_router);
         Some([plain().next()?.from, plain().next_back()?.to])
     }
@@ -265,9 +265,9 @@ impl Checker {
         self.strays = 0;
         let probe = pair.probe.as_ref().unwrap_or(check);
         // A node that gives no time is part of a longer stretch.
-        let places: Vec<_> =
-            check.places().filter(|&at| probe.places().any(|it| it == at)).collect();
-        let ends = || places.windows(2).map(|ends| (ends[0], ends[1]));
+        let distances: Vec<_> =
+            check.distances().filter(|&at| probe.distances().any(|it| it == at)).collect();
+        let ends = || distances.windows(2).map(|ends| (ends[0], ends[1]));
         if !self.stretches.iter().map(|stretch| (stretch.from, stretch.to)).eq(ends()) {
             if pair.probe.is_none() && !self.stretches.is_empty() {
                 return None;

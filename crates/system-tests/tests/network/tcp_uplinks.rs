@@ -42,7 +42,9 @@ fn uplinks_of_a_transfer(net: &Net, peer: &str) -> [BTreeSet<&'static str>; 2] {
     let taps = ["eth0", "eth1"].map(tap);
     let listener = net.namespace("d").run(|| TcpListener::bind((peer, 0))).unwrap().unwrap();
     let connect = || TcpStream::connect(listener.local_addr().unwrap());
-    let mut sending = net.namespace("s").run(connect).unwrap().unwrap();
+    // The kernel installs a new address's local route in the background.
+    let mut sending =
+        eventually(|| net.namespace("s").run(connect).unwrap().map_err(|error| error.to_string()));
     setsockopt(&sending, sockopt::TcpCongestion, &"falcon".into()).unwrap();
     let mut receiving = listener.accept().unwrap().0;
     for _ in 0..8 {

@@ -36,6 +36,7 @@ pub const MAX_SUPPLIED: usize = 13;
 /// The bytes of a recorded SID: its block, node and function. The rest is zero.
 pub const RECORDED_SID_LEN: usize = 8;
 
+pub(crate) const SEAL_BODY_LEN: usize = 20;
 pub(super) const HEAD_LEN: usize = 4;
 
 /// Asks one node when P passed it. With the timestamp of that node's reading, this gives the RTT
@@ -133,7 +134,7 @@ pub(super) fn vouched(header: &[u8], kind: Kind, form: Form) -> Option<u16> {
 
 pub(super) fn seal_at(header: &[u8], kind: Kind, form: Form) -> Option<usize> {
     let body = find(header, kind, form, SEAL)?;
-    (kind == Kind::Return && body.len() == crate::seal::BODY_LEN).then_some(body.start)
+    (kind == Kind::Return && body.len() == SEAL_BODY_LEN).then_some(body.start)
 }
 
 /// Where the extensions start.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::bytes::put;
 use crate::ioam::{self, Trace, TraceType};
-use crate::{Dscp, Fields, Namespace, ipv6, options, seal};
+use crate::{Dscp, Fields, Namespace, ipv6, options};
 
 /// Which of the two packets a header belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -239,8 +239,13 @@ impl Request {
             trace_at += HEAD_LEN;
         }
         if let Some(key) = self.sealed_with.filter(|_| kind == Kind::Return) {
-            extension::put_head(&mut bytes[trace_at..], extension::SEAL, seal::BODY_LEN, key);
-            trace_at += seal::LEN;
+            extension::put_head(
+                &mut bytes[trace_at..],
+                extension::SEAL,
+                extension::SEAL_BODY_LEN,
+                key,
+            );
+            trace_at += HEAD_LEN + extension::SEAL_BODY_LEN;
         }
         bytes[trace_at..][..extension.len()].copy_from_slice(extension);
         trace_at += extension.len();

@@ -114,7 +114,8 @@ static __always_inline enum verdict judge_ipv4(struct __sk_buff *skb, __u32 at,
 
 __noinline int judge(struct __sk_buff *skb, __u32 is_ethernet, __u32 is_leaving)
 {
-	__u32 only = 0, at = 0;
+	__u32 only = 0;
+	__u32 at = 0;
 	const struct policy *policy = bpf_map_lookup_elem(&policies, &only);
 	__be16 type = skb->protocol;
 

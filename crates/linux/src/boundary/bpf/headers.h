@@ -53,7 +53,8 @@ static __always_inline enum verdict judge_option(struct walk *walk)
 
 static __always_inline enum verdict judge_header(struct walk *walk)
 {
-	__u32 kind = walk->next_header, start = walk->at;
+	__u32 kind = walk->next_header;
+	__u32 start = walk->at;
 	bool has_options = kind == NEXT_HOP_BY_HOP || kind == NEXT_DESTINATION_OPTIONS;
 	struct {
 		__u8 next_header;

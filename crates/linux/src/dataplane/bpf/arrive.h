@@ -43,9 +43,9 @@ static __always_inline bool is_local_sid(const struct ipv6 *ip)
 // Has a copy of the probe arrive too, which takes the monitored class through the same filters,
 // rules and queues as the traffic.
 __noinline int copy_probe(struct __sk_buff *skb, const struct packet *probe,
-			  const struct interface *arrival, __u32 place)
+			  const struct interface *arrival, __u32 index)
 {
-	struct source *source = SOURCE(place);
+	struct source *source = SOURCE(index);
 	__u64 now = bpf_ktime_get_coarse_ns();
 
 	if (!probe || !arrival || !policy().needs_copies || probe->ip.hop_limit <= 1 ||
@@ -75,15 +75,16 @@ __noinline int receive_probe(struct __sk_buff *skb, struct packet *probe,
 		return NEXT_PROGRAM;
 	if (!is_copy) {
 		__u16 adjacency = learn_neighbour(skb, arrival->id);
-		__u32 place = source_of(skb, probe), shaper = take_shaper(skb);
+		__u32 index = source_of(skb, probe);
+		__u32 shaper = take_shaper(skb);
 
-		if (place != NO_ENTRY) {
+		if (index != NO_ENTRY) {
 			if (shaper) {
-				SOURCE(place)->shaper = shaper;
-				SOURCE(place)->shaper_seen = SOURCE(place)->used_at;
+				SOURCE(index)->shaper = shaper;
+				SOURCE(index)->shaper_seen = SOURCE(index)->used_at;
 			}
-			SOURCE(place)->adjacency = adjacency;
-			copy_probe(skb, probe, arrival, place);
+			SOURCE(index)->adjacency = adjacency;
+			copy_probe(skb, probe, arrival, index);
 		}
 		count(record(skb, probe, arrival, adjacency));
 	}

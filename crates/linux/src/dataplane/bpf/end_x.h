@@ -63,7 +63,7 @@ static __always_inline int aggregate(struct __sk_buff *skb, const struct reading
 __noinline int read_for(struct __sk_buff *skb, const struct packet *reply, __u32 srh_len,
 			struct scratch *scratch)
 {
-	__u32 place = NO_ENTRY;
+	__u32 index = NO_ENTRY;
 	__u64 hosts = 0;
 	__be16 port;
 
@@ -73,18 +73,18 @@ __noinline int read_for(struct __sk_buff *skb, const struct packet *reply, __u32
 	scratch->stages.class = reply->option.monitored;
 	if (!LOAD(skb, reply->header_end + srh_len + sizeof(port), &port)) {
 		hosts = digest_of_hosts(reply->last_segment.words, reply->ip.source);
-		place = find_source(
+		index = find_source(
 		    source_id(hosts, reply->option.monitored, port, reply->ip.version_class_label),
 		    false, 0);
 	}
-	read_stages(&scratch->stages, skb->ifindex, hosts, place);
+	read_stages(&scratch->stages, skb->ifindex, hosts, index);
 	fill_reading(&scratch->stages, bpf_ntohs(reply->option.fields), &scratch->reading);
-	return (int)place;
+	return (int)index;
 }
 
 // Sends on a reply that has its next destination in `packet`. Gives a verdict.
 __noinline int send_on(struct __sk_buff *skb, struct packet *packet,
-		       const struct interface *arrival, __u32 adjacency, __u32 place)
+		       const struct interface *arrival, __u32 adjacency, __u32 index)
 {
 	const struct neighbour *neighbour = bpf_map_lookup_elem(&neighbours, &(__u32){adjacency});
 
@@ -96,8 +96,8 @@ __noinline int send_on(struct __sk_buff *skb, struct packet *packet,
 			    is_refused_by_route(skb, packet, arrival);
 	// A packet that has come out of a tunnel also needs the kernel, to give it a frame.
 	if (FRAME_BITS & FRAME_BARE || has_firewall) {
-		bool is_expected = place != NO_ENTRY && SOURCE(place)->adjacency == adjacency &&
-				   !SOURCE(place)->is_in_band;
+		bool is_expected = index != NO_ENTRY && SOURCE(index)->adjacency == adjacency &&
+				   !SOURCE(index)->is_in_band;
 		bool may_cross = is_expected || !has_firewall;
 
 		return enter_firewall(skb, packet, arrival, adjacency, may_cross) ? NEXT_PROGRAM

@@ -80,7 +80,8 @@ static __always_inline bool has_egress_rules(__u32 ifindex)
 // The kernel's own hooks are read for each reply, so a rule holds from the moment that it is added.
 static __always_inline int may_be_stopped(struct __sk_buff *skb, __u32 routed_as, __u32 departure)
 {
-	__u64 device = device_of(skb), net = WORD_OF(struct net_device, device, nd_net);
+	__u64 device = device_of(skb);
+	__u64 net = WORD_OF(struct net_device, device, nd_net);
 
 	if (has_netfilter_rules(net) || has_policies(net) || has_ingress_rules(device) ||
 	    has_egress_rules(departure) ||

@@ -51,7 +51,8 @@ __noinline int belongs_to_domain(struct __sk_buff *skb)
 static __always_inline bool is_parents_own(struct __sk_buff *skb, const struct interface *parent,
 					   bool is_leaving)
 {
-	__u64 own = 0, source = 0;
+	__u64 own = 0;
+	__u64 source = 0;
 
 	if ((skb->vlan_present && skb->vlan_tci & VLAN_ID_MASK) ||
 	    (is_leaving && is_tag(skb->protocol)))

@@ -119,12 +119,12 @@ struct interface {
 	__u32 routed_as;
 	// The picoseconds of the policer's time that a byte takes.
 	__u32 byte_time;
-	// Its place in `queues`. Its leaves follow there, in the order of their parents.
+	// Its index in `queues`. Its leaves follow there, in the order of their parents.
 	__u32 link;
 	__u32 leaves;
 	// Changes when the leaves do.
 	__u32 generation;
-	// What the operator says: a place in `queues`, NO_QUEUE, or 0 to observe.
+	// What the operator says: an index in `queues`, NO_QUEUE, or 0 to observe.
 	__u32 named[DSCP_COUNT];
 	__u8 own_mac[6];
 	// It sends through other interfaces.
@@ -143,7 +143,7 @@ struct neighbour {
 	__u8 own_mac[6];
 };
 
-// From ifindex to a place in `interfaces`. A hash map would hand a replaced value's memory to the
+// From ifindex to an index in `interfaces`. A hash map would hand a replaced value's memory to the
 // next update while a packet still reads it.
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -253,9 +253,9 @@ static __always_inline const struct interface *interface_of(__u32 ifindex)
 	return slot ? bpf_map_lookup_elem(&interfaces, slot) : NULL;
 }
 
-static __always_inline struct queue *queue_at(__u32 place)
+static __always_inline struct queue *queue_at(__u32 index)
 {
-	return bpf_map_lookup_elem(&queues, &place);
+	return bpf_map_lookup_elem(&queues, &index);
 }
 
 static __always_inline void count(enum outcome outcome)

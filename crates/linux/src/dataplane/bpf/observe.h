@@ -16,10 +16,10 @@ __noinline int meet(struct __sk_buff *skb, struct stamp *stamp, __u32 which,
 	if (!stamp || !interface)
 		return false;
 	which = within(which, WATCHES_PER_PACKET);
-	__u32 place = stamp->watches[which];
-	if (place == NO_ENTRY)
+	__u32 index = stamp->watches[which];
+	if (index == NO_ENTRY)
 		return false;
-	struct watch *watch = WATCH(place);
+	struct watch *watch = WATCH(index);
 	bool is_traffic = stamp->sighting == SIGHTING_TRAFFIC;
 	__u64 now = bpf_ktime_get_coarse_ns();
 
@@ -44,7 +44,7 @@ __noinline int meet(struct __sk_buff *skb, struct stamp *stamp, __u32 which,
 		if (is_traffic)
 			watch->due = now + (interface->leaves > 1 ? 1 : RECHECK_GAP);
 		if (interface->leaves > 1)
-			begin_search(place, interface, is_traffic);
+			begin_search(index, interface, is_traffic);
 	}
 	const struct queue *leaf = queue_at(leaf_of(watch, interface));
 	if (leaf && leaf->is_timed) {
@@ -99,12 +99,12 @@ __noinline int observe_below(struct __sk_buff *skb, const struct stamp *above,
 	return meet_all(skb, &stamp, interface) || stamp.sighting != SIGHTING_COPY;
 }
 
-static __always_inline void note_shaper(__u32 place, __u32 shaper, __u64 now)
+static __always_inline void note_shaper(__u32 index, __u32 shaper, __u64 now)
 {
-	if (place == NO_ENTRY || !shaper)
+	if (index == NO_ENTRY || !shaper)
 		return;
-	WATCH(place)->shaper = shaper;
-	WATCH(place)->shaper_seen = now;
+	WATCH(index)->shaper = shaper;
+	WATCH(index)->shaper_seen = now;
 }
 
 // For any other packet that is not Falcon's. `shaper` is the IFB that it has come through, or 0.
@@ -122,7 +122,8 @@ __noinline int observe_traffic(struct __sk_buff *skb, const struct interface *in
 	__u32 holder = *arming;
 	if (!holder)
 		return 0;
-	__u64 now = bpf_ktime_get_coarse_ns(), hosts = digest_of_hosts(ip.source, ip.destination);
+	__u64 now = bpf_ktime_get_coarse_ns();
+	__u64 hosts = digest_of_hosts(ip.source, ip.destination);
 	stamp.watches[1] = find_watch(mix(hosts, class), skb->ifindex, false, now);
 	if ((ip.next_header == NEXT_UDP || ip.next_header == NEXT_TCP) &&
 	    !LOAD(skb, OPTION_AT, &ports))
@@ -138,7 +139,7 @@ __noinline int observe_traffic(struct __sk_buff *skb, const struct interface *in
 	return 0;
 }
 
-// The place of a probe's source, which is added if it is new, or NO_ENTRY. Leaves the probe's final
+// The index of a probe's source, which is added if it is new, or NO_ENTRY. Leaves the probe's final
 // destination in `last_segment`.
 __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 {
@@ -165,12 +166,12 @@ __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 	__u64 hosts = digest_of_hosts(probe->ip.source, probe->last_segment.words);
 	const struct detour *detour = is_on_detour(skb) ? detour_of(skb, probe) : NULL;
 	__be32 first_word = detour ? detour->version_class_label : probe->ip.version_class_label;
-	__u32 place =
+	__u32 index =
 	    find_source(source_id(hosts, probe->option.monitored, port, first_word), true, now);
-	if (place == NO_ENTRY)
+	if (index == NO_ENTRY)
 		return NO_ENTRY;
 
-	struct source *source = SOURCE(place);
+	struct source *source = SOURCE(index);
 	bool has_flow = find_flow(skb, probe, &protocol, &ports);
 	if (!source->copy_gap) {
 		source->class = probe->option.monitored;
@@ -179,29 +180,29 @@ __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 	source->used_at = now;
 	source->flow = has_flow ? flow_selector(protocol, ports) : 0;
 	source->is_in_band = has_flow && !follows;
-	return (int)place;
+	return (int)index;
 }
 
 // Has the egress hook of an interface look out for a watch's packets, if it wants any.
-__noinline int arm(const struct ipv6 *ip, __u32 class, __u32 ifindex, __u32 place)
+__noinline int arm(const struct ipv6 *ip, __u32 class, __u32 ifindex, __u32 index)
 {
 	__u64 now = bpf_ktime_get_coarse_ns();
 
-	if (!ip || place == NO_ENTRY || !wants_packets(WATCH(place), now))
+	if (!ip || index == NO_ENTRY || !wants_packets(WATCH(index), now))
 		return 0;
 	volatile __u16 *arming = arming_of(ip, class, ifindex);
 	if (!*arming || !wants_packets(WATCH(*arming - 1), now))
-		*arming = place + 1;
+		*arming = index + 1;
 	hold_attention(&attention.is_armed, now);
 	return 0;
 }
 
 // A filter that goes by offsets takes a probe's extension headers for its ports. One that travels
 // in the monitored class should wait where that traffic does, and a priority names the class.
-__noinline int join_traffic(struct __sk_buff *skb, const struct interface *interface, __u32 place,
+__noinline int join_traffic(struct __sk_buff *skb, const struct interface *interface, __u32 index,
 			    __u64 now)
 {
-	const struct watch *watch = WATCH(place);
+	const struct watch *watch = WATCH(index);
 
 	if (!interface || interface->leaves == 1 || watch->traffic_seen + TRAFFIC_MEMORY <= now)
 		return 0;
@@ -218,11 +219,11 @@ __noinline int observe_probe(struct __sk_buff *skb, struct packet *probe,
 			     const struct interface *interface, __u32 is_copy)
 {
 	struct stamp stamp = {.watches = {NO_ENTRY, NO_ENTRY}};
-	__u32 place = source_of(skb, probe);
+	__u32 index = source_of(skb, probe);
 
-	if (!probe || !interface || place == NO_ENTRY)
+	if (!probe || !interface || index == NO_ENTRY)
 		return !is_copy;
-	struct source *source = SOURCE(place);
+	struct source *source = SOURCE(index);
 	__u64 now = bpf_ktime_get_coarse_ns();
 	__u32 class = probe->option.monitored;
 	if (interface->role == ROLE_IFB) {
@@ -242,28 +243,28 @@ __noinline int observe_probe(struct __sk_buff *skb, struct packet *probe,
 						    : SIGHTING_PROBE;
 
 	__u64 hosts = digest_of_hosts(probe->ip.source, probe->last_segment.words);
-	place = find_watch(mix(hosts, source->flow | class), skb->ifindex, true, now);
-	if (place == NO_ENTRY)
+	index = find_watch(mix(hosts, source->flow | class), skb->ifindex, true, now);
+	if (index == NO_ENTRY)
 		return !is_copy;
-	arm(&probe->ip, class, skb->ifindex, place);
+	arm(&probe->ip, class, skb->ifindex, index);
 	// Its filter may pass the probes by, and yet not the traffic.
-	__u32 shaper = interface->role == ROLE_IFB ? 0 : shaper_of(source, WATCH(place), now);
+	__u32 shaper = interface->role == ROLE_IFB ? 0 : shaper_of(source, WATCH(index), now);
 	if (shaper)
 		arm(&probe->ip, probe->option.monitored, shaper,
 		    find_watch(mix(hosts, source->flow | probe->option.monitored), shaper, true,
 			       now));
 	if (stamp.sighting == SIGHTING_SAMPLE) {
-		join_traffic(skb, interface, place, now);
+		join_traffic(skb, interface, index, now);
 		if (now < source->sampled_at + source->copy_gap / 2)
 			stamp.sighting = SIGHTING_PROBE;
 		else if (interface->role != ROLE_IFB)
 			source->sampled_at = now;
 	}
-	stamp.watches[0] = place;
+	stamp.watches[0] = index;
 	return meet_all(skb, &stamp, interface) || !is_copy;
 }
 
-// The place of the leaf that this very packet of Falcon's is about to join, or 0.
+// The index of the leaf that this very packet of Falcon's is about to join, or 0.
 static __always_inline int own_leaf(struct __sk_buff *skb, const struct packet *packet,
 				    const struct interface *interface)
 {
@@ -282,10 +283,10 @@ static __always_inline int own_leaf(struct __sk_buff *skb, const struct packet *
 	__u64 now = bpf_ktime_get_coarse_ns();
 	__u64 hosts = digest_of_hosts(packet->ip.source, packet->ip.destination);
 	__u64 selector = SELECTS_OWN | (__u64)packet->option.next_header << 8 | class;
-	__u32 place = find_watch(mix(hosts, selector), skb->ifindex, true, now);
-	if (place == NO_ENTRY)
+	__u32 index = find_watch(mix(hosts, selector), skb->ifindex, true, now);
+	if (index == NO_ENTRY)
 		return 0;
-	if (now >= WATCH(place)->due)
-		begin_search(place, interface, true);
-	return (int)leaf_of(WATCH(place), interface);
+	if (now >= WATCH(index)->due)
+		begin_search(index, interface, true);
+	return (int)leaf_of(WATCH(index), interface);
 }

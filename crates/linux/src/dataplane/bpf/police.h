@@ -20,7 +20,8 @@ static __always_inline bool is_within_limit(const struct __sk_buff *skb, bool is
 
 	if (!spent)
 		return true;
-	__u64 now = bpf_ktime_get_ns(), until = *spent;
+	__u64 now = bpf_ktime_get_ns();
+	__u64 until = *spent;
 	__u64 burst = least > BURST_NS ? least : BURST_NS;
 	if (until > now + (is_return ? burst : burst / 2)) {
 		// A debt that was run up at a far lower limit must not outlast that limit.

@@ -76,7 +76,8 @@ static __always_inline __u64 device_under(__u64 qdisc)
 // A qdisc that has been replaced is no longer in its interface's table, nor at its root.
 static __always_inline bool is_in_place(const struct queue *queue)
 {
-	__u64 qdisc = queue->address, entry = FIELD_AT(struct Qdisc, qdisc, hash);
+	__u64 qdisc = queue->address;
+	__u64 entry = FIELD_AT(struct Qdisc, qdisc, hash);
 	const struct Qdisc *view = VIEW(struct Qdisc, qdisc);
 
 	if (view->handle != queue->handle || view->parent != queue->parent)
@@ -123,7 +124,8 @@ static __always_inline __u32 in_ring(__u64 ring)
 
 __noinline int in_all_rings(__u64 device)
 {
-	__u32 rings = VIEW(struct net_device, device)->real_num_tx_queues, sum = 0;
+	__u32 rings = VIEW(struct net_device, device)->real_num_tx_queues;
+	__u32 sum = 0;
 
 	for (__u32 ring = 0; ring < rings && ring < MAX_RINGS; ring++)
 		sum += in_ring(ring_at(device, ring));

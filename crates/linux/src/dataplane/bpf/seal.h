@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // A node's part in a reply's seal (F36). `falcon_wire::seal` is the twin. Each function takes the
-// place of the extension's words, and reads all else from the packet.
+// index of the extension's words, and reads all else from the packet.
 #pragma once
 
 #include "extension.h"

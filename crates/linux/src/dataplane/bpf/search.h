@@ -43,8 +43,8 @@ static struct {
 	__u64 remaining[CANDIDATE_WORDS];
 } search;
 
-#define CANDIDATE_WORD(place) within((place) / 64, CANDIDATE_WORDS)
-#define CANDIDATE_BIT(place) (1ULL << (place) % 64)
+#define CANDIDATE_WORD(index) within((index) / 64, CANDIDATE_WORDS)
+#define CANDIDATE_BIT(index) (1ULL << (index) % 64)
 
 // Leaving a queue does not change it.
 static __always_inline __u64 arrivals_in(const struct counts *counts)
@@ -52,27 +52,27 @@ static __always_inline __u64 arrivals_in(const struct counts *counts)
 	return (__u64)counts->drops << 32 | (__u32)(counts->sent + counts->depth);
 }
 
-static __always_inline int look_at_leaf(__u32 place, __u32 is_second_look)
+static __always_inline int look_at_leaf(__u32 index, __u32 is_second_look)
 {
-	struct queue *queue = queue_at(place);
+	struct queue *queue = queue_at(index);
 	struct counts counts = {};
 
-	if (!queue || !(search.candidates[CANDIDATE_WORD(place)] & CANDIDATE_BIT(place)))
+	if (!queue || !(search.candidates[CANDIDATE_WORD(index)] & CANDIDATE_BIT(index)))
 		return 0;
 	add_counts(queue->address, &counts);
 	if (!is_second_look)
 		queue->arrivals = arrivals_in(&counts);
 	if (queue->arrivals == arrivals_in(&counts))
 		return 0;
-	search.remaining[CANDIDATE_WORD(place)] |= CANDIDATE_BIT(place);
+	search.remaining[CANDIDATE_WORD(index)] |= CANDIDATE_BIT(index);
 	// These have the counters of a whole qdisc, so they count only if no other queue has
 	// changed.
 	if (queue->order == ORDER_BYPASS || queue->order == ORDER_HIDDEN) {
-		search.fallback = place;
+		search.fallback = index;
 		return 0;
 	}
 	search.changed++;
-	search.leaf = place;
+	search.leaf = index;
 	return 0;
 }
 
@@ -83,9 +83,9 @@ static long look_at_next(__u32 index, const __u32 *is_second_look)
 }
 
 // Starts a search with a packet of `watch` that is about to be enqueued, unless one is under way.
-__noinline int begin_search(__u32 place, const struct interface *interface, __u32 is_traffic)
+__noinline int begin_search(__u32 index, const struct interface *interface, __u32 is_traffic)
 {
-	struct watch *watch = WATCH(place);
+	struct watch *watch = WATCH(index);
 	__u32 is_second_look = false;
 	__u64 remaining = 0;
 
@@ -103,7 +103,7 @@ __noinline int begin_search(__u32 place, const struct interface *interface, __u3
 	    __sync_val_compare_and_swap(&search.state, SEARCH_FREE, SEARCH_BUSY) != SEARCH_FREE)
 		return false;
 
-	search.watch = place;
+	search.watch = index;
 	search.watch_id = watch->id;
 	search.generation = interface->generation;
 	search.is_recheck = is_recheck;

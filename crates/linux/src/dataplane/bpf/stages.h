@@ -69,7 +69,8 @@ static __always_inline void read_timing(const struct watch *watch, const struct 
 	if (timing && (is_active ? timing->left_at : timing->lone_left_at) + WAIT_LIFETIME > now &&
 	    leaf->is_timed) {
 		__u32 own = is_waiting ? timing->entered - timing->left : 0;
-		__u64 wait = is_active ? timing->wait : timing->lone_wait, held = 0;
+		__u64 wait = is_active ? timing->wait : timing->lone_wait;
+		__u64 held = 0;
 
 		time_to_send(leaf, leaf->in_delay_line, &held);
 		stage->depth = own < stage->depth ? own : stage->depth;
@@ -174,7 +175,7 @@ __noinline int add_stage(struct stages *all, const struct queue *leaf)
 }
 
 // A congested stage limits the traffic, and else the slowest does.
-static __always_inline void weigh_stage(struct stages *all, const struct queue *leaf, __u32 place,
+static __always_inline void weigh_stage(struct stages *all, const struct queue *leaf, __u32 index,
 					__u32 link)
 {
 	__u64 delay = all->stage.congested == true ? all->stage.delay + 1 : 0;
@@ -182,7 +183,7 @@ static __always_inline void weigh_stage(struct stages *all, const struct queue *
 	if (all->limiting_leaf && delay <= all->limiting_delay &&
 	    (all->limiting_delay || leaf->capacity_kbps >= all->capacity_kbps))
 		return;
-	all->limiting_leaf = place;
+	all->limiting_leaf = index;
 	all->limiting_link = link;
 	all->limiting_delay = delay;
 	all->limiting_counts = all->stage.counts;
@@ -202,8 +203,10 @@ __noinline int read_stage(struct stages *all, const struct interface *interface,
 	    all->traffic ? find_watch(all->traffic, ifindex, false, all->now) : NO_ENTRY;
 	struct watch *watch = watched == NO_ENTRY ? NULL : WATCH(watched);
 	__u32 named = interface->named[within(all->class, DSCP_COUNT)];
-	__u32 place = named ? named : leaf_of(watch, interface), lower = watch ? watch->lower : 0;
-	struct queue *leaf = place ? queue_at(place) : NULL, *link = queue_at(interface->link);
+	__u32 index = named ? named : leaf_of(watch, interface);
+	__u32 lower = watch ? watch->lower : 0;
+	struct queue *leaf = index ? queue_at(index) : NULL;
+	struct queue *link = queue_at(interface->link);
 	if (watch)
 		watch->used_at = all->now;
 	if (all->top == NO_ENTRY)
@@ -227,7 +230,7 @@ __noinline int read_stage(struct stages *all, const struct interface *interface,
 	bool has_own_queue = !interface->is_stacked || !all->stage.counts.is_absent;
 	if (has_own_queue || leaf->capacity_kbps != UNAVAILABLE) {
 		add_stage(all, leaf);
-		weigh_stage(all, leaf, place, interface->link);
+		weigh_stage(all, leaf, index, interface->link);
 	}
 	if (!has_own_queue && !lower) {
 		// Its queue is elsewhere, and no packet has yet been seen to get there.
@@ -246,8 +249,8 @@ static __always_inline int read_stack(struct stages *all, __u32 ifindex)
 	return 0;
 }
 
-// For a reply that arrives on `ifindex`. `place` is that of its probe's source, or NO_ENTRY.
-static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u64 hosts, __u32 place)
+// For a reply that arrives on `ifindex`. `index` is that of its probe's source, or NO_ENTRY.
+static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u64 hosts, __u32 index)
 {
 	if (!all)
 		return 0;
@@ -255,10 +258,10 @@ static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u64 
 	*all = (struct stages){.now = all->now, .class = monitored, .has_delay = true};
 	all->utilization = UTILIZATION_UNAVAILABLE;
 	all->capacity_kbps = UNAVAILABLE;
-	if (place == NO_ENTRY)
+	if (index == NO_ENTRY)
 		return read_stack(all, ifindex);
 
-	struct source *source = SOURCE(place);
+	struct source *source = SOURCE(index);
 	all->traffic = mix(hosts, source->flow | source->class);
 	read_stack(all, ifindex);
 	__u32 shaper = shaper_of(source, all->top == NO_ENTRY ? NULL : WATCH(all->top), all->now);

@@ -96,11 +96,11 @@ static __always_inline void add_stamp(struct __sk_buff *skb, const struct stamp 
 				      const struct interface *interface)
 {
 	__u32 tag = STAMP_TAG | __sync_fetch_and_add(&next_stamp, 1) % STAMP_COUNT;
-	struct stamp *place = STAMP(tag);
+	struct stamp *slot = STAMP(tag);
 
-	if (place->is_awaited && place->entered_at + STAMP_LIFETIME > stamp->entered_at)
+	if (slot->is_awaited && slot->entered_at + STAMP_LIFETIME > stamp->entered_at)
 		return;
-	*place = *stamp;
+	*slot = *stamp;
 	skb->tc_index = tag;
 	if (!interface->keeps_only_hash)
 		return;
@@ -113,7 +113,8 @@ static __always_inline void add_stamp(struct __sk_buff *skb, const struct stamp 
 // Takes off the stamp that an interface above this one has given the packet, if there is one.
 static __always_inline const struct stamp *take_stamp(struct __sk_buff *skb)
 {
-	__u32 tag = skb->tc_index, hash = skb->hash;
+	__u32 tag = skb->tc_index;
+	__u32 hash = skb->hash;
 	bool is_hashed = tag < STAMP_TAG && attention.expects_hash && has_stamped_hash(skb);
 
 	if (is_hashed)

@@ -99,7 +99,8 @@ __noinline int steer(struct __sk_buff *skb, struct packet *packet, const struct 
 
 static __always_inline bool is_misrouted(struct __sk_buff *skb, const struct detour *detour)
 {
-	__u64 expected = 0, mac = 0;
+	__u64 expected = 0;
+	__u64 mac = 0;
 
 	if (!detour->routed_as)
 		return false;

@@ -20,7 +20,8 @@ struct walk {
 __noinline int place_qdisc(__u64 qdisc, __u32 first, __u32 leaves)
 {
 	const struct Qdisc *view = VIEW(struct Qdisc, qdisc);
-	__u32 parent = view->parent, below = 0;
+	__u32 parent = view->parent;
+	__u32 below = 0;
 
 	for (int bit = PLACE_BITS - 1; bit >= 0; bit--) {
 		__u32 next = below | 1U << bit;
@@ -54,7 +55,7 @@ static long walk_qdiscs(__u32 step __attribute__((unused)), struct walk *walk)
 	return bucket >= QDISC_BUCKETS;
 }
 
-// Runs as if on the interface. Its place in `queues` and its number of leaves are in `cb`.
+// Runs as if on the interface. Its index in `queues` and its number of leaves are in `cb`.
 SEC("tc")
 int falcon_locate(struct __sk_buff *skb)
 {
@@ -70,13 +71,13 @@ int falcon_locate(struct __sk_buff *skb)
 	return 0;
 }
 
-__noinline int sample_queue(struct __sk_buff *skb, __u32 index)
+__noinline int sample_queue(struct __sk_buff *skb, __u32 entry)
 {
-	__u32 place;
+	__u32 index;
 
-	if (LOAD(skb, sizeof(struct ethernet) + sizeof(place) * index, &place))
+	if (LOAD(skb, sizeof(struct ethernet) + sizeof(index) * entry, &index))
 		return 1;
-	struct queue *queue = queue_at(place);
+	struct queue *queue = queue_at(index);
 	if (queue && !read_queue(queue, &queue->sampled))
 		queue->sampled.is_absent = true;
 	return 0;

@@ -70,14 +70,14 @@ struct watch {
 	// The IFB that its packets have come through, and when one last had.
 	__u64 shaper_seen;
 	__u32 shaper;
-	// The place of the leaf that they join, or 0, as of the interface's `generation`.
+	// The index of the leaf that they join, or 0, as of the interface's `generation`.
 	__u32 leaf;
 	__u32 generation;
 	// How many more packets must be seen to go elsewhere before it is searched for again.
 	__u32 confidence;
 	// The interface that they go on to.
 	__u32 lower;
-	// By place, modulo their number: the leaves that a search has not ruled out. None means
+	// By index, modulo their number: the leaves that a search has not ruled out. None means
 	// all.
 	__u64 candidates[CANDIDATE_WORDS];
 	struct timing timing;
@@ -97,7 +97,7 @@ static volatile union {
 } attention;
 static __u64 attention_until;
 
-// By a hash of addresses, class and interface: 1 more than the place of a watch that wants packets.
+// By a hash of addresses, class and interface: 1 more than the index of a watch that wants packets.
 static volatile __u16 armed[1 << ARMED_BITS];
 
 static __always_inline __u64 mix(__u64 digest, __u64 word)
@@ -129,16 +129,16 @@ static __always_inline __u64 source_id(__u64 hosts, __u8 monitored, __be16 port,
 }
 
 // The compiler must keep the mask, or the verifier would not see it.
-static __always_inline __u64 within(__u64 place, __u64 size)
+static __always_inline __u64 within(__u64 index, __u64 size)
 {
-	barrier_var(place);
-	return place & (size - 1);
+	barrier_var(index);
+	return index & (size - 1);
 }
 
-#define SOURCE(place) (&sources[within(place, TABLE_SIZE)])
-#define WATCH(place) (&watches[within(place, TABLE_SIZE)])
+#define SOURCE(index) (&sources[within(index, TABLE_SIZE)])
+#define WATCH(index) (&watches[within(index, TABLE_SIZE)])
 
-// Defines a function that gives the place of an id, or NO_ENTRY. With `adds`, an id that is not
+// Defines a function that gives the index of an id, or NO_ENTRY. With `adds`, an id that is not
 // there gets a blank entry if one is free.
 #define DEFINE_FIND(name, ENTRY) \
 	__noinline int name(__u64 id, __u32 adds, __u64 now) \
@@ -166,16 +166,16 @@ DEFINE_FIND(find_watch_by_id, WATCH)
 
 static __always_inline __u32 find_watch(__u64 traffic, __u32 ifindex, bool adds, __u64 now)
 {
-	__u32 place = find_watch_by_id(mix(traffic, ifindex), adds, now);
+	__u32 index = find_watch_by_id(mix(traffic, ifindex), adds, now);
 
-	if (place != NO_ENTRY && adds) {
-		WATCH(place)->traffic = traffic;
-		WATCH(place)->used_at = now;
+	if (index != NO_ENTRY && adds) {
+		WATCH(index)->traffic = traffic;
+		WATCH(index)->used_at = now;
 	}
-	return place;
+	return index;
 }
 
-// The place of the leaf that a watch's packets join, or 0. `watch` may be NULL.
+// The index of the leaf that a watch's packets join, or 0. `watch` may be NULL.
 static __always_inline __u32 leaf_of(const struct watch *watch, const struct interface *interface)
 {
 	if (interface->leaves == 1)

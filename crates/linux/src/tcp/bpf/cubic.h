@@ -44,8 +44,11 @@ static __always_inline bool is_reducing(__u8 ca_state)
 static __always_inline void reduce(struct sock *sk, struct acked acked)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
-	__s64 pipe = in_flight(tp), room = (__s64)tp->snd_ssthresh - pipe, sent = tp->prr_out;
-	__u64 delivered = state_of(sk)->prr_delivered, before = tp->prior_cwnd;
+	__s64 pipe = in_flight(tp);
+	__s64 room = (__s64)tp->snd_ssthresh - pipe;
+	__s64 sent = tp->prr_out;
+	__u64 delivered = state_of(sk)->prr_delivered;
+	__u64 before = tp->prior_cwnd;
 	__s64 allowed = (__s64)delivered - sent;
 
 	if (!acked.delivered || !before)
@@ -95,8 +98,10 @@ static __always_inline void set_ordinary_rate(struct sock *sk)
 static __always_inline void restart_after_idle(struct sock *sk)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
-	__u32 idle = (__u32)bpf_jiffies64() - tp->lsndtime, timeout = inet_csk(sk)->icsk_rto;
-	__u32 window = tp->snd_cwnd, remembered = window / 2 + window / 4;
+	__u32 idle = (__u32)bpf_jiffies64() - tp->lsndtime;
+	__u32 timeout = inet_csk(sk)->icsk_rto;
+	__u32 window = tp->snd_cwnd;
+	__u32 remembered = window / 2 + window / 4;
 
 	if (!sock_net(sk)->ipv4.sysctl_tcp_slow_start_after_idle || tp->packets_out || !timeout ||
 	    (__s32)idle <= (__s32)timeout || window <= TCP_INIT_CWND)

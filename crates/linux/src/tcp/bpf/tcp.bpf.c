@@ -35,8 +35,10 @@ static __always_inline void obey(struct sock *sk, const struct slot *slot)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct state *state = state_of(sk);
-	__u64 mtu = tp->mss_cache + tp->tcp_header_len, srtt = tp->srtt_us >> SRTT_SHIFT;
-	__u64 window = (slot->window + mtu - 1) / mtu, rate = slot->rate * tp->mss_cache / mtu;
+	__u64 mtu = tp->mss_cache + tp->tcp_header_len;
+	__u64 srtt = tp->srtt_us >> SRTT_SHIFT;
+	__u64 window = (slot->window + mtu - 1) / mtu;
+	__u64 rate = slot->rate * tp->mss_cache / mtu;
 	__u64 least =
 	    tp->mss_cache * MICROS_PER_SEC / (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US);
 
@@ -58,7 +60,8 @@ static __always_inline void go_alone(struct sock *sk)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct state *state = state_of(sk);
-	__u64 srtt = tp->srtt_us >> SRTT_SHIFT, guided_ms = coarse_ms(sk) - state->guided_since;
+	__u64 srtt = tp->srtt_us >> SRTT_SHIFT;
+	__u64 guided_ms = coarse_ms(sk) - state->guided_since;
 	__u64 window = sk->sk_pacing_rate * srtt / MICROS_PER_SEC / (tp->mss_cache ?: 1);
 
 	window = window > TCP_INIT_CWND ? window : TCP_INIT_CWND;
@@ -182,7 +185,8 @@ void falcon_state(__u64 *arguments)
 	struct sock *sk = socket_in(arguments);
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct state *state = state_of(sk);
-	__u8 before = state->ca_state, after = arguments[1];
+	__u8 before = state->ca_state;
+	__u8 after = arguments[1];
 
 	state->ca_state = after;
 	cubictcp_state(sk, after);

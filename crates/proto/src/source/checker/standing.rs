@@ -102,7 +102,7 @@ impl StandingQueue {
     fn judge_jitter(&self) -> Option<bool> {
         let pairs = || {
             let with_earlier =
-                |(place, &one)| self.lowest.range(..place).map(move |&it| jitter(one, it));
+                |(index, &one)| self.lowest.range(..index).map(move |&it| jitter(one, it));
             self.lowest.iter().enumerate().flat_map(with_earlier)
         };
         let [forward, reverse] = [0, 1].map(|direction| median(pairs().map(|it| it[direction])));

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::floor::{Excess, Floor};
 use super::standing::{Standing, StandingQueue};
-use super::timing::{MICROSECOND, MILLISECOND, Place, QueueRead, Timing, median};
+use super::timing::{Distance, MICROSECOND, MILLISECOND, QueueRead, Timing, median};
 use crate::Time;
 
 #[derive(Debug)]
 pub(super) struct StretchState {
-    pub(super) from: Place,
-    pub(super) to: Place,
+    pub(super) from: Distance,
+    pub(super) to: Distance,
     pub(super) has_plain_router: bool,
     floor: Option<Floor>,
     standing: StandingQueue,
@@ -109,7 +109,7 @@ impl Sample {
 }
 
 impl StretchState {
-    pub(super) fn new(from: Place, to: Place, has_plain_router: bool) -> Self {
+    pub(super) fn new(from: Distance, to: Distance, has_plain_router: bool) -> Self {
         Self {
             from,
             to,
@@ -122,7 +122,7 @@ impl StretchState {
     }
 
     pub(super) fn read(&self, queues: &[QueueRead]) -> Read {
-        Read::of(queues.iter().filter(|queue| (self.from..self.to).contains(&queue.place)))
+        Read::of(queues.iter().filter(|queue| (self.from..self.to).contains(&queue.distance)))
     }
 
     /// Takes in a check probe, and the ordinary probe that left with it. Gives the delay that was

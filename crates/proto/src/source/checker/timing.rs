@@ -13,9 +13,9 @@ pub(super) const MICROSECOND: i64 = 1000;
 pub(super) const MILLISECOND: i64 = 1000 * MICROSECOND;
 
 /// A router's distance. The source is 0, and the receiver one more than the last router.
-pub(super) type Place = u16;
+pub(super) type Distance = u16;
 
-/// When a probe and its reply passed each place that says so.
+/// When a probe and its reply passed each node and host that says so.
 #[derive(Debug)]
 pub(in crate::source) struct Timestamps {
     pub(super) record: PathRecord,
@@ -23,10 +23,10 @@ pub(in crate::source) struct Timestamps {
     rtt: i64,
 }
 
-/// Both times are on that place's own clock.
+/// Both times are on that machine's own clock.
 #[derive(Debug, Clone, Copy)]
 struct Point {
-    place: Place,
+    distance: Distance,
     probe_ns: u32,
     reply_ns: u32,
 }
@@ -43,7 +43,7 @@ pub(super) struct Timing {
 /// A queue's reading, as far as it can account for a check probe's outcome.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::source) struct QueueRead {
-    pub(super) place: Place,
+    pub(super) distance: Distance,
     pub(super) delay: Option<i64>,
     /// How long a full frame takes to send, or 0 if that is unknown.
     pub(super) frame_time: i64,
@@ -63,19 +63,19 @@ impl Timestamps {
         let arrivals = header.arrivals();
         let answered = path_record::timestamp_ns(payload)?;
         let source = Point {
-            place: 0,
+            distance: 0,
             probe_ns: sent.as_nanos() as u32,
             reply_ns: received.as_nanos() as u32,
         };
         let nodes = hops.iter().filter_map(|hop| {
             Some(Point {
-                place: hop.hop.distance.into(),
+                distance: hop.hop.distance.into(),
                 probe_ns: arrivals?.at_router(hop.hop.distance)?,
                 reply_ns: hop.reading.timestamp_ns?,
             })
         });
         let receiver = Point {
-            place: Place::from(record.routers()) + 1,
+            distance: Distance::from(record.routers()) + 1,
             probe_ns: arrivals.and_then(|arrivals| arrivals.at_receiver()).unwrap_or(answered),
             reply_ns: answered,
         };
@@ -84,24 +84,25 @@ impl Timestamps {
     }
 
     /// In forward order.
-    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
-        self.points.iter().map(|point| point.place)
+    pub(super) fn distances(&self) -> impl Iterator<Item = Distance> {
+        self.points.iter().map(|point| point.distance)
     }
 
-    /// Whether a router at one of these places has no FALCON. A digested record does not say where.
-    pub(super) fn has_plain_router(&self, places: Range<Place>) -> bool {
+    /// Whether a router at one of these distances has no FALCON. A digested record does not say where.
+    pub(super) fn has_plain_router(&self, distances: Range<Distance>) -> bool {
         let hops = self.record.hops();
-        let is_plain = |place| place > 0 && hops.iter().all(|hop| place != hop.distance.into());
-        self.record.unobserved() > 0 && places.into_iter().any(is_plain)
+        let is_plain =
+            |distance| distance > 0 && hops.iter().all(|hop| distance != hop.distance.into());
+        self.record.unobserved() > 0 && distances.into_iter().any(is_plain)
     }
 
     pub(super) fn end_to_end(&self) -> Option<Timing> {
-        self.between(0, self.places().last()?)
+        self.between(0, self.distances().last()?)
     }
 
     /// `None` if a clock was set while the probe was beyond it, as far as that shows.
-    pub(super) fn between(&self, from: Place, to: Place) -> Option<Timing> {
-        let point = |place| self.points.iter().find(|point| point.place == place);
+    pub(super) fn between(&self, from: Distance, to: Distance) -> Option<Timing> {
+        let point = |distance| self.points.iter().find(|point| point.distance == distance);
         let beyond = |point: &Point| i64::from(point.reply_ns.wrapping_sub(point.probe_ns));
         let near = point(from)?;
         let far = point(to)?;
@@ -126,13 +127,13 @@ impl QueueRead {
         aggregate: Option<Aggregate>,
     ) -> Vec<Self> {
         let listed = hops.iter().map(|hop| Self {
-            place: hop.hop.distance.into(),
+            distance: hop.hop.distance.into(),
             delay: hop.queue_delay.map(nanos),
             frame_time: frame_time(hop.reading.capacity_kbps),
             is_congested: hop.reading.congested == Some(true),
         });
         let whole = (hops.is_empty() && routers > 0).then(|| Self {
-            place: 1,
+            distance: 1,
             delay: aggregate.and_then(|aggregate| aggregate.delay).map(nanos),
             frame_time: 0,
             is_congested: aggregate.is_some_and(|aggregate| aggregate.is_congested),

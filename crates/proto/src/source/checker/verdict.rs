@@ -3,18 +3,20 @@
 use falcon_wire::path_record::PathRecord;
 
 use super::stretch::Finding;
-use super::timing::{Place, duration};
+use super::timing::{Distance, duration};
 use crate::{Check, Doubt, Stretch};
 
 /// `loss` counts in any case. `overdue` counts only while nothing has been found, since a queue that
 /// has been found keeps check probes late.
 pub(super) fn of(
-    findings: impl Iterator<Item = ([Place; 2], Finding)>,
+    findings: impl Iterator<Item = ([Distance; 2], Finding)>,
     record: &PathRecord,
     loss: Option<Doubt>,
     is_overdue: bool,
 ) -> Check {
-    let hop = |place: Place| record.hops().iter().copied().find(|hop| place == hop.distance.into());
+    let hop = |distance: Distance| {
+        record.hops().iter().copied().find(|hop| distance == hop.distance.into())
+    };
     let mut check = Check::default();
     let mut sum = 0;
     let mut largest = 0;
