@@ -70,22 +70,23 @@ impl Exporter {
             error!("cannot start the thread that serves metrics: {cause}");
         }
         let Ok(PartRequest { cursor, reply }) = self.requests.try_recv() else { return };
-        let Cursor { generation, mut part } =
-            cursor.unwrap_or(Cursor { generation: self.generation, part: 0 });
+        let Cursor { generation, mut part, family } =
+            cursor.unwrap_or(Cursor { generation: self.generation, part: 0, family: "" });
         if generation != self.generation {
             return;
         }
-        let mut page = Page::default();
+        let mut page = Page { text: Vec::with_capacity(2 * BYTES_PER_TURN), family };
         if part == 0 {
             self.process.export(&mut page);
         }
         let mut has_more = true;
-        while has_more && page.lines < LINES_PER_TURN {
+        while has_more && page.text.len() < BYTES_PER_TURN {
             has_more = write(part, &mut page);
             part += 1;
         }
+        let next = has_more.then_some(Cursor { generation, part, family: page.family });
         // The client may have gone.
-        let _ = reply.send((page, has_more.then_some(Cursor { generation, part })));
+        let _ = reply.send((page.text, next));
     }
 
     /// Fails the scrapes that are under way, since the numbers of the parts have changed their meaning.
@@ -99,7 +100,7 @@ impl Exporter {
         let (sender, requests) = mpsc::channel();
         let server = Server::bind(address, sender, pending.clone())?;
         Ok(Self {
-            address: server.address()?,
+            address: server.listener.local_addr()?,
             unstarted: Some(server),
             requests,
             pending,
@@ -115,5 +116,5 @@ impl AsFd for Exporter {
     }
 }
 
-/// Collected in about a millisecond, for which the daemon does nothing else.
-const LINES_PER_TURN: usize = 1000;
+/// Some thousand lines, for which the daemon does nothing else.
+const BYTES_PER_TURN: usize = 100_000;

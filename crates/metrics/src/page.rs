@@ -1,30 +1,38 @@
-//! The samples of a scrape, which the `prometheus` crate writes as text.
+//! The samples of a scrape, which the `measured` crate writes as text as they are added.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-use prometheus::TextEncoder;
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use measured::label::{LabelGroup, LabelGroupVisitor, LabelName};
+use measured::metric::gauge::{write_float_gauge, write_gauge};
+use measured::metric::group::Encoding;
+use measured::metric::name::{Bucket, Count, MetricName, MetricNameEncoder, Sum};
+use measured::text::{MetricType, TextEncoder};
 
 use crate::{Buckets, Histogram};
 
 /// A scrape, or some parts of one. The samples of a family must come together.
 #[derive(Debug, Default)]
 pub struct Page {
-    families: Vec<MetricFamily>,
-    pub(crate) lines: usize,
+    pub(crate) text: Vec<u8>,
+    /// The family whose heading was written last.
+    pub(crate) family: &'static str,
 }
 
 /// Takes the samples of one metric.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 pub struct Family<'a> {
-    family: &'a mut MetricFamily,
-    lines: &'a mut usize,
+    text: &'a mut Vec<u8>,
+    #[debug(skip)]
+    name: &'static MetricName,
 }
 
 /// The labels of a sample.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Vec<(&'static str, String)>);
+#[derive(Clone, Default, derive_more::Debug)]
+pub struct Labels(#[debug(skip)] Vec<(&'static LabelName, String)>);
+
+/// The label `le`, of a histogram's bucket.
+struct UpperBound<'a>(&'a str);
 
 /// What a sample can be.
 pub trait Value {
@@ -34,48 +42,29 @@ pub trait Value {
 
 impl Page {
     /// Starts or continues a counter.
-    pub fn counter(&mut self, name: &str, help: &str) -> Family<'_> {
-        self.family(MetricType::COUNTER, name, help)
+    pub fn counter(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(MetricType::Counter, name, help)
     }
 
     /// Starts or continues a gauge.
-    pub fn gauge(&mut self, name: &str, help: &str) -> Family<'_> {
-        self.family(MetricType::GAUGE, name, help)
+    pub fn gauge(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(MetricType::Gauge, name, help)
     }
 
     /// Starts or continues a histogram.
-    pub fn histogram(&mut self, name: &str, help: &str) -> Family<'_> {
-        self.family(MetricType::HISTOGRAM, name, help)
+    pub fn histogram(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(MetricType::Histogram, name, help)
     }
 
-    fn family(&mut self, kind: MetricType, name: &str, help: &str) -> Family<'_> {
-        if self.families.last().is_none_or(|last| last.name() != name) {
-            let mut family = MetricFamily::default();
-            family.set_name(name.to_owned());
-            family.set_help(help.to_owned());
-            family.set_field_type(kind);
-            self.families.push(family);
+    fn family(&mut self, kind: MetricType, name: &'static str, help: &str) -> Family<'_> {
+        let is_new = std::mem::replace(&mut self.family, name) != name;
+        let name = MetricName::from_str(name);
+        if is_new {
+            let mut encoder = TextEncoder::new(&mut self.text);
+            encoder.write_help(name, help).expect(IN_MEMORY);
+            encoder.write_type(&name, kind).expect(IN_MEMORY);
         }
-        let last = self.families.len() - 1;
-        Family { family: &mut self.families[last], lines: &mut self.lines }
-    }
-
-    /// The text that follows the samples of `last_family`, which it updates.
-    pub(crate) fn encode(self, last_family: &mut String) -> prometheus::Result<String> {
-        let mut text = String::new();
-        for mut family in self.families {
-            // The encoder takes only whole families with samples. Ours may be empty or continued, so
-            // its HELP and TYPE lines are taken apart from the rest.
-            let is_empty = family.get_metric().is_empty();
-            family.mut_metric().extend(is_empty.then(Metric::default));
-            let whole = TextEncoder.encode_to_string(std::slice::from_ref(&family))?;
-            let heading_len = whole.split_inclusive('\n').take(2).map(str::len).sum();
-            let start = if family.name() == last_family { heading_len } else { 0 };
-            let end = if is_empty { heading_len } else { whole.len() };
-            text.push_str(&whole[start..end]);
-            family.name().clone_into(last_family);
-        }
-        Ok(text)
+        Family { text: &mut self.text, name }
     }
 }
 
@@ -87,19 +76,9 @@ impl Family<'_> {
 
     /// One sample. A value that is unavailable gets none, rather than 0.
     pub fn sample(&mut self, labels: &Labels, value: Option<impl Value>) {
-        let Some(value) = value.map(Value::to_f64) else { return };
-        let mut metric = labels.metric();
-        if self.family.get_field_type() == MetricType::COUNTER {
-            let mut counter = Counter::default();
-            counter.set_value(value);
-            metric.set_counter(counter);
-        } else {
-            let mut gauge = Gauge::default();
-            gauge.set_value(value);
-            metric.set_gauge(gauge);
+        if let Some(value) = value {
+            self.line(self.name, labels, value.to_f64());
         }
-        self.family.mut_metric().push(metric);
-        *self.lines += 1;
     }
 
     /// A sample for every reason, even one that has not occurred: `rate` misses the first step of a
@@ -116,10 +95,24 @@ impl Family<'_> {
 
     /// All the lines of one histogram.
     pub fn distribution(&mut self, labels: &Labels, buckets: &Buckets, histogram: &Histogram) {
-        let mut metric = labels.metric();
-        metric.set_histogram(histogram.cumulative(buckets));
-        *self.lines += metric.get_histogram().get_bucket().len() + 3;
-        self.family.mut_metric().push(metric);
+        let mut count = 0;
+        for (bound, within) in buckets.names.iter().zip(&histogram.counts) {
+            count += within;
+            let labels = labels.by_ref().compose_with(UpperBound(bound));
+            self.line(self.name.with_suffix(Bucket), labels, count as f64);
+        }
+        self.line(self.name.with_suffix(Sum), labels, histogram.sum.to_f64());
+        self.line(self.name.with_suffix(Count), labels, count as f64);
+    }
+
+    /// A sample's line is the same for every type of metric. A whole number has no decimal point.
+    fn line(&mut self, name: impl MetricNameEncoder, labels: impl LabelGroup, value: f64) {
+        let mut encoder = TextEncoder::new(&mut *self.text);
+        let written = match value as i64 {
+            whole if whole as f64 == value => write_gauge(&mut encoder, name, labels, whole),
+            _ => write_float_gauge(&mut encoder, name, labels, value),
+        };
+        written.expect(IN_MEMORY);
     }
 }
 
@@ -137,18 +130,30 @@ impl Labels {
             // The format escapes no other control character, and a page is often read on a terminal.
             if c.is_control() && c != '\n' { text.extend(c.escape_unicode()) } else { text.push(c) }
         }
-        self.0.push((name, text));
+        self.0.push((LabelName::from_str(name), text));
         self
     }
+}
 
-    fn metric(&self) -> Metric {
-        let pair = |(name, value): &(&str, String)| {
-            let mut pair = LabelPair::default();
-            pair.set_name((*name).to_owned());
-            pair.set_value(value.clone());
-            pair
-        };
-        Metric::from_label(self.0.iter().map(pair).collect())
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        let [own, other] =
+            [self, other].map(|it| it.0.iter().map(|(name, text)| (name.as_str(), text)));
+        own.eq(other)
+    }
+}
+
+impl LabelGroup for Labels {
+    fn visit_values(&self, visitor: &mut impl LabelGroupVisitor) {
+        for (name, value) in &self.0 {
+            visitor.write_value(name, value);
+        }
+    }
+}
+
+impl LabelGroup for UpperBound<'_> {
+    fn visit_values(&self, visitor: &mut impl LabelGroupVisitor) {
+        visitor.write_value(const { LabelName::from_str("le") }, &self.0);
     }
 }
 
@@ -177,6 +182,8 @@ impl Value for Duration {
     }
 }
 
+const IN_MEMORY: &str = "memory takes all that is written";
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,7 +195,7 @@ mod tests {
         page.gauge("depth", "Help.").sample(&labels, Some(7u8));
         page.gauge("depth", "Help.").sample(&labels, None::<u8>);
         let sample = r#"depth{node="a\"} 1\nb\\\\u{1b}é",hop="2"} 7"#;
-        let text = page.encode(&mut String::new()).unwrap();
+        let text = String::from_utf8(page.text).unwrap();
         assert_eq!(text, format!("# HELP depth Help.\n# TYPE depth gauge\n{sample}\n"));
     }
 
@@ -196,13 +203,13 @@ mod tests {
     fn a_bucket_counts_all_up_to_its_bound() {
         let buckets = Buckets::new([2500, 0, 2500].map(Duration::from_micros).into());
         let mut histogram = Histogram::new(&buckets);
-        let mut page = Page::default();
+        let mut page = Page { family: "d", ..Page::default() };
         for micros in [0, 1, 2500, 2501] {
             histogram.add(&buckets, Duration::from_micros(micros));
         }
         page.histogram("d", "Help.").distribution(&Labels::default(), &buckets, &histogram);
         assert_eq!(
-            page.encode(&mut "d".to_owned()).unwrap().lines().collect::<Vec<_>>(),
+            String::from_utf8(page.text).unwrap().lines().collect::<Vec<_>>(),
             [
                 r#"d_bucket{le="0"} 1"#,
                 r#"d_bucket{le="0.0025"} 3"#,

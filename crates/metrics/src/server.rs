@@ -21,13 +21,11 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use crate::Page;
-
 /// Asks the daemon for the next parts of a page, or without a cursor for the first.
 #[derive(Debug)]
 pub(crate) struct PartRequest {
     pub(crate) cursor: Option<Cursor>,
-    pub(crate) reply: oneshot::Sender<(Page, Option<Cursor>)>,
+    pub(crate) reply: oneshot::Sender<(Vec<u8>, Option<Cursor>)>,
 }
 
 /// Where a page goes on.
@@ -35,11 +33,12 @@ pub(crate) struct PartRequest {
 pub(crate) struct Cursor {
     pub(crate) generation: u64,
     pub(crate) part: usize,
+    pub(crate) family: &'static str,
 }
 
 #[derive(Debug)]
 pub(crate) struct Server {
-    listener: TcpListener,
+    pub(crate) listener: TcpListener,
     runtime: Runtime,
     service: Service,
 }
@@ -64,10 +63,6 @@ impl Server {
         let listener = runtime.block_on(TcpListener::bind(address))?;
         let service = Service { requests, pending, scrapes: Cell::new((Instant::now(), 0)) };
         Ok(Self { listener, runtime, service })
-    }
-
-    pub(crate) fn address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
     }
 
     /// Serves until the process ends.
@@ -167,13 +162,12 @@ impl Service {
 
     async fn send_page(&self, body: &mut Sender<Bytes, io::Error>) -> Option<()> {
         let mut cursor = None;
-        let mut last_family = String::new();
         loop {
             let (reply, parts) = oneshot::channel();
             self.requests.send(PartRequest { cursor, reply }).ok()?;
             self.pending.write(1).ok()?;
-            let (page, next) = parts.await.ok()?;
-            body.send_data(page.encode(&mut last_family).ok()?.into()).await.ok()?;
+            let (text, next) = parts.await.ok()?;
+            body.send_data(text.into()).await.ok()?;
             let Some(next) = next else { return Some(()) };
             cursor = Some(next);
         }
