@@ -5,12 +5,14 @@ use toml::de::DeValue;
 /// The candidate that `typed` is most likely a slip for, if any is near enough.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
-    (candidates.into_iter().map(|candidate| {
-        (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate)
-    }))
-    .filter(|&(distance, candidate)| distance <= candidate.len().div_ceil(3))
-    .min()
-    .map(|(_, candidate)| candidate)
+    let distance = |known: &str| strsim::damerau_levenshtein(&typed, &known.to_lowercase());
+    let near = candidates.into_iter().filter(|known| distance(known) <= known.len().div_ceil(3));
+    near.min_by_key(|&known| (distance(known), known))
+}
+
+/// Asks whether the [`closest`] candidate was meant, or else gives the other advice.
+pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, other: String) -> String {
+    closest(typed, known).map_or(other, |likely| format!("did you mean `{likely}`?"))
 }
 
 /// For a syntax error at byte `column` of `line`.

@@ -15,10 +15,12 @@ use crate::closest;
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Fault {
-    message: String,
+    pub(crate) message: String,
     pub(crate) span: Option<Range<usize>>,
     is_wrong_type: bool,
 }
+
+type Read<T> = Result<T, Fault>;
 
 impl de::Error for Fault {
     fn custom<T: Display>(message: T) -> Self {
@@ -49,12 +51,12 @@ pub(crate) struct Value<'a>(pub(crate) Spanned<DeValue<'a>>);
 
 impl<'de> Value<'de> {
     /// An error gets the span of the innermost value that it is about.
-    pub(crate) fn read<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+    pub(crate) fn read<S: DeserializeSeed<'de>>(self, seed: S) -> Read<S::Value> {
         let span = Some(self.0.span());
         seed.deserialize(self).map_err(|fault| Fault { span: fault.span.or(span), ..fault })
     }
 
-    fn visit<V: Visitor<'de>>(self, visitor: V, fix: &str) -> Result<V::Value, Fault> {
+    fn visit<V: Visitor<'de>>(self, visitor: V, fix: &str) -> Read<V::Value> {
         de::Deserializer::deserialize_any(self, visitor).map_err(|fault| match fault {
             Fault { is_wrong_type: true, span: None, .. } => {
                 Fault::custom(format!("{fault}; {fix}"))
@@ -63,7 +65,7 @@ impl<'de> Value<'de> {
         })
     }
 
-    fn visit_number<V: Visitor<'de>>(self, visitor: V, fix: &str) -> Result<V::Value, Fault> {
+    fn visit_number<V: Visitor<'de>>(self, visitor: V, fix: &str) -> Read<V::Value> {
         let is_quoted = self.0.get_ref().as_str().is_some_and(|text| text.parse::<f64>().is_ok());
         self.visit(visitor, if is_quoted { "leave the quotes out" } else { fix })
     }
@@ -71,7 +73,7 @@ impl<'de> Value<'de> {
 
 macro_rules! with_fix {
     ($visit:ident, $fix:literal: $($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
             self.$visit(visitor, $fix)
         }
     )*};
@@ -80,7 +82,7 @@ macro_rules! with_fix {
 impl<'de> de::Deserializer<'de> for Value<'de> {
     type Error = Fault;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         match self.0.into_inner() {
             DeValue::String(text) => visitor.visit_str(&text),
             DeValue::Integer(it) => match i64::from_str_radix(it.as_str(), it.radix()) {
@@ -93,13 +95,9 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
             DeValue::Boolean(it) => visitor.visit_bool(it),
             DeValue::Datetime(_) => Err(Fault::invalid_type(Unexpected::Other("date"), &visitor)),
             DeValue::Array(items) => {
-                let mut items = Items(items.into_iter().collect::<Vec<_>>().into_iter());
+                let mut items = Items(Vec::from_iter(items).into_iter());
                 let read = visitor.visit_seq(&mut items)?;
-                if items.0.len() > 0 {
-                    Err(Fault::custom("this list is too long"))
-                } else {
-                    Ok(read)
-                }
+                items.0.next().map_or(Ok(read), |_| Err(Fault::custom("this list is too long")))
             }
             DeValue::Table(table) => visitor.visit_map(Items::of_table(table)),
         }
@@ -111,7 +109,7 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
     with_fix!(visit_number, "write a whole number":
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_i64);
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         match self.0.get_ref() {
             DeValue::Table(_) => self.visit(visitor, "this is a list of tables, so write [[name]]"),
             _ => self.visit(visitor, "this is a list, so put it in [brackets]"),
@@ -123,7 +121,7 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
         name: &'static str,
         _: &[&str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Read<V::Value> {
         if is_spanned(name) {
             let span = self.0.span();
             return visitor.visit_map(SpannedDeserializer::new(self, span));
@@ -131,12 +129,7 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
         self.visit(visitor, "this is a table, such as { key = value }")
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &str,
-        _: &[&str],
-        visitor: V,
-    ) -> Result<V::Value, Fault> {
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Read<V::Value> {
         match self.0.into_inner() {
             DeValue::String(name) => visitor.visit_enum(name.into_deserializer()),
             DeValue::Table(table) if table.len() == 1 => {
@@ -146,15 +139,11 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        visitor: V,
-    ) -> Result<V::Value, Fault> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Read<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -186,10 +175,7 @@ impl<'a> Items<'a> {
 impl<'de> de::SeqAccess<'de> for Items<'de> {
     type Error = Fault;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Fault> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<Option<S::Value>> {
         self.0.next().map(|item| Value(item).read(seed)).transpose()
     }
 }
@@ -197,14 +183,11 @@ impl<'de> de::SeqAccess<'de> for Items<'de> {
 impl<'de> de::MapAccess<'de> for Items<'de> {
     type Error = Fault;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Fault> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<Option<S::Value>> {
         de::SeqAccess::next_element_seed(self, seed)
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Read<S::Value> {
         Value(self.0.next().expect("a value follows each key")).read(seed)
     }
 }

@@ -47,17 +47,13 @@ impl File {
         }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         let file = Self::new(&*unread.name, &text);
-        if let Some(at) =
-            is_malformed.then(|| file.text.find(char::REPLACEMENT_CHARACTER)).flatten()
+        let (at, fault) = match (file.text.find(char::REPLACEMENT_CHARACTER), file.text.find('\0'))
         {
-            return Err(file.error_at(at..at, "is not UTF-8 text; save it as UTF-8"));
-        }
-        if let Some(at) = file.text.find('\0') {
-            return Err(
-                file.error_at(at..at, "has a NUL byte, so it is not text; save it as UTF-8")
-            );
-        }
-        Ok(file)
+            (Some(at), _) if is_malformed => (at, "is not UTF-8 text"),
+            (_, Some(at)) => (at, "has a NUL byte, so it is not text"),
+            _ => return Ok(file),
+        };
+        Err(file.error_at(at..at, format!("{fault}; save it as UTF-8")))
     }
 
     /// Text from elsewhere, under the `name` that errors give it.
@@ -72,7 +68,7 @@ impl File {
 
     /// The file as if it held this setting, in place of any with the same key.
     pub fn with(mut self, setting: Override) -> Self {
-        let end = self.overrides.last().map_or(self.text.len(), |(at, last)| at + last.len());
+        let end = self.overrides.last().map_or(self.text.len(), |(at, last)| at + last.value.len());
         self.overrides.push((end + 1, setting));
         self
     }
@@ -94,16 +90,13 @@ impl File {
             version: Option<toml::Spanned<u32>>,
         }
         // The version comes first, since a later format fails in ways that would mislead.
-        if let Some(found) =
-            self.deserialize::<Versioned>()?.version.filter(|found| *found.get_ref() != version)
-        {
-            let message = format!(
-                "this is format version {}, but this release reads version {version}",
-                found.get_ref()
-            );
-            return Err(self.error_at(found.span(), message));
-        }
-        self.deserialize()
+        let stated = self.deserialize::<Versioned>()?.version;
+        let Some(found) = stated.filter(|found| *found.get_ref() != version) else {
+            return self.deserialize();
+        };
+        let message =
+            format!("this is format version {found}, but this release reads version {version}");
+        Err(self.error_at(found.span(), message))
     }
 
     /// An error about the file as a whole.
@@ -119,11 +112,10 @@ impl File {
     /// Where the bytes at `span` stand: on a line, or in an override.
     pub fn place(&self, span: Range<usize>) -> Place {
         if let Some((_, setting)) = self.overrides.iter().rfind(|(at, _)| span.start >= *at) {
-            return Place::new(setting.origin().into(), None);
+            return Place::new(setting.origin.as_str().into(), None);
         }
-        let ends = self
-            .line_ends
-            .get_or_init(|| self.text.match_indices('\n').map(|(at, _)| at).collect());
+        let find_ends = || self.text.match_indices('\n').map(|(at, _)| at).collect();
+        let ends = self.line_ends.get_or_init(find_ends);
         self.line(1 + ends.partition_point(|&end| end < span.start))
     }
 
@@ -150,9 +142,7 @@ impl File {
             setting.apply(*at, table.get_mut()).map_err(|why| self.error_at(*at..*at, why))?;
         }
         let root = toml::Spanned::new(table.span(), toml::de::DeValue::Table(table.into_inner()));
-        Value(root)
-            .read(PhantomData)
-            .map_err(|fault| placed(fault.span.clone(), &fault.to_string()))
+        Value(root).read(PhantomData).map_err(|fault| placed(fault.span, &fault.message))
     }
 
     fn syntax_advice(&self, error: &toml::de::Error) -> Option<Error> {

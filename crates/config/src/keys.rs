@@ -8,6 +8,9 @@ use crate::{Error, File};
 /// A key's id and its secret.
 pub type KeyLine = (u16, [u8; 16]);
 
+const ONE_KEY: &str = "a line must hold a key's id and its secret, and nothing else";
+const SECRET: &str = "a secret must be 32 hexadecimal digits, as from `openssl rand -hex 16`";
+
 impl File {
     /// Reads a file that others than its owner and group must not be able to read or write.
     pub fn read_secret(path: &Path) -> Result<Self, Error> {
@@ -31,21 +34,14 @@ impl File {
                     return Err(wrong("this release reads only version 1 of key files"));
                 }
                 [id, secret] => (id, secret),
-                _ => {
-                    return Err(wrong(
-                        "a line must hold a key's id and its secret, and nothing else",
-                    ));
-                }
+                _ => return Err(wrong(ONE_KEY)),
             };
             let id =
                 id.parse().map_err(|_| wrong("a key's id must be a number from 0 to 65535"))?;
-            let secret = (secret.len() == 32
-                && secret.bytes().all(|digit| digit.is_ascii_hexdigit()))
-            .then(|| u128::from_str_radix(secret, 16).ok())
-            .flatten()
-            .ok_or_else(|| {
-                wrong("a secret must be 32 hexadecimal digits, as from `openssl rand -hex 16`")
-            })?;
+            let is_hex =
+                secret.len() == 32 && secret.bytes().all(|digit| digit.is_ascii_hexdigit());
+            let secret = u128::from_str_radix(secret, 16).ok().filter(|_| is_hex);
+            let secret = secret.ok_or_else(|| wrong(SECRET))?;
             if keys.iter().any(|key| key.0 == id) {
                 return Err(wrong("an earlier key has this id; give each its own"));
             }

@@ -12,7 +12,7 @@ mod place;
 mod printable;
 mod units;
 
-pub use advice::closest;
+pub use advice::{closest, suggest};
 pub use file::{File, from_text};
 pub use keys::KeyLine;
 pub use names::Names;

@@ -69,12 +69,10 @@ impl Names {
             let mut interfaces = BTreeMap::new();
             for (id, name) in &node.interfaces {
                 let wrong = |message| file.error_at(name.span(), message);
-                let id: u16 = id.parse().map_err(|_| {
-                    wrong(format!(
-                        "`{}` is not an interface's id; put the id first, as in 2 = \"eth0\"",
-                        id.escape_debug()
-                    ))
-                })?;
+                let fix = "put the id first, as in 2 = \"eth0\"";
+                let not_an_id =
+                    || format!("`{}` is not an interface's id; {fix}", id.escape_debug());
+                let id: u16 = id.parse().map_err(|_| wrong(not_an_id()))?;
                 if interfaces.insert(id, checked(file, name)?).is_some() {
                     return Err(wrong(format!("interface {id} is listed twice; keep one")));
                 }
@@ -109,11 +107,8 @@ impl Names {
             |name: &str| format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""));
         let interfaces: Vec<_> =
             interfaces.into_iter().map(|(id, name)| format!("{id} = {}", quoted(name))).collect();
-        format!(
-            "[[node]]\nid = {id}\nname = {}\ninterfaces = {{ {} }}\n",
-            quoted(name),
-            interfaces.join(", ")
-        )
+        let interfaces = interfaces.join(", ");
+        format!("[[node]]\nid = {id}\nname = {}\ninterfaces = {{ {interfaces} }}\n", quoted(name))
     }
 }
 

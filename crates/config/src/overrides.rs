@@ -7,9 +7,9 @@ use toml::de::{DeTable, DeValue};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Override {
     key: String,
-    value: String,
+    pub(crate) value: String,
     is_text: bool,
-    origin: String,
+    pub(crate) origin: String,
 }
 
 impl Override {
@@ -18,28 +18,14 @@ impl Override {
     /// The key is dotted. In an array of tables a number picks one, from 0, and a name is set in all.
     /// Errors name `origin` in place of a line.
     pub fn new(key: &str, value: &str, origin: impl Into<String>) -> Self {
-        Self {
-            is_text: DeValue::parse(value.trim()).is_err(),
-            ..Self::text(key, value.trim(), origin)
-        }
+        let is_text = DeValue::parse(value.trim()).is_err();
+        Self { is_text, ..Self::text(key, value.trim(), origin) }
     }
 
     /// A value that is text whatever it looks like, such as a file's name.
     pub fn text(key: &str, value: &str, origin: impl Into<String>) -> Self {
-        Self {
-            key: key.trim().to_owned(),
-            value: value.to_owned(),
-            is_text: true,
-            origin: origin.into(),
-        }
-    }
-
-    pub(crate) fn origin(&self) -> &str {
-        &self.origin
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.value.len()
+        let key = key.trim().to_owned();
+        Self { key, value: value.to_owned(), is_text: true, origin: origin.into() }
     }
 
     /// Puts it into `table`, with spans from `at` on.
@@ -62,13 +48,10 @@ fn moved<'a>(at: usize, value: &DeValue<'a>) -> Spanned<DeValue<'a>> {
         DeValue::Array(items) => {
             DeValue::Array(items.iter().map(|item| moved(at, item.get_ref())).collect())
         }
-        DeValue::Table(table) => DeValue::Table(
-            (table.iter())
-                .map(|(key, item)| {
-                    (Spanned::new(at..at, key.get_ref().clone()), moved(at, item.get_ref()))
-                })
-                .collect(),
-        ),
+        DeValue::Table(table) => {
+            let keys = table.keys().map(|key| Spanned::new(at..at, key.get_ref().clone()));
+            DeValue::Table(keys.zip(table.values().map(|item| moved(at, item.get_ref()))).collect())
+        }
         plain => plain.clone(),
     };
     Spanned::new(at..at, value)

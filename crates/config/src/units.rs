@@ -29,6 +29,13 @@ pub struct Size(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
+impl Span {
+    /// In nanoseconds.
+    pub fn nanos(self) -> u64 {
+        self.0.as_nanos() as u64
+    }
+}
+
 impl FromStr for Rate {
     type Err = UnitError;
 
@@ -172,14 +179,12 @@ struct Quantity {
 
 impl Quantity {
     fn parse(&self, text: &str) -> Result<u64, UnitError> {
-        let error = |problem| UnitError {
-            text: text.escape_debug().to_string(),
-            quantity: self.name,
-            problem,
-        };
+        let quantity = self.name;
+        let error =
+            |problem| UnitError { text: text.escape_debug().to_string(), quantity, problem };
         let text = text.trim();
-        let (number, unit) = text
-            .split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let number = &text[..text.len() - unit.len()];
         let scale = if text == "0" { Some(1) } else { (self.scale)(unit.trim_start()) };
         let (Ok(number), Some(scale)) = (number.parse::<f64>(), scale) else {
             return Err(error(self.fix(number, unit.trim_start())));

@@ -49,7 +49,10 @@ impl Outputs {
             }
             Ok(target)
         });
-        target.map(|target| Destination::new(path, target)).map_err(|cause| Error::new(path, cause))
+        Ok(Destination {
+            target: target.map_err(|cause| Error::new(path, cause))?,
+            path: path.into(),
+        })
     }
 
     /// Checks a path for a recording. That is written in place, so that it outlasts a crash, and it
@@ -61,7 +64,10 @@ impl Outputs {
             }
             Ok(if let Target::Replace(_) = target { Target::Append } else { target })
         });
-        target.map(|target| Destination::new(path, target)).map_err(|cause| Error::new(path, cause))
+        Ok(Destination {
+            target: target.map_err(|cause| Error::new(path, cause))?,
+            path: path.into(),
+        })
     }
 
     fn target(&mut self, path: &Path) -> io::Result<Target> {

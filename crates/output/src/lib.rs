@@ -1,7 +1,7 @@
-//! The one way in which a command writes a file.
+//! How every command writes a file.
 //!
 //! [`Outputs::check`] refuses a path that is an input, another output, or a file of another kind.
-//! A file is then written without a name, and takes the place of an earlier result only when it is
+//! A file is then written without a name, and replaces an earlier result only when it is
 //! whole. Pipes, terminals and recordings are written as the data comes.
 
 #![forbid(unsafe_code)]

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use atomic_write_file::AtomicWriteFile;
 
@@ -11,8 +11,8 @@ use crate::Error;
 /// A path that has been checked. It is not open yet, since opening a FIFO waits for its reader.
 #[derive(Debug)]
 pub struct Destination {
-    path: PathBuf,
-    target: Target,
+    pub(crate) path: PathBuf,
+    pub(crate) target: Target,
 }
 
 #[derive(Debug)]
@@ -44,10 +44,6 @@ pub struct Finished {
 }
 
 impl Destination {
-    pub(crate) fn new(path: &Path, target: Target) -> Self {
-        Self { path: path.to_owned(), target }
-    }
-
     /// Starts to write.
     pub fn open(self) -> Result<Output, Error> {
         let Self { path, target } = self;
