@@ -16,15 +16,9 @@ pub(crate) fn is_due(events: u32, streams: usize) -> bool {
 pub(crate) fn audit(streams: &mut Table<Stream>, members: &[u32], mtu: u32) -> Vec<u32> {
     let counts: Vec<_> =
         members.iter().map(|&id| streams[id].evidence.counts(streams[id].reported)).collect();
-    let total = counts.iter().fold(Counts::default(), |sum, own| Counts {
-        bytes: sum.bytes + own.bytes,
-        events: sum.events + own.events,
-    });
-    let loudest = counts
-        .iter()
-        .copied()
-        .max_by(|one, other| one.events.total_cmp(&other.events))
-        .unwrap_or_default();
+    let total: Counts = counts.iter().copied().sum();
+    let by_events = |one: &Counts, other: &Counts| one.events.total_cmp(&other.events);
+    let loudest = counts.iter().copied().max_by(by_events).unwrap_or_default();
     let reporters = counts.iter().filter(|own| own.bytes > 0.0 || own.events > 0.0).count();
     // One stream's reports are not enough to isolate another, unless there are only those two and the
     // higher loss rate is one that TCP could plausibly see.

@@ -22,7 +22,7 @@ pub(crate) struct Bottleneck {
     quiet_terms: u32,
     /// The longest RTT that this term's reports account for, and the minimum RTT of the data.
     explained_rtt: Duration,
-    least_rtt: Option<Duration>,
+    min_rtt: Option<Duration>,
     /// The RTT that the latest report accounts for.
     reported_rtt: Duration,
     long_queue: LastLongQueue,
@@ -37,7 +37,7 @@ impl Bottleneck {
 
     /// Takes in the transport's feedback. An unexplained loss suggests a hidden bottleneck.
     pub(crate) fn on_feedback(&mut self, now: u64, feedback: &Feedback, srtt: u64) {
-        self.least_rtt = self.least_rtt.into_iter().chain(feedback.rtt).min();
+        self.min_rtt = self.min_rtt.into_iter().chain(feedback.rtt).min();
         let rtt = srtt.max(self.reported_rtt.as_nanos() as u64) as f64;
         if feedback.mode.is_congestion() && !self.long_queue.explains_loss(now, rtt) {
             self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
@@ -53,7 +53,7 @@ impl Bottleneck {
         self.explain(now, report);
         if let Some(named) = fullest(report) {
             match self.votes.iter().position(|(link, _)| *link == named) {
-                Some(place) => self.votes[place].1 = self.votes[place].1.saturating_add(1),
+                Some(index) => self.votes[index].1 = self.votes[index].1.saturating_add(1),
                 None if self.votes.len() < MAX_CANDIDATES => self.votes.push((named, 1)),
                 None => {}
             }
@@ -62,7 +62,7 @@ impl Bottleneck {
             return now < self.hidden_until && self.link.take().is_some();
         }
         let explained = std::mem::take(&mut self.explained_rtt);
-        if self.least_rtt.take() > Some(explained.saturating_add(RTT_SLACK.max(explained / 2))) {
+        if self.min_rtt.take() > Some(explained.saturating_add(RTT_SLACK.max(explained / 2))) {
             self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
         }
         let reports = std::mem::take(&mut self.reports);

@@ -32,14 +32,15 @@ pub enum Step {
     },
 }
 
-/// Chooses among the paths of one stream.
-#[derive(Debug)]
+/// Chooses among the paths of one stream. The default has no other path to choose.
+#[derive(Debug, smart_default::SmartDefault)]
 pub struct Chooser {
     candidates: Candidate,
     current: Candidate,
     /// The last to have been probed in turn.
     turn: Candidate,
     packet: u32,
+    #[default(Rng::with_seed(0))]
     random: Rng,
     round: Round,
     last_send: Time,
@@ -77,23 +78,7 @@ impl Chooser {
     /// For a stream with this many paths, counting its own, whose packets have up to `packet` bytes.
     /// Streams must differ in `seed`, or they would all move at once.
     pub fn new(candidates: Candidate, packet: u32, seed: u64) -> Self {
-        Self {
-            candidates,
-            current: 0,
-            turn: 0,
-            packet,
-            random: Rng::with_seed(seed),
-            round: Round::default(),
-            last_send: Time::ZERO,
-            rate: None,
-            path: None,
-            obstacle: None,
-            queuing: [Duration::ZERO; 2],
-            favourite: None,
-            rest: 0,
-            failed_searches: 0,
-            steps: VecDeque::new(),
-        }
+        Self { candidates, packet, random: Rng::with_seed(seed), ..Self::default() }
     }
 
     /// The path that the stream is on.
@@ -190,8 +175,8 @@ impl Chooser {
             _ => {
                 self.favourite = None;
                 self.search();
-                let least = 1 << (self.failed_searches / SEARCHES_PER_DOUBLING).min(MAX_DOUBLINGS);
-                self.rest = self.random.u32(least..=least + least / 2);
+                let min = 1 << (self.failed_searches / SEARCHES_PER_DOUBLING).min(MAX_DOUBLINGS);
+                self.rest = self.random.u32(min..=min + min / 2);
                 self.failed_searches = self.failed_searches.saturating_add(1);
             }
         }

@@ -1,6 +1,5 @@
 //! How a manager is set up, and what it is told of a stream.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
@@ -9,56 +8,54 @@ use std::time::Duration;
 
 use falcon_proto::source;
 use falcon_wire::Dscp;
+use smart_default::SmartDefault;
 
-use crate::Error;
 use crate::controller::{Aimd, Controller, Cubic, Falcon, Start};
+use crate::error::{Error, require};
 use crate::scheduler::{Policy, Scheduler, Weighted};
 
 type MakeController = dyn Fn(Start) -> Box<dyn Controller> + Send + Sync;
 type MakeScheduler = dyn Fn() -> Box<dyn Scheduler> + Send + Sync;
 
 /// The settings of a manager.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, SmartDefault)]
 pub struct Config {
     /// The window of a new macroflow, in packets: 1 to 1000, and 10 by default (RFC 6928).
+    #[default(10)]
     pub initial_window: u32,
     /// A grant lasts this long, or one RTT if that is longer: 1 ms to 10 s, 50 ms by default.
+    #[default(Duration::from_millis(50))]
     pub grant_lifetime: Duration,
     /// How long a macroflow outlives its last stream: 60 s by default.
+    #[default(Duration::from_secs(60))]
     pub macroflow_lifetime: Duration,
     /// The controller of streams that name none: `cubic` by default.
+    #[default("cubic")]
     pub controller: String,
     /// Whether the owner sends a probe for each [`Event::Probe`](crate::Event::Probe). Without that,
     /// which is the default, there are none.
     pub has_prober: bool,
     /// How late the owner's timers may be, and so how much a paced macroflow may send at once: at most
     /// 10 ms, and 1 ms by default.
+    #[default(Duration::from_millis(1))]
     pub pacing_slack: Duration,
     /// The bits per second of the host's link, at least 1000. If they are known, a stream's initial window is
     /// granted ahead of other macroflows, for up to half of the link's time.
     pub uplink_rate: Option<u64>,
-    controllers: Vec<(String, Arc<MakeController>)>,
-    scheduler: Arc<MakeScheduler>,
+    #[debug(skip)]
+    #[default(built_in_controllers())]
+    pub(crate) controllers: Vec<(String, Arc<MakeController>)>,
+    #[debug(skip)]
+    #[default(Arc::new(|| Box::new(Weighted::default())))]
+    pub(crate) scheduler: Arc<MakeScheduler>,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        let config = Self {
-            initial_window: 10,
-            grant_lifetime: Duration::from_millis(50),
-            macroflow_lifetime: Duration::from_secs(60),
-            controller: "cubic".to_owned(),
-            has_prober: false,
-            pacing_slack: Duration::from_millis(1),
-            uplink_rate: None,
-            controllers: Vec::new(),
-            scheduler: Arc::new(|| Box::new(Weighted::default())),
-        };
-        config
-            .with_controller("aimd", Aimd::new)
-            .with_controller("cubic", Cubic::new)
-            .with_controller("falcon", Falcon::new)
-    }
+fn built_in_controllers() -> Vec<(String, Arc<MakeController>)> {
+    vec![
+        ("aimd".into(), Arc::new(|start| Box::new(Aimd::new(start)))),
+        ("cubic".into(), Arc::new(|start| Box::new(Cubic::new(start)))),
+        ("falcon".into(), Arc::new(|start| Box::new(Falcon::new(start)))),
+    ]
 }
 
 impl Config {
@@ -95,78 +92,40 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if !(1..=1000).contains(&self.initial_window) {
-            return Err(Error::Invalid("the initial window must be 1 to 1000 packets"));
-        }
-        if !(Duration::from_millis(1)..=Duration::from_secs(10)).contains(&self.grant_lifetime) {
-            return Err(Error::Invalid("the grant lifetime must be 1 ms to 10 s"));
-        }
-        if self.pacing_slack > Self::MAX_PACING_SLACK {
-            return Err(Error::Invalid("the pacing slack must be at most 10 ms"));
-        }
-        if self.uplink_rate.is_some_and(|rate| rate < 1000) {
-            return Err(Error::Invalid("the uplink's rate must be at least 1 kb/s"));
-        }
+        let rule = "the initial window must be 1 to 1000 packets";
+        require((1..=1000).contains(&self.initial_window), rule)?;
+        let lifetimes = Duration::from_millis(1)..=Duration::from_secs(10);
+        require(
+            lifetimes.contains(&self.grant_lifetime),
+            "the grant lifetime must be 1 ms to 10 s",
+        )?;
+        let rule = "the pacing slack must be at most 10 ms";
+        require(self.pacing_slack <= Self::MAX_PACING_SLACK, rule)?;
+        let rule = "the uplink's rate must be at least 1 kb/s";
+        require(self.uplink_rate.is_none_or(|rate| rate >= 1000), rule)?;
         self.controller_index(None).map(drop)
     }
 
     pub(crate) fn controller_index(&self, name: Option<&str>) -> Result<usize, Error> {
         let name = name.unwrap_or(&self.controller);
-        self.controllers.iter().position(|(known, _)| known == name).ok_or_else(|| {
-            Error::UnknownController {
-                name: name.to_owned(),
-                known: self
-                    .controllers
-                    .iter()
-                    .map(|(known, _)| known.as_str())
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            }
+        let names = || self.controllers.iter().map(|(known, _)| known.as_str());
+        names().position(|known| known == name).ok_or_else(|| Error::UnknownController {
+            name: name.to_owned(),
+            known: names().collect::<Vec<_>>().join(", "),
         })
-    }
-
-    pub(crate) fn controller_name(&self, index: usize) -> &str {
-        &self.controllers[index].0
-    }
-
-    pub(crate) fn make_controller(&self, index: usize, mtu: u32) -> Box<dyn Controller> {
-        self.controllers[index].1(Start {
-            initial_window: u64::from(self.initial_window) * u64::from(mtu),
-            mtu,
-        })
-    }
-
-    pub(crate) fn make_scheduler(&self) -> Box<dyn Scheduler> {
-        (self.scheduler)()
-    }
-}
-
-impl fmt::Debug for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config")
-            .field("initial_window", &self.initial_window)
-            .field("grant_lifetime", &self.grant_lifetime)
-            .field("macroflow_lifetime", &self.macroflow_lifetime)
-            .field("controller", &self.controller)
-            .finish_non_exhaustive()
     }
 }
 
 /// How a manager's owner probes. The daemon and the simulator share these defaults.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct ProbeConfig {
     /// The most probes a second, over all streams: 10,000 by default, as many as a responder answers.
+    #[default(const { NonZeroU32::new(10_000).unwrap() })]
     pub rate: NonZeroU32,
     /// Whether the host's TAI clock agrees with the routers' and the receivers'. If not, which is the
     /// default, probes measure each hop's feedback delay.
     pub is_synchronized: bool,
-}
-
-impl Default for ProbeConfig {
-    fn default() -> Self {
-        Self { rate: const { NonZeroU32::new(10_000).unwrap() }, is_synchronized: false }
-    }
 }
 
 impl ProbeConfig {
@@ -179,7 +138,7 @@ impl ProbeConfig {
     }
 }
 
-/// What decides a stream's macroflow and its place there. Streams share one if they agree in
+/// What decides a stream's macroflow and its share of it. Streams share one if they agree in
 /// destination, DSCP, user and controller.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -202,7 +161,7 @@ pub struct StreamInfo {
 }
 
 impl StreamInfo {
-    /// The MTUs that a stream may have: from IPv4's least, less its header, to the largest payload.
+    /// The MTUs that a stream may have: from IPv4's minimum, less its header, to the largest payload.
     pub const MTUS: RangeInclusive<u32> = 48..=65_535;
 
     /// A best-effort stream of user 0 with the default controller and policy.
@@ -219,10 +178,6 @@ impl StreamInfo {
     }
 
     pub(crate) fn check_mtu(mtu: u32) -> Result<(), Error> {
-        if Self::MTUS.contains(&mtu) {
-            Ok(())
-        } else {
-            Err(Error::Invalid("an MTU must be 48 to 65535 bytes"))
-        }
+        require(Self::MTUS.contains(&mtu), "an MTU must be 48 to 65535 bytes")
     }
 }

@@ -73,7 +73,8 @@ impl Probing {
 }
 
 /// The signal that a controller is using.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Regime {
     /// Loss and RTTs alone: there are no readings, or they do not show the bottleneck.
@@ -88,11 +89,7 @@ pub enum Regime {
 impl Regime {
     /// One word for it, such as `guided`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Blind => "blind",
-            Self::Guided => "guided",
-            Self::Competing => "competing",
-        }
+        self.into()
     }
 }
 

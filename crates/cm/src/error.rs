@@ -33,3 +33,11 @@ pub enum Error {
     #[error("stream {0} kept contradicting its siblings, and may join no other macroflow")]
     Isolated(StreamId),
 }
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Refuses an argument that breaks its `rule`.
+#[inline]
+pub(crate) fn require(is_kept: bool, rule: &'static str) -> Result<()> {
+    if is_kept { Ok(()) } else { Err(Error::Invalid(rule)) }
+}

@@ -57,7 +57,7 @@ impl Evidence {
 }
 
 /// The bytes and congestion events reported since the last audit.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, derive_more::Add, derive_more::Sum)]
 pub(crate) struct Counts {
     pub(crate) bytes: f32,
     pub(crate) events: f32,

@@ -1,16 +1,15 @@
 //! What a stream reports from its receiver (RFC 3124 §3.3).
 
-use std::ops::BitOr;
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::{Error, require};
 
 /// How a loss was detected, as a bit vector. Of several bits, the gravest counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::BitOr)]
 pub struct LossMode(u8);
 
 impl LossMode {
-    /// Nothing has been heard of any outstanding data: a timeout.
+    /// There is no feedback on any outstanding data: a timeout.
     pub const NO_FEEDBACK: Self = Self(1);
     /// Some data was lost, and congestion is to blame.
     pub const LOSS_FEEDBACK: Self = Self(2);
@@ -21,13 +20,8 @@ impl LossMode {
 
     /// Refuses a vector with no bit set, or with an unknown one.
     pub fn from_bits(bits: u8) -> Result<Self, Error> {
-        if (1..16).contains(&bits) {
-            Ok(Self(bits))
-        } else {
-            Err(Error::Invalid(
-                "the loss mode must hold one or more of its four bits, and no other",
-            ))
-        }
+        let rule = "the loss mode must hold one or more of its four bits, and no other";
+        require((1..16).contains(&bits), rule).map(|()| Self(bits))
     }
 
     /// The vector as a number.
@@ -43,14 +37,6 @@ impl LossMode {
     /// Whether any bit signals congestion.
     pub const fn is_congestion(self) -> bool {
         self.0 & !Self::NO_CONGESTION.0 != 0
-    }
-}
-
-impl BitOr for LossMode {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
     }
 }
 
@@ -90,12 +76,8 @@ impl Feedback {
     /// Refuses counts whose sum overflows, and an impossible RTT.
     #[inline]
     pub fn check(&self) -> Result<(), Error> {
-        if self.received.checked_add(self.lost).is_none() {
-            return Err(Error::Invalid("the bytes received and lost overflow 32 bits together"));
-        }
-        if self.rtt.is_some_and(|rtt| rtt > Self::MAX_RTT) {
-            return Err(Error::Invalid("an RTT must be at most 60 s"));
-        }
-        Ok(())
+        let sum = self.received.checked_add(self.lost);
+        require(sum.is_some(), "the bytes received and lost overflow 32 bits together")?;
+        require(self.rtt.is_none_or(|rtt| rtt <= Self::MAX_RTT), "an RTT must be at most 60 s")
     }
 }

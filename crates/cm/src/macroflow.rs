@@ -4,16 +4,17 @@ mod division;
 mod members;
 mod reports;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use falcon_proto::{Rate, Time};
+use falcon_proto::Rate;
 use falcon_wire::Dscp;
+use smart_default::SmartDefault;
 
 use self::division::Division;
 use crate::Config;
 use crate::bottleneck::LinkId;
-use crate::controller::{Allowance, Controller, Path};
+use crate::controller::{Allowance, Controller, Path, Start};
 use crate::pacer::Pacer;
 use crate::probe_pace::ProbePace;
 use crate::rates::{Band, Estimate};
@@ -22,8 +23,9 @@ use crate::scheduler::{Demand, Member, Scheduler};
 use crate::stream::Stream;
 
 /// What streams must have in common to share a macroflow by default.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, SmartDefault)]
 pub(crate) struct Key {
+    #[default(Ipv6Addr::UNSPECIFIED.into())]
     pub(crate) destination: IpAddr,
     pub(crate) dscp: Dscp,
     pub(crate) user: u32,
@@ -32,16 +34,19 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn without_destination(self) -> Self {
-        Self { destination: std::net::Ipv6Addr::UNSPECIFIED.into(), ..self }
+        Self { destination: Self::default().destination, ..self }
     }
 }
 
 /// Times are in nanoseconds.
+#[derive(derive_more::Debug)]
 pub(crate) struct Macroflow {
     pub(crate) key: Key,
+    #[debug(skip)]
     pub(crate) controller: Box<dyn Controller>,
+    #[debug(skip)]
     pub(crate) scheduler: Box<dyn Scheduler>,
-    /// The stream in each place, if any.
+    /// By member: its stream, if any.
     slots: Vec<u32>,
     vacant: Vec<Member>,
     /// The largest of its streams, and how many have it.
@@ -83,10 +88,11 @@ pub(crate) struct Cap {
 
 impl Macroflow {
     pub(crate) fn new(now: u64, key: Key, mtu: u32, config: &Config) -> Self {
+        let start = Start::new(u64::from(config.initial_window) * u64::from(mtu), mtu);
         let mut macroflow = Self {
             key,
-            controller: config.make_controller(key.controller as usize, mtu),
-            scheduler: config.make_scheduler(),
+            controller: config.controllers[key.controller as usize].1(start),
+            scheduler: (config.scheduler)(),
             slots: Vec::new(),
             vacant: Vec::new(),
             mtu,
@@ -189,10 +195,8 @@ impl Macroflow {
     /// Tells the scheduler whether a stream that has just done something can take a grant.
     #[inline]
     pub(crate) fn activate(&mut self, now: u64, stream: &mut Stream) {
-        self.set_demand(
-            stream,
-            if stream.can_take_grant(now) { Demand::Waiting } else { Demand::Active },
-        );
+        let demand = if stream.can_take_grant(now) { Demand::Waiting } else { Demand::Active };
+        self.set_demand(stream, demand);
     }
 
     #[inline]
@@ -209,21 +213,16 @@ impl Macroflow {
     }
 
     /// Grants as many whole packets as the request, the window and the pacer allow. Gives the bytes
-    /// and their expiry.
+    /// and their expiry, which is after `lifetime` or an RTT.
     #[inline]
-    pub(crate) fn grant(
-        &mut self,
-        now: u64,
-        stream: &mut Stream,
-        least_lifetime: u64,
-    ) -> (u32, u64) {
+    pub(crate) fn grant(&mut self, now: u64, stream: &mut Stream, lifetime: u64) -> (u32, u64) {
         let mut bytes = stream.mtu;
         if stream.segments > 1 && stream.lapses == 0 {
             let fitting = self.room().min(self.pacer.burst.max(2 * stream.mtu).into())
                 / u64::from(stream.mtu);
             bytes *= fitting.clamp(1, stream.segments.into()) as u32;
         }
-        let expires = stream.grants.push(bytes, now + least_lifetime.max(self.rtt.smoothed));
+        let expires = stream.grants.push(bytes, now + lifetime.max(self.rtt.smoothed));
         stream.requests -= 1;
         stream.last_active = now;
         self.granted += u64::from(bytes);
@@ -259,19 +258,6 @@ impl Macroflow {
         (self.scheduler.query_share(stream.member) * stream.usage.stretch)
             .clamp(f32::MIN_POSITIVE, 1.0)
     }
-}
-
-impl std::fmt::Debug for Macroflow {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Macroflow")
-            .field("key", &self.key)
-            .field("window", &self.window)
-            .finish_non_exhaustive()
-    }
-}
-
-pub(crate) fn time(nanos: u64) -> Time {
-    Time::from_nanos(nanos)
 }
 
 /// Longer than a delayed acknowledgment, and than the gap between two frames of video.

@@ -1,4 +1,4 @@
-//! The calls of RFC 3124 §3, each carried out by the manager's four parts.
+//! The calls of RFC 3124 §3, each carried out by the manager's parts.
 
 mod flows;
 mod grouping;
@@ -12,15 +12,13 @@ use falcon_proto::{PathReport, Time};
 
 use self::flows::{Flows, Timer};
 use self::grouping::Grouping;
-use self::probes::ProbeScheduler;
-use self::routes::Routes;
 use crate::controller::{Acknowledgment, Allowance};
-use crate::macroflow::{Key, Macroflow, time};
+use crate::error::{Result, require};
+use crate::macroflow::Macroflow;
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
 use crate::status::MacroflowStatus;
-use crate::stream::{NO_ROUTE, Stream, Watch};
-use crate::table::Table;
+use crate::stream::{NO_ROUTE, Watch};
 use crate::{
     Config, Error, Estimate, Event, Feedback, MacroflowId, StreamId, StreamInfo, Thresholds,
 };
@@ -35,54 +33,30 @@ pub const MAX_SEGMENTS: u32 = 1024;
 pub struct Manager {
     flows: Flows,
     grouping: Grouping,
-    routes: Routes,
-    probes: ProbeScheduler,
 }
 
 impl Manager {
     /// A manager without streams.
-    pub fn new(config: Config) -> Result<Self, Error> {
+    pub fn new(config: Config) -> Result<Self> {
         config.check()?;
-        Ok(Self {
-            flows: Flows::new(&config),
-            routes: Routes::new(config.macroflow_lifetime),
-            probes: ProbeScheduler::default(),
-            grouping: Grouping::new(config),
-        })
+        Ok(Self { flows: Flows::new(config), grouping: Grouping::default() })
     }
 
     /// `cm_open`.
-    pub fn open(&mut self, now: Time, info: &StreamInfo) -> Result<StreamId, Error> {
-        let Self { flows, grouping, routes, .. } = self;
+    pub fn open(&mut self, now: Time, info: &StreamInfo) -> Result<StreamId> {
         StreamInfo::check_mtu(info.mtu)?;
-        let controller = grouping.config.controller_index(info.controller.as_deref())? as u32;
-        if flows.streams.is_full() {
-            return Err(Error::Full { what: "streams", limit: Table::<Stream>::CAPACITY });
-        }
-        let destination = info.destination.to_canonical();
-        let key = Key { destination, dscp: info.dscp, user: info.user, controller };
-        let macroflow = match routes.likely_macroflow(flows, &key) {
-            Some(macroflow) => macroflow,
-            None => grouping.find_or_create(flows, now.as_nanos(), key, info.mtu)?,
-        };
-        let id = flows.streams.insert(Stream::new(info));
-        grouping::join(flows, now.as_nanos(), id, macroflow, Demand::Idle);
-        flows.macroflows[macroflow].first_bytes = grouping.config.initial_window * info.mtu;
-        routes.enter(flows, id, key, false);
-        Ok(StreamId(id))
+        self.grouping.open(&mut self.flows, now.as_nanos(), info).map(StreamId)
     }
 
     /// `cm_close`. Its grants and outstanding bytes go back to its macroflow.
-    pub fn close(&mut self, now: Time, id: StreamId) -> Result<(), Error> {
+    pub fn close(&mut self, now: Time, id: StreamId) -> Result<()> {
         self.flows.stream(id)?;
-        self.routes.leave(&mut self.flows, now.as_nanos(), id.0);
-        self.grouping.leave(&mut self.flows, now.as_nanos(), id.0);
-        self.flows.streams.remove(id.0);
+        self.grouping.close(&mut self.flows, now.as_nanos(), id.0);
         Ok(())
     }
 
     /// `cm_getmacroflow`.
-    pub fn get_macroflow(&self, id: StreamId) -> Result<MacroflowId, Error> {
+    pub fn get_macroflow(&self, id: StreamId) -> Result<MacroflowId> {
         Ok(MacroflowId(self.flows.stream(id)?.macroflow))
     }
 
@@ -93,8 +67,8 @@ impl Manager {
         now: Time,
         target: Option<MacroflowId>,
         id: StreamId,
-    ) -> Result<MacroflowId, Error> {
-        let Self { flows, grouping, routes, .. } = self;
+    ) -> Result<MacroflowId> {
+        let Self { flows, grouping } = self;
         let stream = flows.stream(id)?;
         if stream.is_isolated {
             return Err(Error::Isolated(id));
@@ -102,26 +76,26 @@ impl Manager {
         let key = flows.macroflows[stream.macroflow].key;
         let may_join = |target: &Macroflow| target.key.user == key.user && target.cap.is_none();
         let target = match target {
-            None => grouping.create(flows, now.as_nanos(), key, stream.mtu)?,
+            None => grouping::create(flows, now.as_nanos(), key, stream.mtu)?,
             Some(target) if flows.macroflows.get(target.0).is_some_and(may_join) => target.0,
             Some(target) => return Err(Error::UnknownMacroflow(target)),
         };
-        routes.pin(flows, grouping, now.as_nanos(), id.0, target);
+        grouping.pin(flows, now.as_nanos(), id.0, target);
         Ok(MacroflowId(target))
     }
 
     /// All the bytes that a stream has notified.
-    pub fn sent(&self, id: StreamId) -> Result<u64, Error> {
+    pub fn sent(&self, id: StreamId) -> Result<u64> {
         Ok(self.flows.stream(id)?.sent)
     }
 
     /// `cm_mtu`: the largest packet, without its IP header.
-    pub fn mtu(&self, id: StreamId) -> Result<u32, Error> {
+    pub fn mtu(&self, id: StreamId) -> Result<u32> {
         Ok(self.flows.stream(id)?.mtu)
     }
 
     /// Takes in a stream's new path MTU. Grants that it holds keep their size.
-    pub fn set_mtu(&mut self, now: Time, id: StreamId, mtu: u32) -> Result<(), Error> {
+    pub fn set_mtu(&mut self, now: Time, id: StreamId, mtu: u32) -> Result<()> {
         StreamInfo::check_mtu(mtu)?;
         let (stream, _) = self.flows.parts(id)?;
         stream.mtu = mtu;
@@ -133,16 +107,11 @@ impl Manager {
     /// `cm_request`: asks for one [`Event::Grant`] of up to `segments` packets. While several requests
     /// wait, the smallest sets the size of all.
     #[inline]
-    pub fn request(&mut self, now: Time, id: StreamId, segments: u32) -> Result<(), Error> {
+    pub fn request(&mut self, now: Time, id: StreamId, segments: u32) -> Result<()> {
         let (stream, macroflow) = self.flows.parts(id)?;
-        if !(1..=MAX_SEGMENTS).contains(&segments) {
-            return Err(Error::Invalid("a request must be for 1 to 1024 packets"));
-        }
+        require((1..=MAX_SEGMENTS).contains(&segments), "a request must be for 1 to 1024 packets")?;
         if stream.requests == MAX_PENDING_REQUESTS {
-            return Err(Error::Full {
-                what: "waiting requests",
-                limit: MAX_PENDING_REQUESTS as usize,
-            });
+            return Err(Error::Full { what: "waiting requests", limit: stream.requests as usize });
         }
         let now = now.as_nanos();
         stream.segments =
@@ -158,7 +127,7 @@ impl Manager {
     /// `cm_notify`: the stream has just sent `bytes`, which come out of its oldest grants. Zero
     /// declines what is left of the oldest.
     #[inline]
-    pub fn notify(&mut self, now: Time, id: StreamId, bytes: u32) -> Result<(), Error> {
+    pub fn notify(&mut self, now: Time, id: StreamId, bytes: u32) -> Result<()> {
         let (stream, macroflow) = self.flows.parts(id)?;
         let now = now.as_nanos();
         if bytes == 0 && stream.grants.is_empty() {
@@ -176,39 +145,38 @@ impl Manager {
         }
         macroflow.activate(now, stream);
         let is_probed = stream.route != NO_ROUTE && stream.is_probed;
-        let is_first = macroflow.first_bytes > 0;
-        if is_first {
+        if macroflow.first_bytes > 0 {
             self.flows.spend_first_window(now, id.0, bytes);
         }
-        if is_probed && bytes > 0 && self.grouping.config.has_prober {
-            self.probes.on_send(&mut self.flows, &mut self.routes, now, id.0, bytes);
+        if is_probed && bytes > 0 && self.flows.config.has_prober {
+            probes::on_send(&mut self.flows, &mut self.grouping.routes, now, id.0, bytes);
         }
         self.flows.settle(now, id.0);
         Ok(())
     }
 
-    /// `cm_update`: the stream has heard from its receiver. Counts beyond what it has sent and not
+    /// `cm_update`: the stream has feedback from its receiver. Counts beyond what it has sent and not
     /// yet reported are clamped.
     #[inline]
-    pub fn update(&mut self, now: Time, id: StreamId, feedback: &Feedback) -> Result<(), Error> {
+    pub fn update(&mut self, now: Time, id: StreamId, feedback: &Feedback) -> Result<()> {
         let (stream, macroflow) = self.flows.parts(id)?;
         feedback.check()?;
         let now = now.as_nanos();
         let is_audit_due = macroflow.reported(now, stream, feedback);
-        if let Some(route) = self.routes.get_mut(stream.route) {
+        if let Some(route) = self.grouping.routes.all.get_mut(stream.route) {
             route.bottleneck.on_feedback(now, feedback, macroflow.rtt.smoothed);
         }
         let macroflow = stream.macroflow;
         self.flows.divide_if_due(now, macroflow);
         self.flows.settle(now, id.0);
         if is_audit_due {
-            self.audit(now, macroflow);
+            self.grouping.audit(&mut self.flows, now, macroflow);
         }
         Ok(())
     }
 
     /// `cm_query`: `None` until the macroflow has had a sample of the RTT.
-    pub fn query(&mut self, now: Time, id: StreamId) -> Result<Option<Estimate>, Error> {
+    pub fn query(&mut self, now: Time, id: StreamId) -> Result<Option<Estimate>> {
         let (stream, macroflow) = self.flows.parts(id)?;
         macroflow.age(now.as_nanos());
         let estimate = macroflow.estimate(macroflow.share_of(stream));
@@ -218,7 +186,7 @@ impl Manager {
 
     /// The stream's part of its macroflow's window and rates, for a transport that paces itself. What
     /// a [self-paced](StreamInfo::is_self_paced) stream leaves unused goes to its siblings.
-    pub fn allowance(&mut self, now: Time, id: StreamId) -> Result<Allowance, Error> {
+    pub fn allowance(&mut self, now: Time, id: StreamId) -> Result<Allowance> {
         self.flows.divide_if_due(now.as_nanos(), self.get_macroflow(id)?.0);
         let (stream, macroflow) = self.flows.parts(id)?;
         macroflow.age(now.as_nanos());
@@ -228,7 +196,7 @@ impl Manager {
     }
 
     /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.
-    pub fn thresh(&mut self, now: Time, id: StreamId, thresholds: Thresholds) -> Result<(), Error> {
+    pub fn thresh(&mut self, now: Time, id: StreamId, thresholds: Thresholds) -> Result<()> {
         let (stream, macroflow) = self.flows.parts(id)?;
         macroflow.watchers += u32::from(stream.watch.is_none());
         stream.watch.get_or_insert_with(|| Box::new(Watch { thresholds, told: None })).thresholds =
@@ -240,7 +208,7 @@ impl Manager {
     }
 
     /// Changes a stream's weight and priority.
-    pub fn set_policy(&mut self, id: StreamId, policy: Policy) -> Result<(), Error> {
+    pub fn set_policy(&mut self, id: StreamId, policy: Policy) -> Result<()> {
         let (stream, macroflow) = self.flows.parts(id)?;
         let demand = stream.demand;
         macroflow.set_demand(stream, Demand::Idle);
@@ -259,7 +227,7 @@ impl Manager {
         now: Time,
         id: StreamId,
         acknowledgment: &Acknowledgment,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (_, macroflow) = self.flows.parts(id)?;
         macroflow.controller.on_acknowledgment(now, acknowledgment, &macroflow.path());
         macroflow.ask_controller();
@@ -268,12 +236,7 @@ impl Manager {
     }
 
     /// Passes the routers' readings to a macroflow's controller, unless they are outdated.
-    pub fn path_report(
-        &mut self,
-        now: Time,
-        id: MacroflowId,
-        report: &PathReport,
-    ) -> Result<(), Error> {
+    pub fn path_report(&mut self, now: Time, id: MacroflowId, report: &PathReport) -> Result<()> {
         let macroflow = self.flows.macroflows.get_mut(id.0).ok_or(Error::UnknownMacroflow(id))?;
         if report.is_outdated {
             return Ok(());
@@ -282,45 +245,30 @@ impl Manager {
         macroflow.controller.on_path_report(now, report, &macroflow.path());
         macroflow.ask_controller();
         macroflow.pacer.retime(now.as_nanos(), &pacer);
-        ProbeScheduler::reschedule(&mut self.flows, id.0);
+        probes::reschedule(&mut self.flows, id.0);
         self.flows.wake(id.0);
         Ok(())
     }
 
     /// Takes in the reply to an [`Event::Probe`]. It goes to the stream's controller, and may move
     /// streams to the macroflow of their bottleneck. An outdated report does neither.
-    pub fn stream_report(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        report: &PathReport,
-    ) -> Result<(), Error> {
+    pub fn stream_report(&mut self, now: Time, id: StreamId, report: &PathReport) -> Result<()> {
         if self.flows.stream(id)?.route != NO_ROUTE && !report.is_outdated {
-            self.routes.on_report(
-                &mut self.flows,
-                &mut self.grouping,
-                now.as_nanos(),
-                id.0,
-                report,
-            );
+            self.grouping.on_report(&mut self.flows, now.as_nanos(), id.0, report);
         }
         self.path_report(now, self.get_macroflow(id)?, report)
     }
 
     /// The latest report of the stream's path, and its age.
-    pub fn query_path(
-        &self,
-        now: Time,
-        id: StreamId,
-    ) -> Result<Option<(&PathReport, Duration)>, Error> {
-        let route = self.routes.get(self.flows.stream(id)?.route);
+    pub fn query_path(&self, now: Time, id: StreamId) -> Result<Option<(&PathReport, Duration)>> {
+        let route = self.grouping.routes.all.get(self.flows.stream(id)?.route);
         let latest = route.and_then(|route| route.report.as_ref());
-        Ok(latest.map(|(received, report)| (report, now - time(*received))))
+        Ok(latest.map(|(received, report)| (report, now - Time::from_nanos(*received))))
     }
 
     /// Says whether the owner will probe a stream's path, which is the default. If not, the stream
     /// causes no [`Event::Probe`], and leaves its turns to its siblings.
-    pub fn set_probed(&mut self, id: StreamId, is_probed: bool) -> Result<(), Error> {
+    pub fn set_probed(&mut self, id: StreamId, is_probed: bool) -> Result<()> {
         let stream = self.flows.parts(id)?.0;
         stream.is_probed = is_probed;
         stream.probed = 0;
@@ -329,10 +277,9 @@ impl Manager {
 
     /// Every macroflow, with its streams.
     pub fn status(&self, now: Time) -> impl Iterator<Item = MacroflowStatus> {
-        let Self { flows, grouping, routes, .. } = self;
-        flows.macroflows.iter().map(move |(id, _)| {
-            snapshot::macroflow_status(flows, routes, &grouping.config, now.as_nanos(), id)
-        })
+        let Self { flows, grouping: Grouping { routes, .. } } = self;
+        let now = now.as_nanos();
+        flows.macroflows.iter().map(move |(id, _)| snapshot::status(flows, routes, now, id))
     }
 
     /// The next callback, if one is due. Call it until it gives `None`, after any other call and at
@@ -343,43 +290,23 @@ impl Manager {
         if self.flows.earliest_timer() <= now {
             self.fire_timers(now);
         }
-        loop {
-            if let Some((stream, estimate)) = self.flows.next_rate_event() {
-                if self.flows.streams.get(stream.0).is_some() {
-                    return Some(Event::Rate { stream, estimate });
-                }
-            } else if let Some(stream) = self.probes.due.pop_front() {
-                if self.flows.streams.get(stream.0).is_some() {
-                    return Some(Event::Probe { stream });
-                }
-            } else if let Some(grant) = self.flows.serve(now, self.flows.next_ready()?) {
-                return Some(grant);
-            }
-        }
+        self.flows.next_event(now)
     }
 
     /// When [`Self::poll`] may next have something without another call having been made.
     pub fn next_deadline(&self) -> Option<Time> {
-        let due = if self.probes.due.is_empty() { self.flows.next_deadline() } else { 0 };
-        (due != u64::MAX).then_some(time(due))
+        self.flows.next_deadline().map(Time::from_nanos)
     }
 
     #[cold]
     fn fire_timers(&mut self, now: u64) {
-        let Self { flows, grouping, routes, probes } = self;
+        let Self { flows, grouping } = self;
         while let Some((due, timer)) = flows.pop_timer(now) {
             match timer {
                 Timer::Stream(id) => flows.on_stream_timer(now, id, due),
                 Timer::Macroflow(id) => grouping.on_timer(flows, now, id, due),
-                Timer::Probe(id) => probes.on_timer(flows, routes, now, id, due),
+                Timer::Probe(id) => probes::on_timer(flows, &mut grouping.routes, now, id, due),
             }
-        }
-    }
-
-    #[cold]
-    fn audit(&mut self, now: u64, macroflow: u32) {
-        for (stream, own) in self.grouping.audit(&mut self.flows, now, macroflow) {
-            self.routes.pin(&mut self.flows, &mut self.grouping, now, stream, own);
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
+
 use crate::controller::Probing;
 
 /// Times are in nanoseconds.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub(crate) struct ProbePace {
     /// Of the streams that have sent since the last probe, the one whose turn it is.
     pub(crate) next_stream: Option<u32>,
@@ -15,25 +17,12 @@ pub(crate) struct ProbePace {
     pub(crate) earliest: u64,
     pub(crate) bytes_to_go: u64,
     /// The latest time for the next probe, and when its timer fires. `u64::MAX` for none.
+    #[default(u64::MAX)]
     pub(crate) due: u64,
+    #[default(u64::MAX)]
     pub(crate) timer: u64,
     /// The probes since the last send.
     pub(crate) idle_probes: u32,
-}
-
-impl Default for ProbePace {
-    fn default() -> Self {
-        Self {
-            next_stream: None,
-            last_stream: 0,
-            last_probe: 0,
-            earliest: 0,
-            bytes_to_go: 0,
-            due: u64::MAX,
-            timer: u64::MAX,
-            idle_probes: 0,
-        }
-    }
 }
 
 impl ProbePace {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::{Error, require};
 
 /// A stream's view of its path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,26 +16,16 @@ pub struct Estimate {
 }
 
 /// How far rate or RTT must move, as multiples of what the stream was last told, before it is
-/// told again.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Thresholds([f32; 4]);
-
-impl Default for Thresholds {
-    /// A tenth of the rate, or a quarter of the RTT.
-    fn default() -> Self {
-        Self([0.9, 1.1, 0.75, 1.25])
-    }
-}
+/// told again. The default is a tenth of the rate, or a quarter of the RTT.
+#[derive(Debug, Clone, Copy, PartialEq, smart_default::SmartDefault)]
+pub struct Thresholds(#[default([0.9, 1.1, 0.75, 1.25])] [f32; 4]);
 
 impl Thresholds {
     /// Each `down` must be 0 to 1 and each `up` at least 1. Zero and infinity mean never.
     pub fn new(rate_down: f32, rate_up: f32, rtt_down: f32, rtt_up: f32) -> Result<Self, Error> {
         let is_valid = |down: f32, up: f32| (0.0..=1.0).contains(&down) && up >= 1.0;
-        if !is_valid(rate_down, rate_up) || !is_valid(rtt_down, rtt_up) {
-            return Err(Error::Invalid(
-                "a down threshold must be 0 to 1, and an up threshold at least 1",
-            ));
-        }
+        let rule = "a down threshold must be 0 to 1, and an up threshold at least 1";
+        require(is_valid(rate_down, rate_up) && is_valid(rtt_down, rtt_up), rule)?;
         Ok(Self([rate_down, rate_up, rtt_down, rtt_up]))
     }
 

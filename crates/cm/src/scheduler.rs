@@ -4,7 +4,7 @@ mod priority;
 mod weighted;
 
 pub use priority::StrictPriority;
-pub use weighted::{RoundRobin, Weighted};
+pub use weighted::{RoundRobin, SurplusRoundRobin, Weighted};
 
 use crate::Error;
 
@@ -36,12 +36,12 @@ pub trait Scheduler: Send + 'static {
     }
 }
 
-/// A stream's place in its macroflow. Places are small numbers, and are used again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// A stream's index in its macroflow. Indices are small, and are used again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Member(pub u32);
 
 impl Member {
-    /// The place as an index.
+    /// As a `usize`.
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -59,18 +59,13 @@ pub enum Demand {
     Waiting,
 }
 
-/// A stream's weight and priority within its macroflow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A stream's weight and priority within its macroflow. The default is weight 1 at priority 4.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Policy {
+    #[default(1)]
     weight: u8,
+    #[default(4)]
     priority: u8,
-}
-
-impl Default for Policy {
-    /// Weight 1 at priority 4.
-    fn default() -> Self {
-        Self { weight: 1, priority: 4 }
-    }
 }
 
 impl Policy {

@@ -9,7 +9,8 @@ use crate::scheduler::Policy;
 use crate::{Estimate, MacroflowId, StreamId};
 
 /// What keeps a macroflow or a stream from sending more.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Limit {
     /// It has not been sending.
@@ -29,14 +30,7 @@ pub enum Limit {
 impl Limit {
     /// One word for it, such as `window`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Idle => "idle",
-            Self::Application => "application",
-            Self::Window => "window",
-            Self::Pacing => "pacing",
-            Self::Isolation => "isolation",
-            Self::Lapse => "lapse",
-        }
+        self.into()
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 
+use smart_default::SmartDefault;
+
 use crate::StreamInfo;
 use crate::evidence::Evidence;
 use crate::rates::{Band, Thresholds};
 use crate::scheduler::{Demand, Member, Policy};
 
 /// Times are in nanoseconds. The fields of every call come first, so that they share cache lines.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 #[repr(C)]
 pub(crate) struct Stream {
     pub(crate) macroflow: u32,
@@ -28,6 +30,7 @@ pub(crate) struct Stream {
     pub(crate) owes_report: bool,
     pub(crate) is_isolated: bool,
     /// Its measured path, or [`NO_ROUTE`].
+    #[default(NO_ROUTE)]
     pub(crate) route: u32,
     pub(crate) policy: Policy,
     pub(crate) grants: Grants,
@@ -41,6 +44,7 @@ pub(crate) struct Stream {
     recovery_ends: u64,
     pub(crate) last_active: u64,
     /// When its entry in the manager's timers is due, or `u64::MAX`.
+    #[default(u64::MAX)]
     pub(crate) timer: u64,
     /// What had been sent when the timer was set, and when that becomes overdue.
     pub(crate) checkpoint: (u64, u64),
@@ -51,9 +55,10 @@ pub(crate) struct Stream {
     pub(crate) clamped: u64,
     pub(crate) watch: Option<Box<Watch>>,
     /// Its index among its route's streams, and when it was last probed, or zero.
-    pub(crate) route_place: u32,
+    pub(crate) route_index: u32,
     pub(crate) probed: u64,
     /// Whether the owner will probe its path.
+    #[default(true)]
     pub(crate) is_probed: bool,
     pub(crate) is_self_paced: bool,
     pub(crate) usage: Usage,
@@ -62,12 +67,14 @@ pub(crate) struct Stream {
 pub(crate) const NO_ROUTE: u32 = u32::MAX;
 
 /// One stream's recent use of its share, as exponentially decaying sums of bytes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, SmartDefault)]
 pub(crate) struct Usage {
     /// Its share, over the one that the scheduler gives it.
+    #[default(1.0)]
     pub(crate) stretch: f32,
     /// Whether it would use more.
     pub(crate) is_saturated: bool,
+    #[default(true)]
     pub(crate) is_new: bool,
     pub(crate) used: f32,
     pub(crate) offered: f32,
@@ -75,20 +82,6 @@ pub(crate) struct Usage {
     pub(crate) whole: f32,
     /// Its total sent, as far as `used` holds it.
     pub(crate) counted: u64,
-}
-
-impl Default for Usage {
-    fn default() -> Self {
-        Self {
-            stretch: 1.0,
-            is_saturated: false,
-            is_new: true,
-            used: 0.0,
-            offered: 0.0,
-            whole: 0.0,
-            counted: 0,
-        }
-    }
 }
 
 /// A stream's subscription to rate callbacks.
@@ -107,38 +100,7 @@ impl Watch {
 
 impl Stream {
     pub(crate) fn new(&StreamInfo { mtu, policy, is_self_paced, .. }: &StreamInfo) -> Self {
-        Self {
-            macroflow: 0,
-            member: Member(0),
-            mtu,
-            requests: 0,
-            segments: 0,
-            cuts_seen: 0,
-            demand: Demand::Idle,
-            lapses: 0,
-            owes_report: false,
-            is_isolated: false,
-            policy,
-            grants: Grants::default(),
-            sent: 0,
-            reported: 0,
-            counted_from: 0,
-            forgiven: 0,
-            recovery_ends: 0,
-            last_active: 0,
-            timer: u64::MAX,
-            checkpoint: (0, 0),
-            barred_until: 0,
-            evidence: Evidence::default(),
-            clamped: 0,
-            watch: None,
-            route: NO_ROUTE,
-            route_place: 0,
-            probed: 0,
-            is_probed: true,
-            is_self_paced,
-            usage: Usage::default(),
-        }
+        Self { mtu, policy, is_self_paced, ..Self::default() }
     }
 
     /// The bytes that count against its macroflow's window.

@@ -1,40 +1,24 @@
 //! Ids, and the table behind them. An id fits the RFC's `i32` and is never negative.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::ops::{Index, IndexMut};
 
+use derive_more::Display;
+use smart_default::SmartDefault;
+
 /// Names an open stream.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct StreamId(pub u32);
 
 /// Names a macroflow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct MacroflowId(pub u32);
 
-impl fmt::Display for StreamId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Display for MacroflowId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// An id is a slot's index below the count of that slot's uses, so a stale id finds nothing.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub(crate) struct Table<T> {
     slots: Vec<(u32, Option<T>)>,
     free: VecDeque<u32>,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self { slots: Vec::new(), free: VecDeque::new() }
-    }
 }
 
 impl<T> Table<T> {

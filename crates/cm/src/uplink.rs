@@ -45,8 +45,8 @@ impl Uplink {
         let (credit, counted) = self.credit;
         let earned = MAX_KEPT * now.saturating_sub(counted) as f64;
         let unused = self.kept_until.saturating_sub(now) as f64;
-        let most = WINDOWS_AT_ONCE * f64::from(window) * self.nanos_per_byte;
-        let credit = (credit + earned + unused).min(most);
+        let max = WINDOWS_AT_ONCE * f64::from(window) * self.nanos_per_byte;
+        let credit = (credit + earned + unused).min(max);
         let time = (bytes * self.nanos_per_byte).min(credit);
         self.kept_until = now + time as u64;
         self.credit = (credit - time, now);

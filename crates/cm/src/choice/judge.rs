@@ -70,11 +70,11 @@ impl Obstacle {
             _ => path.hops.iter().filter_map(capacity).reduce(f64::min)?,
         };
         let rivals = (crowded / rate).max(1.0);
-        let mut least = f64::INFINITY;
+        let mut offered = f64::INFINITY;
         let mut room = f64::INFINITY;
         for hop in &candidate.hops {
             let capacity = capacity(hop)?;
-            least = least.min(capacity);
+            offered = offered.min(capacity);
             if same_link(path, hop).is_some() {
                 continue;
             }
@@ -86,11 +86,11 @@ impl Obstacle {
             let spare = if is_congested(hop) { 0.0 } else { capacity * (1.0 - load) };
             // No reading counts a link's streams, so a full one is taken to have as many as ours.
             let share = if is_congested(hop) { 0.0 } else { capacity / (rivals + 1.0) };
-            least = least.min(spare.max(share));
+            offered = offered.min(spare.max(share));
             room = room.min(spare.max(capacity - crowded));
         }
-        let share = room.max(least) / (room.max(least) + crowded);
-        (room.is_finite() && least >= GAIN * rate).then_some(Offer { rate: least, share })
+        let share = room.max(offered) / (room.max(offered) + crowded);
+        (room.is_finite() && offered >= GAIN * rate).then_some(Offer { rate: offered, share })
     }
 
     /// How much longer a packet may take on the `old` path than on the `new`, whose queues may have
@@ -127,10 +127,8 @@ impl Obstacle {
 
 /// The delay of the queues that are known.
 pub(super) fn queuing(path: &PathReport) -> Duration {
-    path.hops
-        .iter()
-        .filter_map(|hop| hop.queue_delay)
-        .fold(Duration::ZERO, Duration::saturating_add)
+    let delays = path.hops.iter().filter_map(|hop| hop.queue_delay);
+    delays.fold(Duration::ZERO, Duration::saturating_add)
 }
 
 fn same_link<'a>(path: &'a PathReport, hop: &HopReport) -> Option<&'a HopReport> {
@@ -154,8 +152,8 @@ fn is_congested(hop: &HopReport) -> bool {
 fn load_between(earlier: &HopReport, later: &HopReport) -> Option<f64> {
     let nanos = later.reading.timestamp_ns?.wrapping_sub(earlier.reading.timestamp_ns?);
     let bytes = later.reading.link_sent?.wrapping_sub(earlier.reading.link_sent?);
-    let most = capacity(later)? * f64::from(nanos) / 8e9;
-    (nanos > 0).then(|| (f64::from(bytes) / most).min(1.0))
+    let full = capacity(later)? * f64::from(nanos) / 8e9;
+    (nanos > 0).then(|| (f64::from(bytes) / full).min(1.0))
 }
 
 /// A move must promise this multiple of the present rate, so that moving back cannot pay too.

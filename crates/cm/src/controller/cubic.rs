@@ -7,8 +7,8 @@ use super::{Allowance, Congestion, Controller, Path, Start, Update};
 #[derive(Debug, Clone)]
 pub struct Cubic {
     window: Window,
-    /// `W_max`, where the curve flattens. Zero if the next epoch starts on the plateau.
-    plateau: f64,
+    /// Where the curve flattens. Zero if the next epoch starts on the plateau.
+    w_max: f64,
     /// `cwnd_prior`: the window before the last cut.
     prior: f64,
     epoch: Option<Epoch>,
@@ -29,25 +29,25 @@ struct Epoch {
 impl Cubic {
     /// A controller in slow start.
     pub fn new(start: Start) -> Self {
-        Self { window: Window::new(start), plateau: 0.0, prior: 0.0, epoch: None }
+        Self { window: Window::new(start), w_max: 0.0, prior: 0.0, epoch: None }
     }
 
     pub(super) fn window(&self) -> f64 {
         self.window.size
     }
 
-    /// Goes on in congestion avoidance from a window that was found in another way.
+    /// Goes on in congestion avoidance from a window that was found by other means.
     pub(super) fn resume(&mut self, window: f64, path: &Path) {
         self.window.size = 0.0;
         self.window.grow(window.max(2.0 * f64::from(path.mtu)));
-        self.window.threshold = self.window.size;
-        self.plateau = 0.0;
+        self.window.ssthresh = self.window.size;
+        self.w_max = 0.0;
         self.prior = 0.0;
         self.epoch = None;
     }
 
     pub(super) fn restart_slow_start(&mut self) {
-        self.window.threshold = f64::INFINITY;
+        self.window.ssthresh = f64::INFINITY;
         self.epoch = None;
     }
 
@@ -56,11 +56,11 @@ impl Cubic {
         let size = self.window.size;
         let mtu = f64::from(path.mtu);
         let epoch = self.epoch.get_or_insert_with(|| {
-            self.plateau = self.plateau.max(size);
+            self.w_max = self.w_max.max(size);
             Epoch {
                 elapsed: 0.0,
                 last_update: now,
-                plateau_at: ((self.plateau - size) / mtu / C).cbrt(),
+                plateau_at: ((self.w_max - size) / mtu / C).cbrt(),
                 reno: size,
             }
         });
@@ -73,14 +73,12 @@ impl Cubic {
         epoch.reno +=
             share_of_window * mtu * if epoch.reno < self.prior { RENO_ALPHA } else { 1.0 };
 
-        let curve = |seconds: f64| C * (seconds - epoch.plateau_at).powi(3) * mtu + self.plateau;
+        let curve = |seconds: f64| C * (seconds - epoch.plateau_at).powi(3) * mtu + self.w_max;
         if curve(epoch.elapsed) < epoch.reno {
             self.window.grow((epoch.reno - size).max(0.0));
         } else {
-            self.window.grow(
-                (curve(epoch.elapsed + rtt).clamp(size, 1.5 * size) - size)
-                    * share_of_window.min(1.0),
-            );
+            let target = curve(epoch.elapsed + rtt).clamp(size, 1.5 * size);
+            self.window.grow((target - size) * share_of_window.min(1.0));
         }
     }
 }
@@ -95,13 +93,13 @@ impl Controller for Cubic {
         match update.congestion {
             Some(Congestion::Signalled) => {
                 // §4.7: a flow that is losing ground yields more of it.
-                self.plateau = if size < self.plateau { size * (1.0 + BETA) / 2.0 } else { size };
+                self.w_max = if size < self.w_max { size * (1.0 + BETA) / 2.0 } else { size };
                 self.prior = size;
                 self.epoch = None;
                 self.window.cut(BETA, path);
             }
             Some(Congestion::Timeout) => {
-                self.plateau = 0.0;
+                self.w_max = 0.0;
                 self.prior = size;
                 self.epoch = None;
                 self.window.restart(BETA, path);

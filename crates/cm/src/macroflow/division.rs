@@ -3,25 +3,23 @@
 //! What a stream leaves of its grants goes to the next in turn. What a self-paced one leaves of its
 //! rate would be lost, so its use is measured, and its siblings' shares are stretched by the rest.
 
+use smart_default::SmartDefault;
+
 use super::Macroflow;
 use crate::rtt::MILLISECOND;
 use crate::scheduler::Demand;
 use crate::stream::{Stream, Usage};
 use crate::table::Table;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, SmartDefault)]
 pub(crate) struct Division {
     pub(super) self_paced: u32,
     /// The part of the rate that is left for grants.
+    #[default(1.0)]
     pub(super) granted_part: f32,
     last: u64,
+    #[default(u64::MAX)]
     pub(crate) due: u64,
-}
-
-impl Default for Division {
-    fn default() -> Self {
-        Self { self_paced: 0, granted_part: 1.0, last: 0, due: u64::MAX }
-    }
 }
 
 impl Division {

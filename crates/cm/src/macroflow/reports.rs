@@ -1,16 +1,18 @@
 //! What streams report: checked against what they were granted and sent, then passed to the
 //! controller.
 
-use super::{Macroflow, time};
+use std::time::Duration;
+
+use super::Macroflow;
 use crate::controller::{Congestion, Update};
 use crate::rates::Band;
 use crate::rtt::MILLISECOND;
 use crate::scheduler::Member;
 use crate::stream::Stream;
-use crate::{Feedback, LossMode, audit};
+use crate::{Feedback, LossMode, Time, audit};
 
 /// What a macroflow remembers in order to judge a report.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct History {
     pub(super) cuts: u32,
     /// The streams' congestion events since the last audit.
@@ -27,16 +29,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn new(now: u64) -> Self {
-        Self {
-            cuts: 0,
-            events: 0,
-            last_cut: 0,
-            cut_felt: 0,
-            last_delivery: 0,
-            last_sample: (0, Member(0)),
-            round_start: now,
-            peaks: [0; 2],
-        }
+        Self { round_start: now, ..Self::default() }
     }
 }
 
@@ -60,7 +53,7 @@ impl Macroflow {
         self.history.peaks[0] = self.history.peaks[0].max(self.outstanding);
         self.last_send = now;
         stream.last_active = now;
-        self.controller.notify(time(now), covered + beyond_grants);
+        self.controller.notify(Time::from_nanos(now), covered + beyond_grants);
         self.scheduler.notify(stream.member, covered + beyond_grants);
     }
 
@@ -76,10 +69,10 @@ impl Macroflow {
         let bytes =
             if stream.is_self_paced { claimed } else { believed.min(claimed.into()) as u32 };
         stream.clamped += u64::from(claimed - bytes);
-        let most_held = share.max(stream.outstanding());
+        let max_held = share.max(stream.outstanding());
         self.count_sent(stream, bytes);
         self.history.peaks[0] = self.history.peaks[0].max(self.outstanding);
-        self.outstanding -= stream.write_off(stream.sent.saturating_sub(most_held));
+        self.outstanding -= stream.write_off(stream.sent.saturating_sub(max_held));
         self.scheduler.charge(stream.member, bytes.into());
         bytes
     }
@@ -114,21 +107,13 @@ impl Macroflow {
         if received > 0 {
             self.history.last_delivery = now;
         }
-        let rtt = feedback
-            .rtt
-            .filter(|rtt| received > 0 && self.take_sample(now, stream, rtt.as_nanos() as u64));
+        let rtt = feedback.rtt.filter(|&rtt| received > 0 && self.take_sample(now, stream, rtt));
 
         let is_used = 2 * self.history.peaks[0].max(self.history.peaks[1]) >= self.window;
         let may_grow = !is_congestion && is_recovered && is_used;
-        let update = Update {
-            sent: received + lost,
-            received,
-            rtt,
-            mode: feedback.mode,
-            congestion,
-            may_grow,
-        };
-        self.controller.update(time(now), &update, &self.path());
+        let sent = received + lost;
+        let update = Update { sent, received, rtt, mode: feedback.mode, congestion, may_grow };
+        self.controller.update(Time::from_nanos(now), &update, &self.path());
         self.ask_controller();
         self.pacer.limit_wait(now, self.mtu);
         self.end_round_if_due(now);
@@ -157,16 +142,13 @@ impl Macroflow {
     /// An RTT far from what a sibling has just measured is more likely in the wrong unit than
     /// true. If the path has changed, the siblings' samples soon stop contradicting it.
     #[inline]
-    fn take_sample(&mut self, now: u64, stream: &Stream, sample: u64) -> bool {
+    fn take_sample(&mut self, now: u64, stream: &Stream, rtt: Duration) -> bool {
+        let sample = rtt.as_nanos() as u64;
         let srtt = self.rtt.smoothed;
         let (sampled, sampler) = self.history.last_sample;
         let is_far = sample.max(srtt) > 8 * sample.min(srtt) && sample.abs_diff(srtt) > MIN_ROUND;
-        if sample == 0
-            || (is_far
-                && srtt > 0
-                && sampler != stream.member
-                && now.saturating_sub(sampled) < self.idle_timeout())
-        {
+        let is_fresh = || srtt > 0 && now.saturating_sub(sampled) < self.idle_timeout();
+        if sample == 0 || (is_far && is_fresh() && sampler != stream.member) {
             return false;
         }
         self.rtt.add(sample);
@@ -186,13 +168,13 @@ impl Macroflow {
     ) -> Option<Congestion> {
         let history = self.history;
         // A timeout while siblings still get feedback is a tail loss, not a dead path.
-        let siblings_hear = history.last_delivery > 0
+        let is_delivering = history.last_delivery > 0
             && now.saturating_sub(history.last_delivery) < self.rtt.timeout(0);
         let is_timeout = feedback.mode.contains(LossMode::NO_FEEDBACK)
-            && (self.stream_count() == 1 || !siblings_hear);
+            && (self.stream_count() == 1 || !is_delivering);
         let is_new = history.cuts == 0
             || match feedback.congestion_age {
-                Some(age) => (time(now) - time(history.last_cut)) > age,
+                Some(age) => (Time::from_nanos(now) - Time::from_nanos(history.last_cut)) > age,
                 None => {
                     let concerned = if lost > 0 { lost } else { received };
                     now >= history.cut_felt

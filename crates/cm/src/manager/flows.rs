@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use falcon_proto::Rate;
+use falcon_proto::{Rate, Time};
 
-use crate::macroflow::{Macroflow, time};
+use crate::macroflow::Macroflow;
 use crate::rates::Band;
 use crate::scheduler::Demand;
 use crate::stream::Stream;
@@ -23,31 +23,26 @@ pub(super) enum Timer {
 }
 
 /// Times are in nanoseconds.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Flows {
+    pub(super) config: Config,
     pub(super) streams: Table<Stream>,
     pub(super) macroflows: Table<Macroflow>,
     /// Macroflows that may have a grant or a rate update to deliver.
     ready: VecDeque<u32>,
     timers: BinaryHeap<Reverse<(u64, Timer)>>,
     rate_events: VecDeque<(StreamId, Estimate)>,
+    /// The streams whose path is to be probed now.
+    pub(super) probes_due: VecDeque<StreamId>,
     uplink: Option<Uplink>,
     grant_lifetime: u64,
-    initial_window: u32,
 }
 
 impl Flows {
-    pub(super) fn new(config: &Config) -> Self {
-        Self {
-            streams: Table::default(),
-            macroflows: Table::default(),
-            ready: VecDeque::new(),
-            timers: BinaryHeap::new(),
-            rate_events: VecDeque::new(),
-            uplink: config.uplink_rate.map(Rate::from_bps).map(Uplink::new),
-            grant_lifetime: config.grant_lifetime.as_nanos() as u64,
-            initial_window: config.initial_window,
-        }
+    pub(super) fn new(config: Config) -> Self {
+        let uplink = config.uplink_rate.map(Rate::from_bps).map(Uplink::new);
+        let grant_lifetime = config.grant_lifetime.as_nanos() as u64;
+        Self { config, uplink, grant_lifetime, ..Self::default() }
     }
 
     pub(super) fn stream(&self, id: StreamId) -> Result<&Stream, Error> {
@@ -71,19 +66,29 @@ impl Flows {
         Ok((stream, macroflow))
     }
 
+    /// Rate updates go first, then probes, then grants. A stream that has been closed gets none.
     #[inline]
-    pub(super) fn next_rate_event(&mut self) -> Option<(StreamId, Estimate)> {
-        self.rate_events.pop_front()
+    pub(super) fn next_event(&mut self, now: u64) -> Option<Event> {
+        loop {
+            if let Some((stream, estimate)) = self.rate_events.pop_front() {
+                if self.streams.get(stream.0).is_some() {
+                    return Some(Event::Rate { stream, estimate });
+                }
+            } else if let Some(stream) = self.probes_due.pop_front() {
+                if self.streams.get(stream.0).is_some() {
+                    return Some(Event::Probe { stream });
+                }
+            } else if let Some(grant) = self.serve(now, *self.ready.front()?) {
+                return Some(grant);
+            }
+        }
     }
 
-    #[inline]
-    pub(super) fn next_ready(&self) -> Option<u32> {
-        self.ready.front().copied()
-    }
-
-    /// Zero while there is work, and `u64::MAX` without a timer.
-    pub(super) fn next_deadline(&self) -> u64 {
-        if self.ready.is_empty() && self.rate_events.is_empty() { self.earliest_timer() } else { 0 }
+    /// Zero while there is work.
+    pub(super) fn next_deadline(&self) -> Option<u64> {
+        let is_idle =
+            self.ready.is_empty() && self.rate_events.is_empty() && self.probes_due.is_empty();
+        if is_idle { Some(self.earliest_timer()).filter(|&due| due != u64::MAX) } else { Some(0) }
     }
 
     #[inline]
@@ -133,7 +138,7 @@ impl Flows {
 
     /// Gives the next grant of the first ready macroflow, or else takes it off the queue.
     #[inline]
-    pub(super) fn serve(&mut self, now: u64, id: u32) -> Option<Event> {
+    fn serve(&mut self, now: u64, id: u32) -> Option<Event> {
         let Some(macroflow) = self.macroflows.get_mut(id) else {
             self.ready.pop_front();
             return None;
@@ -175,7 +180,7 @@ impl Flows {
         let stream = self.streams.get_mut(id).filter(|stream| stream.demand == Demand::Waiting)?;
         let (bytes, expires) = macroflow.grant(now, stream, self.grant_lifetime);
         if let Some(uplink) = self.uplink.as_mut().filter(|_| macroflow.first_bytes > 0) {
-            uplink.granted(now, bytes, self.initial_window * stream.mtu);
+            uplink.granted(now, bytes, self.config.initial_window * stream.mtu);
         }
         if macroflow.waiting == 0 && macroflow.watchers == 0 {
             macroflow.is_ready = false;
@@ -184,7 +189,7 @@ impl Flows {
         if expires < stream.timer {
             self.set_stream_timer(now, id);
         }
-        Some(Event::Grant { stream: StreamId(id), bytes, expires: time(expires) })
+        Some(Event::Grant { stream: StreamId(id), bytes, expires: Time::from_nanos(expires) })
     }
 
     /// Counts a send against the initial window, and wakes the macroflows that were waiting for the
@@ -195,7 +200,7 @@ impl Flows {
         let macroflow = &mut self.macroflows[stream.macroflow];
         macroflow.first_bytes = macroflow.first_bytes.saturating_sub(bytes);
         if let Some(uplink) = &mut self.uplink {
-            uplink.sent(now, bytes, self.initial_window * stream.mtu);
+            uplink.sent(now, bytes, self.config.initial_window * stream.mtu);
             for waiting in std::mem::take(&mut uplink.waiting) {
                 if self.macroflows.get(waiting).is_some() {
                     self.wake(waiting);

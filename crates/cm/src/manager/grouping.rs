@@ -1,23 +1,27 @@
 //! Which streams share a macroflow, and how long a macroflow lives (RFC 3124 §3.1, §3.5).
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use falcon_proto::Rate;
+use falcon_proto::{PathReport, Rate, Time};
 
 use super::flows::Flows;
+use super::routes::Routes;
 use crate::bottleneck::LinkId;
-use crate::macroflow::{Cap, Key, Macroflow, time};
+use crate::error::Result;
+use crate::macroflow::{Cap, Key, Macroflow};
 use crate::scheduler::Demand;
+use crate::stream::Stream;
 use crate::table::Table;
-use crate::{Config, Error};
+use crate::{Error, StreamInfo};
 
 /// The most macroflows that are kept without a stream. Beyond that the oldest is removed early.
 const MAX_EMPTY: usize = 16_384;
 
 /// Creates, finds and removes macroflows, and moves streams between them.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Grouping {
-    pub(super) config: Config,
+    pub(super) routes: Routes,
     by_key: HashMap<Key, u32>,
     /// The key's destination is blank.
     by_bottleneck: HashMap<(Key, LinkId), u32>,
@@ -26,89 +30,86 @@ pub(super) struct Grouping {
 }
 
 impl Grouping {
-    pub(super) fn new(config: Config) -> Self {
-        Self {
-            config,
-            by_key: HashMap::new(),
-            by_bottleneck: HashMap::new(),
-            emptied: VecDeque::new(),
+    /// Adds a stream to the macroflow that it most likely belongs in.
+    pub(super) fn open(&mut self, flows: &mut Flows, now: u64, info: &StreamInfo) -> Result<u32> {
+        let controller = flows.config.controller_index(info.controller.as_deref())? as u32;
+        if flows.streams.is_full() {
+            return Err(Error::Full { what: "streams", limit: Table::<Stream>::CAPACITY });
         }
-    }
-
-    /// The default macroflow for `key`.
-    pub(super) fn find_or_create(
-        &mut self,
-        flows: &mut Flows,
-        now: u64,
-        key: Key,
-        mtu: u32,
-    ) -> Result<u32, Error> {
-        if let Some(&id) = self.by_key.get(&key) {
-            return Ok(id);
-        }
-        let id = self.create(flows, now, key, mtu)?;
-        self.by_key.insert(key, id);
+        let destination = info.destination.to_canonical();
+        let key = Key { destination, dscp: info.dscp, user: info.user, controller };
+        let macroflow = match self.routes.likely_macroflow(flows, &key) {
+            Some(macroflow) => macroflow,
+            None => match self.by_key.entry(key) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(create(flows, now, key, info.mtu)?),
+            },
+        };
+        let id = flows.streams.insert(Stream::new(info));
+        join(flows, now, id, macroflow, Demand::Idle);
+        flows.macroflows[macroflow].first_bytes = flows.config.initial_window * info.mtu;
+        self.routes.enter(flows, id, key, false);
         Ok(id)
     }
 
-    pub(super) fn create(
-        &self,
-        flows: &mut Flows,
-        now: u64,
-        key: Key,
-        mtu: u32,
-    ) -> Result<u32, Error> {
-        if flows.macroflows.is_full() {
-            return Err(Error::Full { what: "macroflows", limit: Table::<Macroflow>::CAPACITY });
+    pub(super) fn close(&mut self, flows: &mut Flows, now: u64, id: u32) {
+        self.routes.leave(flows, now, id);
+        let macroflow = flows.streams[id].macroflow;
+        flows.macroflows[macroflow].remove_stream(&mut flows.streams[id]);
+        self.after_departure(flows, now, macroflow);
+        flows.streams.remove(id);
+    }
+
+    /// Moves a stream to a macroflow, from which no measured bottleneck moves it again.
+    pub(super) fn pin(&mut self, flows: &mut Flows, now: u64, id: u32, target: u32) {
+        let key = self.routes.leave(flows, now, id).unwrap_or(flows.macroflows[target].key);
+        self.move_stream(flows, now, id, target);
+        self.routes.enter(flows, id, key, true);
+    }
+
+    /// Stores a report of a stream's path. That may move the stream to another route, and the route's
+    /// streams to the macroflow of their bottleneck.
+    pub(super) fn on_report(&mut self, flows: &mut Flows, now: u64, id: u32, report: &PathReport) {
+        let split = |flows: &mut Flows, key| split_off(flows, now, key, &[id]);
+        if let Some(target) = self.routes.follow_path(flows, now, id, report, split) {
+            self.move_stream(flows, now, id, target);
         }
-        Ok(flows.macroflows.insert(Macroflow::new(now, key, mtu, &self.config)))
+        let route = &mut self.routes.all[flows.streams[id].route];
+        let (received, latest) = route.report.get_or_insert_default();
+        *received = now;
+        latest.clone_from(report);
+        if route.bottleneck.on_report(now, report) && !route.is_pinned {
+            self.follow_bottleneck(flows, now, flows.streams[id].route);
+        }
     }
 
-    /// A new macroflow that starts with these streams' share of their present one.
-    pub(super) fn split_off(
-        &self,
-        flows: &mut Flows,
-        now: u64,
-        key: Key,
-        streams: &[u32],
-    ) -> Option<u32> {
-        let source = &flows.macroflows[flows.streams[*streams.first()?].macroflow];
-        let share: f32 = streams.iter().map(|&id| source.share_of(&flows.streams[id])).sum();
-        let allowance = source.allowance().part(share.min(1.0));
-        let rtt = source.rtt;
-        let id = self.create(flows, now, key, source.mtu).ok()?;
-        let macroflow = &mut flows.macroflows[id];
-        macroflow.rtt = rtt;
-        macroflow.controller.take_over(&allowance, &macroflow.path());
-        Some(id)
-    }
-
-    /// The macroflow for `streams`, which share one now, once their bottleneck is `link`.
-    pub(super) fn behind(
-        &mut self,
-        flows: &mut Flows,
-        now: u64,
-        key: Key,
-        link: Option<LinkId>,
-        streams: &[u32],
-    ) -> Option<u32> {
-        let present = flows.streams[*streams.first()?].macroflow;
-        let group = link.map(|link| (key.without_destination(), link));
+    /// Moves a route's streams, which share a macroflow now, to that of their new bottleneck.
+    fn follow_bottleneck(&mut self, flows: &mut Flows, now: u64, route: u32) {
+        let route = &mut self.routes.all[route];
+        let present = flows.streams[route.streams[0]].macroflow;
+        let group = route.bottleneck.link().map(|link| (route.key.without_destination(), link));
         let target = match group.and_then(|group| self.by_bottleneck.get(&group)) {
-            Some(&macroflow) => macroflow,
-            None if flows.macroflows[present].stream_count() == streams.len() => present,
-            None => self.split_off(flows, now, key, streams)?,
+            Some(&macroflow) => Some(macroflow),
+            None if flows.macroflows[present].stream_count() == route.streams.len() => {
+                Some(present)
+            }
+            None => split_off(flows, now, route.key, &route.streams),
         };
+        let Some(target) = target else { return };
         if let Some(former) = std::mem::replace(&mut flows.macroflows[target].group, group) {
             self.by_bottleneck.remove(&former);
         }
         self.by_bottleneck.extend(group.map(|group| (group, target)));
-        Some(target)
+        route.macroflow = target;
+        for stream in route.streams.clone() {
+            self.move_stream(flows, now, stream, target);
+        }
     }
 
-    /// Audits a macroflow. Each stream that keeps contradicting its siblings is returned with a new
-    /// macroflow for it alone, which is capped at the share that it had.
-    pub(super) fn audit(&self, flows: &mut Flows, now: u64, id: u32) -> Vec<(u32, u32)> {
+    /// Audits a macroflow. Each stream that keeps contradicting its siblings gets a macroflow of its
+    /// own, which is capped at the share that it had.
+    #[cold]
+    pub(super) fn audit(&mut self, flows: &mut Flows, now: u64, id: u32) {
         let macroflow = &flows.macroflows[id];
         // Streams on different paths may well see different losses.
         let mut members: Vec<_> =
@@ -128,13 +129,15 @@ impl Grouping {
                 rate: source.rate.map_or(Rate::MAX, |rate| rate.mul_f64(share)),
             };
             let rtt = source.rtt;
-            let own = self.create(flows, now, source.key, flows.streams[stream].mtu).ok()?;
+            let own = create(flows, now, source.key, flows.streams[stream].mtu).ok()?;
             flows.macroflows[own].cap = Some(cap);
             flows.macroflows[own].rtt = rtt;
             flows.streams[stream].is_isolated = true;
             Some((stream, own))
         };
-        outliers.into_iter().filter_map(isolate).collect()
+        for (stream, own) in outliers.into_iter().filter_map(isolate).collect::<Vec<_>>() {
+            self.pin(flows, now, stream, own);
+        }
     }
 
     pub(super) fn on_timer(&mut self, flows: &mut Flows, now: u64, id: u32, due: u64) {
@@ -143,7 +146,8 @@ impl Grouping {
         };
         macroflow.timer = u64::MAX;
         macroflow.age(now);
-        let expires = (time(macroflow.emptied) + self.config.macroflow_lifetime).as_nanos();
+        let expires =
+            (Time::from_nanos(macroflow.emptied) + flows.config.macroflow_lifetime).as_nanos();
         match macroflow.stream_count() {
             0 if now >= expires => self.remove(flows, id),
             0 => flows.set_macroflow_timer(id, expires),
@@ -151,7 +155,7 @@ impl Grouping {
         }
     }
 
-    pub(super) fn move_stream(&mut self, flows: &mut Flows, now: u64, id: u32, target: u32) {
+    fn move_stream(&mut self, flows: &mut Flows, now: u64, id: u32, target: u32) {
         let stream = &mut flows.streams[id];
         let source = stream.macroflow;
         let demand = stream.demand;
@@ -160,12 +164,6 @@ impl Grouping {
             join(flows, now, id, target, demand);
             self.after_departure(flows, now, source);
         }
-    }
-
-    pub(super) fn leave(&mut self, flows: &mut Flows, now: u64, id: u32) {
-        let macroflow = flows.streams[id].macroflow;
-        flows.macroflows[macroflow].remove_stream(&mut flows.streams[id]);
-        self.after_departure(flows, now, macroflow);
     }
 
     fn after_departure(&mut self, flows: &mut Flows, now: u64, id: u32) {
@@ -206,7 +204,27 @@ impl Grouping {
     }
 }
 
-pub(super) fn join(flows: &mut Flows, now: u64, id: u32, target: u32, demand: Demand) {
+pub(super) fn create(flows: &mut Flows, now: u64, key: Key, mtu: u32) -> Result<u32> {
+    if flows.macroflows.is_full() {
+        return Err(Error::Full { what: "macroflows", limit: Table::<Macroflow>::CAPACITY });
+    }
+    Ok(flows.macroflows.insert(Macroflow::new(now, key, mtu, &flows.config)))
+}
+
+/// A new macroflow that starts with these streams' share of their present one.
+fn split_off(flows: &mut Flows, now: u64, key: Key, streams: &[u32]) -> Option<u32> {
+    let source = &flows.macroflows[flows.streams[*streams.first()?].macroflow];
+    let share: f32 = streams.iter().map(|&id| source.share_of(&flows.streams[id])).sum();
+    let allowance = source.allowance().part(share.min(1.0));
+    let rtt = source.rtt;
+    let id = create(flows, now, key, source.mtu).ok()?;
+    let macroflow = &mut flows.macroflows[id];
+    macroflow.rtt = rtt;
+    macroflow.controller.take_over(&allowance, &macroflow.path());
+    Some(id)
+}
+
+fn join(flows: &mut Flows, now: u64, id: u32, target: u32, demand: Demand) {
     let stream = &mut flows.streams[id];
     let macroflow = &mut flows.macroflows[target];
     stream.macroflow = target;

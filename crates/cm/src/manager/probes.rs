@@ -1,113 +1,89 @@
 //! When to probe, and along which stream's path. A macroflow has one sequence of probes. Its paths take
 //! turns, as do the streams on each path, so that a stream whose path has changed is noticed.
 
-use std::collections::VecDeque;
-
 use super::flows::{Flows, Timer};
 use super::routes::Routes;
 use crate::StreamId;
 use crate::stream::Stream;
 
-#[derive(Debug, Default)]
-pub(super) struct ProbeScheduler {
-    /// The streams whose path is to be probed now.
-    pub(super) due: VecDeque<StreamId>,
+/// Called after a send by a stream that is on a route.
+#[inline(never)]
+pub(super) fn on_send(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32, bytes: u32) {
+    let streams = &flows.streams;
+    let stream = &streams[id];
+    let macroflow = streams[id].macroflow;
+    let turn = |id: u32| {
+        let stream = streams.get(id).filter(|stream| takes_turns_in(stream, macroflow))?;
+        Some((routes.all.get(stream.route)?.probed, stream.probed))
+    };
+    let pace = flows.macroflows[macroflow].probes.get_or_insert_default();
+    if pace.next_stream.and_then(turn).is_none_or(|first| turn(id) < Some(first)) {
+        pace.next_stream = Some(id);
+    }
+    pace.idle_probes = 0;
+    pace.bytes_to_go = pace.bytes_to_go.saturating_sub(bytes.into());
+    // A new stream is probed at once, since its path is only a guess until then.
+    if stream.probed == 0 {
+        probe(flows, routes, now, id);
+    } else if pace.due == u64::MAX || (pace.bytes_to_go == 0 && now >= pace.earliest) {
+        let next = pace.next_stream.unwrap_or(id);
+        probe(flows, routes, now, next);
+    }
 }
 
-impl ProbeScheduler {
-    /// Called after a send by a stream that is on a route.
-    #[inline(never)]
-    pub(super) fn on_send(
-        &mut self,
-        flows: &mut Flows,
-        routes: &mut Routes,
-        now: u64,
-        id: u32,
-        bytes: u32,
-    ) {
-        let streams = &flows.streams;
-        let stream = &streams[id];
-        let macroflow = streams[id].macroflow;
-        let turn = |id: u32| {
-            let stream = streams.get(id).filter(|stream| takes_turns_in(stream, macroflow))?;
-            Some((routes.get(stream.route)?.probed, stream.probed))
-        };
-        let pace = flows.macroflows[macroflow].probes.get_or_insert_default();
-        if pace.next_stream.and_then(turn).is_none_or(|first| turn(id) < Some(first)) {
-            pace.next_stream = Some(id);
-        }
-        pace.idle_probes = 0;
-        pace.bytes_to_go = pace.bytes_to_go.saturating_sub(bytes.into());
-        // A new stream is probed at once, since its path is only a guess until then.
-        if stream.probed == 0 {
-            self.probe(flows, routes, now, id);
-        } else if pace.due == u64::MAX || (pace.bytes_to_go == 0 && now >= pace.earliest) {
-            let next = pace.next_stream.unwrap_or(id);
-            self.probe(flows, routes, now, next);
-        }
+pub(super) fn on_timer(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32, timer: u64) {
+    let Some(macroflow) = flows.macroflows.get_mut(id) else { return };
+    let is_recent = now.saturating_sub(macroflow.last_send) < macroflow.idle_timeout();
+    let Some(pace) = macroflow.probes.as_mut().filter(|pace| pace.timer == timer) else {
+        return;
+    };
+    pace.timer = u64::MAX;
+    if now < pace.due {
+        return set_timer(flows, id);
     }
-
-    pub(super) fn on_timer(
-        &mut self,
-        flows: &mut Flows,
-        routes: &mut Routes,
-        now: u64,
-        id: u32,
-        timer: u64,
-    ) {
-        let Some(macroflow) = flows.macroflows.get_mut(id) else { return };
-        let is_recent = now.saturating_sub(macroflow.last_send) < macroflow.idle_timeout();
-        let Some(pace) = macroflow.probes.as_mut().filter(|pace| pace.timer == timer) else {
-            return;
-        };
-        pace.timer = u64::MAX;
-        if now < pace.due {
-            return set_timer(flows, id);
-        }
-        let member =
-            |stream: u32| flows.streams.get(stream).filter(|stream| takes_turns_in(stream, id));
-        // A stream that waits for its window needs readings too. A self-paced one reports its
-        // sends only periodically.
-        let is_busy = member(pace.last_stream)
-            .is_some_and(|stream| stream.requests > 0 || (stream.segments == 0 && is_recent));
-        pace.due = u64::MAX;
-        pace.idle_probes = pace.idle_probes.saturating_add(1);
-        let sender = pace.next_stream.filter(|&next| member(next).is_some());
-        if let Some(stream) = sender.or(is_busy.then_some(pace.last_stream)) {
-            self.probe(flows, routes, now, stream);
-        }
+    let member =
+        |stream: u32| flows.streams.get(stream).filter(|stream| takes_turns_in(stream, id));
+    // A stream that waits for its window needs readings too. A self-paced one reports its
+    // sends only periodically.
+    let is_busy = member(pace.last_stream)
+        .is_some_and(|stream| stream.requests > 0 || (stream.segments == 0 && is_recent));
+    pace.due = u64::MAX;
+    pace.idle_probes = pace.idle_probes.saturating_add(1);
+    let sender = pace.next_stream.filter(|&next| member(next).is_some());
+    if let Some(stream) = sender.or(is_busy.then_some(pace.last_stream)) {
+        probe(flows, routes, now, stream);
     }
+}
 
-    /// The first report of a path, or one after a silence, may call for a probe much sooner.
-    pub(super) fn reschedule(flows: &mut Flows, id: u32) {
-        let macroflow = &mut flows.macroflows[id];
-        if macroflow.probes.as_ref().is_some_and(|pace| pace.due != u64::MAX)
-            && let Some(probing) = macroflow.controller.probing(&macroflow.path())
-            && let Some(pace) = &mut macroflow.probes
-        {
-            pace.schedule(&probing);
-            set_timer(flows, id);
-        }
-    }
-
-    fn probe(&mut self, flows: &mut Flows, routes: &mut Routes, now: u64, id: u32) {
-        let stream = &mut flows.streams[id];
-        let macroflow_id = stream.macroflow;
-        let macroflow = &mut flows.macroflows[macroflow_id];
-        let Some(probing) = macroflow.controller.probing(&macroflow.path()) else { return };
-        stream.probed = now.max(1);
-        if let Some(route) = routes.get_mut(stream.route) {
-            route.probed = stream.probed;
-        }
-        let pace = macroflow.probes.get_or_insert_default();
-        pace.next_stream = None;
-        pace.last_probe = now;
-        pace.last_stream = id;
-        pace.bytes_to_go = probing.spacing;
+/// The first report of a path, or one after a silence, may call for a probe much sooner.
+pub(super) fn reschedule(flows: &mut Flows, id: u32) {
+    let macroflow = &mut flows.macroflows[id];
+    if macroflow.probes.as_ref().is_some_and(|pace| pace.due != u64::MAX)
+        && let Some(probing) = macroflow.controller.probing(&macroflow.path())
+        && let Some(pace) = &mut macroflow.probes
+    {
         pace.schedule(&probing);
-        set_timer(flows, macroflow_id);
-        self.due.push_back(StreamId(id));
+        set_timer(flows, id);
     }
+}
+
+fn probe(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32) {
+    let stream = &mut flows.streams[id];
+    let macroflow_id = stream.macroflow;
+    let macroflow = &mut flows.macroflows[macroflow_id];
+    let Some(probing) = macroflow.controller.probing(&macroflow.path()) else { return };
+    stream.probed = now.max(1);
+    if let Some(route) = routes.all.get_mut(stream.route) {
+        route.probed = stream.probed;
+    }
+    let pace = macroflow.probes.get_or_insert_default();
+    pace.next_stream = None;
+    pace.last_probe = now;
+    pace.last_stream = id;
+    pace.bytes_to_go = probing.spacing;
+    pace.schedule(&probing);
+    set_timer(flows, macroflow_id);
+    flows.probes_due.push_back(StreamId(id));
 }
 
 fn set_timer(flows: &mut Flows, id: u32) {

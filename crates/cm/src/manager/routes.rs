@@ -1,37 +1,36 @@
-//! The measured paths of streams whose controller wants readings, and their grouping by bottleneck.
+//! The measured paths of streams whose controller wants readings.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use falcon_proto::PathReport;
+use falcon_proto::{PathReport, Time};
+use smart_default::SmartDefault;
 
 use super::flows::Flows;
-use super::grouping::Grouping;
 use crate::bottleneck::Bottleneck;
-use crate::macroflow::{Key, time};
+use crate::macroflow::Key;
 use crate::stream::NO_ROUTE;
 use crate::table::Table;
 
 /// The streams that take one path to one destination.
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub(super) struct Route {
     pub(super) key: Key,
-    macroflow: u32,
-    streams: Vec<u32>,
+    pub(super) macroflow: u32,
+    pub(super) streams: Vec<u32>,
     /// With the time at which it came.
     pub(super) report: Option<(u64, PathReport)>,
     pub(super) bottleneck: Bottleneck,
     /// Its one stream stays where `cm_setmacroflow` or an audit has put it.
-    is_pinned: bool,
+    pub(super) is_pinned: bool,
     pub(super) probed: u64,
+    #[default(u64::MAX)]
     emptied: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Routes {
-    /// How long a route outlives its last stream.
-    lifetime: Duration,
-    all: Table<Route>,
+    pub(super) all: Table<Route>,
     /// Oldest first, without the pinned ones.
     by_key: HashMap<Key, Vec<u32>>,
     /// Routes as they lost their last stream, with the time. Some have had streams since.
@@ -39,62 +38,6 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn new(lifetime: Duration) -> Self {
-        Self { lifetime, all: Table::default(), by_key: HashMap::new(), emptied: VecDeque::new() }
-    }
-
-    #[inline]
-    pub(super) fn get(&self, id: u32) -> Option<&Route> {
-        self.all.get(id)
-    }
-
-    #[inline]
-    pub(super) fn get_mut(&mut self, id: u32) -> Option<&mut Route> {
-        self.all.get_mut(id)
-    }
-
-    /// Stores a report of a stream's path. That may move the stream to another route, and the route's
-    /// streams to the macroflow of their bottleneck.
-    pub(super) fn on_report(
-        &mut self,
-        flows: &mut Flows,
-        grouping: &mut Grouping,
-        now: u64,
-        id: u32,
-        report: &PathReport,
-    ) {
-        let route = self.follow_path(flows, grouping, now, id, report);
-        let route = &mut self.all[route];
-        let (received, latest) = route.report.get_or_insert_default();
-        *received = now;
-        latest.clone_from(report);
-        if route.bottleneck.on_report(now, report)
-            && !route.is_pinned
-            && let Some(target) =
-                grouping.behind(flows, now, route.key, route.bottleneck.link(), &route.streams)
-        {
-            route.macroflow = target;
-            route
-                .streams
-                .iter()
-                .for_each(|&stream| grouping.move_stream(flows, now, stream, target));
-        }
-    }
-
-    /// Moves a stream to a macroflow, from which no measured bottleneck moves it again.
-    pub(super) fn pin(
-        &mut self,
-        flows: &mut Flows,
-        grouping: &mut Grouping,
-        now: u64,
-        id: u32,
-        target: u32,
-    ) {
-        let key = self.leave(flows, now, id).unwrap_or(flows.macroflows[target].key);
-        grouping.move_stream(flows, now, id, target);
-        self.enter(flows, id, key, true);
-    }
-
     /// The macroflow of the newest path to a destination. A new stream is taken to follow that path
     /// until its own first report.
     pub(super) fn likely_macroflow(&self, flows: &Flows, key: &Key) -> Option<u32> {
@@ -120,11 +63,11 @@ impl Routes {
     pub(super) fn leave(&mut self, flows: &mut Flows, now: u64, id: u32) -> Option<Key> {
         let stream = &mut flows.streams[id];
         let route_id = std::mem::replace(&mut stream.route, NO_ROUTE);
-        let place = stream.route_place;
+        let index = stream.route_index;
         let route = self.all.get_mut(route_id)?;
-        route.streams.swap_remove(place as usize);
-        if let Some(&moved) = route.streams.get(place as usize) {
-            flows.streams[moved].route_place = place;
+        route.streams.swap_remove(index as usize);
+        if let Some(&moved) = route.streams.get(index as usize) {
+            flows.streams[moved].route_index = index;
         }
         let key = route.key;
         if route.streams.is_empty() && (route.is_pinned || route.report.is_none()) {
@@ -132,61 +75,47 @@ impl Routes {
         } else if route.streams.is_empty() {
             route.emptied = now;
             self.emptied.push_back((now, route_id));
-            self.forget_old_routes(now);
+            self.forget_old_routes(now, flows.config.macroflow_lifetime);
         }
         Some(key)
     }
 
-    /// Gives the route that the report is of, after moving the stream there.
-    fn follow_path(
+    /// If the report is of another route than the stream's, moves the stream there and gives the
+    /// macroflow that it is to join. `split_off` makes one where there is none.
+    pub(super) fn follow_path(
         &mut self,
         flows: &mut Flows,
-        grouping: &mut Grouping,
         now: u64,
         id: u32,
         report: &PathReport,
-    ) -> u32 {
-        let present = flows.streams[id].route;
-        let route = &self.all[present];
-        let key = route.key;
-        let is_unknown = route.report.is_none();
-        if route.is_pinned || route.is_path_of(report) {
-            return present;
+        split_off: impl FnOnce(&mut Flows, Key) -> Option<u32>,
+    ) -> Option<u32> {
+        let present = &self.all[flows.streams[id].route];
+        let key = present.key;
+        if present.is_pinned || present.is_path_of(report) {
+            return None;
         }
         let siblings = self.by_key.get(&key).map_or(&[][..], Vec::as_slice);
         let known = siblings.iter().copied().find(|&route| self.all[route].is_path_of(report));
-        if known.is_none() && (is_unknown || siblings.len() >= MAX_ROUTES_PER_DESTINATION) {
-            return present;
+        let may_add = present.report.is_some() && siblings.len() < MAX_ROUTES_PER_DESTINATION;
+        if known.is_none() && !may_add {
+            return None;
         }
         let living = known
             .map(|route| self.all[route].macroflow)
             .filter(|&macroflow| flows.macroflows.get(macroflow).is_some());
-        let Some(macroflow) = living.or_else(|| grouping.split_off(flows, now, key, &[id])) else {
-            return present;
-        };
-        let Some(route) = known.or_else(|| self.new_route(key, macroflow, false)) else {
-            return present;
-        };
+        let macroflow = living.or_else(|| split_off(flows, key))?;
+        let route = known.or_else(|| self.new_route(key, macroflow, false))?;
         // Mark the target as in use first, or `leave` could expire it.
         self.all[route].macroflow = macroflow;
         self.all[route].emptied = u64::MAX;
         self.leave(flows, now, id);
         self.add_stream(flows, id, route);
-        grouping.move_stream(flows, now, id, macroflow);
-        route
+        Some(macroflow)
     }
 
     fn new_route(&mut self, key: Key, macroflow: u32, is_pinned: bool) -> Option<u32> {
-        let route = Route {
-            key,
-            macroflow,
-            streams: Vec::new(),
-            report: None,
-            bottleneck: Bottleneck::default(),
-            is_pinned,
-            probed: 0,
-            emptied: u64::MAX,
-        };
+        let route = Route { key, macroflow, is_pinned, ..Route::default() };
         let id = (!self.all.is_full()).then(|| self.all.insert(route))?;
         if !is_pinned {
             self.by_key.entry(key).or_default().push(id);
@@ -198,14 +127,15 @@ impl Routes {
         let stream = &mut flows.streams[id];
         let route = &mut self.all[route_id];
         stream.route = route_id;
-        stream.route_place = route.streams.len() as u32;
+        stream.route_index = route.streams.len() as u32;
         route.streams.push(id);
         route.emptied = u64::MAX;
     }
 
-    fn forget_old_routes(&mut self, now: u64) {
+    fn forget_old_routes(&mut self, now: u64, lifetime: Duration) {
         while let Some(&(emptied, id)) = self.emptied.front()
-            && (self.emptied.len() > MAX_EMPTY || time(now) - time(emptied) > self.lifetime)
+            && (self.emptied.len() > MAX_EMPTY
+                || Time::from_nanos(now) - Time::from_nanos(emptied) > lifetime)
         {
             self.emptied.pop_front();
             if self.all.get(id).is_some_and(|route| route.emptied == emptied) {

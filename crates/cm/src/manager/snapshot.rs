@@ -6,27 +6,22 @@ use crate::controller::Regime;
 use crate::macroflow::Macroflow;
 use crate::scheduler::Demand;
 use crate::status::{Limit, MacroflowStatus, StreamStatus};
-use crate::{Config, MacroflowId, StreamId};
+use crate::{MacroflowId, StreamId};
 
-pub(super) fn macroflow_status(
-    flows: &Flows,
-    routes: &Routes,
-    config: &Config,
-    now: u64,
-    id: u32,
-) -> MacroflowStatus {
+pub(super) fn status(flows: &Flows, routes: &Routes, now: u64, id: u32) -> MacroflowStatus {
     let macroflow = &flows.macroflows[id];
     let streams: Vec<_> =
         macroflow.streams().map(|id| stream_status(flows, now, id, macroflow)).collect();
-    let held = streams.iter().map(|stream| stream.limit).find(|&limit| is_holding(limit));
+    let mut limits = streams.iter().map(|stream| stream.limit);
+    let held = limits.find(|limit| matches!(limit, Limit::Window | Limit::Pacing));
     let is_idle = streams.iter().all(|stream| stream.limit == Limit::Idle);
-    let route = streams.first().and_then(|first| routes.get(flows.streams[first.id.0].route));
+    let route = streams.first().and_then(|first| routes.all.get(flows.streams[first.id.0].route));
     MacroflowStatus {
         id: MacroflowId(id),
         destination: route.map_or(macroflow.key, |route| route.key).destination,
         dscp: macroflow.key.dscp,
         user: macroflow.key.user,
-        controller: config.controller_name(macroflow.key.controller as usize).to_owned(),
+        controller: flows.config.controllers[macroflow.key.controller as usize].0.clone(),
         window: macroflow.window,
         outstanding: macroflow.outstanding,
         granted: macroflow.granted,
@@ -61,10 +56,6 @@ fn stream_status(flows: &Flows, now: u64, id: u32, macroflow: &Macroflow) -> Str
             _ => limit(macroflow),
         },
     }
-}
-
-fn is_holding(limit: Limit) -> bool {
-    matches!(limit, Limit::Window | Limit::Pacing)
 }
 
 fn limit(macroflow: &Macroflow) -> Limit {
