@@ -80,13 +80,9 @@ impl Buffer {
                         let window = config.reserve + own + headroom;
                         let batch = (own / 8).clamp(frame, 16 * frame);
                         let threshold = (window - overshoot).saturating_sub(batch);
-                        Mechanism::Credit(Credit {
-                            window,
-                            threshold,
-                            batch,
-                            limit: window,
-                            unreturned: 0,
-                        })
+                        let credit =
+                            Credit { window, threshold, batch, limit: window, unreturned: 0 };
+                        Mechanism::Credit(credit)
                     }
                 };
                 let threshold = port.threshold;

@@ -1,4 +1,4 @@
-//! How a switch is set up. Ports and classes are numbered by their place, from 0.
+//! How a switch is set up. Ports and classes are numbered in order, from 0.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ pub struct Class {
 pub struct Port {
     /// Bits a second, in each direction.
     pub rate: u64,
-    /// One way.
+    /// The one-way delay.
     pub delay: Duration,
     /// How the neighbour is held back.
     pub flow_control: FlowControl,
@@ -64,7 +64,7 @@ pub struct Port {
     pub ecn: Option<Ecn>,
 }
 
-/// A way to keep the upstream neighbour from overflowing a buffer.
+/// How to keep the upstream neighbour from overflowing a buffer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -190,7 +190,7 @@ impl Config {
             .unwrap_or_else(|| (3 * port.bytes_in_flight()).max(self.needed_headroom(port)))
     }
 
-    /// What can arrive once the switch has decided to stop its neighbour: the cable's bytes both costs,
+    /// What can arrive once the switch has decided to stop its neighbour: the cable's bytes in both directions,
     /// the frame that tipped it over, one being sent at each end and one being received, and a signal
     /// of each class ahead of this one.
     pub(crate) fn overshoot(&self, port: &Port) -> u64 {

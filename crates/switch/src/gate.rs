@@ -22,9 +22,10 @@ impl Signal {
 }
 
 /// Holds back one class of one link, as its receiver asks.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, smart_default::SmartDefault)]
 pub struct Gate {
     /// What the receiver allows, and zero while credits have run out.
+    #[default(FULL)]
     eighths: u8,
     max_frame: u32,
     /// The limit and the bytes sent, once there has been a credit.
@@ -43,16 +44,7 @@ pub(crate) const FULL: u8 = 8;
 impl Gate {
     /// An open gate on a link of `rate` bits per second.
     pub fn new(rate: u64, max_frame: u32) -> Self {
-        Self {
-            eighths: FULL,
-            max_frame,
-            credit: None,
-            picos_per_byte: 8e12 / rate as f64,
-            release_ps: 0,
-            withheld: 0,
-            changed: Time::ZERO,
-            throttlings: 0,
-        }
+        Self { max_frame, picos_per_byte: 8e12 / rate as f64, ..Self::default() }
     }
 
     /// Obeys a signal.

@@ -2,11 +2,11 @@
 
 use falcon_proto::Time;
 
-use crate::config::{self, Class, Ecn, Threshold};
+use crate::config::{self, Class, Ecn, FlowControl, Threshold};
 use crate::queue::Queue;
 
 /// Masks have one bit for each class. What every packet needs comes first, in one line of the cache.
-#[derive(Debug)]
+#[derive(Debug, smart_default::SmartDefault)]
 #[repr(C, align(64))]
 pub(crate) struct Port {
     pub(crate) backlogged: u64,
@@ -23,6 +23,7 @@ pub(crate) struct Port {
     pub(crate) rate: u64,
     /// When the last whole window and the one under way started, with `sent` as it was then.
     windows: [(u64, u64); 2],
+    #[default(Threshold::Static(0))]
     pub(crate) threshold: Threshold,
     pub(crate) ecn: Option<Ecn>,
 }
@@ -38,24 +39,16 @@ pub(crate) struct Scheduler {
 impl Port {
     pub(crate) fn new(config: &config::Port, max_frame: u32) -> Self {
         let frame_ns = u64::from(max_frame) * 8_000_000_000 / config.rate;
-        let round_trip_ns = config.delay.as_nanos().min(1 << 40) as u64 * 2;
+        let rtt_ns = config.delay.as_nanos().min(1 << 40) as u64 * 2;
+        // Throttling comes and goes in a few of the link's RTTs.
+        let throttling_ns = if config.flow_control == FlowControl::None { 0 } else { 4 * rtt_ns };
         Self {
-            backlogged: 0,
-            gated: 0,
-            window_end: 0,
             unmarked_depth: config.ecn.map_or(u64::MAX, |ecn| ecn.min),
-            depth: 0,
-            sent: 0,
-            window: match config.flow_control {
-                config::FlowControl::None => WINDOW_FRAMES * frame_ns,
-                // Throttling comes and goes in a few of the link's RTTs.
-                _ => (WINDOW_FRAMES * frame_ns).max(4 * round_trip_ns),
-            }
-            .max(1),
+            window: (WINDOW_FRAMES * frame_ns).max(throttling_ns).max(1),
             rate: config.rate,
-            windows: [(0, 0); 2],
             threshold: config.threshold,
             ecn: config.ecn,
+            ..Self::default()
         }
     }
 

@@ -8,7 +8,7 @@ use crate::Gate;
 use crate::events::Events;
 
 /// What every packet needs comes first, so that it shares a line of the cache.
-#[derive(Debug)]
+#[derive(Debug, smart_default::SmartDefault)]
 #[repr(C)]
 pub(crate) struct Queue<P> {
     /// Each with the port by which it came.
@@ -41,19 +41,7 @@ pub(crate) struct Totals {
 
 impl<P> Queue<P> {
     pub(crate) fn new(gate: Gate) -> Self {
-        Self {
-            packets: VecDeque::new(),
-            depth: 0,
-            sent: 0,
-            backlogged_ns: 0,
-            turned: 0,
-            next_span: (0, 0),
-            lead: 0,
-            gate,
-            spans: Default::default(),
-            drops: Events::default(),
-            marks: Events::default(),
-        }
+        Self { gate, ..Self::default() }
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The switch as a FALCON transit node (F13, F15 to F17).
+//! The switch as a FALCON transit node.
 //!
 //! Port *n* has the interface id and the adjacency *n* + 1.
 
@@ -57,7 +57,7 @@ impl<P: Frame> Switch<P> {
     }
 
     /// The depth over the rate at which the queue has lately been served while it had packets, so that
-    /// pauses and other classes both count (F21). One frame is taken as about to leave, which makes the
+    /// pauses and other classes both count. One frame is taken as about to leave, which makes the
     /// delay of a stopped queue grow with the time that it has stood.
     fn delay(&self, now: u64, egress: usize, class: usize) -> Duration {
         let port = &self.ports[egress];

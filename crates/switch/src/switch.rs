@@ -81,31 +81,29 @@ impl<P: Frame> Switch<P> {
     pub fn new(config: &Config) -> Result<Self, Error> {
         config.check()?;
         let (buffer, accounts) = Buffer::new(config);
-        let classes = config.classes.clone();
+        let classes = config.classes.len();
         let max_frame = config.max_frame;
-        let ports: Vec<_> = config.ports.iter().map(|port| Port::new(port, max_frame)).collect();
-        let mut queues = Vec::with_capacity(accounts.len());
-        let mut throttles = Vec::new();
-        for (index, account) in accounts.iter().enumerate() {
-            let port = index / classes.len();
-            let class = index % classes.len();
-            queues.push(Queue::new(Gate::new(ports[port].rate, max_frame)));
-
-            throttles.extend(account.first_signal().map(|signal| Throttle { port, class, signal }));
-        }
-        let scheduler = Scheduler::new(&classes);
-        let random = fastrand::Rng::with_seed(config.seed);
+        let queue =
+            |index: usize| Queue::new(Gate::new(config.ports[index / classes].rate, max_frame));
+        let first_credit = |(index, account): (usize, &Account)| {
+            Some(Throttle {
+                port: index / classes,
+                class: index % classes,
+                signal: account.first_signal()?,
+            })
+        };
+        let throttles: Vec<_> = accounts.iter().enumerate().filter_map(first_credit).collect();
         Ok(Self {
-            ports,
-            queues,
+            ports: config.ports.iter().map(|port| Port::new(port, max_frame)).collect(),
+            queues: (0..accounts.len()).map(queue).collect(),
             accounts,
-            classes,
+            classes: config.classes.clone(),
             buffer,
             max_frame,
             has_credits: !throttles.is_empty(),
             throttles,
-            scheduler,
-            random,
+            scheduler: Scheduler::new(&config.classes),
+            random: fastrand::Rng::with_seed(config.seed),
         })
     }
 
