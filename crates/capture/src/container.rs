@@ -42,12 +42,10 @@ pub(crate) struct Interface {
     pub(crate) id: usize,
     pub(crate) name: Option<String>,
     pub(crate) link: Option<Link>,
-}
-
-pub(crate) enum Fault {
-    NotACapture,
-    LinkType(u16),
-    Damaged(String),
+    /// What only pcapng says of an interface.
+    snap_len: usize,
+    ticks_per_sec: u64,
+    offset_seconds: i64,
 }
 
 impl Container {
@@ -55,7 +53,7 @@ impl Container {
         !matches!(self, Self::Unknown)
     }
 
-    pub(crate) fn step<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Step<'a>, Fault> {
+    pub(crate) fn step<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Step<'a>, Error> {
         match self {
             Self::Unknown => self.begin(bytes),
             Self::Pcap(parser, interface) => pcap_record(parser, interface, bytes),
@@ -63,7 +61,7 @@ impl Container {
         }
     }
 
-    fn begin(&mut self, bytes: &[u8]) -> Result<Step<'static>, Fault> {
+    fn begin(&mut self, bytes: &[u8]) -> Result<Step<'static>, Error> {
         match bytes.first_chunk() {
             None => return Ok(Step::Needs(4)),
             Some(&pcapng::SECTION) => {
@@ -75,22 +73,12 @@ impl Container {
             }
             Some(_) => {}
         }
-        let (_, parser) = PcapParser::new(bytes).map_err(|_| Fault::NotACapture)?;
+        let (_, parser) = PcapParser::new(bytes).map_err(|_| Error::NotACapture)?;
         // The upper bits tell of a frame check sequence.
         let link_type = u32::from(parser.header().datalink) as u16;
-        let link = Some(Link::of(link_type).ok_or(Fault::LinkType(link_type))?);
+        let link = Some(Link::of(link_type).ok_or(Error::LinkType(link_type))?);
         *self = Self::Pcap(parser, Interface { link, ..Interface::default() });
         Ok(Step::Took(PCAP_HEADER_LEN, None))
-    }
-}
-
-impl Fault {
-    pub(crate) fn after(self, packets: u64) -> Error {
-        match self {
-            Self::NotACapture => Error::NotACapture,
-            Self::LinkType(link_type) => Error::LinkType(link_type),
-            Self::Damaged(why) => Error::Damaged { packets, why },
-        }
     }
 }
 
@@ -98,14 +86,14 @@ fn pcap_record<'a>(
     parser: &PcapParser,
     interface: &'a Interface,
     bytes: &'a [u8],
-) -> Result<Step<'a>, Fault> {
+) -> Result<Step<'a>, Error> {
     let record = match parser.next_raw_packet(bytes) {
         Ok((_, record)) => record,
         Err(_) if bytes.len() < PCAP_RECORD_LEN => return Ok(Step::Needs(PCAP_RECORD_LEN)),
         Err(PcapParseError::IncompleteBuffer(len, _)) => {
             return Ok(Step::Needs(PCAP_RECORD_LEN + within_limit(len)?));
         }
-        Err(error) => return Err(Fault::Damaged(error.to_string())),
+        Err(error) => return Err(Error::damaged(error.to_string())),
     };
     let fraction = match parser.header().ts_resolution {
         PcapTsResolution::MicroSecond => Duration::from_micros(record.ts_frac.into()),
@@ -116,11 +104,10 @@ fn pcap_record<'a>(
     Ok(Step::Took(PCAP_RECORD_LEN + frame.bytes.len(), Some(frame)))
 }
 
-fn within_limit(len: usize) -> Result<usize, Fault> {
+fn within_limit(len: usize) -> Result<usize, Error> {
     if len > MAX_RECORD_BYTES {
-        return Err(Fault::Damaged(format!(
-            "a record claims {len} bytes, past the limit of 16 MiB"
-        )));
+        let why = format!("a record claims {len} bytes, past the limit of 16 MiB");
+        return Err(Error::damaged(why));
     }
     Ok(len)
 }

@@ -17,13 +17,13 @@ pub enum Error {
     #[error("has link type {0}; capture on Ethernet, a raw IP interface or `any`")]
     LinkType(u16),
     /// It ends within a record.
-    #[error("is cut off {}", place(*packets))]
+    #[error("is cut off {}", position(*packets))]
     CutOff {
         /// The whole packets before that.
         packets: u64,
     },
     /// A record contradicts itself, or is past a limit.
-    #[error("is damaged {}: {why}", place(*packets))]
+    #[error("is damaged {}: {why}", position(*packets))]
     Damaged {
         /// The whole packets before that.
         packets: u64,
@@ -39,6 +39,15 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn damaged(why: impl Into<String>) -> Self {
+        Self::Damaged { packets: 0, why: why.into() }
+    }
+
+    /// Says how many whole packets came before damage.
+    pub(crate) fn after(self, packets: u64) -> Self {
+        if let Self::Damaged { why, .. } = self { Self::Damaged { packets, why } } else { self }
+    }
+
     /// gzip's faults come as errors of reading.
     pub(crate) fn of_reading(cause: io::Error, packets: u64) -> Self {
         match cause.kind() {
@@ -49,6 +58,6 @@ impl Error {
     }
 }
 
-fn place(packets: u64) -> String {
+fn position(packets: u64) -> String {
     if packets == 0 { "before its first packet".into() } else { format!("after packet {packets}") }
 }

@@ -22,7 +22,7 @@ use self::packet::{Kind, Packet};
 pub const JSON_VERSION: u32 = 1;
 
 /// What to show, and what is known of the domain.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, smart_default::SmartDefault)]
 #[non_exhaustive]
 pub struct Options {
     /// A line of JSON for each packet, in place of text.
@@ -30,23 +30,13 @@ pub struct Options {
     /// Whether packets without any of our headers are shown too.
     pub shows_all: bool,
     /// Where a malformed option still counts as Falcon's. A well-formed one does in any namespace.
+    #[default(Namespace::DEFAULT)]
     pub namespace: Namespace,
     /// The addresses that are read as SIDs.
+    #[default(Block::DEFAULT)]
     pub block: Block,
     /// With these, seals are verified.
     pub keys: Keys,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            is_json: false,
-            shows_all: false,
-            namespace: Namespace::DEFAULT,
-            block: Block::DEFAULT,
-            keys: Keys::default(),
-        }
-    }
 }
 
 /// How many packets of each sort a capture had.
@@ -87,7 +77,7 @@ impl<W: Write> Printer<'_, W> {
         let mut container = Container::default();
         loop {
             let packets = self.counts.packets;
-            match container.step(input.bytes()).map_err(|fault| fault.after(packets))? {
+            match container.step(input.bytes()).map_err(|error| error.after(packets))? {
                 Step::Took(len, frame) => {
                     frame.map_or(Ok(()), |frame| self.print(&frame)).map_err(Error::Write)?;
                     input.consume(len);

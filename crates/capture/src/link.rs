@@ -1,6 +1,7 @@
 //! The headers below IPv6.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use serde_with::{SerializeDisplay, skip_serializing_none};
 
 pub(crate) const IPV6: u16 = 0x86dd;
 
@@ -15,20 +16,18 @@ pub(crate) enum Link {
 }
 
 /// What those headers say.
+#[skip_serializing_none]
 #[derive(Default, Serialize)]
 pub(crate) struct Envelope {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) source_mac: Option<Mac>,
     /// The outermost comes first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) vlans: Vec<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) direction: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ifindex: Option<u32>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, SerializeDisplay)]
 pub(crate) struct Mac([u8; 6]);
 
 impl Link {
@@ -97,12 +96,6 @@ impl std::fmt::Display for Mac {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let [a, b, c, d, e, f] = self.0;
         write!(out, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
-    }
-}
-
-impl Serialize for Mac {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

@@ -4,12 +4,14 @@ pub(crate) mod falcon;
 pub(crate) mod flow_control;
 pub(crate) mod ioam;
 pub(crate) mod ip;
+pub(crate) mod json;
 pub(crate) mod srh;
 
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use serde_with::SerializeDisplay;
 
 use self::flow_control::FlowControl;
 use self::ip::Ip;
@@ -17,7 +19,7 @@ use crate::container::Frame;
 use crate::link::{self, Envelope, number};
 use crate::{JSON_VERSION, Options};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Packet<'a> {
     version: u32,
     #[serde(rename = "packet")]
@@ -66,10 +68,12 @@ pub(crate) struct Faults {
 }
 
 /// Since 1970. It is text in JSON, whose numbers many readers round.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display, SerializeDisplay)]
+#[display("{}.{:09}", _0.as_secs(), _0.subsec_nanos())]
 pub(crate) struct Time(pub(crate) Duration);
 
 /// Bytes that show as hexadecimal digits.
+#[derive(Default, SerializeDisplay)]
 pub(crate) struct Hex<T>(pub(crate) T);
 
 impl<'a> Packet<'a> {
@@ -78,22 +82,19 @@ impl<'a> Packet<'a> {
         let mut packet = Self {
             version: JSON_VERSION,
             number,
-            kind: Kind::Other,
             time: frame.time.map(Time),
             interface: frame.interface.id,
             interface_name: frame.interface.name.as_deref(),
             length: frame.length.max(captured),
             captured,
-            envelope: Envelope::default(),
-            ip: None,
-            flow_control: None,
             faults: Faults { is_snapped: frame.length > captured, ..Faults::default() },
+            ..Self::default()
         };
         let Some(link) = frame.interface.link else { return packet };
         match link.open(&frame.bytes, &mut packet.envelope) {
             None => packet.faults.ends_in("link header"),
             Some((link::IPV6, bytes)) => {
-                packet.ip = Ip::read(bytes, options, &mut packet.faults, 0);
+                packet.ip = ip::read(bytes, options, &mut packet.faults, 0);
                 packet.kind = packet.ip.as_ref().map_or(Kind::Other, |ip| ip.kind);
             }
             Some((ether_type, bytes)) => {
@@ -129,24 +130,12 @@ impl Faults {
     }
 }
 
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{}.{:09}", self.0.as_secs(), self.0.subsec_nanos()))
-    }
-}
-
 impl<T: AsRef<[u8]>> Display for Hex<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.as_ref().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 
-impl<T: AsRef<[u8]>> Serialize for Hex<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-fn nanos(span: Duration) -> u64 {
+pub(crate) fn nanos(span: Duration) -> u64 {
     span.as_nanos() as u64
 }

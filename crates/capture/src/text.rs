@@ -8,7 +8,7 @@ use falcon_wire::srh::O_FLAG;
 
 use self::format::{Digits, Shown, put};
 use crate::packet::flow_control::FlowControl;
-use crate::packet::ioam::{Entry, OtherOption, Place, Trace};
+use crate::packet::ioam::{Carrier, Entry, OtherOption, Trace};
 use crate::packet::ip::{Ip, Payload};
 use crate::packet::srh::{Sids, Srh};
 use crate::packet::{Kind, Packet};
@@ -72,7 +72,7 @@ fn headers(out: &mut Vec<u8>, ip: &Ip) {
     }
     ip.falcon.iter().for_each(|option| falcon::option(out, option));
     let traces =
-        |is_in_udp| ip.traces.iter().filter(move |it| (it.place == Place::Udp) == is_in_udp);
+        |is_in_udp| ip.traces.iter().filter(move |it| (it.carrier == Carrier::Udp) == is_in_udp);
     traces(false).for_each(|it| trace(out, it));
     ip.ioam_options.iter().for_each(|option| other_option(out, option));
     ip.srh.iter().for_each(|header| srh(out, header));
@@ -86,21 +86,14 @@ fn headers(out: &mut Vec<u8>, ip: &Ip) {
 }
 
 fn trace(out: &mut Vec<u8>, trace: &Trace) {
-    let place = match trace.place {
-        Place::HopByHop => ": namespace ",
-        Place::Destination => " in Destination Options: namespace ",
-        Place::Udp => " in UDP: namespace ",
-    };
-    let name = if trace.incremental { "\n  Incremental trace" } else { "\n  Trace" };
-    put!(
-        out,
-        name,
-        place,
-        Digits(trace.namespace.into(), 4),
-        ", type ",
-        Digits(trace.trace_type, 6)
-    );
-    put!(out, ", ");
+    put!(out, if trace.incremental { "\n  Incremental trace" } else { "\n  Trace" });
+    match trace.carrier {
+        Carrier::HopByHop => {}
+        Carrier::Destination => put!(out, " in Destination Options"),
+        Carrier::Udp => put!(out, " in UDP"),
+    }
+    put!(out, ": namespace ", Digits(trace.namespace.into(), 4));
+    put!(out, ", type ", Digits(trace.trace_type, 6), ", ");
     count(out, trace.free_words, " free word");
     if trace.overflow {
         put!(out, ", overflowed");
@@ -116,7 +109,7 @@ fn entry(out: &mut Vec<u8>, entry: &Entry, trace_type: u32) {
     entry.further.iter().for_each(|&(name, value)| put!(out, ", ", name, " ", value));
     entry.adjacency.iter().for_each(|adjacency| put!(out, ", adjacency ", *adjacency));
     entry.sid.iter().for_each(|sid| put!(out, ", SID ", *sid));
-    entry.reading.iter().for_each(|reading| falcon::reading(out, entry.ingress, reading));
+    entry.reading.iter().for_each(|reading| falcon::reading(out, entry.ingress, &reading.0));
     match &entry.snapshot {
         Some(snapshot) if snapshot.schema.is_some() => {
             put!(out, ", schema ", snapshot.schema, ", data ", snapshot.data);
@@ -159,8 +152,8 @@ fn srh(out: &mut Vec<u8>, srh: &Srh) {
 }
 
 fn sids(out: &mut Vec<u8>, sids: Sids) {
-    for (place, sid) in sids.iter().enumerate() {
-        put!(out, if place == 0 { " node " } else { ", then node " }, sid.node);
+    for (index, sid) in sids.iter().enumerate() {
+        put!(out, if index == 0 { " node " } else { ", then node " }, sid.node);
         put!(out, " adjacency ", sid.adjacency);
     }
 }

@@ -3,13 +3,16 @@
 use std::net::Ipv6Addr;
 
 use falcon_wire::header::{self, Capabilities, Form, Header, Request};
-use falcon_wire::path_record::{self, PathRecord};
-use falcon_wire::{Error, Keys, Namespace, Packet, seal, udp_trace};
+use falcon_wire::path_record::{self, Hop, PathRecord};
+use falcon_wire::{Aggregate, Error, Keys, Namespace, Packet, seal, udp_trace};
 use serde::{Serialize, Serializer};
+use serde_with::skip_serializing_none;
 
+use super::json::Json;
 use super::{Hex, Kind, nanos};
 
-#[derive(Serialize)]
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
 pub(crate) struct Falcon {
     #[serde(skip)]
     pub(crate) kind: Kind,
@@ -26,25 +29,18 @@ pub(crate) struct Falcon {
     pub(crate) initial_hop_limit: u8,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) unrecorded: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ranging: Option<Ranging>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) vouched: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) arrivals: Option<Arrivals>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) supplied_segments: Option<Vec<Ipv6Addr>>,
-    /// The source's and the responder's, in a P that has those of the flow that it follows.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The source's and the responder's, in a probe that has those of the flow that it follows.
     pub(crate) own_ports: Option<[u16; 2]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) aggregate: Option<Aggregate>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) aggregate: Option<Json<Aggregate>>,
     pub(crate) seal: Option<Seal>,
 }
 
 /// A set of bits, and the name of each from the lowest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Names(u16, &'static [&'static str]);
 
 #[derive(Serialize)]
@@ -61,46 +57,13 @@ pub(crate) struct Arrivals {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Aggregate {
-    pub(crate) delay_ns: Option<u64>,
-    pub(crate) max_delay_ns: Option<u64>,
-    pub(crate) max_delay_node: Option<u16>,
-    pub(crate) max_queue_bytes: Option<u32>,
-    pub(crate) max_queue_node: Option<u16>,
-    pub(crate) min_headroom_bytes: Option<u32>,
-    pub(crate) min_headroom_node: Option<u16>,
-    pub(crate) congested: bool,
-    pub(crate) throttled: bool,
-}
-
-#[derive(Serialize)]
 pub(crate) struct Seal {
     pub(crate) key: u16,
     pub(crate) receiver_tag: Hex<[u8; 8]>,
     pub(crate) nodes_tag: Hex<[u8; 8]>,
     pub(crate) trail: u32,
-    /// Known only with the key, and for a whole P' past its last node.
+    /// Known only with the key, and for a whole reply past its last node.
     pub(crate) intact: Option<bool>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Reading {
-    pub(crate) queue_bytes: Option<u32>,
-    pub(crate) queue_delay_ns: Option<u64>,
-    pub(crate) congested: Option<bool>,
-    pub(crate) utilization: Option<f64>,
-    pub(crate) capacity_bps: Option<u64>,
-    pub(crate) timestamp_ns: Option<u32>,
-    pub(crate) link_sent_bytes: Option<u32>,
-    pub(crate) queue_sent_bytes: Option<u32>,
-    pub(crate) headroom_bytes: Option<u32>,
-    pub(crate) buffered_bytes: Option<u32>,
-    pub(crate) throttling: Option<bool>,
-    pub(crate) throttled: Option<bool>,
-    pub(crate) throttled_share: Option<f64>,
-    pub(crate) drops_per_second: Option<u32>,
-    pub(crate) marks_per_second: Option<u32>,
-    pub(crate) link_queue_bytes: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -112,17 +75,9 @@ pub(crate) struct Path {
     pub(crate) vouched: u8,
     pub(crate) timestamp_ns: Option<u32>,
     pub(crate) digest: Option<u32>,
-    pub(crate) hops: Vec<Hop>,
-    /// What P' rides on, after the record and its traces.
+    pub(crate) hops: Vec<Json<Hop>>,
+    /// What the reply rides on, after the record and its traces.
     pub(crate) data_bytes: Option<usize>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Hop {
-    pub(crate) router: u8,
-    pub(crate) node: u16,
-    pub(crate) ingress: u16,
-    pub(crate) egress: u16,
 }
 
 impl Falcon {
@@ -147,28 +102,18 @@ impl Falcon {
             capabilities: Names((capabilities & !notices).into(), &CAPABILITIES),
             notices: Names((capabilities & notices).into(), &CAPABILITIES),
             initial_hop_limit: request.initial_hop_limit,
-            unrecorded: false,
             ranging: (request.ranging)
                 .map(|asked| Ranging { router: asked.distance, timestamp_ns: asked.timestamp_ns }),
             vouched: request.vouched,
-            arrivals: None,
-            supplied_segments: None,
-            own_ports: None,
-            aggregate: None,
-            seal: None,
+            ..Self::default()
         }
     }
 
     pub(super) fn of_header(header: &Header<&[u8]>, bytes: &[u8]) -> Self {
         let seal = header.request().sealed_with.and_then(|key| {
             let (receiver, nodes, trail) = seal::tags(bytes)?;
-            Some(Seal {
-                key,
-                receiver_tag: Hex(receiver),
-                nodes_tag: Hex(nodes),
-                trail,
-                intact: None,
-            })
+            let [receiver_tag, nodes_tag] = [receiver, nodes].map(Hex);
+            Some(Seal { key, receiver_tag, nodes_tag, trail, intact: None })
         });
         Self {
             unrecorded: header.is_unrecorded(),
@@ -177,7 +122,7 @@ impl Falcon {
                 receiver_ns: times.at_receiver(),
             }),
             supplied_segments: header.supplied_segments().map(Iterator::collect),
-            aggregate: header.aggregate().as_ref().map(Aggregate::new),
+            aggregate: header.aggregate().map(Json),
             seal,
             ..Self::new(header.kind(), header.request())
         }
@@ -210,59 +155,14 @@ impl Serialize for Names {
     }
 }
 
-impl Aggregate {
-    fn new(sums: &falcon_wire::Aggregate) -> Self {
-        Self {
-            delay_ns: sums.delay.map(nanos),
-            max_delay_ns: sums.longest.map(|(_, delay)| nanos(delay)),
-            max_delay_node: sums.longest.map(|(node, _)| node.0),
-            max_queue_bytes: sums.deepest.map(|(_, bytes)| bytes),
-            max_queue_node: sums.deepest.map(|(node, _)| node.0),
-            min_headroom_bytes: sums.least_headroom.map(|(_, bytes)| bytes),
-            min_headroom_node: sums.least_headroom.map(|(node, _)| node.0),
-            congested: sums.is_congested,
-            throttled: sums.is_throttled,
-        }
-    }
-}
-
-impl Reading {
-    pub(super) fn new(reading: &falcon_wire::Reading) -> Self {
-        Self {
-            queue_bytes: reading.depth,
-            queue_delay_ns: reading.delay.map(nanos),
-            congested: reading.congested,
-            utilization: reading.utilization.map(|share| share.fraction()),
-            capacity_bps: reading.capacity_kbps.map(|kbps| 1000 * u64::from(kbps)),
-            timestamp_ns: reading.timestamp_ns,
-            link_sent_bytes: reading.link_sent,
-            queue_sent_bytes: reading.queue_sent,
-            headroom_bytes: reading.headroom,
-            buffered_bytes: reading.buffered,
-            throttling: reading.throttling,
-            throttled: reading.throttled,
-            throttled_share: reading.throttled_permille.map(|share| f64::from(share) / 1000.0),
-            drops_per_second: reading.drops_per_second,
-            marks_per_second: reading.marks_per_second,
-            link_queue_bytes: reading.link_depth,
-        }
-    }
-}
-
 impl Path {
-    /// Reads the UDP payload of a P', of which `missing` bytes were not captured.
+    /// Reads the UDP payload of a reply, of which `missing` bytes were not captured.
     pub(super) fn read(
         payload: &[u8],
         namespace: Namespace,
         missing: usize,
     ) -> Result<Self, Error> {
         let record = PathRecord::parse(payload)?;
-        let hop = |hop: &path_record::Hop| Hop {
-            router: hop.distance,
-            node: hop.node.0,
-            ingress: hop.ingress.0,
-            egress: hop.egress.0,
-        };
         Ok(Self {
             routers: record.routers(),
             nodes: record.routers() - record.unobserved(),
@@ -271,7 +171,7 @@ impl Path {
             vouched: path_record::vouched(payload),
             timestamp_ns: path_record::timestamp_ns(payload),
             digest: record.digest(),
-            hops: record.hops().iter().map(hop).collect(),
+            hops: record.hops().iter().copied().map(Json).collect(),
             data_bytes: udp_trace::data_after(payload, namespace).map(|data| data.len() + missing),
         })
     }

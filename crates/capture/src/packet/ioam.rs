@@ -2,19 +2,21 @@
 
 use std::net::Ipv6Addr;
 
+use falcon_wire::Reading;
 use falcon_wire::header::{Header, PROBE_TRACE};
 use falcon_wire::ioam::{self, TraceType};
 use serde::{Serialize, Serializer};
 
-use super::falcon::Reading;
+use super::json::Json;
 use super::{Faults, Hex, number};
 
-/// The one that may change on the way, and the one that may not.
+/// The one that may change en route, and the one that may not.
 pub(super) const OPTION_TYPES: [u8; 2] = [ioam::OPTION_TYPE, 0x11];
 
 #[derive(Serialize)]
 pub(crate) struct Trace {
-    pub(crate) place: Place,
+    #[serde(rename = "place")]
+    pub(crate) carrier: Carrier,
     pub(crate) incremental: bool,
     pub(crate) namespace: u16,
     #[serde(rename = "type")]
@@ -27,7 +29,7 @@ pub(crate) struct Trace {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Place {
+pub(crate) enum Carrier {
     HopByHop,
     Destination,
     Udp,
@@ -47,7 +49,7 @@ pub(crate) struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sid: Option<Ipv6Addr>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) reading: Option<Reading>,
+    pub(crate) reading: Option<Json<Reading>>,
     /// One that is not a reading.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<Snapshot>,
@@ -77,7 +79,7 @@ pub(super) fn starts_options(header: &[u8]) -> bool {
 /// Adds an option, from its IPv6 option type on, to the traces or the others.
 pub(super) fn read(
     option: &[u8],
-    place: Place,
+    carrier: Carrier,
     traces: &mut Vec<Trace>,
     others: &mut Vec<OtherOption>,
     faults: &mut Faults,
@@ -85,7 +87,7 @@ pub(super) fn read(
     match *option {
         [_, _, _, PRE_ALLOCATED, ..] => {
             let trace = faults.keep(ioam::Trace::new(option));
-            traces.extend(trace.map(|trace| Trace::new(&trace, place, faults)));
+            traces.extend(trace.map(|trace| Trace::new(&trace, carrier, faults)));
         }
         [_, _, _, INCREMENTAL, _, _, _, lengths, ..] => {
             // It reads as a pre-allocated trace that is full.
@@ -96,7 +98,7 @@ pub(super) fn read(
             traces.extend(faults.keep(ioam::Trace::new(&full[..])).map(|trace| Trace {
                 incremental: true,
                 free_words: (lengths & remaining).into(),
-                ..Trace::new(&trace, place, faults)
+                ..Trace::new(&trace, carrier, faults)
             }));
         }
         [_, _, _, option_type, high, low, ref data @ ..] if option_type != INCREMENTAL => {
@@ -109,13 +111,13 @@ pub(super) fn read(
 }
 
 impl Trace {
-    pub(super) fn new(trace: &ioam::Trace<&[u8]>, place: Place, faults: &mut Faults) -> Self {
+    pub(super) fn new(trace: &ioam::Trace<&[u8]>, carrier: Carrier, faults: &mut Faults) -> Self {
         let mut entries = Vec::with_capacity(trace.entries().count());
         let whole = trace.entries().filter_map(|entry| faults.keep(entry));
         entries.extend(whole.map(|entry| Entry::new(&entry, trace.trace_type())));
         entries.reverse();
         Self {
-            place,
+            carrier,
             incremental: false,
             namespace: trace.namespace().0,
             trace_type: trace.trace_type().0,
@@ -125,7 +127,7 @@ impl Trace {
         }
     }
 
-    /// Adds what the FALCON option of a P holds beside each entry.
+    /// Adds what the FALCON option of a probe holds beside each entry.
     pub(super) fn mark(&mut self, header: &Header<&[u8]>) {
         let newest_first = self.entries.iter_mut().rev().zip(header.marked_entries());
         for (age, (entry, (_, mark))) in newest_first.enumerate() {
@@ -137,7 +139,7 @@ impl Trace {
 
 impl Entry {
     fn new(entry: &ioam::Entry<'_>, trace_type: TraceType) -> Self {
-        let reading = entry.snapshot().and_then(falcon_wire::Reading::parse);
+        let reading = entry.snapshot().and_then(Reading::parse);
         let snapshot = entry.snapshot().filter(|_| reading.is_none()).map(|snapshot| Snapshot {
             schema: Some(snapshot.schema).filter(|&schema| schema != NO_SCHEMA),
             data: Hex(snapshot.data.to_vec()),
@@ -150,7 +152,7 @@ impl Entry {
             further: further_fields(entry.fields(), trace_type),
             adjacency: None,
             sid: None,
-            reading: reading.as_ref().map(Reading::new),
+            reading: reading.map(Json),
             snapshot,
         }
     }

@@ -1,5 +1,6 @@
 //! An IPv6 packet, header by header, as far as it was captured.
 
+use std::borrow::Cow;
 use std::net::Ipv6Addr;
 
 use falcon_wire::follow::DESTINATION_OPTIONS;
@@ -8,19 +9,24 @@ use falcon_wire::options::Options as OptionList;
 use falcon_wire::udp::{self, Udp};
 use falcon_wire::{Dscp, Namespace, ipv6, tunnel, udp_trace};
 use serde::Serialize;
+use serde_with::skip_serializing_none;
+use smart_default::SmartDefault;
 
 use super::falcon::{Falcon, Path};
-use super::ioam::{self, OtherOption, Place, Trace};
+use super::ioam::{self, Carrier, OtherOption, Trace};
 use super::srh::{Sids, Srh};
 use super::{Faults, Kind};
 use crate::Options;
 use crate::link::{self, Envelope, Link, number};
 
-#[derive(Serialize)]
+#[skip_serializing_none]
+#[derive(SmartDefault, Serialize)]
 pub(crate) struct Ip {
     #[serde(skip)]
     pub(crate) kind: Kind,
+    #[default(Ipv6Addr::UNSPECIFIED)]
     pub(crate) source: Ipv6Addr,
+    #[default(Ipv6Addr::UNSPECIFIED)]
     pub(crate) destination: Ipv6Addr,
     #[serde(skip_serializing_if = "Sids::is_empty")]
     pub(crate) destination_sids: Sids,
@@ -28,19 +34,14 @@ pub(crate) struct Ip {
     pub(crate) ecn: u8,
     pub(crate) flow_label: u32,
     pub(crate) hop_limit: u8,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) falcon: Option<Falcon>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) traces: Vec<Trace>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) ioam_options: Vec<OtherOption>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) srh: Option<Srh>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) payload: Option<Payload>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) path: Option<Path>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) inner: Option<Box<Ip>>,
 }
 
@@ -65,61 +66,50 @@ struct Walk<'a> {
     final_destination: Option<Ipv6Addr>,
 }
 
+/// `depth` counts the tunnels around it.
+pub(super) fn read(
+    bytes: &[u8],
+    options: &Options,
+    faults: &mut Faults,
+    depth: usize,
+) -> Option<Ip> {
+    let is_swapped = tunnel::is_swapped(bytes, options.namespace);
+    let mut bytes = Cow::Borrowed(bytes);
+    if is_swapped {
+        tunnel::restore(bytes.to_mut(), options.namespace);
+    }
+    let Some(after) = bytes.get(ipv6::HEADER_LEN..) else {
+        faults.ends_in("IPv6 header");
+        return None;
+    };
+    let fixed = faults.keep(ipv6::Header::parse(&bytes))?;
+    // A jumbogram has no length here, nor has a batch that is still to be segmented.
+    let len = if fixed.payload_len == 0 { after.len() } else { fixed.payload_len.into() };
+    let missing = len.saturating_sub(after.len());
+    if missing > 0 && !faults.is_snapped {
+        faults.add(format_args!("the IPv6 header counts {missing} bytes more than there are"));
+    }
+    faults.is_snapped &= missing > 0 || fixed.payload_len == 0;
+    let mut ip = Ip::new(&fixed, options);
+    let rest = &after[..len - missing];
+    let final_destination = Some(fixed.destination);
+    let mut walk = Walk { options, faults, rest, missing, final_destination };
+    if let Some(protocol) = walk.extensions(&mut ip, fixed.next_header) {
+        walk.payload(&mut ip, protocol, depth);
+    }
+    if let Some(falcon) = ip.falcon.as_mut().filter(|_| missing == 0) {
+        falcon.verify_seal(&bytes, &options.keys);
+    }
+    if let Some(srh) = ip.srh.as_mut().filter(|_| is_swapped) {
+        srh.tag = tunnel::SWAPPED_TAG;
+        srh.swapped = true;
+    }
+    Some(ip)
+}
+
 impl Ip {
-    /// `depth` counts the tunnels around it.
-    pub(super) fn read(
-        bytes: &[u8],
-        options: &Options,
-        faults: &mut Faults,
-        depth: usize,
-    ) -> Option<Self> {
-        if !tunnel::is_swapped(bytes, options.namespace) {
-            return Self::read_as_is(bytes, options, faults, depth);
-        }
-        let mut restored = bytes.to_vec();
-        tunnel::restore(&mut restored, options.namespace);
-        let mut ip = Self::read_as_is(&restored, options, faults, depth)?;
-        if let Some(srh) = &mut ip.srh {
-            srh.tag = tunnel::SWAPPED_TAG;
-            srh.swapped = true;
-        }
-        Some(ip)
-    }
-
-    fn read_as_is(
-        bytes: &[u8],
-        options: &Options,
-        faults: &mut Faults,
-        depth: usize,
-    ) -> Option<Self> {
-        let Some(after) = bytes.get(ipv6::HEADER_LEN..) else {
-            faults.ends_in("IPv6 header");
-            return None;
-        };
-        let fixed = faults.keep(ipv6::Header::parse(bytes))?;
-        // A jumbogram has no length here, nor has a batch that is still to be segmented.
-        let len = if fixed.payload_len == 0 { after.len() } else { fixed.payload_len.into() };
-        let missing = len.saturating_sub(after.len());
-        if missing > 0 && !faults.is_snapped {
-            faults.add(format_args!("the IPv6 header counts {missing} bytes more than there are"));
-        }
-        faults.is_snapped &= missing > 0 || fixed.payload_len == 0;
-        let mut ip = Self::new(&fixed, options);
-        let rest = &after[..len - missing];
-        let final_destination = Some(fixed.destination);
-        let mut walk = Walk { options, faults, rest, missing, final_destination };
-        if let Some(protocol) = walk.extensions(&mut ip, fixed.next_header) {
-            walk.payload(&mut ip, protocol, depth);
-        }
-        if let Some(falcon) = ip.falcon.as_mut().filter(|_| missing == 0) {
-            falcon.verify_seal(bytes, &options.keys);
-        }
-        Some(ip)
-    }
-
     fn new(fixed: &ipv6::Header, options: &Options) -> Self {
         Self {
-            kind: Kind::Other,
             source: fixed.source,
             destination: fixed.destination,
             destination_sids: Sids::of(fixed.destination, options.block),
@@ -127,13 +117,7 @@ impl Ip {
             ecn: fixed.traffic_class & 3,
             flow_label: fixed.flow_label,
             hop_limit: fixed.hop_limit,
-            falcon: None,
-            traces: Vec::new(),
-            ioam_options: Vec::new(),
-            srh: None,
-            payload: None,
-            path: None,
-            inner: None,
+            ..Self::default()
         }
     }
 
@@ -145,10 +129,10 @@ impl Ip {
 impl Walk<'_> {
     /// Gives the protocol that follows them, unless the bytes end first.
     fn extensions(&mut self, ip: &mut Ip, mut next: u8) -> Option<u8> {
-        for place in 0..MAX_HEADERS {
+        for index in 0..MAX_HEADERS {
             let units = self.rest.get(1).map_or(0, |&units| usize::from(units));
             let (part, len) = match next {
-                ipv6::HOP_BY_HOP if place == 0 => ("Hop-by-Hop header", 8 * (units + 1)),
+                ipv6::HOP_BY_HOP if index == 0 => ("Hop-by-Hop header", 8 * (units + 1)),
                 DESTINATION_OPTIONS => ("Destination Options", 8 * (units + 1)),
                 ipv6::ROUTING => ("Routing header", 8 * (units + 1)),
                 FRAGMENT => ("Fragment header", 8),
@@ -159,7 +143,7 @@ impl Walk<'_> {
             let is_whole = bytes.len() == len;
             match next {
                 ipv6::HOP_BY_HOP => self.hop_by_hop(ip, bytes, is_whole),
-                DESTINATION_OPTIONS => self.each_option(ip, bytes, is_whole, Place::Destination),
+                DESTINATION_OPTIONS => self.each_option(ip, bytes, is_whole, Carrier::Destination),
                 ipv6::ROUTING => self.routing(ip, bytes, is_whole),
                 FRAGMENT => self.final_destination = None,
                 _ => {}
@@ -180,7 +164,7 @@ impl Walk<'_> {
 
     fn hop_by_hop(&mut self, ip: &mut Ip, bytes: &[u8], is_whole: bool) {
         let [_, _, header::OPTION_TYPE, 2..=255, high, low, ..] = *bytes else {
-            return self.each_option(ip, bytes, is_whole, Place::HopByHop);
+            return self.each_option(ip, bytes, is_whole, Carrier::HopByHop);
         };
         let is_claimed = u16::from_be_bytes([high, low]) == self.options.namespace.0;
         let checked = Header::new(bytes);
@@ -191,7 +175,7 @@ impl Walk<'_> {
         };
         let unread = if is_claimed { Kind::Falcon } else { Kind::Other };
         ip.is_at_least(ip.falcon.as_ref().map_or(unread, |falcon| falcon.kind));
-        self.each_option(ip, bytes, is_whole, Place::HopByHop);
+        self.each_option(ip, bytes, is_whole, Carrier::HopByHop);
         match (checked, ip.traces.first_mut()) {
             (Ok(header), Some(trace)) if header.kind() == header::Kind::Probe => {
                 trace.mark(&header)
@@ -201,7 +185,7 @@ impl Walk<'_> {
         }
     }
 
-    fn each_option(&mut self, ip: &mut Ip, bytes: &[u8], is_whole: bool, place: Place) {
+    fn each_option(&mut self, ip: &mut Ip, bytes: &[u8], is_whole: bool, carrier: Carrier) {
         if !is_whole && ioam::starts_options(bytes) {
             ip.is_at_least(Kind::Ioam);
         }
@@ -209,7 +193,7 @@ impl Walk<'_> {
             match (option, &mut ip.falcon) {
                 (Ok(option), _) if ioam::OPTION_TYPES.contains(&option[0]) => {
                     ip.is_at_least(Kind::Ioam);
-                    ioam::read(option, place, &mut ip.traces, &mut ip.ioam_options, self.faults);
+                    ioam::read(option, carrier, &mut ip.traces, &mut ip.ioam_options, self.faults);
                 }
                 (Ok(&[FOLLOWING, 4, a, b, c, d]), Some(falcon)) => {
                     falcon.own_ports = Some([[a, b], [c, d]].map(u16::from_be_bytes));
@@ -252,7 +236,7 @@ impl Walk<'_> {
             _ => None,
         };
         if let Some((link::IPV6, bytes)) = tunnelled.filter(|_| depth < MAX_TUNNELS) {
-            ip.inner = Ip::read(bytes, self.options, self.faults, depth + 1).map(Box::new);
+            ip.inner = read(bytes, self.options, self.faults, depth + 1).map(Box::new);
             ip.is_at_least(ip.inner.as_ref().map_or(Kind::Other, |inner| inner.kind));
         }
     }
@@ -269,7 +253,7 @@ impl Walk<'_> {
         }
         for trace in udp_trace::traces(payload, namespace) {
             match trace {
-                Ok(trace) => ip.traces.push(Trace::new(&trace, Place::Udp, self.faults)),
+                Ok(trace) => ip.traces.push(Trace::new(&trace, Carrier::Udp, self.faults)),
                 Err(_) if is_snapped => self.faults.ends_in("traces in UDP"),
                 Err(error) => self.faults.add(error),
             }
@@ -280,7 +264,7 @@ impl Walk<'_> {
 const MAX_HEADERS: usize = 16;
 const MAX_TUNNELS: usize = 4;
 
-/// The option of a P that looks like a packet of another flow.
+/// The option of a probe that looks like a packet of another flow.
 const FOLLOWING: u8 = 0x5e;
 
 const TCP: u8 = 6;

@@ -35,7 +35,7 @@ pub(crate) struct Tlv {
 }
 
 /// The SIDs in one address: none outside the block, and several in a container.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Sids(Option<(Ipv6Addr, Block)>);
 
 #[derive(Serialize)]

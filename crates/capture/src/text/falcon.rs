@@ -1,9 +1,12 @@
 //! The lines of the FALCON option, of a reading and of the path record.
 
+use falcon_wire::{Aggregate, Reading};
+
 use super::count;
 use super::format::{BitsPerSec, Digits, Nanos, Percent, put};
-use crate::packet::Kind;
-use crate::packet::falcon::{Aggregate, Falcon, Path, Reading, Seal};
+use crate::packet::falcon::{Falcon, Path, Seal};
+use crate::packet::json::Json;
+use crate::packet::{Kind, nanos};
 
 pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
     put!(out, "\n  FALCON: reads DSCP ", option.monitored_dscp, ", returns as DSCP ");
@@ -31,15 +34,12 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
     if let Some(arrivals) = &option.arrivals {
         put!(out, "\n    arrival times for ");
         count(out, arrivals.routers_ns.len(), " router");
-        for (clock, router) in arrivals.routers_ns.iter().zip(1u8..) {
-            clock
-                .iter()
-                .for_each(|&clock| put!(out, "\n      router ", router, " at clock ", clock));
+        for (clock, router) in arrivals.routers_ns.iter().zip(1u8..).filter(|it| it.0.is_some()) {
+            put!(out, "\n      router ", router, " at clock ", *clock);
         }
-        arrivals
-            .receiver_ns
-            .iter()
-            .for_each(|&clock| put!(out, "\n      receiver at clock ", clock));
+        if let Some(clock) = arrivals.receiver_ns {
+            put!(out, "\n      receiver at clock ", clock);
+        }
     }
     if let Some(segments) = &option.supplied_segments {
         put!(out, "\n    supplied reverse path:");
@@ -48,21 +48,21 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
     if let Some([source, responder]) = option.own_ports {
         put!(out, "\n    follows a flow; its own ports are ", source, " > ", responder);
     }
-    option.aggregate.iter().for_each(|sums| aggregate(out, sums));
+    option.aggregate.iter().for_each(|Json(sums)| aggregate(out, sums));
     option.seal.iter().for_each(|tags| seal(out, tags));
 }
 
 fn aggregate(out: &mut Vec<u8>, sums: &Aggregate) {
-    put!(out, "\n  Aggregate: delay ", sums.delay_ns.map(Nanos));
-    flags(out, [(sums.congested, ", congested"), (sums.throttled, ", throttled")]);
-    if let Some(delay) = sums.max_delay_ns {
-        put!(out, "\n    longest delay: ", Nanos(delay), " at node ", sums.max_delay_node);
+    put!(out, "\n  Aggregate: delay ", sums.delay.map(nanos).map(Nanos));
+    flags(out, [(sums.is_congested, ", congested"), (sums.is_throttled, ", throttled")]);
+    if let Some((node, delay)) = sums.longest {
+        put!(out, "\n    longest delay: ", Nanos(nanos(delay)), " at node ", node.0);
     }
-    if let Some(bytes) = sums.max_queue_bytes {
-        put!(out, "\n    deepest queue: ", bytes, " B at node ", sums.max_queue_node);
+    if let Some((node, bytes)) = sums.deepest {
+        put!(out, "\n    deepest queue: ", bytes, " B at node ", node.0);
     }
-    if let Some(bytes) = sums.min_headroom_bytes {
-        put!(out, "\n    least headroom: ", bytes, " B at node ", sums.min_headroom_node);
+    if let Some((node, bytes)) = sums.least_headroom {
+        put!(out, "\n    least headroom: ", bytes, " B at node ", node.0);
     }
 }
 
@@ -72,44 +72,34 @@ fn seal(out: &mut Vec<u8>, seal: &Seal) {
         Some(false) => ", BROKEN",
         None => ", not verified",
     };
-    put!(
-        out,
-        "\n  Seal: key ",
-        seal.key,
-        verdict,
-        ", tags ",
-        seal.receiver_tag,
-        " ",
-        seal.nodes_tag
-    );
-    put!(out, ", trail ", Digits(seal.trail, 8));
+    put!(out, "\n  Seal: key ", seal.key, verdict, ", tags ", seal.receiver_tag, " ");
+    put!(out, seal.nodes_tag, ", trail ", Digits(seal.trail, 8));
 }
 
-/// The queue is that of the interface by which P' came. What a node has not given is left out.
+/// The queue is that of the interface by which the reply came. What a node has not given is left out.
 pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Reading) {
-    put!(out, "\n      queue of interface ", interface, ": ", reading.queue_bytes, " B, delay ");
-    put!(out, reading.queue_delay_ns.map(Nanos));
-    reading.utilization.iter().for_each(|&share| put!(out, ", ", Percent(share), " busy"));
-    reading.capacity_bps.iter().for_each(|&rate| put!(out, ", capacity ", BitsPerSec(rate)));
+    put!(out, "\n      queue of interface ", interface, ": ", reading.depth, " B, delay ");
+    put!(out, reading.delay.map(nanos).map(Nanos));
+    reading.utilization.iter().for_each(|it| put!(out, ", ", Percent(it.fraction()), " busy"));
+    let capacity = reading.capacity_kbps.map(|kbps| 1000 * u64::from(kbps));
+    capacity.iter().for_each(|&bps| put!(out, ", capacity ", BitsPerSec(bps)));
     flags(out, [(reading.congested == Some(true), ", congested")]);
     flags(out, [(reading.throttled == Some(true), ", throttled")]);
-    if let Some(share) = reading.throttled_share.filter(|&share| share > 0.0) {
-        put!(out, ", lost ", Percent(share), " of its time");
+    if let Some(permille @ 1..) = reading.throttled_permille {
+        put!(out, ", lost ", Percent(f64::from(permille) / 1000.0), " of its time");
     }
-    let buffer =
-        [("headroom ", reading.headroom_bytes, " B"), ("buffered ", reading.buffered_bytes, " B")];
-    line_of(out, buffer);
+    line_of(out, [("headroom ", reading.headroom, " B"), ("buffered ", reading.buffered, " B")]);
     flags(out, [(reading.throttling == Some(true), ", throttling upstream")]);
     let losses = [
         ("drops ", reading.drops_per_second, "/s"),
         ("marks ", reading.marks_per_second, "/s"),
-        ("whole link holds ", reading.link_queue_bytes, " B"),
+        ("whole link holds ", reading.link_depth, " B"),
     ];
     line_of(out, losses);
     let counters = [
         ("clock ", reading.timestamp_ns, ""),
-        ("link has sent ", reading.link_sent_bytes, " B"),
-        ("queue has sent ", reading.queue_sent_bytes, " B"),
+        ("link has sent ", reading.link_sent, " B"),
+        ("queue has sent ", reading.queue_sent, " B"),
     ];
     line_of(out, counters);
 }
@@ -131,9 +121,9 @@ pub(super) fn path(out: &mut Vec<u8>, path: &Path) {
     if let Some(bytes @ 1..) = path.data_bytes {
         put!(out, ", then ", bytes, " B of data");
     }
-    for hop in &path.hops {
-        put!(out, "\n    router ", hop.router, ": node ", hop.node);
-        put!(out, ", in ", hop.ingress, ", out ", hop.egress);
+    for Json(hop) in &path.hops {
+        put!(out, "\n    router ", hop.distance, ": node ", hop.node.0);
+        put!(out, ", in ", hop.ingress.0, ", out ", hop.egress.0);
     }
 }
 
@@ -144,7 +134,7 @@ fn flags<const N: usize>(out: &mut Vec<u8>, flags: [(bool, &str); N]) {
 /// A line of a reading's values, each with its name and unit, unless there is none.
 fn line_of<const N: usize>(out: &mut Vec<u8>, values: [(&str, Option<u32>, &str); N]) {
     let given = values.into_iter().filter(|(_, value, _)| value.is_some());
-    for (place, (name, value, unit)) in given.enumerate() {
-        put!(out, if place == 0 { "\n      " } else { ", " }, name, value, unit);
+    for (index, (name, value, unit)) in given.enumerate() {
+        put!(out, if index == 0 { "\n      " } else { ", " }, name, value, unit);
     }
 }

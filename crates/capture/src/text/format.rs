@@ -79,8 +79,7 @@ impl Put for BitsPerSec {
 
 impl Put for Percent {
     fn put(&self, out: &mut Vec<u8>) {
-        decimal::<100>(out, (self.0 * 10_000.0 + 0.5) as u64);
-        out.push(b'%');
+        decimal::<100>(out, (self.0 * 10_000.0 + 0.5) as u64, "%");
     }
 }
 
@@ -125,16 +124,16 @@ impl Put for Ipv6Addr {
         let groups = self.segments();
         let mut gap = 0..0;
         let mut run_start = 0;
-        for (place, &group) in groups.iter().enumerate() {
+        for (index, &group) in groups.iter().enumerate() {
             if group != 0 {
-                run_start = place + 1;
-            } else if place + 1 - run_start > gap.len().max(1) {
-                gap = run_start..place + 1;
+                run_start = index + 1;
+            } else if index + 1 - run_start > gap.len().max(1) {
+                gap = run_start..index + 1;
             }
         }
         let put_groups = |out: &mut Vec<u8>, groups: &[u16]| {
-            for (place, &group) in groups.iter().enumerate() {
-                if place > 0 {
+            for (index, &group) in groups.iter().enumerate() {
+                if index > 0 {
                     out.push(b':');
                 }
                 hexadecimal(out, group.into(), (group | 1).ilog2() / 4 + 1);
@@ -161,31 +160,28 @@ fn whole(out: &mut Vec<u8>, value: u64) {
 
 #[inline]
 fn hexadecimal(out: &mut Vec<u8>, value: u32, digits: u32) {
-    for place in (0..digits).rev() {
-        out.push(b"0123456789abcdef"[(value >> (4 * place) & 15) as usize]);
+    for index in (0..digits).rev() {
+        out.push(b"0123456789abcdef"[(value >> (4 * index) & 15) as usize]);
     }
 }
 
 fn scaled(out: &mut Vec<u8>, value: u64, [one, kilo, mega, giga]: [&str; 4]) {
-    let ((), unit) = match value {
-        0..1000 => (value.put(out), one),
-        1000..1_000_000 => (decimal::<1000>(out, value), kilo),
-        1_000_000..1_000_000_000 => (decimal::<1_000_000>(out, value), mega),
-        _ => (decimal::<1_000_000_000>(out, value), giga),
-    };
-    unit.put(out);
+    match value {
+        0..1000 => put!(out, value, one),
+        1000..1_000_000 => decimal::<1000>(out, value, kilo),
+        1_000_000..1_000_000_000 => decimal::<1_000_000>(out, value, mega),
+        _ => decimal::<1_000_000_000>(out, value, giga),
+    }
 }
 
 /// `value` over a power of ten, without zeros at the end.
-fn decimal<const SCALE: u64>(out: &mut Vec<u8>, value: u64) {
+fn decimal<const SCALE: u64>(out: &mut Vec<u8>, value: u64, unit: &str) {
     (value / SCALE).put(out);
     if !value.is_multiple_of(SCALE) {
-        put!(
-            out,
-            ".",
-            itoa::Buffer::new().format(SCALE + value % SCALE)[1..].trim_end_matches('0')
-        );
+        let mut digits = itoa::Buffer::new();
+        put!(out, ".", digits.format(SCALE + value % SCALE)[1..].trim_end_matches('0'));
     }
+    unit.put(out);
 }
 
 #[cfg(test)]
