@@ -8,8 +8,8 @@ mod sweep;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use falcon_config::{File, closest};
+use anyhow::{Context, ensure};
+use falcon_config::{File, suggest};
 use falcon_output::Outputs;
 use falcon_sim::report::{self, MAX_RUNS, Run};
 use falcon_sim::{BUILT_IN, Results, Scenario, Schemes};
@@ -68,11 +68,8 @@ impl Command {
 }
 
 fn report(paths: &[PathBuf], pictures: &Pictures) -> anyhow::Result<()> {
-    ensure!(
-        paths.len() <= MAX_RUNS,
-        "a report compares at most {MAX_RUNS} runs, not {}",
-        paths.len()
-    );
+    let count = paths.len();
+    ensure!(count <= MAX_RUNS, "a report compares at most {MAX_RUNS} runs, not {count}");
     let read = |path: &PathBuf| {
         Results::read(path).map(|results| (path.with_extension("").display().to_string(), results))
     };
@@ -94,25 +91,19 @@ fn print_tables(runs: &[Run]) -> io::Result<()> {
 fn open(scenario: &Path) -> anyhow::Result<(File, PathBuf)> {
     let is_bare = scenario.extension().is_none() && scenario.components().count() == 1;
     if is_bare && !scenario.is_file() {
-        return Ok((
-            built_in(&scenario.to_string_lossy(), "file or built-in scenario")?,
-            PathBuf::new(),
-        ));
+        let file = built_in(&scenario.to_string_lossy(), "file or built-in scenario")?;
+        return Ok((file, PathBuf::new()));
     }
     Ok((File::read(scenario)?, scenario.parent().unwrap_or(scenario).to_owned()))
 }
 
 fn built_in(name: &str, what: &str) -> anyhow::Result<File> {
-    match (
-        BUILT_IN.iter().find(|known| known.0 == name),
-        closest(name, BUILT_IN.iter().map(|known| known.0)),
-    ) {
-        (Some((name, text)), _) => Ok(File::new(*name, text)),
-        (None, Some(fix)) => bail!("there is no {what} `{name}`; did you mean `{fix}`?"),
-        (None, None) => {
-            bail!("there is no {what} `{name}`; `falcon sim list` names those built in")
-        }
-    }
+    let found = BUILT_IN.iter().find(|known| known.0 == name);
+    found.map(|(name, text)| File::new(*name, text)).with_context(|| {
+        let names = BUILT_IN.iter().map(|known| known.0);
+        let hint = suggest(name, names, "`falcon sim list` names those built in".to_owned());
+        format!("there is no {what} `{name}`; {hint}")
+    })
 }
 
 fn key_and_value(text: &str) -> anyhow::Result<(String, String)> {

@@ -60,7 +60,15 @@ pub struct Line {
     pub is_bound: bool,
 }
 
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+impl Line {
+    /// One that is not a bound.
+    pub fn new(name: &str, points: Vec<(f64, f64)>) -> Self {
+        Self { name: name.to_owned(), points, is_bound: false }
+    }
+}
 
 impl Chart {
     /// What [`Self::svg`] gives.
@@ -81,7 +89,7 @@ impl Chart {
         lines: impl IntoIterator<Item = (String, Vec<(f64, f64)>)>,
     ) -> Self {
         let [x, y] = axes.map(|(name, unit)| Axis { name, unit, is_log: false });
-        let lines = lines.into_iter().map(|(name, points)| Line { name, points, is_bound: false });
+        let lines = lines.into_iter().map(|(name, points)| Line::new(&name, points));
         Self { title: title.to_owned(), caption: "", x, y, lines: lines.collect() }
     }
 
@@ -110,7 +118,7 @@ impl Chart {
     }
 
     /// Points are placed by their logarithms on such an axis, which lets one kind of plot serve all.
-    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
+    fn draw(&self, area: &Area<'_>) -> Drawn {
         let points = || self.lines.iter().flat_map(|line| &line.points);
         let x = self.x.scale(points().map(|point| point.0));
         let y = self.y.scale(points().map(|point| point.1));
@@ -129,7 +137,8 @@ impl Chart {
             .max_light_lines(0)
             .draw()?;
         for (index, line) in self.lines.iter().enumerate() {
-            let placed = line.points.iter().map(|&(x, y)| (self.x.place(x), self.y.place(y)));
+            let placed =
+                line.points.iter().map(|&(x, y)| (self.x.coordinate(x), self.y.coordinate(y)));
             let is_sparse = line.points.len() <= 32;
             let style = color(index, line).stroke_width(if is_sparse { 2 } else { 1 });
             if line.is_bound {
@@ -148,7 +157,7 @@ impl Chart {
     fn legend(&self) -> Vec<(i32, i32)> {
         let mut x = LEGEND_LEFT;
         let mut y = 8;
-        let place = |line: &Line| {
+        let position = |line: &Line| {
             if line.points.is_empty() {
                 return (x, y);
             }
@@ -160,32 +169,21 @@ impl Chart {
             x += width;
             (x - width, y)
         };
-        self.lines.iter().map(place).collect()
+        self.lines.iter().map(position).collect()
     }
 
-    fn draw_legend(
-        &self,
-        area: &DrawingArea<SVGBackend<'_>, Shift>,
-        places: &[(i32, i32)],
-    ) -> Drawn {
-        for ((index, line), &(x, y)) in self
-            .lines
-            .iter()
-            .enumerate()
-            .zip(places)
-            .filter(|((_, line), _)| !line.points.is_empty())
-        {
-            area.draw(&PathElement::new(
-                [(x, y), (x + 18, y)],
-                color(index, line).stroke_width(3),
-            ))?;
+    fn draw_legend(&self, area: &Area<'_>, positions: &[(i32, i32)]) -> Drawn {
+        let entries = self.lines.iter().zip(positions).enumerate();
+        for (index, (line, &(x, y))) in entries.filter(|(_, (line, _))| !line.points.is_empty()) {
+            let style = color(index, line).stroke_width(3);
+            area.draw(&PathElement::new([(x, y), (x + 18, y)], style))?;
             area.draw(&Text::new(Printable(&line.name).to_string(), (x + 24, y - 5), (FONT, 15)))?;
         }
         Ok(())
     }
 }
 
-/// An axis with its range and ticks, as places.
+/// An axis with its range and ticks, as coordinates.
 struct Scale {
     axis: Axis,
     range: Range<f64>,
@@ -193,15 +191,15 @@ struct Scale {
 }
 
 impl Axis {
-    fn place(&self, value: f64) -> f64 {
+    fn coordinate(&self, value: f64) -> f64 {
         if self.is_log { value.max(1.0).log10() } else { value }
     }
 
     fn scale(self, values: impl Iterator<Item = f64> + Clone) -> Scale {
-        let places = values.map(|value| self.place(value));
-        let min = places.clone().fold(f64::MAX, f64::min);
-        let max = places.fold(0.0, f64::max);
-        let (range, ticks): (_, Vec<f64>) = if self.is_log {
+        let coordinates = values.map(|value| self.coordinate(value));
+        let min = coordinates.clone().fold(f64::MAX, f64::min);
+        let max = coordinates.fold(0.0, f64::max);
+        let (range, mut ticks): (_, Vec<f64>) = if self.is_log {
             let within: &[f64] = match max - min {
                 ..0.15 => &[
                     1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.8, 2.0, 2.2, 2.5, 3.0, 3.5, 4.0, 4.5, 5.0,
@@ -227,11 +225,8 @@ impl Axis {
             let step = { steps }.find(|step| end / step <= 7.0).unwrap_or(end);
             (0.0..end, (0..=7).map(|tick| f64::from(tick) * step).collect())
         };
-        Scale {
-            axis: self,
-            ticks: ticks.into_iter().filter(|tick| range.contains(tick)).collect(),
-            range,
-        }
+        ticks.retain(|tick| range.contains(tick));
+        Scale { axis: self, range, ticks }
     }
 }
 
@@ -239,8 +234,8 @@ impl Ranged for Scale {
     type FormatOption = plotters::coord::ranged1d::NoDefaultFormatting;
     type ValueType = f64;
 
-    fn map(&self, place: &f64, (first, last): (i32, i32)) -> i32 {
-        let share = (place - self.range.start) / (self.range.end - self.range.start);
+    fn map(&self, at: &f64, (first, last): (i32, i32)) -> i32 {
+        let share = (at - self.range.start) / (self.range.end - self.range.start);
         first + (f64::from(last - first) * share).round() as i32
     }
 
@@ -254,8 +249,8 @@ impl Ranged for Scale {
 }
 
 impl plotters::coord::ranged1d::ValueFormatter<f64> for Scale {
-    fn format_ext(&self, place: &f64) -> String {
-        self.axis.unit.show(if self.axis.is_log { 10f64.powf(*place) } else { *place })
+    fn format_ext(&self, at: &f64) -> String {
+        self.axis.unit.show(if self.axis.is_log { 10f64.powf(*at) } else { *at })
     }
 }
 

@@ -1,9 +1,10 @@
 //! Rows of delays over time, drawn as shades in SVG.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use crate::Unit;
-use crate::page::escaped;
+use crate::escape::escaped;
 
 /// A figure in which all rows have the same number of columns.
 #[derive(Debug, Clone)]
@@ -29,13 +30,12 @@ impl HeatMap {
             bottom + 76,
             escaped(&self.title)
         );
-        for (place, (name, delays)) in self.rows.iter().enumerate() {
-            let y = TOP + ROW * place;
+        for (index, (name, delays)) in self.rows.iter().enumerate() {
+            let y = TOP + ROW * index;
             svg += &row_name(name, y);
             let Some(delays) = delays else {
                 svg += &self.cells(
-                    0,
-                    self.timeouts.len(),
+                    0..self.timeouts.len(),
                     y,
                     UNOBSERVED,
                     "These routers report nothing",
@@ -44,22 +44,19 @@ impl HeatMap {
             };
             let shade =
                 |delay: &Option<u64>| delay.map(|ns| bounds.partition_point(|&bound| bound < ns));
-            let mut first = 0;
-            for run in delays.chunk_by(|one, next| shade(one) == shade(next)) {
-                if let Some((shade, worst)) = shade(&run[0]).zip(run.iter().flatten().max()) {
-                    let about = format!("{name}: up to {}", time(*worst));
-                    svg += &self.cells(first, run.len(), y, SHADES[shade], &about);
-                }
-                first += run.len();
+            for (columns, shade) in runs(delays, shade) {
+                let worst = delays[columns.clone()].iter().flatten().max().map_or(0, |&ns| ns);
+                svg += &self.cells(
+                    columns,
+                    y,
+                    SHADES[shade],
+                    &format!("{name}: up to {}", time(worst)),
+                );
             }
         }
         svg += &row_name("timeouts", bottom - ROW);
-        let mut first = 0;
-        for run in self.timeouts.chunk_by(bool::eq) {
-            if run[0] {
-                svg += &self.cells(first, run.len(), bottom - ROW, "#0072b2", "Probes timed out");
-            }
-            first += run.len();
+        for (columns, ()) in runs(&self.timeouts, |&timed_out| timed_out.then_some(())) {
+            svg += &self.cells(columns, bottom - ROW, "#0072b2", "Probes timed out");
         }
         svg + &self.axis(bottom) + &legend(&bounds, bottom + 48) + "</svg>"
     }
@@ -78,9 +75,10 @@ impl HeatMap {
         LEFT as f64 + column * (WIDTH - LEFT - RIGHT) as f64 / self.timeouts.len() as f64
     }
 
-    fn cells(&self, first: usize, count: usize, y: usize, fill: &str, about: &str) -> String {
-        let [left, right] = [first, first + count].map(|column| self.x(column as f64));
-        let [from, to] = [first, first + count].map(|column| time(column as u64 * self.column_ns));
+    fn cells(&self, columns: Range<usize>, y: usize, fill: &str, about: &str) -> String {
+        let [left, right] = [columns.start, columns.end].map(|column| self.x(column as f64));
+        let [from, to] =
+            [columns.start, columns.end].map(|column| time(column as u64 * self.column_ns));
         format!(
             "<rect x=\"{left:.1}\" y=\"{y}\" width=\"{:.1}\" height=\"{}\" fill=\"{fill}\" shape-rendering=\"crispEdges\"><title>{}, from {from} to {to}</title></rect>\n",
             right - left + 0.1,
@@ -106,8 +104,18 @@ impl HeatMap {
     }
 }
 
+/// The stretches of columns that have a shade, and the same one.
+fn runs<T, S: PartialEq>(values: &[T], shade: impl Fn(&T) -> Option<S>) -> Vec<(Range<usize>, S)> {
+    let mut end = 0;
+    let runs = values.chunk_by(|one, next| shade(one) == shade(next)).filter_map(|run| {
+        end += run.len();
+        Some((end - run.len()..end, shade(&run[0])?))
+    });
+    runs.collect()
+}
+
 fn row_name(name: &str, y: usize) -> String {
-    let mut shown: String = name.chars().take(LONGEST_NAME).collect();
+    let mut shown: String = name.chars().take(MAX_NAME_CHARS).collect();
     if shown.len() < name.len() {
         shown.push('…');
     }
@@ -120,8 +128,8 @@ fn row_name(name: &str, y: usize) -> String {
 }
 
 fn legend(bounds: &[u64], y: usize) -> String {
-    let entry = |(place, (&bound, fill)): (usize, (&u64, &str))| {
-        let x = LEFT + 112 * place;
+    let entry = |(index, (&bound, fill)): (usize, (&u64, &str))| {
+        let x = LEFT + 112 * index;
         let sign = if bound == 0 { "" } else { "≤ " };
         format!(
             "<rect x=\"{x}\" y=\"{y}\" width=\"22\" height=\"16\" fill=\"{fill}\"/><text x=\"{}\" y=\"{}\">{sign}{}</text>\n",
@@ -152,4 +160,4 @@ const LEFT: usize = 220;
 const RIGHT: usize = 30;
 const TOP: usize = 4;
 const ROW: usize = 28;
-const LONGEST_NAME: usize = 26;
+const MAX_NAME_CHARS: usize = 26;

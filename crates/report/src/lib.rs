@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod chart;
+mod escape;
 mod heat_map;
 mod page;
 mod table;

@@ -1,10 +1,9 @@
 //! One HTML file with everything in it.
 
-use falcon_config::Printable;
 use falcon_output::Kind;
 
-use crate::heat_map::HeatMap;
-use crate::{Chart, Table, Unit};
+use crate::escape::escaped;
+use crate::{Chart, HeatMap, Table, Unit};
 
 /// A report.
 #[derive(Debug, Clone)]
@@ -28,23 +27,15 @@ impl Page {
         recognizes: |head| head.starts_with(OPENING.as_bytes()),
     };
 
-    /// Its charts, in order.
-    pub fn charts(&self) -> &[Chart] {
-        &self.charts
-    }
-
     /// The whole document.
     pub fn html(&self) -> String {
         let title = escaped(&self.title);
         let mut html = format!("{OPENING}{STYLE}<title>{title}</title>\n<h1>{title}</h1>\n");
         html.extend(self.notes.iter().map(|note| format!("<p>{}</p>\n", escaped(note))));
         for map in &self.heat_maps {
-            html += &format!(
-                "<h2>{}</h2>\n<figure>{}<figcaption>Each column is {} long, and shows its worst reading. White is a time without one.</figcaption></figure>\n",
-                escaped(&map.title),
-                map.svg(),
-                Unit::Nanoseconds.show(map.column_ns as f64)
-            );
+            let column = Unit::Nanoseconds.show(map.column_ns as f64);
+            html += &format!("<h2>{}</h2>\n", escaped(&map.title));
+            html += &figure(&map.svg(), &format!("Each column is {column} long, {SHADING}"));
         }
         for table in self.tables.iter().filter(|table| !table.is_empty()) {
             html += &format!("<h2>{}</h2>\n<div class=wide><table>\n", escaped(&table.title));
@@ -58,24 +49,17 @@ impl Page {
         }
         html += "<div class=charts>\n";
         for chart in &self.charts {
-            html += &format!(
-                "<figure>{}<figcaption>{}</figcaption></figure>\n",
-                chart.svg(),
-                escaped(chart.caption)
-            );
+            html += &figure(&chart.svg(), chart.caption);
         }
         html + "</div>\n</html>\n"
     }
 }
 
-pub(crate) fn escaped(text: &str) -> String {
-    Printable(text)
-        .to_string()
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+fn figure(svg: &str, caption: &str) -> String {
+    format!("<figure>{svg}<figcaption>{}</figcaption></figure>\n", escaped(caption))
 }
+
+const SHADING: &str = "and shows its worst reading. White is a time without one.";
 
 /// The pages of every release start so.
 const OPENING: &str = r#"<!doctype html>

@@ -37,10 +37,9 @@ impl fmt::Display for Table {
         let widths: Vec<_> = (0..self.rows[0].len()).filter_map(width).collect();
         for row in &self.rows {
             write!(f, "{:<1$}", row[0], widths[0])?;
-            row.iter()
-                .zip(&widths)
-                .skip(1)
-                .try_for_each(|(cell, &width)| write!(f, "  {cell:>width$}"))?;
+            for (cell, &width) in row.iter().zip(&widths).skip(1) {
+                write!(f, "  {cell:>width$}")?;
+            }
             writeln!(f)?;
         }
         Ok(())

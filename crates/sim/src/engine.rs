@@ -15,6 +15,9 @@ mod hosts;
 mod managed;
 mod nic;
 mod packet;
+mod path_choice;
+mod plb;
+mod ports;
 mod probes;
 mod readings;
 mod recorder;
@@ -22,35 +25,19 @@ mod recovery;
 mod routing;
 mod sampler;
 mod send_path;
-mod steering;
 mod switches;
 mod wire;
 
 use falcon_switch::Signal;
-use fastrand::Rng;
 
 use self::context::Context;
+pub use self::event::RunError;
 use self::event::{Action, Ending, Events, Rare};
 use self::hosts::Hosts;
-pub(crate) use self::probes::address as host_address;
-use self::recorder::{Cause, Ports, Recorder};
+use self::ports::Ports;
+use self::recorder::Cause;
 use self::switches::Switches;
-use crate::{Observer, Port, Results, Scenario, limits};
-
-/// Why a run has no results.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum RunError {
-    /// Its observer ended it.
-    #[error("the run was stopped")]
-    Stopped,
-    /// Flows start faster than they end.
-    #[error("more than {} flows are under way at once; lower the load", limits::ACTIVE_FLOWS)]
-    Overloaded,
-    /// An invariant of the simulator does not hold.
-    #[error("the simulator has a bug, and its results would be wrong: {0}")]
-    Inconsistent(String),
-}
+use crate::{Observer, Port, Results, Scenario};
 
 struct Engine<'a> {
     cx: Context<'a>,
@@ -58,53 +45,59 @@ struct Engine<'a> {
     hosts: Hosts,
 }
 
-pub(crate) fn run(scenario: &Scenario, observer: &mut dyn Observer) -> Result<Results, RunError> {
-    let mut engine = Engine::new(scenario, observer)?;
-    let deadlock = match engine.run_to_end() {
-        Ending::Finished => None,
-        Ending::Deadlock(cycle) => Some(cycle),
-        Ending::Failed(error) => return Err(error),
-    };
-    audit::check(&mut engine).map_err(RunError::Inconsistent)?;
-    let Engine { cx, switches, hosts } = engine;
-    let ports = Ports { wires: &cx.wires, nics: &hosts.send_path.nics, switches: &switches };
-    let mut results = cx.recorder.into_results(scenario, cx.events.time(), &ports);
-    results.deadlock = deadlock
-        .map(|cycle| cycle.into_iter().map(|port| scenario.network.port_name(port)).collect());
-    hosts.add_results(scenario, &mut results);
-    Ok(results)
+impl Scenario {
+    /// Runs it to its end. The same scenario always gives the same results.
+    pub fn run(&self, observer: &mut dyn Observer) -> Result<Results, RunError> {
+        let mut engine = Engine::new(self, observer)?;
+        let deadlock = match engine.run_to_end() {
+            Ending::Finished => None,
+            Ending::Deadlock(cycle) => Some(cycle),
+            Ending::Failed(error) => return Err(error),
+        };
+        audit::check(&mut engine).map_err(RunError::Inconsistent)?;
+        let Engine { cx, switches, hosts } = engine;
+        let ports =
+            Ports { wires: &cx.wires, nics: &hosts.send_path.nics, switches: &switches.nodes };
+        let mut results = cx.recorder.into_results(self, cx.events.time(), &ports);
+        results.deadlock = deadlock
+            .map(|cycle| cycle.into_iter().map(|port| self.network.port_name(port)).collect());
+        hosts.add_results(self, &mut results);
+        Ok(results)
+    }
 }
 
 impl<'a> Engine<'a> {
     fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Result<Self, RunError> {
-        let mut cx = Context::new(scenario, observer, Rng::with_seed(scenario.seed));
+        let mut cx = Context::new(scenario, observer);
         let switches = Switches::new(scenario, &mut cx.random)?;
         let hosts = Hosts::new(scenario, &mut cx.random);
         let mut engine = Self { cx, switches, hosts };
         // Links come up before the run, so their first credits arrive at once.
-        for (port, class, signal) in engine.switches.take_first_credits() {
-            engine.apply_signal(scenario.peer(port), class, signal);
+        for node in scenario.network.hosts as u16..scenario.network.nodes.len() as u16 {
+            for credit in engine.switches.nodes[node].throttles().collect::<Vec<_>>() {
+                let port = scenario.peer(Port { node, index: credit.port as u16 });
+                engine.apply_signal(port, credit.class, credit.signal);
+            }
         }
-        schedule_scenario(scenario, &engine.cx.recorder, &mut engine.cx.events);
+        schedule_scenario(scenario, engine.cx.recorder.next_sample(), &mut engine.cx.events);
         Ok(engine)
     }
 
     fn run_to_end(&mut self) -> Ending {
         let mut since_progress = 0;
         while let Some(mut due) = self.cx.events.advance() {
-            while let Some(event) = self.cx.events.take(&mut due) {
+            while let Some(event) = self.cx.events.calendar.take(&mut due) {
                 since_progress += 1;
                 match event.action() {
-                    Action::Arrival(port, packet) if self.switches.is_host(port) => {
+                    Action::Arrival(port, packet) if self.switches.nodes.is_host(port) => {
                         self.hosts.receive(&mut self.cx, port, packet)
                     }
                     Action::Arrival(port, packet) => {
                         self.switches.forward(&mut self.cx, port, packet)
                     }
-                    Action::Ready(port) => {
-                        let wire = self.cx.wires.index_of(port);
+                    Action::Ready(wire) => {
                         if self.cx.wires[wire].take_ready(self.cx.events.now) {
-                            self.serve(port, wire);
+                            self.serve(wire);
                         }
                     }
                     Action::Rare(index) => self.handle_rare(index),
@@ -122,22 +115,25 @@ impl<'a> Engine<'a> {
     }
 
     #[inline(never)]
-    fn handle_rare(&mut self, index: u32) {
+    fn handle_rare(&mut self, index: usize) {
         let Self { cx, switches, hosts } = self;
-        match cx.events.take_rare(index) {
-            Rare::Loss(port, packet) if switches.is_host(port) => {
+        match cx.events.rare.remove(index) {
+            Rare::Loss(port, packet) if switches.nodes.is_host(port) => {
                 cx.drop_packet(packet, Cause::Link)
             }
             Rare::Loss(port, packet) => switches.discard(cx, port, packet, Cause::Link),
             Rare::Throttle(port, class, signal) => {
                 cx.observer.on_throttle(cx.events.time(), port, signal);
                 self.apply_signal(port, class, signal);
-                self.serve(port, self.cx.wires.index_of(port));
+                self.serve(self.cx.wires.index_of(port));
             }
             Rare::Traffic(pattern) => hosts.wake_pattern(cx, pattern),
             Rare::Timeout(flow) => hosts.on_retransmission_timer(cx, flow),
-            Rare::Probe(flow) => hosts.probes.on_probe_due(cx, &mut hosts.send_path, flow),
-            Rare::IdleProbe(flow) => hosts.probes.on_idle_timer(cx, &mut hosts.send_path, flow),
+            Rare::Probe(flow) => {
+                hosts.send_path.probe(cx, flow);
+                cx.flows.release(flow, &mut cx.events);
+            }
+            Rare::IdleProbe(flow) => hosts.on_idle_timer(cx, flow),
             Rare::Manager(host) => hosts.send_path.managers.on_timer(cx, host),
             Rare::Failure(port, is_down) => {
                 cx.wires.set_failed(port, is_down);
@@ -148,27 +144,25 @@ impl<'a> Engine<'a> {
                 hosts.send_path.follow_routes(cx);
             }
             Rare::Sample => {
-                let ports = Ports { wires: &cx.wires, nics: &hosts.send_path.nics, switches };
+                let nics = &hosts.send_path.nics;
+                let ports = Ports { wires: &cx.wires, nics, switches: &switches.nodes };
                 cx.recorder.sample(cx.scenario, cx.events.time(), &ports);
                 cx.events.schedule(cx.recorder.next_sample(), Rare::Sample);
             }
-            Rare::DeadlockCheck => switches.check_for_deadlock(cx),
-            Rare::End => {
-                let cycle = switches.final_deadlock(cx);
-                cx.events.end(cycle.map_or(Ending::Finished, Ending::Deadlock));
-            }
+            Rare::DeadlockCheck => switches.deadlocks.check(cx, &switches.nodes),
+            Rare::End => switches.deadlocks.end_run(cx, &switches.nodes),
         }
     }
 
     /// Sends the port's next packet, now or as soon as its link is free.
     #[inline(always)]
-    fn serve(&mut self, port: Port, wire: usize) {
-        if self.switches.is_host(port) {
-            self.hosts.send_path.serve(&mut self.cx, port, wire);
-        } else if self.cx.wires[wire].is_free(self.cx.events.now) {
-            self.switches.serve(&mut self.cx, port, wire);
+    fn serve(&mut self, wire: usize) {
+        if !self.cx.wires[wire].is_free(self.cx.events.now) {
+            self.cx.wake(wire, self.cx.events.now);
+        } else if wire < self.hosts.send_path.nics.len() {
+            self.hosts.send_path.serve(&mut self.cx, wire);
         } else {
-            self.cx.wake(port, wire, self.cx.events.now);
+            self.switches.serve(&mut self.cx, wire);
         }
     }
 
@@ -176,7 +170,7 @@ impl<'a> Engine<'a> {
         let now = self.cx.events.time();
         let wire = self.cx.wires.index_of(port);
         self.cx.recorder.note_gate(port, wire, class);
-        if self.switches.is_host(port) {
+        if self.switches.nodes.is_host(port) {
             self.hosts.send_path.nics[wire].signal(now, class, signal);
         } else {
             self.switches.nodes[port.node].signal(now, port.index.into(), class, signal);
@@ -184,7 +178,7 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn schedule_scenario(scenario: &Scenario, recorder: &Recorder, events: &mut Events) {
+fn schedule_scenario(scenario: &Scenario, first_sample: u64, events: &mut Events) {
     for failure in &scenario.failures {
         let repair = failure.until.map(|until| (until, false));
         for (at, is_down) in [(failure.at, true)].into_iter().chain(repair) {
@@ -192,7 +186,7 @@ fn schedule_scenario(scenario: &Scenario, recorder: &Recorder, events: &mut Even
             events.schedule(at + failure.reroute_after, Rare::Reroute(failure.port, is_down));
         }
     }
-    events.schedule(recorder.next_sample(), Rare::Sample);
+    events.schedule(first_sample, Rare::Sample);
     events.schedule(scenario.end, Rare::End);
     for (pattern, index) in scenario.traffic.iter().zip(0..) {
         events.schedule(pattern.start().unwrap_or(0), Rare::Traffic(index));

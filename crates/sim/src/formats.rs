@@ -4,9 +4,10 @@ pub(crate) mod hpcc;
 pub(crate) mod htsim;
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use falcon_config::{Error, File, Size};
+use falcon_config::{Error, File, Place, Size};
 
 use crate::limits;
 use crate::traffic::Sizes;
@@ -20,18 +21,33 @@ struct Line<'a> {
 }
 
 fn lines(file: &File) -> impl Iterator<Item = Line<'_>> + Clone {
-    (file.text().lines().zip(1..))
-        .map(move |(text, number)| Line {
-            file,
-            number,
-            text: text.split('#').next().unwrap_or(text).trim(),
-        })
-        .filter(|line| !line.text.is_empty())
+    let uncommented = file.text().lines().map(|text| text.split('#').next().unwrap_or(text).trim());
+    let lines = uncommented.zip(1..).map(move |(text, number)| Line { file, number, text });
+    lines.filter(|line| !line.text.is_empty())
 }
 
 impl<'a> Line<'a> {
+    fn place(&self) -> Place {
+        self.file.line(self.number)
+    }
+
     fn error(&self, message: impl Display) -> Error {
-        self.file.line(self.number).error(message)
+        self.place().error(message)
+    }
+
+    fn require(&self, is_kept: bool, rule: impl Display) -> Result<(), Error> {
+        if is_kept { Ok(()) } else { Err(self.error(rule)) }
+    }
+
+    /// An error with the likely fix, for a line that a spreadsheet has written or that is a heading.
+    fn misread(&self, message: String) -> Error {
+        if !self.text.contains(|c: char| c.is_ascii_digit()) {
+            self.error(message + "; start a heading with `#`")
+        } else if self.text.contains([',', ';']) {
+            self.error(message + "; separate fields with blanks, and write numbers without commas")
+        } else {
+            self.error(message)
+        }
     }
 
     fn words(&self) -> std::str::SplitWhitespace<'a> {
@@ -67,23 +83,10 @@ impl<'a> Line<'a> {
             let wanted = names.join(" ");
             let found = self.values().count();
             let plural = if found == 1 { "" } else { "s" };
-            return Err(self.error(format!(
-                "expected `{wanted}`, but this line has {found} field{plural}{}",
-                self.likely_fix()
-            )));
+            let fault = format!("expected `{wanted}`, but this line has {found} field{plural}");
+            return Err(self.misread(fault));
         }
         Ok(fields)
-    }
-
-    /// For a line that a spreadsheet has written, or that is a heading.
-    fn likely_fix(&self) -> &'static str {
-        if !self.text.contains(|c: char| c.is_ascii_digit()) {
-            "; start a heading with `#`"
-        } else if self.text.contains([',', ';']) {
-            "; separate fields with blanks, and write numbers without commas"
-        } else {
-            ""
-        }
     }
 
     /// Bytes as a plain number, or with a unit.
@@ -105,38 +108,24 @@ impl<'a> Line<'a> {
     }
 
     fn parse<T: FromStr>(&self, word: &str, what: &str) -> Result<T, Error> {
-        let wrong = |_| format!("`{}` is not {what}{}", shown(word), self.likely_fix());
-        word.parse().map_err(|error| self.error(wrong(error)))
+        word.parse().map_err(|_| self.misread(format!("`{}` is not {what}", shown(word))))
     }
 
     /// Scripts write whole numbers as `2e6` and `1000.0` too.
-    fn whole(
-        &self,
-        word: &str,
-        what: &str,
-        range: std::ops::RangeInclusive<u64>,
-    ) -> Result<u64, Error> {
+    fn whole(&self, word: &str, what: &str, range: RangeInclusive<u64>) -> Result<u64, Error> {
         let as_float =
             || word.parse().ok().filter(|&n: &f64| n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
-        word.parse().ok().or_else(as_float).filter(|number| range.contains(number)).ok_or_else(
-            || {
-                let word = shown(word);
-                let min = range.start();
-                let max = range.end();
-                self.error(format!(
-                    "`{word}` is not {what}: write a whole number from {min} to {max}{}",
-                    self.likely_fix()
-                ))
-            },
-        )
+        let number = word.parse().ok().or_else(as_float);
+        number.filter(|number| range.contains(number)).ok_or_else(|| {
+            let fix = format!("write a whole number from {} to {}", range.start(), range.end());
+            self.misread(format!("`{}` is not {what}: {fix}", shown(word)))
+        })
     }
 
     /// Refuses a count on this line that is not the length of its list.
     fn check_count(&self, what: &str, stated: u64, listed: usize) -> Result<(), Error> {
-        if stated == listed as u64 {
-            return Ok(());
-        }
-        Err(self.error(format!("this line counts {stated} {what}, but the file lists {listed}")))
+        let fault = format!("this line counts {stated} {what}, but the file lists {listed}");
+        self.require(stated == listed as u64, fault)
     }
 }
 

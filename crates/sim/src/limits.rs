@@ -10,7 +10,7 @@ pub const SWITCHES: u64 = 8192;
 pub const LINKS: u64 = 262_144;
 /// Ports times classes, over all nodes.
 pub const QUEUES: u64 = 1 << 22;
-/// Entries of the routing tables: one for each switch and each place that hosts hang from.
+/// Entries of the routing tables: one for each switch and each switch that hosts attach to.
 pub const ROUTES: u64 = 1 << 26;
 /// Switches on a shortest path between two hosts.
 pub const PATH_SWITCHES: u8 = 60;

@@ -2,20 +2,22 @@
 
 mod hash;
 mod routes;
-pub(crate) mod shapes;
 
 use std::collections::HashMap;
+use std::net::Ipv6Addr;
 
-use falcon_config::{Error, Place, closest};
+use falcon_config::{Error, Place, suggest};
 use falcon_proto::Rate;
 use falcon_switch::config::{FlowControl, MAX_PORTS};
+use falcon_wire::path_record::Hop;
+use falcon_wire::{InterfaceId, NodeId};
 
 pub(crate) use self::hash::{FlowHash, address};
 pub(crate) use self::routes::{Extent, Routes, Target};
 use crate::limits;
 
 /// One end of a link.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Port {
     /// Hosts count from 0 in the scenario's order, and switches follow. It is a switch's FALCON id.
@@ -29,6 +31,17 @@ impl Port {
     pub fn egress_of(hop: &falcon_proto::HopReport) -> Self {
         Self { node: hop.hop.node.0, index: hop.hop.egress.0.wrapping_sub(1) }
     }
+
+    /// The hop that has this port as its egress.
+    pub(crate) fn hop(self, distance: u8, ingress: Option<u16>) -> Hop {
+        let ingress = ingress.map_or(InterfaceId::UNKNOWN, |index| InterfaceId(index + 1));
+        Hop { distance, node: NodeId(self.node), ingress, egress: InterfaceId(self.index + 1) }
+    }
+}
+
+/// Host *n* is `fd00:fa1c::1:n`.
+pub(crate) fn host_address(host: u16) -> Ipv6Addr {
+    Ipv6Addr::new(0xfd00, 0xfa1c, 0, 0, 0, 0, 1, host)
 }
 
 #[derive(Debug, Clone, Default)]
@@ -89,22 +102,18 @@ impl Link {
 }
 
 impl Network {
-    /// Refuses counts past the limits, so that they need not be built to be found out.
-    pub(crate) fn check_size(
-        [hosts, switches, links]: [u64; 3],
-        place: &Place,
-    ) -> Result<(), Error> {
-        let counts = [
-            ("hosts", hosts, limits::HOSTS),
-            ("switches", switches, limits::SWITCHES),
-            ("links", links, limits::LINKS),
-        ];
-        match counts.into_iter().find(|(_, count, limit)| count > limit) {
-            Some((what, count, limit)) => {
-                Err(place.error(format!("this makes {count} {what}, but the limit is {limit}")))
+    /// Refuses counts of hosts, switches and links past the limits, before they are built.
+    pub(crate) fn check_size(counts: [u64; 3], place: &Place) -> Result<(), Error> {
+        let limits =
+            [("hosts", limits::HOSTS), ("switches", limits::SWITCHES), ("links", limits::LINKS)];
+        for (count, (what, limit)) in counts.into_iter().zip(limits) {
+            if count > limit {
+                return Err(
+                    place.error(format!("this makes {count} {what}, but the limit is {limit}"))
+                );
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     /// All hosts are added before the first switch.
@@ -139,9 +148,8 @@ impl Network {
         }
         let [a, b] = [a, b].map(|node| Port { node, index: self.node(node).ends.len() as u16 });
         for (here, peer) in [(a, b), (b, a)] {
-            self.nodes[usize::from(here.node)]
-                .ends
-                .push(End { link: self.links.len() as u32, peer });
+            let end = End { link: self.links.len() as u32, peer };
+            self.nodes[usize::from(here.node)].ends.push(end);
         }
         self.links.push(link);
         Ok(())
@@ -155,6 +163,15 @@ impl Network {
         usize::from(id) < self.hosts
     }
 
+    /// Every port, by node and then by index.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = Port> {
+        (0..self.nodes.len() as u16).flat_map(|node| self.ports_of(node))
+    }
+
+    pub(crate) fn ports_of(&self, node: u16) -> impl Iterator<Item = Port> {
+        (0..self.node(node).ends.len() as u16).map(move |index| Port { node, index })
+    }
+
     pub(crate) fn end(&self, port: Port) -> End {
         self.node(port.node).ends[usize::from(port.index)]
     }
@@ -165,20 +182,15 @@ impl Network {
 
     /// The rate of the first host's first link, by which defaults scale.
     pub(crate) fn host_rate(&self) -> Rate {
-        self.link_at(Port { node: 0, index: 0 }).rate
+        self.link_at(Port::default()).rate
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<u16, String> {
         self.by_name.get(name.trim()).copied().ok_or_else(|| {
             let names = self.nodes.iter().map(|node| node.name.as_str());
-            let hint = closest(name, names).map_or_else(
-                || {
-                    let [first, last] = [0, self.nodes.len() - 1].map(|id| &self.nodes[id].name);
-                    format!("the names run from `{first}` to `{last}`")
-                },
-                |fix| format!("did you mean `{fix}`?"),
-            );
-            format!("there is no node `{}`; {hint}", name.escape_debug())
+            let [first, last] = [0, self.nodes.len() - 1].map(|id| &self.nodes[id].name);
+            let all = format!("the names run from `{first}` to `{last}`");
+            format!("there is no node `{}`; {}", name.escape_debug(), suggest(name, names, all))
         })
     }
 
@@ -191,9 +203,7 @@ impl Network {
 
     /// The ports of `from` that lead to `to`.
     pub(crate) fn ports_between(&self, from: u16, to: u16) -> impl Iterator<Item = Port> {
-        let ends = self.node(from).ends.iter().zip(0..);
-        ends.filter(move |(end, _)| end.peer.node == to)
-            .map(move |(_, index)| Port { node: from, index })
+        self.ports_of(from).filter(move |&port| self.end(port).peer.node == to)
     }
 
     /// `a:b` is the port of `a` that leads to `b`, and `a:b:2` the second of several.
@@ -203,12 +213,8 @@ impl Network {
             [from, to, nth] => (from, to, nth.trim().parse::<usize>().ok().filter(|&nth| nth > 0)),
             _ => ("", "", None),
         };
-        let nth = nth.ok_or_else(|| {
-            let text = text.escape_debug();
-            format!(
-                "`{text}` is not a link: write `FROM:TO`, or `FROM:TO:2` for the second of several"
-            )
-        })?;
+        let fix = "write `FROM:TO`, or `FROM:TO:2` for the second of several";
+        let nth = nth.ok_or_else(|| format!("`{}` is not a link: {fix}", text.escape_debug()))?;
         let ports: Vec<_> = self.ports_between(self.find(from)?, self.find(to)?).collect();
         ports.get(nth - 1).copied().ok_or_else(|| match ports.len() {
             0 => format!("there is no link between `{from}` and `{to}`"),

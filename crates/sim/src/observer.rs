@@ -9,7 +9,7 @@ pub use falcon_switch::Signal as Throttle;
 
 use crate::Port;
 
-/// Hears of what a run does. `()` hears nothing.
+/// Is told what a run does. `()` ignores it all.
 pub trait Observer {
     /// Called many times a second with the share of the run that is done. `Break` ends the run.
     fn on_progress(&mut self, _now: Time, _done: f64) -> ControlFlow<()> {

@@ -5,6 +5,7 @@ pub(crate) mod kinds;
 
 use falcon_config::csv_cell;
 pub use falcon_output::Error;
+use itertools::chain;
 
 pub use self::files::Files;
 pub use self::kinds::SERIES;
@@ -26,22 +27,24 @@ pub fn series_csv(results: &Results) -> String {
     for (lines, unit) in groups {
         columns.extend(lines.iter().map(|line| (format!("{} {unit}", line.name), &line.values)));
     }
-    let header =
-        ["time_ns".to_owned()].into_iter().chain(columns.iter().map(|(name, _)| name.clone()));
+    let header = chain(["time_ns".to_owned()], columns.iter().map(|(name, _)| name.clone()));
     let rows = (0..series.goodput.len()).map(|sample| {
         let time = results.start_ns + (sample as u64 + 1) * series.interval_ns;
-        let values = columns
-            .iter()
-            .map(|(_, values)| values.get(sample).map(f64::to_string).unwrap_or_default());
-        [time.to_string()].into_iter().chain(values).collect()
+        let values = columns.iter().map(|(_, values)| cell(values.get(sample)));
+        chain([time.to_string()], values).collect()
     });
-    csv_text([header.collect()].into_iter().chain(rows))
+    csv_text(header.collect(), rows)
+}
+
+/// A value that is missing leaves its cell empty.
+pub(crate) fn cell(value: Option<&f64>) -> String {
+    value.map(f64::to_string).unwrap_or_default()
 }
 
 /// Rows of one length.
-pub(crate) fn csv_text(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(crate) fn csv_text(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in rows {
+    for row in chain([header], rows) {
         let cells = row.iter().map(|cell| csv_cell(cell).into_owned());
         writer.write_record(cells).expect("the rows have one length");
     }

@@ -4,11 +4,12 @@ mod charts;
 mod tables;
 
 use falcon_config::Printable;
-use falcon_report::{Page, Unit};
+use falcon_report::{Page, Table, Unit};
+use itertools::Itertools;
 
 pub use self::tables::{by_size, estimates, overview, staleness};
 use crate::Results;
-use crate::sweep::Summary;
+use crate::sweep::{self, Summary, Sweep};
 
 /// The most runs that one chart tells apart.
 pub const MAX_RUNS: usize = 10;
@@ -36,55 +37,46 @@ impl Run {
             let telling = traits.iter().enumerate().filter(|(index, of)| {
                 *index == 0 || results.iter().any(|(_, other)| of(other) != of(run))
             });
-            telling.map(|(_, of)| of(run)).collect::<Vec<_>>().join(", ")
+            telling.map(|(_, of)| of(run)).join(", ")
         };
         let labels: Vec<_> = results.iter().map(|(_, run)| label(run)).collect();
-        let are_distinct =
-            labels.iter().enumerate().all(|(index, label)| !labels[..index].contains(label));
-        let runs = results.into_iter().zip(labels);
-        runs.map(|((name, results), label)| Self {
-            label: if are_distinct { label } else { name },
-            results,
-        })
-        .collect()
+        let (names, results): (_, Vec<_>) = results.into_iter().unzip();
+        let labels = if labels.iter().all_unique() { labels } else { names };
+        labels.into_iter().zip(results).map(|(label, results)| Self { label, results }).collect()
     }
 }
 
 /// The page of one run, or of up to [`MAX_RUNS`] compared.
 pub fn page(runs: &[Run]) -> Page {
-    let mut names: Vec<_> = runs.iter().map(|run| run.results.scenario.as_str()).collect();
-    names.dedup();
+    let title = runs.iter().map(|run| &run.results.scenario).dedup().join(", ");
     let notes = runs.iter().map(|run| match runs {
         [_] => findings(&run.results).join(" "),
         _ => format!("{}: {}", run.label, findings(&run.results).join(" ")),
     });
-    Page {
-        title: names.join(", "),
-        notes: notes.collect(),
-        heat_maps: Vec::new(),
-        tables: vec![overview(runs), by_size(runs), staleness(runs)],
-        charts: charts::all(runs),
-    }
+    page_of(title, notes.collect(), overview(runs), runs)
 }
 
-/// The page of a sweep, with charts of `first_runs`, which are the first seed of its first points.
-pub(crate) fn sweep_page(summary: &Summary, first_runs: &[Run]) -> Page {
-    let shown = match first_runs.len() {
-        count if count < summary.points.len() => format!("the first {count} points"),
-        _ => "each point".to_owned(),
+/// The page of a merged sweep, with charts of the first seed of its first points.
+pub fn sweep_page(sweep: &Sweep, summary: &Summary) -> Result<Page, sweep::Error> {
+    let mut runs = Vec::new();
+    for (index, point) in summary.points.iter().enumerate().take(MAX_RUNS) {
+        let results = sweep.results(index * summary.seeds as usize)?;
+        runs.push(Run { label: point.label.clone(), results });
+    }
+    let shown = match summary.points.len() {
+        ..=MAX_RUNS => "each point".to_owned(),
+        _ => format!("the first {MAX_RUNS} points"),
     };
     let note = format!(
         "The first table has means over {} seeds, with 95% confidence intervals. The rest shows the first seed of {shown}.",
         summary.seeds
     );
-    let tables = vec![estimates(summary), by_size(first_runs), staleness(first_runs)];
-    Page {
-        title: summary.scenario.clone(),
-        notes: vec![note],
-        heat_maps: Vec::new(),
-        tables,
-        charts: charts::all(first_runs),
-    }
+    Ok(page_of(summary.scenario.clone(), vec![note], estimates(summary), &runs))
+}
+
+fn page_of(title: String, notes: Vec<String>, first_table: Table, runs: &[Run]) -> Page {
+    let tables = vec![first_table, by_size(runs), staleness(runs)];
+    Page { title, notes, heat_maps: Vec::new(), tables, charts: charts::all(runs) }
 }
 
 /// What there is to say of a run beside its tables, in sentences.
@@ -95,47 +87,32 @@ pub fn findings(results: &Results) -> Vec<String> {
         "{} of {} flows completed in {time}, on {} hosts under {} with the {} signal (seed {}).",
         flows.completed, flows.started, results.hosts, results.cc, results.signal, results.seed
     )];
-    sentences.extend(
-        results.unused_keys.iter().map(|(key, why)| format!("`{key}` had no effect: {why}.")),
-    );
+    for (key, why) in &results.unused_keys {
+        sentences.push(format!("`{key}` had no effect: {why}."));
+    }
     if let Some(cycle) = &results.deadlock {
         sentences.push(format!("Deadlock: each of {} waits for the next.", cycle.join(", ")));
     }
-    let counts = [
-        (flows.failed, "gave up after timeouts"),
-        (flows.never_started, "never got their turn to start"),
-    ];
-    sentences.extend(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, fate)| format!("Flows that {fate}: {count}.")),
-    );
+    if flows.failed > 0 {
+        sentences.push(format!("Flows that gave up after timeouts: {}.", flows.failed));
+    }
+    if flows.never_started > 0 {
+        sentences
+            .push(format!("Flows that never got their turn to start: {}.", flows.never_started));
+    }
     if let Some(port) = &results.peak_queue_port {
-        sentences.push(format!(
-            "The longest queue was {} at {port}.",
-            Unit::Bytes.show(results.peak_queue_bytes as f64)
-        ));
+        let depth = Unit::Bytes.show(results.peak_queue_bytes as f64);
+        sentences.push(format!("The longest queue was {depth} at {port}."));
     }
     if !results.drops.is_empty() {
-        let causes: Vec<_> =
-            results.drops.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
-        sentences.push(format!(
-            "Packets lost: {}; {} were sent again.",
-            causes.join(", "),
-            flows.retransmissions
-        ));
+        let lost = results.drops.iter().map(|(cause, count)| format!("{count} {cause}")).join(", ");
+        sentences.push(format!("Packets lost: {lost}; {} were sent again.", flows.retransmissions));
     }
-    let (mut roots, reports): (Vec<_>, u64) =
-        (results.roots.iter().collect(), results.roots.values().sum());
-    roots.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    let named: Vec<_> =
-        roots.iter().take(3).map(|(root, count)| format!("{root} in {count}")).collect();
-    if !named.is_empty() {
-        sentences.push(format!(
-            "Of {reports} reports of backpressure, the root was {}.",
-            named.join(", ")
-        ));
+    if !results.roots.is_empty() {
+        let reports: u64 = results.roots.values().sum();
+        let roots = results.roots.iter().sorted_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let named = roots.take(3).map(|(root, count)| format!("{root} in {count}")).join(", ");
+        sentences.push(format!("Of {reports} reports of backpressure, the root was {named}."));
     }
     sentences.iter().map(|sentence| Printable(sentence).to_string()).collect()
 }

@@ -7,15 +7,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use falcon_config::{Error, File};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::series::{Line, Series};
 pub use self::slowdown::Bucket;
-pub(crate) use self::slowdown::Slowdowns;
+pub(crate) use self::slowdown::{COARSE, FINE, Slowdowns};
 use crate::Signal;
 
 /// The results of one run. Times are in nanoseconds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Results {
     /// The version of this format.
@@ -122,7 +123,7 @@ pub struct Bytes {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Staleness {
-    /// The switch's place on the path, from 1 at the sender.
+    /// The switch's position on the path, from 1 at the sender.
     pub hop: u8,
     /// The readings that were measured: of echoes every 64th, and otherwise all.
     pub readings: u64,
@@ -147,7 +148,7 @@ impl Results {
 
     /// Reads what [`Self::to_json`] wrote.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        read_json(path, Self::VERSION, "the results of a simulation")
+        parse_json(&read_json(path)?, Self::VERSION, "the results of a simulation")
     }
 
     /// One line of JSON.
@@ -166,18 +167,14 @@ impl Results {
     }
 }
 
-/// Reads a JSON file of ours, and checks its version first.
-pub(crate) fn read_json<T: serde::de::DeserializeOwned>(
-    path: &Path,
-    version: u32,
-    what: &str,
-) -> Result<T, Error> {
-    parse_json(&File::read_up_to(path, MAX_JSON_MIB)?, version, what)
+pub(crate) fn read_json(path: &Path) -> Result<File, Error> {
+    File::read_up_to(path, MAX_JSON_MIB)
 }
 
-pub(crate) const MAX_JSON_MIB: u64 = 64;
+const MAX_JSON_MIB: u64 = 64;
 
-pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
+/// Parses a JSON file of ours, and checks its version first.
+pub(crate) fn parse_json<T: DeserializeOwned>(
     file: &File,
     version: u32,
     what: &str,

@@ -1,31 +1,32 @@
 //! A scenario that has been read and checked, so that it can run.
 
-pub(crate) mod file;
-
+mod file;
 mod host;
-mod paths;
+mod located;
 mod reader;
+mod shapes;
 mod switches;
 mod topology;
 mod traffic;
 mod transport;
 mod unused;
+mod values;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use falcon_config::{Error, File};
+use sha2::Digest;
 
-pub(crate) use self::file::{Model, Recovery};
-pub(crate) use self::paths::{PathChoice, PlbSettings};
+pub(crate) use self::file::{Model, PathChoice, PlbSettings, Recovery};
+use self::located::{Fault, time};
 use self::reader::Reader;
 pub(crate) use self::topology::Failure;
 pub(crate) use self::transport::{DEFAULT_SCHEME, Transport};
 pub(crate) use self::unused::is_within;
 use crate::network::{Extent, Network, Routes};
-use crate::results::Results;
 use crate::traffic::Pattern;
-use crate::{Observer, Port, RunError, Schemes, engine, limits};
+use crate::{Port, Schemes, limits};
 
 /// A network, its traffic and its congestion control.
 #[derive(Debug)]
@@ -73,63 +74,57 @@ impl Scenario {
 
     /// Checks a scenario, and reads the files that it names from `directory`.
     pub fn parse(file: &File, directory: &Path, schemes: &Schemes) -> Result<Self, Error> {
-        let raw: file::Scenario = file.parse(Self::VERSION)?;
-        let mut reader = Reader::new(file, directory);
-        let end = reader.time(&raw.duration, 1)?;
-        let flows = raw.flows.as_ref().map(|path| reader.read(path)).transpose()?;
-        let matrix_nodes = flows.as_ref().map(crate::formats::htsim::nodes).transpose()?.flatten();
-        let (network, place) =
-            topology::build(&mut reader, raw.topology.as_ref(), matrix_nodes.as_ref())?;
-        let mut classes = switches::Classes::new(&reader, &raw.class)?;
-        let mut failures = topology::failures(&reader, &network, &raw.failure)?;
+        let raw = file.parse(Self::VERSION)?;
+        let checked = Self::check(&raw, Reader::new(file, directory), schemes);
+        let scenario = checked.map_err(|fault| fault.in_file(file))?;
+        Ok(Self { unused_keys: unused::find(&raw, &scenario), ..scenario })
+    }
 
-        let mut traffic = traffic::Builder::new(&mut reader, &network, &mut classes, end);
+    fn check(raw: &file::Scenario, mut reader: Reader, schemes: &Schemes) -> Result<Self, Fault> {
+        let end = time(&raw.duration, 1)?;
+        let flows = raw.flows.as_ref().map(|path| reader.read(path, path)).transpose()?;
+        let matrix_nodes = flows.as_ref().map(crate::formats::htsim::nodes).transpose()?.flatten();
+        let (network, place) = topology::build(&mut reader, &raw.topology, matrix_nodes.as_ref())?;
+        let mut classes = switches::Classes::new(&raw.class)?;
+        let failure = |raw: &located::Located<_>| Failure::new(&network, raw);
+        let mut failures: Vec<_> = raw.failure.iter().map(failure).collect::<Result<_, _>>()?;
+
+        let mut traffic = traffic::Builder::new(&network, &mut classes, end);
         if let Some(flows) = &flows {
             failures.extend(traffic.add_file(flows, matrix_nodes.as_ref())?);
         }
-        let traffic = traffic.finish(&raw)?;
+        let traffic = traffic.finish(&mut reader, raw)?;
 
         let is_lossless = switches::is_lossless(&raw.switch, &network, &classes);
-        let mut transport = Transport::new(
-            &reader,
-            &raw.transport,
-            schemes,
-            is_lossless,
-            matrix_nodes.is_some() && raw.topology.is_none(),
-        )?;
+        let is_htsim = matrix_nodes.is_some() && raw.topology.is_none();
+        let mut transport = Transport::new(&raw.transport, schemes, is_lossless, is_htsim)?;
         let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
         transport.make_room_for_stamps(extent.switches);
         let fields_place =
             raw.transport.fields.as_ref().map_or(place, |fields| reader.place(fields));
         transport.check_fields(extent.switches).map_err(|why| fields_place.error(why))?;
-        let switches = switches::configure(&reader, &raw, &network, &classes, &transport)?;
+        let switches = switches::configure(&reader, raw, &network, &classes, &transport)?;
 
         if let Some(excess) = raw.output.watch.get(limits::WATCHED) {
-            return Err(
-                reader.error(excess, format!("at most {} ports can be watched", limits::WATCHED))
-            );
+            return Err(excess.error(format!("at most {} ports can be watched", limits::WATCHED)));
         }
-        if transport.is_managed || transport.measures_feedback_delay() {
+        if transport.is_managed || transport.reads_feedback_delay {
             // Release 0.1.0 had other defaults for these hosts, so a sweep must not mix in its runs.
             reader.add_to_digest("the daemon's defaults");
         }
-        let watched = raw
-            .output
-            .watch
-            .iter()
-            .map(|name| reader.resolve(name, |name| network.find_port(name)));
+        let watched = raw.output.watch.iter().map(|name| name.port(&network));
         Ok(Self {
-            name: file.name().to_owned(),
-            unused_keys: unused::find(&raw, &network, &classes.configs(), &transport),
+            name: reader.file.name().to_owned(),
+            unused_keys: BTreeMap::new(),
             seed: raw.seed.unwrap_or(1),
             end: end.unwrap_or(limits::TIME_NS),
             model: raw.model,
             watched: watched.collect::<Result<_, _>>()?,
-            sample: reader.time(&raw.output.sample, 1)?,
+            sample: time(&raw.output.sample, 1)?,
             description: raw.description.split_whitespace().collect::<Vec<_>>().join(" "),
             classes: classes.configs(),
-            files: std::mem::take(&mut reader.paths),
-            digest: reader.digest(),
+            files: reader.paths,
+            digest: reader.digest.finalize().into(),
             network,
             routes,
             extent,
@@ -138,11 +133,6 @@ impl Scenario {
             traffic,
             failures,
         })
-    }
-
-    /// Runs it to its end. The same scenario always gives the same results.
-    pub fn run(&self, observer: &mut dyn Observer) -> Result<Results, RunError> {
-        engine::run(self, observer)
     }
 
     pub(crate) fn is_lossless(&self, class: u8) -> bool {

@@ -8,7 +8,6 @@ mod hpcc;
 mod pace;
 mod timely;
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,11 +18,13 @@ use falcon_wire::Fields;
 use serde::{Deserialize, Serialize};
 
 /// How readings of the queues reach a sender.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Signal {
     /// Switches mark or stamp data as it leaves them, and the receiver echoes that.
+    #[default]
     Echo,
     /// A probe's reply reads the queues along the reverse path.
     Falcon,
@@ -32,9 +33,10 @@ pub enum Signal {
 }
 
 /// A controller, under a name and with what it needs of the network.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Scheme {
     pub(crate) name: String,
+    #[debug(skip)]
     pub(crate) make: Arc<Make>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) signal: Signal,
@@ -176,22 +178,6 @@ impl Schemes {
         self.0.retain(|known| known.name != scheme.name);
         self.0.push(scheme);
         self
-    }
-}
-
-impl fmt::Debug for Scheme {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheme").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Echo => "echo",
-            Self::Falcon => "falcon",
-            Self::Switch => "switch",
-        })
     }
 }
 

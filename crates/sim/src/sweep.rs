@@ -15,13 +15,11 @@ use std::path::{Path, PathBuf};
 use falcon_config::File;
 use falcon_output::{Destination, Outputs};
 use falcon_proto::Time;
-use falcon_report::Page;
 use rayon::prelude::*;
 
 pub use self::plan::{Axis, Plan};
 use self::run_file::Stored;
 pub use self::summary::{Estimate, Point, Summary};
-use crate::report::{self, Run};
 use crate::{Observer, Results, RunError, Schemes, output};
 
 /// Why a sweep cannot go on. What it has finished is kept.
@@ -100,11 +98,8 @@ impl Sweep {
 
     /// Joins the sweep that was started in `directory`.
     pub fn open(directory: &Path, schemes: Schemes) -> Result<Self, Error> {
-        Ok(Self {
-            plan: Plan::read(&directory.join(PLAN))?,
-            directory: directory.to_owned(),
-            schemes,
-        })
+        let plan = Plan::read(&directory.join(PLAN))?;
+        Ok(Self { plan, directory: directory.to_owned(), schemes })
     }
 
     /// What it is to run.
@@ -118,7 +113,7 @@ impl Sweep {
         runs.into_par_iter().filter(|&run| self.results(run).is_err()).collect()
     }
 
-    /// Does these runs on all threads of rayon's present pool. `progress` hears of each further
+    /// Does these runs on all threads of rayon's present pool. `progress` is told each further
     /// fraction of a run that is done.
     pub fn run(&self, runs: &[usize], progress: &(dyn Fn(f64) + Sync)) -> Result<(), Error> {
         // One at a time, or a thread would be left alone with a slice of long runs.
@@ -158,13 +153,11 @@ impl Sweep {
             Stored::Foreign => Some(Err(self.foreign(run))),
             Stored::Absent | Stored::Damaged(_) => None,
         };
+        let runs = self.plan.runs();
         let metrics: Vec<_> =
-            (0..self.plan.runs()).into_par_iter().filter_map(read).collect::<Result<_, _>>()?;
-        if metrics.len() < self.plan.runs() {
-            return Err(Error::Incomplete {
-                missing: self.plan.runs() - metrics.len(),
-                runs: self.plan.runs(),
-            });
+            (0..runs).into_par_iter().filter_map(read).collect::<Result<_, _>>()?;
+        if metrics.len() < runs {
+            return Err(Error::Incomplete { missing: runs - metrics.len(), runs });
         }
         let summary = Summary::new(&self.plan, &metrics);
         let [runs, csv, json] = self.check_summaries()?;
@@ -174,17 +167,6 @@ impl Sweep {
             json.write(summary.to_json())?,
         ])?;
         Ok(summary)
-    }
-
-    /// The page of a merged sweep, with charts of the first seed of its first points.
-    pub fn page(&self, summary: &Summary) -> Result<Page, Error> {
-        let first_run = |point| {
-            let results = self.results(point * self.plan.seeds as usize);
-            results.map(|results| Run { label: self.plan.label(point), results })
-        };
-        let points = 0..self.plan.points().min(report::MAX_RUNS);
-        let first_runs: Vec<_> = points.map(first_run).collect::<Result<_, _>>()?;
-        Ok(report::sweep_page(summary, &first_runs))
     }
 
     fn check_summaries(&self) -> Result<[Destination; 3], output::Error> {

@@ -7,8 +7,10 @@ mod sizes;
 
 use std::fmt::Debug;
 
+use dyn_clone::DynClone;
 use falcon_proto::Rate;
 use fastrand::Rng;
+use smart_default::SmartDefault;
 
 pub(crate) use self::collective::{AllReduce, Burst, Targets};
 pub(crate) use self::list::{List, Trigger};
@@ -19,15 +21,17 @@ pub(crate) use self::sizes::Sizes;
 pub(crate) const ENDLESS: u64 = u64::MAX;
 pub(crate) const FIRST_PORT: u16 = 10_000;
 
-/// A flow that is to start.
-#[derive(Debug, Clone, Copy)]
+/// A flow that is to start. By default it is reliable, and in the first class after that of the probes.
+#[derive(Debug, Clone, Copy, SmartDefault)]
 pub(crate) struct Flow {
     pub(crate) from: u16,
     pub(crate) to: u16,
     pub(crate) size: u64,
+    #[default(1)]
     pub(crate) class: u8,
     /// `None` for the next that is free.
     pub(crate) source_port: Option<u16>,
+    #[default(100)]
     pub(crate) destination_port: u16,
     /// With a rate, it is cross traffic that nothing acknowledges or controls. Its rate and size
     /// then count whole frames.
@@ -40,15 +44,12 @@ pub(crate) struct Flow {
 }
 
 /// A source of flows. Times are in nanoseconds.
-pub(crate) trait Pattern: Debug + Send + Sync {
-    /// A copy for one run, which draws from `random`.
-    fn copy(&self, random: Rng) -> Box<dyn Pattern>;
-
+pub(crate) trait Pattern: Debug + DynClone + Send + Sync {
     /// When its first flow may start, if it has any.
     fn start(&self) -> Option<u64>;
 
     /// Starts the flows that are due, and says when more will be.
-    fn wake(&mut self, now: u64, flows: &mut Vec<Flow>) -> Option<u64>;
+    fn wake(&mut self, now: u64, random: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64>;
 
     /// Starts the flows that have waited for another's [`Flow::when_received`] or the like.
     fn reached(&mut self, _milestone: u32, _flows: &mut Vec<Flow>) {}
@@ -62,20 +63,4 @@ pub(crate) trait Pattern: Debug + Send + Sync {
     }
 }
 
-impl Flow {
-    /// A reliable flow in the first class after that of the probes.
-    pub(crate) fn new(from: u16, to: u16, size: u64) -> Self {
-        Self {
-            from,
-            to,
-            size,
-            class: 1,
-            source_port: None,
-            destination_port: 100,
-            rate: None,
-            is_rival: false,
-            when_received: None,
-            when_acknowledged: None,
-        }
-    }
-}
+dyn_clone::clone_trait_object!(Pattern);

@@ -38,7 +38,7 @@ impl Checked {
         let mut files = Vec::from_iter(self.html.map(|html| html.write(page.html())).transpose()?);
         let Some(directory) = &self.svg else { return Ok(files) };
         let mut stems = BTreeSet::new();
-        for chart in page.charts() {
+        for chart in &page.charts {
             // The ports `a-b:c` and `a:b-c` have one stem.
             let mut stem = chart.file_stem();
             while !stems.insert(stem.clone()) {

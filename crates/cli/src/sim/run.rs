@@ -1,17 +1,15 @@
 //! `falcon sim run`.
 
 use std::io::{self, Write};
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{anyhow, bail, ensure};
 use falcon_config::{File, Override, Printable, Span};
-use falcon_proto::{PathReport, Time};
-use falcon_sim::observer::{Completion, Throttle};
+use falcon_proto::Time;
 use falcon_sim::output::{self, Files};
 use falcon_sim::report::{self, Run};
-use falcon_sim::{BUILT_IN, Observer, Port, Scenario, Schemes};
+use falcon_sim::{BUILT_IN, Scenario, Schemes};
 
 use super::progress::Progress;
 use super::{Pictures, key_and_value};
@@ -79,12 +77,15 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let check_series = |path: &PathBuf| files.outputs().check(path, output::SERIES);
     let series = arguments.series.as_ref().map(check_series).transpose()?;
     let pictures = arguments.pictures.check(std::mem::take(files.outputs()))?;
-    let mut watcher = Watcher { files, progress: Progress::new(1) };
+    let progress = Progress::new(1);
+    let show = |now, done| progress.set(done, format!("at {:<8}", Span(now - Time::ZERO)));
+    files.report_progress(&show);
     let started = Instant::now();
-    let outcome = scenario.run(&mut watcher);
+    let outcome = scenario.run(&mut files);
     let elapsed = started.elapsed();
-    drop(watcher.progress);
-    let mut finished = watcher.files.close()?;
+    let closed = files.close();
+    drop(progress);
+    let mut finished = closed?;
 
     let runs = Run::labelled(vec![(String::new(), outcome?)]);
     let results = &runs[0].results;
@@ -97,18 +98,14 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.json {
         write!(out, "{}", results.to_json())?;
     } else {
-        if !scenario.description().is_empty() {
-            writeln!(
-                out,
-                "{}: {}",
-                Printable(&results.scenario),
-                Printable(scenario.description())
-            )?;
+        let description = Printable(scenario.description());
+        if !description.0.is_empty() {
+            writeln!(out, "{}: {description}", Printable(&results.scenario))?;
         }
         writeln!(out, "{}\n", report::findings(results).join("\n"))?;
         super::print_tables(&runs)?;
-        let hops = results.data_packet_hops;
-        let took = Span(elapsed);
+        let hint = arguments.pictures.html.as_ref().map_or(" For charts, add --html FILE.", |_| "");
+        eprintln!("\n{} data packet-hops in {}.{hint}", results.data_packet_hops, Span(elapsed));
         eprintln!(
             "\n{hops} data packet-hops in {took}.{}",
             if arguments.pictures.html.is_none() { HINT } else { "" }
@@ -122,16 +119,12 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 impl Arguments {
     fn scenario(&self) -> anyhow::Result<Scenario> {
-        let name = self
-            .flows
-            .as_deref()
-            .or(self.topology.as_deref())
-            .map(|path| path.display().to_string());
-        let (mut file, directory) = match (&self.scenario, name) {
+        let input = self.flows.as_ref().or(self.topology.as_ref());
+        let (mut file, directory) = match (&self.scenario, input) {
             (Some(path), _) => super::open(path)?,
-            (None, Some(name)) => {
+            (None, Some(input)) => {
                 let text = if self.topology.is_some() { "model = 'hpcc'" } else { "" };
-                (File::new(name, text), PathBuf::new())
+                (File::new(input.display().to_string(), text), PathBuf::new())
             }
             (None, None) => (File::new(BUILT_IN[0].0, BUILT_IN[0].1), PathBuf::new()),
         };
@@ -169,11 +162,8 @@ impl Arguments {
 
     /// The files that are written during the run.
     fn open_files<'a>(&self, scenario: &'a Scenario) -> anyhow::Result<Files<'a>> {
-        let link = self
-            .link
-            .as_ref()
-            .map(|link| scenario.find_port(link).map_err(|why| anyhow!("--link: {why}")))
-            .transpose()?;
+        let link = self.link.as_ref().map(|link| scenario.find_port(link)).transpose();
+        let link = link.map_err(|why| anyhow!("--link: {why}"))?;
         ensure!(
             link.is_none() || scenario.has_probes(),
             "this run sends no probes to capture; add --signal falcon"
@@ -188,33 +178,3 @@ impl Arguments {
         Ok(files)
     }
 }
-
-struct Watcher<'a> {
-    files: Files<'a>,
-    progress: Progress,
-}
-
-impl Observer for Watcher<'_> {
-    fn on_progress(&mut self, now: Time, done: f64) -> ControlFlow<()> {
-        self.progress.set(done, format!("at {:<8}", Span(Duration::from_nanos(now.as_nanos()))));
-        self.files.on_progress(now, done)
-    }
-
-    fn on_flow(&mut self, flow: &Completion) {
-        self.files.on_flow(flow);
-    }
-
-    fn on_report(&mut self, now: Time, flow: u64, report: &PathReport) {
-        self.files.on_report(now, flow, report);
-    }
-
-    fn on_probe(&mut self, now: Time, port: Port, packet: &[u8]) {
-        self.files.on_probe(now, port, packet);
-    }
-
-    fn on_throttle(&mut self, now: Time, port: Port, signal: Throttle) {
-        self.files.on_throttle(now, port, signal);
-    }
-}
-
-const HINT: &str = " For charts, add --html FILE.";

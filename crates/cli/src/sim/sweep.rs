@@ -102,13 +102,12 @@ fn do_runs(sweep: &Sweep, runs: &[usize]) -> anyhow::Result<()> {
 
 fn summarize(sweep: &Sweep, directory: &Path) -> anyhow::Result<()> {
     let summary = sweep.merge()?;
-    let plan = sweep.plan();
-    falcon_output::commit(check_pictures(directory)?.write(&sweep.page(&summary)?)?)?;
+    let page = report::sweep_page(sweep, &summary)?;
+    falcon_output::commit(check_pictures(directory)?.write(&page)?)?;
     write!(io::stdout(), "{}", report::estimates(&summary))?;
-    let seeds = if plan.seeds > 1 {
-        format!("Means of {} seeds, with 95% intervals", plan.seeds)
-    } else {
-        "One seed".to_owned()
+    let seeds = match summary.seeds {
+        1 => "One seed".to_owned(),
+        seeds => format!("Means of {seeds} seeds, with 95% intervals"),
     };
     eprintln!("{seeds}. See summary.csv and report.html in {}.", directory.display());
     Ok(())

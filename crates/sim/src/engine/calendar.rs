@@ -6,19 +6,27 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub(super) struct Calendar<E: Copy> {
+use smart_default::SmartDefault;
+
+#[derive(SmartDefault)]
+pub(super) struct Calendar<E: Copy + Default> {
     now: u64,
     /// The first entries hold no event, but head the list of each nanosecond, by the time's low bits.
     /// So adding to an empty list takes no branch, which a processor could not predict.
+    #[default(vec![Entry::default(); SLOTS])]
     entries: Vec<Entry<E>>,
+    #[default(Box::new(std::array::from_fn(|slot| slot as u32)))]
     tails: Box<[u32; SLOTS]>,
     /// A bit for each list that has events.
+    #[default([0; SLOTS / 64])]
     occupied: [u64; SLOTS / 64],
     /// The last to be freed is the next to be used, since the cache still has it.
+    #[default(NONE)]
     free: u32,
     /// By time, then by the order of adding.
     later: BinaryHeap<Reverse<(u64, u64, u32)>>,
     /// The earliest time in `later`, less the span of the lists.
+    #[default(u64::MAX)]
     later_comes_near: u64,
     added_later: u64,
 }
@@ -35,19 +43,6 @@ struct Entry<E: Copy> {
 pub(super) struct Due(u32);
 
 impl<E: Copy + Default> Calendar<E> {
-    pub(super) fn new() -> Self {
-        Self {
-            now: 0,
-            entries: vec![Entry::default(); SLOTS],
-            tails: Box::new(std::array::from_fn(|slot| slot as u32)),
-            occupied: [0; SLOTS / 64],
-            free: NONE,
-            later: BinaryHeap::new(),
-            later_comes_near: u64::MAX,
-            added_later: 0,
-        }
-    }
-
     /// A time that has passed counts as now.
     #[inline(always)]
     pub(super) fn add(&mut self, time: u64, event: E) {
@@ -160,31 +155,30 @@ mod tests {
     use super::*;
 
     proptest! {
-        #[test]
-        fn events_come_by_time_and_then_in_the_order_of_adding(
-            steps in prop::collection::vec(
-                prop::option::of(prop_oneof![0..3u64, 4090..4100u64, 0..20_000u64]),
-                0..300,
-            ),
-        ) {
-            let mut calendar = Calendar::new();
-            let mut sorted = BinaryHeap::new();
-            let mut now = 0;
-            for (id, step) in steps.into_iter().chain([None; 300]).enumerate() {
-                if let Some(delay) = step {
-                    calendar.add(now + delay, id);
-                    sorted.push(Reverse((now + delay, id)));
-                } else {
-                    let mut due;
-                    (now, due) = calendar.advance().unwrap_or((now, Due(0)));
-                    while let Some(id) = calendar.take(&mut due) {
-                        prop_assert_eq!(Some(Reverse((now, id))), sorted.pop());
-                    }
-                    prop_assert!(sorted.peek().is_none_or(|next| next.0.0 > now));
-
-                }
-            }
-            prop_assert!(sorted.is_empty());
-        }
+            #[test]
+            fn events_come_by_time_and_then_in_the_order_of_adding(
+                steps in prop::collection::vec(
+                    prop::option::of(prop_oneof![0..3u64, 4090..4100u64, 0..20_000u64]),
+                    0..300,
+                ),
+            ) {
+                let mut calendar = Calendar::default();
+                let mut sorted = BinaryHeap::new();
+                let mut now = 0;
+                for (id, step) in steps.into_iter().chain([None; 300]).enumerate() {
+                    if let Some(delay) = step {
+                        calendar.add(now + delay, id);
+                        sorted.push(Reverse((now + delay, id)));
+                    } else {
+                        let mut due;
+                        (now, due) = calendar.advance().unwrap_or((now, Due(0)));
+                        while let Some(id) = calendar.take(&mut due) {
+                            prop_assert_eq!(Some(Reverse((now, id))), sorted.pop());
+                        }
+                        prop_assert!(sorted.peek().is_none_or(|next| next.0.0 > now));
     }
+                }
+                prop_assert!(sorted.is_empty());
+            }
+        }
 }

@@ -3,10 +3,10 @@
 use falcon_switch::Frame;
 use fastrand::Rng;
 
-use super::RunError;
-use super::event::{Ending, Events, Rare};
+use super::echo::Stamps;
+use super::event::{Events, Rare, RunError};
 use super::flow::Flows;
-use super::packet::{Kind, Packet, Packets};
+use super::packet::{Body, Kind, Packet, Packets, Route};
 use super::recorder::{Cause, Recorder};
 use super::routing::Routing;
 use super::wire::Wires;
@@ -22,16 +22,14 @@ pub(super) struct Context<'a> {
     pub(super) wires: Wires,
     pub(super) routing: Routing<'a>,
     pub(super) packets: Packets,
+    pub(super) stamps: Stamps,
     pub(super) flows: Flows,
     pub(super) recorder: Recorder,
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(
-        scenario: &'a Scenario,
-        observer: &'a mut dyn Observer,
-        mut random: Rng,
-    ) -> Self {
+    pub(super) fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
+        let mut random = Rng::with_seed(scenario.seed);
         let traces_packets = observer.wants_packets();
         Self {
             scenario,
@@ -39,9 +37,10 @@ impl<'a> Context<'a> {
             traces_packets,
             routing: Routing::new(scenario, random.u32(..)),
             random,
-            events: Events::new(),
+            events: Events::default(),
             wires: Wires::new(scenario, traces_packets),
-            packets: Packets::new(scenario),
+            packets: Packets::default(),
+            stamps: Stamps::new(scenario),
             flows: Flows::new(scenario),
             recorder: Recorder::new(scenario),
         }
@@ -49,29 +48,37 @@ impl<'a> Context<'a> {
 
     /// Has a port look for work at `time`, or when its link is free if that is later.
     #[inline(always)]
-    pub(super) fn wake(&mut self, port: Port, wire: usize, time: u64) {
-        self.wires[wire].wake(port, time.max(self.events.now), &mut self.events);
+    pub(super) fn wake(&mut self, wire: usize, time: u64) {
+        self.wires[wire].wake(time.max(self.events.now), &mut self.events);
+    }
+
+    /// The wire by which a flow leaves its host under `label`. Without a route it stays where it is.
+    pub(super) fn first_wire(&self, id: usize, label: u32) -> usize {
+        let node = self.flows[id].spec.from;
+        let egress = self.routing.egress(node, self.routing.forward(id, label));
+        egress.map_or(self.flows[id].wire, |index| self.wires.index_of(Port { node, index }))
+    }
+
+    /// A new probe, reply or notice, which the routing tables will guide.
+    pub(super) fn telemetry(&mut self, kind: Kind, class: u8, size: u32, body: Body) -> Packet {
+        self.flows[body.flow].references += 1;
+        Packet::new(kind, self.packets.insert(body), class, size, Route::default())
     }
 
     #[inline(always)]
-    pub(super) fn transmit(
-        &mut self,
-        port: Port,
-        wire: usize,
-        ingress: Option<u16>,
-        packet: Packet,
-    ) {
+    pub(super) fn transmit(&mut self, wire: usize, ingress: Option<u16>, packet: Packet) {
         self.recorder.hops[packet.kind() as usize] += 1;
         if self.wires[wire].is_plain && !packet.kind().is_telemetry() {
             self.wires[wire].send(packet, &mut self.events);
         } else {
-            self.transmit_slow(port, wire, ingress, packet);
+            self.transmit_slow(wire, ingress, packet);
         }
     }
 
     /// For telemetry, and for links that are lossy or traced.
     #[inline(never)]
-    fn transmit_slow(&mut self, port: Port, wire: usize, ingress: Option<u16>, packet: Packet) {
+    fn transmit_slow(&mut self, wire: usize, ingress: Option<u16>, packet: Packet) {
+        let port = self.wires[wire].port;
         if self.traces_packets {
             self.trace(port, ingress, packet, true);
         }
@@ -92,16 +99,10 @@ impl<'a> Context<'a> {
     }
 
     #[inline(never)]
-    pub(super) fn trace(
-        &mut self,
-        port: Port,
-        ingress: Option<u16>,
-        packet: Packet,
-        is_leaving: bool,
-    ) {
+    pub(super) fn trace(&mut self, port: Port, ingress: Option<u16>, packet: Packet, leaves: bool) {
         let flow = self.flows[self.packets[packet].flow].number;
         let class = packet.class() as u8;
-        let step = Step { port, ingress, class, size: packet.size(), flow, is_leaving };
+        let step = Step { port, ingress, class, size: packet.size(), flow, is_leaving: leaves };
         self.observer.on_packet(self.events.time(), &step);
     }
 
@@ -124,7 +125,7 @@ impl<'a> Context<'a> {
     pub(super) fn report_progress(&mut self) {
         let done = self.recorder.progress(self.events.now);
         if self.observer.on_progress(self.events.time(), done).is_break() {
-            self.events.end(Ending::Failed(RunError::Stopped));
+            self.events.fail(RunError::Stopped);
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use falcon_cm::controller::{Acknowledgment, Congestion, Controller, Cubic, Path, Start, Update};
-use falcon_cm::{Feedback, LossMode, Time};
+use falcon_cm::{Feedback, LossMode, StreamId, Time};
 use falcon_proto::{PathReport, Rate};
+use smart_default::SmartDefault;
 
-use super::managed::Stream;
 use super::wire::TICKS;
 use crate::formats::hpcc::truncated_nanos;
 use crate::scenario::Model;
 use crate::{Scenario, traffic};
 
+#[derive(SmartDefault)]
 pub(super) struct Control {
     /// A packet may start while less than this is outstanding.
     pub(super) window: u64,
@@ -31,16 +32,28 @@ pub(super) struct Control {
     /// When the window was last cut. Only data sent since can cause another cut, or let the window
     /// grow.
     last_cut: u64,
+    #[default(Path::new(0))]
     pub(super) path: Path,
     pub(super) owner: Owner,
 }
 
+#[derive(Default)]
 pub(super) enum Owner {
     /// A controller of its own, as in an RDMA NIC.
     Flow(Box<dyn Controller>),
     Manager(Stream),
     /// Cross traffic.
+    #[default]
     Nobody,
+}
+
+/// A flow as its host's Congestion Manager knows it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Stream {
+    pub(super) id: StreamId,
+    pub(super) has_requested: bool,
+    /// When the grant that it holds expires.
+    pub(super) grant: Option<Time>,
 }
 
 impl Control {
@@ -72,15 +85,12 @@ impl Control {
         let mut control = Self {
             window: if spec.rate.is_some() { u64::MAX } else { 0 },
             first_packets,
-            release: 0,
-            gap: 0,
-            gap_of: (0, None),
             rate: spec.rate.map(Rate::bps),
             is_truncated: scenario.model == Model::Hpcc,
             retimes: transport.scheme.retimes,
-            last_cut: 0,
             path: Path::new(payload),
             owner,
+            ..Self::default()
         };
         control.ask_controller();
         control
@@ -136,7 +146,7 @@ impl Control {
         let rate = self.rate.map_or(u64::MAX, |rate| rate.max(MIN_RATE_BPS));
         self.gap = bits * 1_000_000_000 * TICKS / rate;
         if self.is_truncated && self.gap.is_multiple_of(TICKS) {
-            // A whole number of nanoseconds, as at the lowest rate, may come out one less by way of a double.
+            // A whole number of nanoseconds, as at the lowest rate, may come out one less through a double.
             self.gap = truncated_nanos(bits as f64 / rate as f64).unwrap_or(0) * TICKS;
         } else if self.is_truncated {
             self.gap -= self.gap % TICKS;

@@ -5,14 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::event::{Events, Rare};
-use super::switches::SwitchNodes;
+use super::context::Context;
+use super::event::{Ending, Events, Rare};
+use super::ports::SwitchNodes;
 use crate::network::Link;
 use crate::{Port, Scenario};
 
 /// A port and a class.
 type Queue = (Port, usize);
 
+#[derive(Default)]
 pub(super) struct DeadlockDetector {
     /// Longer than a signal and a packet take to cross any link, so none is in flight after it.
     interval: u64,
@@ -25,11 +27,7 @@ pub(super) struct DeadlockDetector {
 impl DeadlockDetector {
     pub(super) fn new(scenario: &Scenario) -> Self {
         let slowest = scenario.network.links.iter().map(|link| crossing_time(scenario, link)).max();
-        Self {
-            interval: (4 * slowest.unwrap_or(0)).max(100_000),
-            ports: BTreeSet::new(),
-            before: BTreeMap::new(),
-        }
+        Self { interval: (4 * slowest.unwrap_or(0)).max(100_000), ..Self::default() }
     }
 
     #[cold]
@@ -40,36 +38,29 @@ impl DeadlockDetector {
         self.ports.insert(port);
     }
 
-    /// Looks for a cycle among the queues that have not moved since the last check.
-    pub(super) fn check(
-        &mut self,
-        scenario: &Scenario,
-        switches: &SwitchNodes,
-        events: &mut Events,
-    ) -> Option<Vec<Port>> {
+    /// Ends the run if there is a cycle among the queues that have not moved since the last check.
+    pub(super) fn check(&mut self, cx: &mut Context, switches: &SwitchNodes) {
         let mut stopped = BTreeMap::new();
         for port in std::mem::take(&mut self.ports) {
-            for class in 0..scenario.classes.len() {
+            for class in 0..cx.scenario.classes.len() {
                 if let Some(sent) = switches[port.node].stalled_at(port.index.into(), class) {
                     stopped.insert((port, class), sent);
-                    self.note_stall(port, events);
+                    self.note_stall(port, &mut cx.events);
                 }
             }
         }
         let before = std::mem::replace(&mut self.before, stopped.clone());
         stopped.retain(|queue, sent| before.get(queue) == Some(sent));
-        find_cycle(scenario, switches, stopped.into_keys().collect())
+        if let Some(cycle) = find_cycle(cx.scenario, switches, stopped.into_keys().collect()) {
+            cx.events.end(Ending::Deadlock(cycle));
+        }
     }
 
-    /// The check of a run whose time is up. With no second one to come, it looks at what is on the links.
-    pub(super) fn final_check(
-        &self,
-        scenario: &Scenario,
-        switches: &SwitchNodes,
-        events: &Events,
-    ) -> Option<Vec<Port>> {
-        let signalled: BTreeSet<_> = (events.pending_rare())
-            .filter_map(|event| match event {
+    /// Ends a run whose time is up. With no second check to come, it looks at what is on the links.
+    pub(super) fn end_run(&self, cx: &mut Context, switches: &SwitchNodes) {
+        let Context { scenario, events, .. } = cx;
+        let signalled: BTreeSet<_> = (events.rare.iter())
+            .filter_map(|(_, event)| match *event {
                 Rare::Throttle(port, class, _) => Some((port, class)),
                 _ => None,
             })
@@ -85,7 +76,8 @@ impl DeadlockDetector {
                 && last_arrival < events.now
                 && !signalled.contains(&(port, class))
         };
-        find_cycle(scenario, switches, queues.filter(is_quiet).collect())
+        let cycle = find_cycle(scenario, switches, queues.filter(is_quiet).collect());
+        events.end(cycle.map_or(Ending::Finished, Ending::Deadlock));
     }
 }
 
@@ -104,12 +96,9 @@ fn find_cycle(
     }
     loop {
         let is_stuck = |&queue: &Queue| {
-            let held = holders
-                .get(&queue)
-                .into_iter()
-                .flatten()
-                .filter(|(holder, _)| stuck.contains(holder));
-            let held = held.map(|(_, bytes)| bytes).sum::<u64>();
+            let suspects = holders.get(&queue).into_iter().flatten();
+            let held: u64 =
+                suspects.filter_map(|(holder, bytes)| stuck.get(holder).and(Some(bytes))).sum();
             let next = scenario.peer(queue.0);
             held > 0 && held == switches[next.node].buffered(next.index.into(), queue.1)
         };

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use falcon_proto::{HopReport, PathReport};
 use falcon_switch::{Frame, Switch};
-use falcon_wire::path_record::Hop;
-use falcon_wire::{InterfaceId, NodeId, Reading};
+use falcon_wire::Reading;
 
 use super::packet::Packet;
+use super::wire::Wire;
 use crate::scenario::Model;
 use crate::{Port, Scenario};
 
@@ -41,22 +41,16 @@ impl Stamps {
             Model::Hpcc => (128 << multiple.ilog2(), 80 * multiple),
             Model::Exact => (1, 1),
         };
-        let ports = network.nodes.iter().zip(0..).flat_map(|(switch, node)| {
-            (0..switch.ends.len() as u16).map(move |index| {
-                let kbps = NonZeroU32::new(
-                    (network.link_at(Port { node, index }).rate.bps() / 1000) as u32,
-                )?;
-                switch.has_falcon.then_some((Port { node, index }, kbps, 8e6 / kbps.get() as f32))
-            })
+        let ports = network.ports().map(|port| {
+            let kbps = NonZeroU32::new((network.link_at(port).rate.bps() / 1000) as u32)?;
+            network.node(port.node).has_falcon.then_some((port, kbps, 8e6 / kbps.get() as f32))
         });
-        let room = scenario.transport.stamps.into();
-        let depth_unit = NonZeroU32::new(depth_unit).unwrap_or(NonZeroU32::MIN);
         Self {
             all: vec![Stamp::default()],
-            room,
+            room: scenario.transport.stamps.into(),
             ports: ports.collect(),
             sent_mask: !(sent_unit - 1),
-            depth_unit,
+            depth_unit: NonZeroU32::new(depth_unit).unwrap_or(NonZeroU32::MIN),
         }
     }
 
@@ -71,25 +65,19 @@ impl Stamps {
     /// Stamps a packet that leaves a port, if it is data with room left. The bytes sent do not count it
     /// yet, and the queue no longer does.
     #[inline(always)]
-    pub(super) fn add(
-        &mut self,
-        packet: Packet,
-        now: u64,
-        switch: &Switch<Packet>,
-        port: usize,
-        wire: usize,
-    ) {
+    pub(super) fn add(&mut self, packet: Packet, now: u64, switch: &Switch<Packet>, wire: &Wire) {
+        let port = usize::from(wire.port.index);
         let hop = usize::from(packet.hops());
         if self.room > 0 {
             // Data and acknowledgments come in no order that a processor could predict.
             let is_stamped = packet.kind().is_data() & (hop < self.room);
-            let place =
+            let index =
                 select_unpredictable(is_stamped, 1 + packet.body as usize * self.room + hop, 0);
-            self.all[place] = Stamp {
+            self.all[index] = Stamp {
                 time: now as u32,
                 sent: (switch.sent(port) as u32).wrapping_sub(packet.size()),
                 depth: switch.depth(port).try_into().unwrap_or(u32::MAX),
-                wire: wire as u32,
+                wire: wire.index,
             };
         }
     }
@@ -99,17 +87,9 @@ impl Stamps {
     pub(super) fn read(&self, packet: Packet, report: &mut PathReport) {
         let Self { sent_mask, depth_unit, room, .. } = *self;
         let stamps = &self.all[1 + packet.body as usize * room..][..room.min(packet.hops().into())];
-        let place = |distance, port: Port| Hop {
-            distance,
-            node: NodeId(port.node),
-            ingress: InterfaceId::UNKNOWN,
-            egress: InterfaceId(port.index + 1),
-        };
         if report.hops.len() < stamps.len() {
-            report.hops.resize(
-                stamps.len(),
-                HopReport::new(place(0, Port { node: 0, index: 0 }), Reading::default()),
-            );
+            let blank = HopReport::new(Port::default().hop(0, None), Reading::default());
+            report.hops.resize(stamps.len(), blank);
         }
         let mut hops = report.hops.iter_mut();
         let ports = &self.ports[..];
@@ -128,7 +108,7 @@ impl Stamps {
                 reading.link_sent = Some(stamp.sent & sent_mask);
                 reading.depth = Some(depth);
                 reading.capacity_kbps = Some(kbps.get());
-                hop.hop = place(distance, port);
+                hop.hop = port.hop(distance, None);
                 hop.queue_delay = Some(delay);
             }
         }

@@ -3,16 +3,31 @@
 use falcon_proto::Time;
 use slab::Slab;
 
-use super::RunError;
 use super::calendar::{Calendar, Due};
 use super::packet::Packet;
-use crate::Port;
+use crate::{Port, limits};
 
+/// Why a run has no results.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// Its observer ended it.
+    #[error("the run was stopped")]
+    Stopped,
+    /// Flows start faster than they end.
+    #[error("more than {} flows are under way at once; lower the load", limits::ACTIVE_FLOWS)]
+    Overloaded,
+    /// An invariant of the simulator does not hold.
+    #[error("the simulator has a bug, and its results would be wrong: {0}")]
+    Inconsistent(String),
+}
+
+#[derive(Default)]
 pub(super) struct Events {
     /// In nanoseconds.
     pub(super) now: u64,
-    calendar: Calendar<Event>,
-    rare: Slab<Rare>,
+    pub(super) calendar: Calendar<Event>,
+    pub(super) rare: Slab<Rare>,
     /// Why the run is to end, after the present nanosecond.
     pub(super) ending: Option<Ending>,
 }
@@ -23,17 +38,17 @@ pub(super) enum Ending {
     Failed(RunError),
 }
 
-/// An [`Action`] as two words, which stay in registers where a structure would go by way of memory.
+/// An [`Action`] as two words, which stay in registers where a structure would go through memory.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Event(u64, u64);
 
 pub(super) enum Action {
     /// A packet's last bit reaches a port.
     Arrival(Port, Packet),
-    /// A port may have something to send.
-    Ready(Port),
-    /// For [`Events::take_rare`].
-    Rare(u32),
+    /// The port of this wire may have something to send.
+    Ready(usize),
+    /// An index into [`Events::rare`].
+    Rare(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,9 +58,9 @@ pub(super) enum Rare {
     /// A signal about a class reaches a port.
     Throttle(Port, usize, falcon_switch::Signal),
     Traffic(u32),
-    Timeout(u32),
-    Probe(u32),
-    IdleProbe(u32),
+    Timeout(usize),
+    Probe(usize),
+    IdleProbe(usize),
     Manager(u16),
     /// One end of a link, and whether the link goes down.
     Failure(Port, bool),
@@ -56,10 +71,6 @@ pub(super) enum Rare {
 }
 
 impl Events {
-    pub(super) fn new() -> Self {
-        Self { now: 0, calendar: Calendar::new(), rare: Slab::new(), ending: None }
-    }
-
     #[inline]
     pub(super) fn time(&self) -> Time {
         Time::from_nanos(self.now)
@@ -67,18 +78,19 @@ impl Events {
 
     #[inline(always)]
     pub(super) fn schedule_arrival(&mut self, time: u64, port: Port, packet: Packet) {
-        self.calendar.add(time, Event::new(port, packet.body, packet.head()));
+        let word =
+            u64::from(port.node) | u64::from(port.index) << 16 | u64::from(packet.body) << 32;
+        self.calendar.add(time, Event(word, packet.head()));
     }
 
     #[inline(always)]
-    pub(super) fn schedule_ready(&mut self, time: u64, port: Port) {
-        self.calendar.add(time, Event::new(port, READY, 0));
+    pub(super) fn schedule_ready(&mut self, time: u64, wire: u32) {
+        self.calendar.add(time, Event(wire.into(), 0));
     }
 
     #[inline(never)]
     pub(super) fn schedule(&mut self, time: u64, rare: Rare) {
-        let index = self.rare.insert(rare) as u32;
-        self.calendar.add(time, Event::new(Port { node: 0, index: 0 }, index, 0));
+        self.calendar.add(time, Event(RARE + self.rare.insert(rare) as u64, 0));
     }
 
     /// Moves the clock to the next nanosecond that has events.
@@ -89,31 +101,22 @@ impl Events {
         Some(due)
     }
 
-    #[inline(always)]
-    pub(super) fn take(&mut self, due: &mut Due) -> Option<Event> {
-        self.calendar.take(due)
-    }
-
-    pub(super) fn take_rare(&mut self, index: u32) -> Rare {
-        self.rare.remove(index as usize)
-    }
-
-    pub(super) fn pending_rare(&self) -> impl Iterator<Item = Rare> {
-        self.rare.iter().map(|(_, &rare)| rare)
-    }
-
     /// Empties the calendar, and gives the packets that were on links.
     pub(super) fn drain_packets(&mut self) -> Vec<Packet> {
-        let events = std::mem::replace(&mut self.calendar, Calendar::new()).into_events();
-        let packets = events.into_iter().filter_map(|event| match event.action() {
+        let events = std::mem::take(&mut self.calendar).into_events();
+        let arriving = events.into_iter().filter_map(|event| match event.action() {
             Action::Arrival(_, packet) => Some(packet),
-            Action::Rare(index) => match self.take_rare(index) {
-                Rare::Loss(_, packet) => Some(packet),
-                _ => None,
-            },
-            Action::Ready(_) => None,
+            _ => None,
         });
-        packets.collect()
+        let lost = self.rare.drain().filter_map(|rare| match rare {
+            Rare::Loss(_, packet) => Some(packet),
+            _ => None,
+        });
+        arriving.chain(lost).collect()
+    }
+
+    pub(super) fn fail(&mut self, error: RunError) {
+        self.end(Ending::Failed(error));
     }
 
     /// The first failure or deadlock stands.
@@ -126,20 +129,17 @@ impl Events {
 
 impl Event {
     #[inline]
-    fn new(port: Port, body: u32, head: u64) -> Self {
-        Self(u64::from(port.node) | u64::from(port.index) << 16 | u64::from(body) << 32, head)
-    }
-
-    #[inline]
     pub(super) fn action(self) -> Action {
-        let port = Port { node: self.0 as u16, index: (self.0 >> 16) as u16 };
-        let body = (self.0 >> 32) as u32;
-        match (self.1, body) {
-            (0, READY) => Action::Ready(port),
-            (0, index) => Action::Rare(index),
-            (head, _) => Action::Arrival(port, Packet::from_parts(body, head)),
+        match self {
+            Self(wire @ ..RARE, 0) => Action::Ready(wire as usize),
+            Self(index, 0) => Action::Rare((index - RARE) as usize),
+            Self(word, head) => {
+                let port = Port { node: word as u16, index: (word >> 16) as u16 };
+                Action::Arrival(port, Packet::from_parts((word >> 32) as u32, head))
+            }
         }
     }
 }
 
-const READY: u32 = u32::MAX;
+/// Added to the index of a rare event, to tell it from that of a wire.
+const RARE: u64 = 1 << 32;

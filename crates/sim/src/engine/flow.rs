@@ -1,25 +1,25 @@
 //! One flow's state, and the table that keeps it until its last packet and timer are gone.
 
-use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use derive_more::{Index, IndexMut};
+use falcon_cm::choice::Chooser;
 use falcon_proto::Time;
 use slab::Slab;
 
-use super::context::Context;
-use super::control::{Control, Owner};
+use super::control::Control;
 use super::event::{Ending, Events, Rare};
-use super::managed::Managers;
 use super::packet::Route;
-use super::probes::Probes;
+use super::plb::Plb;
 use super::recovery::{Receiver, Sender};
+use super::routing::Routing;
 use super::sampler::Sampler;
-use super::steering::Steering;
 use super::wire::TICKS;
 use crate::observer::Completion;
 use crate::{Port, Scenario, Signal, limits, traffic};
 
 /// Times are in nanoseconds.
+#[derive(Default)]
 pub(super) struct Flow {
     pub(super) sender: Sender,
     pub(super) control: Control,
@@ -30,7 +30,8 @@ pub(super) struct Flow {
     pub(super) steering: Option<Box<Steering>>,
     pub(super) label: u32,
     pub(super) spec: traffic::Flow,
-    pub(super) port: Port,
+    /// The wire by which it leaves its host.
+    pub(super) wire: usize,
     /// Forward and reverse. Both are empty where routes may change.
     pub(super) routes: [Route; 2],
     pub(super) is_over: bool,
@@ -45,8 +46,18 @@ pub(super) struct Flow {
     ideal: u64,
 }
 
+/// What picks a flow's labels.
+pub(super) enum Steering {
+    Plb(Plb),
+    /// A candidate's number is its label.
+    Falcon(Box<Chooser>),
+}
+
+#[derive(Default, Index, IndexMut)]
 pub(super) struct Flows {
-    table: Slab<Flow>,
+    #[index]
+    #[index_mut]
+    pub(super) table: Slab<Flow>,
     /// Those that are not over.
     pub(super) active_count: usize,
     started: u64,
@@ -56,70 +67,6 @@ pub(super) struct Flows {
 }
 
 impl Flow {
-    /// The flow that is to be inserted next.
-    pub(super) fn new(
-        cx: &mut Context,
-        managers: &mut Managers,
-        probes: &mut Probes,
-        pattern: u32,
-        mut spec: traffic::Flow,
-    ) -> Self {
-        let scenario = cx.scenario;
-        let transport = &scenario.transport;
-        let is_reliable = spec.rate.is_none();
-        if !is_reliable {
-            let frame = transport.payload + transport.header;
-            spec.size = (spec.size * u64::from(transport.payload)).div_ceil(frame.into());
-        }
-        let id = cx.flows.table.vacant_key() as u32;
-        let number = cx.flows.started;
-        let source_port =
-            *spec.source_port.get_or_insert(traffic::FIRST_PORT + (number % 50_000) as u16);
-        let [forward, reverse] =
-            cx.routing.add_flow(id, [spec.from, spec.to], [source_port, spec.destination_port]);
-        let index = cx.routing.egress(spec.from, forward).unwrap_or(0);
-        let port = Port { node: spec.from, index };
-
-        let line_rate = scenario.network.link_at(port).rate;
-        let links = || cx.routing.path(spec.from, forward).map(|(_, link)| link);
-        let base_rtt = links().map(|link| link.base_rtt(transport.payload)).sum::<u64>().max(1);
-        let slowest = links().map(|link| link.rate).min().unwrap_or(line_rate);
-        let sender =
-            Sender::new(spec.size, transport.payload, scenario.recovery(spec.class), is_reliable);
-        let frames = sender.size + u64::from(sender.packets) * u64::from(transport.header);
-        let serialization = slowest.time_for(frames).unwrap_or(Duration::MAX);
-
-        let mut control = Control::new(scenario, &spec, line_rate, slowest, base_rtt);
-        let uses_scheme = is_reliable && !spec.is_rival;
-        if uses_scheme && transport.is_managed {
-            let stream = managers.open(cx, id, &spec, line_rate);
-            control.owner = stream.map_or(Owner::Nobody, Owner::Manager);
-        }
-        if uses_scheme {
-            probes.open(cx, id, &spec, base_rtt);
-        }
-        Self {
-            sender,
-            control,
-            receiver: Receiver::default(),
-            sampler: (uses_scheme && transport.signal != Signal::Echo)
-                .then(|| Box::new(Sampler::new(cx, base_rtt))),
-            steering: is_reliable.then(|| Steering::new(transport, &mut cx.random)).flatten(),
-            label: 0,
-            spec,
-            port,
-            routes: [cx.routing.route(spec.from, forward), cx.routing.route(spec.to, reverse)],
-            is_over: false,
-            references: 1,
-            number,
-            line: is_reliable.then(|| cx.recorder.note_start(scenario, &spec)).flatten(),
-            base_rtt,
-            pattern,
-            start: cx.events.now,
-            ideal: base_rtt + serialization.as_nanos().min(1 << 62) as u64,
-        }
-    }
-
     /// When its pacer lets the next packet go, or `u64::MAX` if it has none.
     #[inline]
     pub(super) fn paced_until(&self) -> u64 {
@@ -160,34 +107,72 @@ impl Flow {
     }
 }
 
-impl Flows {
-    pub(super) fn new(scenario: &Scenario) -> Self {
-        Self {
-            table: Slab::new(),
-            active_count: 0,
-            started: 0,
-            patterns_due: scenario.traffic.len(),
-            min_timeout: scenario.transport.min_timeout,
+impl Steering {
+    #[inline(never)]
+    pub(super) fn on_send(&mut self, now: Time, payload: u32) {
+        match self {
+            Self::Falcon(chooser) => chooser.sent(now, payload.into()),
+            Self::Plb(plb) => plb.last_send = now.as_nanos(),
         }
     }
+}
 
-    pub(super) fn insert(&mut self, flow: Flow) -> u32 {
+impl Flows {
+    pub(super) fn new(scenario: &Scenario) -> Self {
+        let min_timeout = scenario.transport.min_timeout;
+        Self { patterns_due: scenario.traffic.len(), min_timeout, ..Self::default() }
+    }
+
+    /// Adds a flow that starts now, and gives its id and its first port.
+    pub(super) fn insert(
+        &mut self,
+        scenario: &Scenario,
+        routing: &mut Routing,
+        now: u64,
+        mut spec: traffic::Flow,
+    ) -> (usize, Port) {
+        let transport = &scenario.transport;
+        let is_reliable = spec.rate.is_none();
+        if !is_reliable {
+            let frame = transport.payload + transport.header;
+            spec.size = (spec.size * u64::from(transport.payload)).div_ceil(frame.into());
+        }
+        let id = self.table.vacant_key();
+        let source_port =
+            *spec.source_port.get_or_insert(traffic::FIRST_PORT + (self.started % 50_000) as u16);
+        let [forward, reverse] =
+            routing.add_flow(id, [spec.from, spec.to], [source_port, spec.destination_port]);
+        let port = Port { node: spec.from, index: routing.egress(spec.from, forward).unwrap_or(0) };
+
+        let line_rate = scenario.network.link_at(port).rate;
+        let links = || routing.path(spec.from, forward).map(|(_, link)| link);
+        let base_rtt = links().map(|link| link.base_rtt(transport.payload)).sum::<u64>().max(1);
+        let slowest = links().map(|link| link.rate).min().unwrap_or(line_rate);
+        let sender =
+            Sender::new(spec.size, transport.payload, scenario.recovery(spec.class), is_reliable);
+        let frames = sender.size + u64::from(sender.packets) * u64::from(transport.header);
+        let serialization = slowest.time_for(frames).unwrap_or(Duration::MAX);
+        let is_sampled = is_reliable && !spec.is_rival && transport.signal != Signal::Echo;
+        self.table.insert(Flow {
+            sender,
+            control: Control::new(scenario, &spec, line_rate, slowest, base_rtt),
+            sampler: is_sampled.then(|| Box::new(Sampler::new(transport, now, base_rtt))),
+            spec,
+            routes: [routing.route(spec.from, forward), routing.route(spec.to, reverse)],
+            references: 1,
+            number: self.started,
+            base_rtt,
+            start: now,
+            ideal: base_rtt + serialization.as_nanos().min(1 << 62) as u64,
+            ..Flow::default()
+        });
         self.started += 1;
         self.active_count += 1;
-        self.table.insert(flow) as u32
-    }
-
-    pub(super) fn active(&self) -> Vec<u32> {
-        self.table.iter().filter(|(_, flow)| !flow.is_over).map(|(id, _)| id as u32).collect()
-    }
-
-    pub(super) fn mark_over(&mut self, id: u32) {
-        self[id].is_over = true;
-        self.active_count -= 1;
+        (id, port)
     }
 
     /// Starts the retransmission timer, unless it is running.
-    pub(super) fn start_timer(&mut self, id: u32, events: &mut Events) {
+    pub(super) fn start_timer(&mut self, id: usize, events: &mut Events) {
         let flow = &mut self[id];
         if !flow.is_over && !std::mem::replace(&mut flow.sender.has_timer, true) {
             flow.references += 1;
@@ -196,7 +181,7 @@ impl Flows {
     }
 
     /// The retransmission timeout is three RTTs, doubled for each timeout in a row.
-    pub(super) fn deadline(&self, id: u32, now: u64) -> u64 {
+    pub(super) fn deadline(&self, id: usize, now: u64) -> u64 {
         let flow = &self[id];
         let srtt = flow.control.path.srtt().map_or(0, |srtt| srtt.as_nanos() as u64);
         let timeout = (3 * srtt.max(flow.base_rtt)).max(self.min_timeout);
@@ -208,13 +193,13 @@ impl Flows {
 
     /// Has a flow send a probe as soon as the current packet has left.
     #[inline(never)]
-    pub(super) fn schedule_probe(&mut self, id: u32, events: &mut Events) {
+    pub(super) fn schedule_probe(&mut self, id: usize, events: &mut Events) {
         self[id].references += 1;
         events.schedule(events.now, Rare::Probe(id));
     }
 
     #[inline]
-    pub(super) fn release(&mut self, id: u32, events: &mut Events) {
+    pub(super) fn release(&mut self, id: usize, events: &mut Events) {
         let flow = &mut self[id];
         flow.references -= 1;
         if flow.references == 0 {
@@ -223,14 +208,14 @@ impl Flows {
     }
 
     /// Gives up the reference that a flow holds until it is over.
-    pub(super) fn release_finished(&mut self, id: u32, events: &mut Events) {
+    pub(super) fn release_finished(&mut self, id: usize, events: &mut Events) {
         self.release(id, events);
         self.end_run_if_done(events);
     }
 
     #[cold]
-    fn remove(&mut self, id: u32, events: &mut Events) {
-        self.table.remove(id as usize);
+    fn remove(&mut self, id: usize, events: &mut Events) {
+        self.table.remove(id);
         self.end_run_if_done(events);
     }
 
@@ -240,21 +225,5 @@ impl Flows {
         if is_sent && self.table.iter().all(|(_, flow)| flow.spec.rate.is_none()) {
             events.end(Ending::Finished);
         }
-    }
-}
-
-impl Index<u32> for Flows {
-    type Output = Flow;
-
-    #[inline(always)]
-    fn index(&self, id: u32) -> &Flow {
-        &self.table[id as usize]
-    }
-}
-
-impl IndexMut<u32> for Flows {
-    #[inline(always)]
-    fn index_mut(&mut self, id: u32) -> &mut Flow {
-        &mut self.table[id as usize]
     }
 }

@@ -10,21 +10,19 @@ use falcon_switch::Frame;
 use fastrand::Rng;
 
 use super::context::Context;
-use super::event::{Ending, Rare};
-use super::flow::Flow;
+use super::event::{Rare, RunError};
 use super::packet::{Kind, PRIORITY, Packet};
-use super::probes::Probes;
+use super::path_choice;
 use super::readings::Readings;
 use super::send_path::SendPath;
-use super::{RunError, steering};
 use crate::traffic::{self, Pattern};
 use crate::{Port, Results, Scenario, limits};
 
 pub(super) struct Hosts {
     pub(super) send_path: SendPath,
-    pub(super) probes: Probes,
     readings: Readings,
-    patterns: Vec<Box<dyn Pattern>>,
+    /// Each has a generator of its own, so that all schemes meet the same flows.
+    patterns: Vec<(Box<dyn Pattern>, Rng)>,
     /// Whether any host has several links.
     is_multihomed: bool,
 }
@@ -32,24 +30,20 @@ pub(super) struct Hosts {
 impl Hosts {
     pub(super) fn new(scenario: &Scenario, random: &mut Rng) -> Self {
         let send_path = SendPath::new(scenario);
-        Self {
-            is_multihomed: send_path.nics.len() > scenario.network.hosts,
-            send_path,
-            probes: Probes::new(scenario),
-            readings: Readings::default(),
-            // Each has a generator of its own, so that all schemes meet the same flows.
-            patterns: scenario.traffic.iter().map(|pattern| pattern.copy(random.fork())).collect(),
-        }
+        let is_multihomed = send_path.nics.len() > scenario.network.hosts;
+        let patterns = scenario.traffic.iter().map(|it| (it.clone(), random.fork())).collect();
+        Self { send_path, readings: Readings::default(), patterns, is_multihomed }
     }
 
     pub(super) fn add_results(&self, scenario: &Scenario, results: &mut Results) {
-        results.flows.never_started = self.patterns.iter().map(|pattern| pattern.waiting()).sum();
+        results.flows.never_started = self.patterns.iter().map(|(it, _)| it.waiting()).sum();
         self.readings.add_results(&scenario.network, results);
     }
 
     pub(super) fn wake_pattern(&mut self, cx: &mut Context, pattern: u32) {
         let mut due = Vec::new();
-        match self.patterns[pattern as usize].wake(cx.events.now, &mut due) {
+        let (source, random) = &mut self.patterns[pattern as usize];
+        match source.wake(cx.events.now, random, &mut due) {
             Some(next) => cx.events.schedule(next, Rare::Traffic(pattern)),
             None => cx.flows.patterns_due -= 1,
         }
@@ -58,42 +52,54 @@ impl Hosts {
     }
 
     /// Tells a flow's pattern that the receiver has it all, or that the sender knows so.
-    fn reach_milestone(&mut self, cx: &mut Context, id: u32, milestone: Option<u32>) {
+    fn reach_milestone(&mut self, cx: &mut Context, id: usize, milestone: Option<u32>) {
         let Some(milestone) = milestone else { return };
         let pattern = cx.flows[id].pattern;
         let mut due = Vec::new();
-        self.patterns[pattern as usize].reached(milestone, &mut due);
+        self.patterns[pattern as usize].0.reached(milestone, &mut due);
         due.into_iter().for_each(|spec| self.start_flow(cx, pattern, spec));
     }
 
     fn start_flow(&mut self, cx: &mut Context, pattern: u32, spec: traffic::Flow) {
         if cx.flows.active_count == limits::ACTIVE_FLOWS {
-            return cx.events.end(Ending::Failed(RunError::Overloaded));
+            return cx.events.fail(RunError::Overloaded);
         }
-        let flow = Flow::new(cx, &mut self.send_path.managers, &mut self.probes, pattern, spec);
-        let port = flow.port;
+        let (id, port) = cx.flows.insert(cx.scenario, &mut cx.routing, cx.events.now, spec);
         let wire = cx.wires.index_of(port);
-        let id = cx.flows.insert(flow);
-        self.send_path.nics[wire].add(id);
+        cx.flows[id].pattern = pattern;
+        cx.flows[id].wire = wire;
+        self.send_path.nics[wire].flows.push(id);
         if spec.rate.is_none() {
+            if cx.scenario.transport.is_managed && !spec.is_rival {
+                self.send_path.managers.open(cx, id, cx.scenario.network.link_at(port).rate);
+            }
+            let is_probed = cx.scenario.has_probes() && !spec.is_rival;
+            if is_probed {
+                self.send_path.probes.open(cx, id);
+            }
+            path_choice::open(cx, id);
+            cx.flows[id].line = cx.recorder.note_start(cx.scenario, &spec);
             // A lossless network can hold a packet for any time, so there the timer waits for a loss.
             if !cx.scenario.is_lossless(spec.class) {
                 cx.flows.start_timer(id, &mut cx.events);
             }
-            self.probes.start(cx, &mut self.send_path, id);
+            if is_probed {
+                cx.flows[id].references += 1;
+                self.on_idle_timer(cx, id);
+            }
             self.send_path.managers.request(cx, id);
         }
-        self.send_path.serve(cx, port, wire);
+        self.send_path.serve(cx, wire);
     }
 
     /// Ends a reliable flow that has been acknowledged whole, or has given up.
-    fn finish_flow(&mut self, cx: &mut Context, id: u32) {
+    fn finish_flow(&mut self, cx: &mut Context, id: usize) {
         self.send_path.close(cx, id);
         let flow = &cx.flows[id];
         if flow.sender.is_complete() {
             if flow.receiver.expected != flow.sender.packets {
                 let fault = format!("flow {} ended before its receiver had it all", flow.number);
-                cx.events.end(Ending::Failed(RunError::Inconsistent(fault)));
+                cx.events.fail(RunError::Inconsistent(fault));
             }
             let completion = flow.completion(cx.events.now);
             cx.recorder.note_completion(&completion);
@@ -111,7 +117,8 @@ impl Hosts {
         match packet.kind() {
             Kind::Data | Kind::Sampled => return self.receive_data(cx, port, packet),
             Kind::Ack | Kind::Nack => self.receive_ack(cx, packet),
-            Kind::Probe => self.probes.reply(cx, &mut self.send_path, port, packet),
+            // The reply leaves by the link that the probe came in by.
+            Kind::Probe => self.send_path.reply(cx, cx.wires.index_of(port), packet),
             Kind::Reply => self.receive_reply(cx, packet),
             Kind::Notice => self.receive_notice(cx, packet),
             Kind::Datagram => {}
@@ -141,7 +148,7 @@ impl Hosts {
         if self.is_multihomed {
             index = cx.routing.egress(port.node, cx.routing.reverse(id)).unwrap_or(index);
         }
-        self.send_path.send(cx, Port { index, ..port }, ack);
+        self.send_path.send(cx, cx.wires.index_of(Port { index, ..port }), ack);
         if is_last {
             self.reach_milestone(cx, id, cx.flows[id].spec.when_received);
         }
@@ -186,7 +193,7 @@ impl Hosts {
             return self.finish_flow(cx, id);
         }
         if is_steered {
-            steering::on_ack(cx, &mut self.send_path, id, ack.sent_at, is_marked);
+            path_choice::on_ack(cx, &mut self.send_path, id, ack.sent_at, is_marked);
         }
         if cx.scenario.transport.stamps > 0 {
             let report = self.readings.on_echo(cx, packet);
@@ -199,17 +206,18 @@ impl Hosts {
     fn receive_reply(&mut self, cx: &mut Context, packet: Packet) {
         let reply = cx.packets[packet];
         let id = reply.flow;
-        let Some(Reply { candidate, report }) = self.probes.receive(cx, &reply) else { return };
+        let received = self.send_path.probes.receive(cx, &reply);
+        let Some(Reply { candidate, report }) = received else { return };
         if candidate.is_none() {
             // The manager drops these itself, but marks and a flow's own controller do not go through it.
             if report.is_outdated {
                 return;
             }
-            self.readings.measure_staleness(cx, id, &report.hops);
+            self.readings.ages.add(cx, id, &report.hops);
             self.take_report(cx, id, &report);
         }
         if candidate.is_some() || cx.flows[id].label == reply.sequence {
-            steering::on_report(cx, &mut self.send_path, &mut self.probes, id, candidate, &report);
+            path_choice::on_report(cx, &mut self.send_path, id, candidate, &report);
         }
     }
 
@@ -220,13 +228,27 @@ impl Hosts {
         }
     }
 
-    fn take_report(&mut self, cx: &mut Context, id: u32, report: &PathReport) {
+    fn take_report(&mut self, cx: &mut Context, id: usize, report: &PathReport) {
         self.readings.on_report(cx, id, report);
         report_to_controller(cx, &mut self.send_path, id, report);
         self.send_path.resume(cx, id);
     }
 
-    pub(super) fn on_retransmission_timer(&mut self, cx: &mut Context, id: u32) {
+    /// Probes for a flow that sends too little to be sampled.
+    pub(super) fn on_idle_timer(&mut self, cx: &mut Context, id: usize) {
+        let flow = &mut cx.flows[id];
+        let is_needed = !flow.is_over && !flow.is_probed_by_manager();
+        let Some(sampler) = flow.sampler.as_mut().filter(|_| is_needed) else {
+            return cx.flows.release(id, &mut cx.events);
+        };
+        let (is_due, next) = sampler.on_idle_timer(cx.events.now);
+        if is_due && flow.sender.has_data() {
+            self.send_path.probe(cx, id);
+        }
+        cx.events.schedule(next, Rare::IdleProbe(id));
+    }
+
+    pub(super) fn on_retransmission_timer(&mut self, cx: &mut Context, id: usize) {
         let now = cx.events.now;
         let is_due = !cx.flows[id].is_over && cx.flows.deadline(id, now) <= now;
         let flow = &mut cx.flows[id];
@@ -237,7 +259,7 @@ impl Hosts {
             flow.back_off(now);
             flow.control.update(now, flow.sender.outstanding, &feedback, None);
             self.send_path.managers.update(cx, id, &feedback, None);
-            steering::on_timeout(cx, &mut self.send_path, &mut self.probes, id);
+            path_choice::on_timeout(cx, &mut self.send_path, id);
             self.send_path.resume(cx, id);
         }
         if cx.flows[id].is_over {
@@ -249,7 +271,12 @@ impl Hosts {
 }
 
 #[inline(always)]
-fn report_to_controller(cx: &mut Context, send_path: &mut SendPath, id: u32, report: &PathReport) {
+fn report_to_controller(
+    cx: &mut Context,
+    send_path: &mut SendPath,
+    id: usize,
+    report: &PathReport,
+) {
     let now = cx.events.time();
     let flow = &mut cx.flows[id];
     cx.observer.on_report(now, flow.number, report);

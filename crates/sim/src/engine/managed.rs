@@ -7,27 +7,19 @@ use falcon_cm::{Error, Event, Feedback, Manager, StreamId, StreamInfo, Time};
 use falcon_proto::{PathReport, Rate};
 
 use super::context::Context;
-use super::control::Owner;
-use super::event::{Ending, Events, Rare};
-use super::{RunError, probes};
-use crate::{Scenario, Signal, traffic};
+use super::control::{Owner, Stream};
+use super::event::{Events, Rare, RunError};
+use crate::network::host_address;
+use crate::{Scenario, Signal};
 
 /// By host, from its first managed flow on. Calls for any other flow do nothing.
 pub(super) struct Managers(Vec<Option<Box<Host>>>);
 
 struct Host {
     manager: Manager,
-    flows: HashMap<StreamId, u32>,
+    flows: HashMap<StreamId, usize>,
     /// When its next [`Rare::Manager`] is due, or `u64::MAX`.
     timer: u64,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Stream {
-    id: StreamId,
-    has_requested: bool,
-    /// When the grant that it holds expires.
-    grant: Option<Time>,
 }
 
 impl Managers {
@@ -35,14 +27,9 @@ impl Managers {
         Self(std::iter::repeat_with(|| None).take(scenario.network.hosts).collect())
     }
 
-    pub(super) fn open(
-        &mut self,
-        cx: &mut Context,
-        flow: u32,
-        spec: &traffic::Flow,
-        line_rate: Rate,
-    ) -> Option<Stream> {
+    pub(super) fn open(&mut self, cx: &mut Context, flow: usize, line_rate: Rate) {
         let Scenario { transport, extent, classes, .. } = cx.scenario;
+        let spec = cx.flows[flow].spec;
         let mut open = || {
             let host = match &mut self.0[usize::from(spec.from)] {
                 Some(host) => host,
@@ -52,30 +39,31 @@ impl Managers {
                     timer: u64::MAX,
                 })),
             };
-            let mut info = StreamInfo::new(probes::address(spec.to).into(), transport.payload);
+            let mut info = StreamInfo::new(host_address(spec.to).into(), transport.payload);
             info.dscp = classes[usize::from(spec.class)].dscp;
             let id = host.manager.open(cx.events.time(), &info)?;
             host.flows.insert(id, flow);
             Ok(Stream { id, has_requested: false, grant: None })
         };
-        open().map_err(|error| fail(&mut cx.events, &error)).ok()
+        match open() {
+            Ok(stream) => cx.flows[flow].control.owner = Owner::Manager(stream),
+            Err(error) => fail(&mut cx.events, &error),
+        }
     }
 
-    pub(super) fn close(&mut self, cx: &mut Context, flow: u32) {
+    pub(super) fn close(&mut self, cx: &mut Context, flow: usize) {
         self.call(cx, flow, |host, now, stream| {
             host.flows.remove(&stream.id);
             host.manager.close(now, stream.id)
         });
-        let flow = &mut cx.flows[flow];
-        if flow.control.is_managed() {
-            flow.control.owner = Owner::Nobody;
-            let host = flow.spec.from;
-            self.poll(cx, host);
+        if cx.flows[flow].control.is_managed() {
+            cx.flows[flow].control.owner = Owner::Nobody;
+            self.poll(cx, cx.flows[flow].spec.from);
         }
     }
 
     /// Requests a grant if the flow could use one, and handles the manager's events.
-    pub(super) fn request(&mut self, cx: &mut Context, id: u32) {
+    pub(super) fn request(&mut self, cx: &mut Context, id: usize) {
         let has_data = cx.flows[id].sender.has_data();
         self.call(cx, id, |host, now, stream| match stream.grant {
             Some(_) if !has_data => {
@@ -92,7 +80,7 @@ impl Managers {
 
     /// Whether the flow had a valid grant. One can expire while its class is paused, and the flow
     /// then requests another.
-    pub(super) fn take_grant(&mut self, cx: &mut Context, id: u32) -> bool {
+    pub(super) fn take_grant(&mut self, cx: &mut Context, id: usize) -> bool {
         let control = &mut cx.flows[id].control;
         let Owner::Manager(stream) = &mut control.owner else { return true };
         let is_valid = stream.grant.take().is_some_and(|expiry| cx.events.time() < expiry);
@@ -103,7 +91,7 @@ impl Managers {
         is_valid
     }
 
-    pub(super) fn notify(&mut self, cx: &mut Context, flow: u32, bytes: u32) {
+    pub(super) fn notify(&mut self, cx: &mut Context, flow: usize, bytes: u32) {
         self.call(cx, flow, |host, now, stream| host.manager.notify(now, stream.id, bytes));
         self.request(cx, flow);
     }
@@ -111,7 +99,7 @@ impl Managers {
     pub(super) fn update(
         &mut self,
         cx: &mut Context,
-        flow: u32,
+        flow: usize,
         feedback: &Feedback,
         acknowledgment: Option<&Acknowledgment>,
     ) {
@@ -121,7 +109,7 @@ impl Managers {
         });
     }
 
-    pub(super) fn report(&mut self, cx: &mut Context, flow: u32, report: &PathReport) {
+    pub(super) fn report(&mut self, cx: &mut Context, flow: usize, report: &PathReport) {
         // The switches' notices come one by one, and cover the whole path only after an RTT.
         let is_whole = cx.scenario.transport.signal != Signal::Switch
             || cx.flows[flow].control.path.srtt().is_some();
@@ -151,8 +139,7 @@ impl Managers {
                 stream.has_requested = false;
                 stream.grant = Some(expires);
                 flow.control.window = u64::MAX;
-                let port = flow.port;
-                cx.wake(port, cx.wires.index_of(port), now);
+                cx.wires[flow.wire].wake(now, &mut cx.events);
             } else if let Event::Probe { stream } = event
                 && !cx.scenario.transport.has_fixed_probing
                 && let Some(&id) = host.flows.get(&stream)
@@ -175,7 +162,7 @@ impl Managers {
     fn call(
         &mut self,
         cx: &mut Context,
-        flow: u32,
+        flow: usize,
         call: impl FnOnce(&mut Host, Time, &mut Stream) -> Result<(), Error>,
     ) {
         let flow = &mut cx.flows[flow];
@@ -190,5 +177,5 @@ impl Managers {
 
 fn fail(events: &mut Events, error: &Error) {
     let fault = format!("the Congestion Manager refused a call: {error}");
-    events.end(Ending::Failed(RunError::Inconsistent(fault)));
+    events.fail(RunError::Inconsistent(fault));
 }

@@ -9,9 +9,9 @@ use super::flow::Flows;
 use super::packet::Packet;
 use crate::Scenario;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Nic {
-    flows: Vec<u32>,
+    pub(super) flows: Vec<usize>,
     /// The index in `flows` of the one that is asked first.
     turn: usize,
     /// False under the Congestion Manager, whose grants give that priority.
@@ -32,7 +32,7 @@ pub(super) struct Nic {
 pub(super) enum Next {
     Queued(Option<Packet>),
     /// Data of this flow.
-    Flow(u32),
+    Flow(usize),
     /// Nothing before this time, which may be `u64::MAX`.
     Later(u64),
 }
@@ -41,19 +41,15 @@ impl Nic {
     /// One for each port of each host, in the order of their wires.
     pub(super) fn all(scenario: &Scenario) -> Vec<Self> {
         let Scenario { network, transport, classes, .. } = scenario;
-        let nic = |rate| Self {
-            flows: Vec::new(),
-            turn: 0,
+        let gate = |port| Gate::new(network.link_at(port).rate.bps(), transport.max_frame());
+        let nic = |port| Self {
             favours_first_windows: transport.favours_first_windows && !transport.is_managed,
             acknowledges_while_paused: scenario.acknowledges_while_paused(),
             queues: vec![VecDeque::new(); classes.len()],
-            queued: 0,
-            gates: vec![Gate::new(rate, transport.max_frame()); classes.len()],
-            gated: 0,
-            sent: 0,
+            gates: vec![gate(port); classes.len()],
+            ..Self::default()
         };
-        let ends = network.nodes[..network.hosts].iter().flat_map(|host| &host.ends);
-        ends.map(|end| nic(network.links[end.link as usize].rate.bps())).collect()
+        network.ports().take_while(|port| network.is_host(port.node)).map(nic).collect()
     }
 
     pub(super) fn signal(&mut self, now: Time, class: usize, signal: Signal) {
@@ -62,11 +58,7 @@ impl Nic {
             self.gated & !(1 << class) | u64::from(self.gates[class].is_counting()) << class;
     }
 
-    pub(super) fn add(&mut self, flow: u32) {
-        self.flows.push(flow);
-    }
-
-    pub(super) fn remove(&mut self, flow: u32) {
+    pub(super) fn remove(&mut self, flow: usize) {
         if let Some(index) = self.flows.iter().position(|&other| other == flow) {
             self.flows.remove(index);
             self.turn -= usize::from(index < self.turn);
@@ -146,7 +138,7 @@ impl Nic {
 
     /// The oldest flow that is within its first window and may send.
     #[inline(never)]
-    fn ready_in_first_window(&self, flows: &Flows, now: u64) -> Option<u32> {
+    fn ready_in_first_window(&self, flows: &Flows, now: u64) -> Option<usize> {
         self.flows.iter().copied().find(|&id| {
             let flow = &flows[id];
             flow.sender.sent < flow.control.first_packets

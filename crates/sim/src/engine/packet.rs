@@ -5,13 +5,11 @@ use std::ops::{Index, IndexMut};
 use falcon_proto::HopReport;
 use falcon_switch::Frame;
 use slab::Slab;
-
-use super::echo::Stamps;
-use crate::Scenario;
+use strum::{EnumCount, FromRepr};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Packet {
-    /// Its place in [`Packets`].
+    /// Its index in [`Packets`].
     pub(super) body: u32,
     pub(super) route: Route,
     /// From the top: hops (7 bits), the mark (1), kind (3), class (6), size (15). Fields of their own
@@ -28,8 +26,8 @@ pub(super) struct Route(u32);
 pub(super) struct Body {
     /// When the data started to leave its host. Its acknowledgment echoes it.
     pub(super) sent_at: u64,
-    /// The flow's place in the table of flows.
-    pub(super) flow: u32,
+    /// The flow's index in the table of flows.
+    pub(super) flow: usize,
     /// The data's number in its flow, from 0. For a probe or reply, the probe's flow label.
     pub(super) sequence: u32,
     /// In an acknowledgment, the packets that the receiver has without a gap.
@@ -39,6 +37,7 @@ pub(super) struct Body {
 }
 
 /// What the packets in flight carry.
+#[derive(Default)]
 pub(super) struct Packets {
     bodies: Vec<Body>,
     /// The last to be freed is the next to be used, since the cache still has it.
@@ -47,10 +46,9 @@ pub(super) struct Packets {
     pub(super) probes: Slab<Vec<u8>>,
     /// The readings of notices, likewise.
     pub(super) notices: Slab<HopReport>,
-    pub(super) stamps: Stamps,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, FromRepr)]
 pub(super) enum Kind {
     Data,
     /// Data for which each switch sends its reading back.
@@ -76,7 +74,7 @@ impl Packet {
         Self { body, route, bits: (kind as u32) << KIND_AT | u32::from(class) << CLASS_AT | size }
     }
 
-    /// All of it but its body's place. It is never 0, since its size is not.
+    /// All of it but its body's index. It is never 0, since its size is not.
     #[inline]
     pub(super) fn head(self) -> u64 {
         u64::from(self.route.0) << 32 | u64::from(self.bits)
@@ -96,16 +94,7 @@ impl Packet {
 
     #[inline]
     pub(super) fn kind(&self) -> Kind {
-        match self.bits >> KIND_AT & 7 {
-            0 => Kind::Data,
-            1 => Kind::Sampled,
-            2 => Kind::Datagram,
-            3 => Kind::Probe,
-            4 => Kind::Ack,
-            5 => Kind::Nack,
-            6 => Kind::Notice,
-            _ => Kind::Reply,
-        }
+        Kind::from_repr((self.bits >> KIND_AT & 7) as usize).expect("three bits are eight kinds")
     }
 
     #[inline]
@@ -119,12 +108,16 @@ impl Packet {
         (self.bits >> HOPS_AT) as u8
     }
 
-    /// Counts a switch that data leaves, and takes its mark. Other kinds stay as they are.
+    /// Counts a switch that data leaves. Other kinds stay as they are.
     #[inline]
-    pub(super) fn leave_switch(&mut self, is_marked: bool) {
-        let is_data = u32::from(self.kind().is_data());
-        self.bits = self.bits.wrapping_add(is_data << HOPS_AT)
-            | (is_data & u32::from(is_marked)) << MARK_AT;
+    pub(super) fn count_hop(&mut self) {
+        self.bits = self.bits.wrapping_add(u32::from(self.kind().is_data()) << HOPS_AT);
+    }
+
+    /// Only data takes a mark.
+    #[inline]
+    pub(super) fn mark(&mut self, is_marked: bool) {
+        self.bits |= u32::from(self.kind().is_data() & is_marked) << MARK_AT;
     }
 }
 
@@ -143,12 +136,8 @@ impl Frame for Packet {
 impl Route {
     /// Of as many of `ports` as fit, at `width` bits each.
     pub(super) fn new(ports: impl Iterator<Item = u16>, width: u32) -> Self {
-        Self(
-            ports
-                .zip(0..u32::BITS / width)
-                .map(|(port, hop)| (u32::from(port) + 1) << (hop * width))
-                .sum(),
-        )
+        let shifts = (0..u32::BITS / width).map(|hop| hop * width);
+        Self(ports.zip(shifts).map(|(port, shift)| (u32::from(port) + 1) << shift).sum())
     }
 
     #[inline]
@@ -160,8 +149,6 @@ impl Route {
 }
 
 impl Kind {
-    pub(super) const COUNT: usize = Self::Reply as usize + 1;
-
     /// Whether it carries a reliable flow's payload.
     #[inline]
     pub(super) fn is_data(self) -> bool {
@@ -192,42 +179,24 @@ impl Kind {
     }
 }
 
-impl Body {
-    /// The flow label of a packet that travels forward.
-    #[inline]
-    pub(super) fn label(&self, kind: Kind) -> u32 {
-        if kind == Kind::Probe { self.sequence } else { self.attachment }
-    }
-}
-
 impl Packets {
-    pub(super) fn new(scenario: &Scenario) -> Self {
-        Self {
-            bodies: Vec::new(),
-            free: Vec::new(),
-            probes: Slab::new(),
-            notices: Slab::new(),
-            stamps: Stamps::new(scenario),
-        }
-    }
-
     pub(super) fn probe_bytes(&self, body: &Body) -> &[u8] {
         &self.probes[body.attachment as usize]
     }
 
     #[inline]
     pub(super) fn insert(&mut self, body: Body) -> u32 {
-        let place = self.free.pop().unwrap_or_else(|| {
+        let Some(index) = self.free.pop() else {
             self.bodies.push(body);
-            self.bodies.len() as u32 - 1
-        });
-        self.bodies[place as usize] = body;
-        place
+            return self.bodies.len() as u32 - 1;
+        };
+        self.bodies[index as usize] = body;
+        index
     }
 
     /// Frees a packet's body and attachment, and gives its flow.
     #[inline(always)]
-    pub(super) fn remove(&mut self, packet: Packet) -> u32 {
+    pub(super) fn remove(&mut self, packet: Packet) -> usize {
         self.free.push(packet.body);
         let body = self[packet];
         match packet.kind() {

@@ -16,14 +16,17 @@ pub(super) struct Readings {
     /// Reused from one echo to the next, to save allocations.
     echoed: PathReport,
     echoes: u64,
-    /// By hop, with sums in place of the means.
-    staleness: Vec<Staleness>,
-    roots: BTreeMap<RootPlace, u64>,
+    pub(super) ages: Ages,
+    roots: BTreeMap<RootCause, u64>,
 }
+
+/// By hop, with sums instead of the means.
+#[derive(Default)]
+pub(super) struct Ages(Vec<Staleness>);
 
 /// A [`Root`], in the terms of the network.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum RootPlace {
+enum RootCause {
     Queue(Port),
     Beside(u16),
     Beyond(Port),
@@ -35,12 +38,12 @@ impl Readings {
     pub(super) fn on_echo(&mut self, cx: &Context, packet: Packet) -> &PathReport {
         let ack = &cx.packets[packet];
         let report = &mut self.echoed;
-        cx.packets.stamps.read(packet, report);
+        cx.stamps.read(packet, report);
         report.sequence = ack.sequence;
         report.rtt = Duration::from_nanos(cx.events.now - ack.sent_at);
         report.baseline_rtt = Duration::from_nanos(cx.flows[ack.flow].base_rtt);
         if self.echoes.is_multiple_of(ECHOES_PER_MEASUREMENT) {
-            add_ages(&mut self.staleness, cx, ack.flow, &report.hops);
+            self.ages.add(cx, ack.flow, &report.hops);
         }
         self.echoes += 1;
         report
@@ -68,12 +71,12 @@ impl Readings {
         report.sequence = report.sequence.wrapping_add(1);
         report.rtt = Duration::from_nanos(now - notice.sent_at);
         let report = report.clone();
-        self.measure_staleness(cx, notice.flow, &[new]);
+        self.ages.add(cx, notice.flow, &[new]);
         Some(report)
     }
 
     /// Derives the flow's chance of a mark from a reply's or a notice's report, and counts its root.
-    pub(super) fn on_report(&mut self, cx: &mut Context, id: u32, report: &PathReport) {
+    pub(super) fn on_report(&mut self, cx: &mut Context, id: usize, report: &PathReport) {
         let unmarked = report.hops.iter().map(|hop| {
             let port = Port::egress_of(hop);
             let switch = &cx.scenario.switches[usize::from(port.node) - cx.scenario.network.hosts];
@@ -86,16 +89,12 @@ impl Readings {
         let has_backpressure = report.victims().next().is_some()
             || report.hops.iter().any(|hop| hop.reading.throttling == Some(true));
         let root = match report.root().filter(|_| has_backpressure) {
-            Some(Root::Queue(hop)) => RootPlace::Queue(Port::egress_of(hop)),
-            Some(Root::Beside(hop)) => RootPlace::Beside(hop.hop.node.0),
-            Some(Root::Beyond(hop)) => RootPlace::Beyond(Port::egress_of(hop)),
+            Some(Root::Queue(hop)) => RootCause::Queue(Port::egress_of(hop)),
+            Some(Root::Beside(hop)) => RootCause::Beside(hop.hop.node.0),
+            Some(Root::Beyond(hop)) => RootCause::Beyond(Port::egress_of(hop)),
             _ => return,
         };
         *self.roots.entry(root).or_default() += 1;
-    }
-
-    pub(super) fn measure_staleness(&mut self, cx: &Context, id: u32, hops: &[HopReport]) {
-        add_ages(&mut self.staleness, cx, id, hops);
     }
 
     pub(super) fn add_results(&self, network: &Network, results: &mut Results) {
@@ -103,36 +102,38 @@ impl Readings {
             let count = hop.readings as f64;
             Staleness { mean_ns: hop.mean_ns / count, bound_ns: hop.bound_ns / count, ..hop }
         };
-        results.staleness =
-            self.staleness.iter().filter(|hop| hop.readings > 0).map(mean).collect();
+        results.staleness = self.ages.0.iter().filter(|hop| hop.readings > 0).map(mean).collect();
         let name = |root| match root {
-            RootPlace::Queue(port) => network.port_name(port),
-            RootPlace::Beside(node) => format!("another port of {}", network.node(node).name),
-            RootPlace::Beyond(port) => format!("beyond {}", network.port_name(port)),
+            RootCause::Queue(port) => network.port_name(port),
+            RootCause::Beside(node) => format!("another port of {}", network.node(node).name),
+            RootCause::Beyond(port) => format!("beyond {}", network.port_name(port)),
         };
         results.roots = self.roots.iter().map(|(&root, &count)| (name(root), count)).collect();
     }
 }
 
-/// Adds the ages of readings that have just reached a flow's sender, unless its path has changed.
-fn add_ages(sums: &mut Vec<Staleness>, cx: &Context, id: u32, hops: &[HopReport]) {
-    let flow = &cx.flows[id];
-    let path = cx.routing.path(flow.spec.from, cx.routing.forward(id, flow.label));
-    let mut propagation = 0;
-    for ((port, link), distance) in path.zip(0..=u8::MAX) {
-        let read =
-            hops.iter().find(|hop| hop.hop.distance == distance && Port::egress_of(hop) == port);
-        if let Some(taken) = read.and_then(|hop| hop.reading.timestamp_ns) {
-            let age = u64::from((cx.events.now as u32).wrapping_sub(taken));
-            sums.resize(sums.len().max(usize::from(distance) + 1), Staleness::default());
-            let sum = &mut sums[usize::from(distance)];
-            sum.hop = distance;
-            sum.readings += 1;
-            sum.max_ns = sum.max_ns.max(age);
-            sum.mean_ns += age as f64;
-            sum.bound_ns += propagation as f64;
+impl Ages {
+    /// Adds the ages of readings that have just reached a flow's sender, unless its path has changed.
+    pub(super) fn add(&mut self, cx: &Context, id: usize, hops: &[HopReport]) {
+        let flow = &cx.flows[id];
+        let path = cx.routing.path(flow.spec.from, cx.routing.forward(id, flow.label));
+        let mut propagation = 0;
+        for ((port, link), distance) in path.zip(0..=u8::MAX) {
+            let is_here =
+                |hop: &&HopReport| hop.hop.distance == distance && Port::egress_of(hop) == port;
+            if let Some(taken) = hops.iter().find(is_here).and_then(|hop| hop.reading.timestamp_ns)
+            {
+                let age = u64::from((cx.events.now as u32).wrapping_sub(taken));
+                self.0.resize(self.0.len().max(usize::from(distance) + 1), Staleness::default());
+                let sum = &mut self.0[usize::from(distance)];
+                sum.hop = distance;
+                sum.readings += 1;
+                sum.max_ns = sum.max_ns.max(age);
+                sum.mean_ns += age as f64;
+                sum.bound_ns += propagation as f64;
+            }
+            propagation += link.delay;
         }
-        propagation += link.delay;
     }
 }
 

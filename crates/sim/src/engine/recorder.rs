@@ -1,18 +1,18 @@
 //! The counters and samples that become a run's results.
 
 use falcon_proto::Time;
-use falcon_switch::{Frame, Gate, Signal};
+use falcon_switch::{Frame, Signal};
+use strum::{EnumCount, VariantNames};
 
-use super::nic::Nic;
 use super::packet::{Kind, Packet};
-use super::switches::Switches;
-use super::wire::Wires;
+use super::ports::Ports;
 use crate::observer::Completion;
-use crate::results::{Bytes, Flows, Line, Series, Slowdowns};
+use crate::results::{Bytes, COARSE, FINE, Flows, Line, Series, Slowdowns};
 use crate::{Port, Results, Scenario, traffic};
 
 /// Why a packet was lost.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Cause {
     QueueFull,
     HostQueueFull,
@@ -24,14 +24,11 @@ pub(super) enum Cause {
     Overrun,
 }
 
-const CAUSES: [&str; 6] =
-    ["queue_full", "host_queue_full", "link", "no_route", "unpaused_ack", "overrun"];
-
 #[derive(Default)]
 pub(super) struct Recorder {
     pub(super) bytes: Bytes,
     pub(super) flows: Flows,
-    pub(super) drops: [u64; CAUSES.len()],
+    pub(super) drops: [u64; Cause::VARIANTS.len()],
     pub(super) signals: u64,
     /// The bytes that cross traffic has sent.
     pub(super) cross_traffic: u64,
@@ -54,13 +51,6 @@ pub(super) struct Recorder {
     goodput_before: u64,
     withheld_before: u64,
     sent_before: Vec<u64>,
-}
-
-/// A view of every port, at a host or a switch.
-pub(super) struct Ports<'a> {
-    pub(super) wires: &'a Wires,
-    pub(super) nics: &'a [Nic],
-    pub(super) switches: &'a Switches,
 }
 
 impl Recorder {
@@ -110,12 +100,8 @@ impl Recorder {
         self.flows.started += 1;
         let lines = &mut self.series.flow_rates;
         (lines.len() < self.flow_bytes.len() && flow.size >= 1_000_000).then(|| {
-            let name = format!(
-                "{}: {} to {}",
-                lines.len() + 1,
-                scenario.node_name(flow.from),
-                scenario.node_name(flow.to)
-            );
+            let [from, to] = [flow.from, flow.to].map(|node| scenario.node_name(node));
+            let name = format!("{}: {from} to {to}", lines.len() + 1);
             lines.push(Line { name, values: vec![0.0; self.series.goodput.len()] });
             lines.len() as u8 - 1
         })
@@ -144,11 +130,9 @@ impl Recorder {
 
     /// The run ends with its bytes or its time, whichever goes first.
     pub(super) fn progress(&self, now: u64) -> f64 {
-        let of_bytes =
-            (self.bytes.goodput + self.cross_traffic) as f64 / self.expected_bytes.max(1.0);
-        of_bytes
-            .max(now.saturating_sub(self.start) as f64 / (self.end - self.start) as f64)
-            .min(1.0)
+        let bytes = (self.bytes.goodput + self.cross_traffic) as f64;
+        let of_time = now.saturating_sub(self.start) as f64 / (self.end - self.start) as f64;
+        (bytes / self.expected_bytes.max(1.0)).max(of_time).min(1.0)
     }
 
     pub(super) fn sample(&mut self, scenario: &Scenario, now: Time, ports: &Ports) {
@@ -187,14 +171,12 @@ impl Recorder {
         let Scenario { network, transport, .. } = scenario;
         let packets_of =
             |kinds: &[Kind]| kinds.iter().map(|&kind| self.hops[kind as usize]).sum::<u64>();
-        let all_ports = network.nodes.iter().zip(0..).flat_map(|(config, node)| {
-            (0..config.ends.len() as u16).map(move |index| Port { node, index })
-        });
-        let frames_on_links: u64 = all_ports.map(|port| ports.depth_and_sent(port).1).sum();
+        let frames_on_links: u64 = network.ports().map(|port| ports.depth_and_sent(port).1).sum();
+        let gates = self.gates.iter().map(|&(port, class)| ports.gate(port, class));
         let stamps = packets_of(&[Kind::Data, Kind::Sampled, Kind::Ack, Kind::Nack])
             * u64::from(transport.stamp_bytes());
         let signals_on_links = self.signals * u64::from(Signal::FRAME_LEN);
-        let drops = CAUSES.iter().zip(self.drops).filter(|&(_, count)| count > 0);
+        let drops = Cause::VARIANTS.iter().zip(self.drops).filter(|&(_, count)| count > 0);
         Results {
             version: Results::VERSION,
             scenario: scenario.name.clone(),
@@ -206,11 +188,10 @@ impl Recorder {
             switches: scenario.switches.len(),
             start_ns: self.start,
             end_ns: now.as_nanos(),
-            deadlock: None,
             flows: self.flows,
-            slowdown: self.slowdowns.all(),
-            slowdown_by_size: self.slowdowns.coarse(),
-            slowdown_by_fine_size: self.slowdowns.fine(),
+            slowdown: self.slowdowns.between(0, None),
+            slowdown_by_size: self.slowdowns.split_at(&COARSE),
+            slowdown_by_fine_size: self.slowdowns.split_at(&FINE),
             data_packet_hops: packets_of(&[Kind::Data, Kind::Sampled, Kind::Datagram]),
             bytes: Bytes {
                 on_links: frames_on_links + signals_on_links,
@@ -219,36 +200,12 @@ impl Recorder {
                 ..self.bytes
             },
             drops: drops.map(|(&cause, count)| (cause.to_owned(), count)).collect(),
-            pauses: self
-                .gates
-                .iter()
-                .map(|&(port, class)| ports.gate(port, class).throttlings())
-                .sum(),
+            pauses: gates.map(|gate| gate.throttlings()).sum(),
             paused_ns: self.withheld_ns(now, ports),
             peak_queue_bytes: self.peak.0,
             peak_queue_port: self.peak.1.map(|port| network.port_name(port)),
-            staleness: Vec::new(),
-            roots: Default::default(),
             series: self.series,
+            ..Results::default()
         }
-    }
-}
-
-impl Ports<'_> {
-    fn gate(&self, port: Port, class: usize) -> &Gate {
-        if self.switches.is_host(port) {
-            &self.nics[self.wires.index_of(port)].gates[class]
-        } else {
-            self.switches.nodes[port.node].gate(port.index.into(), class)
-        }
-    }
-
-    fn depth_and_sent(&self, port: Port) -> (u64, u64) {
-        if self.switches.is_host(port) {
-            let nic = &self.nics[self.wires.index_of(port)];
-            return (nic.queued_bytes(), nic.sent);
-        }
-        let switch = &self.switches.nodes[port.node];
-        (switch.depth(port.index.into()), switch.sent(port.index.into()))
     }
 }

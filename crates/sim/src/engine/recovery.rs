@@ -8,6 +8,7 @@ use falcon_cm::{Feedback, LossMode};
 use super::packet::{Body, Kind};
 use crate::scenario::Recovery;
 
+#[derive(Default)]
 pub(super) struct Sender {
     /// The bytes of payload that are neither acknowledged nor taken for lost.
     pub(super) outstanding: u64,
@@ -62,23 +63,9 @@ impl Sender {
     /// A flow without an end stops after as many packets as can be numbered.
     pub(super) fn new(size: u64, payload: u32, recovery: Recovery, is_reliable: bool) -> Self {
         let size = size.min(u64::from(u32::MAX) * u64::from(payload));
-        Self {
-            outstanding: 0,
-            size,
-            packets: size.div_ceil(payload.into()) as u32,
-            payload,
-            next: 0,
-            sent: 0,
-            acknowledged: 0,
-            is_reliable,
-            went_back: 0,
-            rewound_to: None,
-            repeated_rewinds: 0,
-            selective: (is_reliable && recovery == Recovery::Selective).then(Box::default),
-            silent_since: 0,
-            timeouts: 0,
-            has_timer: false,
-        }
+        let packets = size.div_ceil(payload.into()) as u32;
+        let selective = (is_reliable && recovery == Recovery::Selective).then(Box::default);
+        Self { size, packets, payload, is_reliable, selective, ..Self::default() }
     }
 
     #[inline]

@@ -43,28 +43,28 @@ impl<'a> Routing<'a> {
     }
 
     /// Gives the flow's forward and reverse headers.
-    pub(super) fn add_flow(&mut self, id: u32, hosts: [u16; 2], ports: [u16; 2]) -> [Header; 2] {
+    pub(super) fn add_flow(&mut self, id: usize, hosts: [u16; 2], ports: [u16; 2]) -> [Header; 2] {
         let header = |hosts: [u16; 2], ports| Header {
             target: self.tables.target(hosts[1]),
             hash: FlowHash::new(hosts.map(|node| self.network.node(node).number), ports),
         };
         let headers = [header(hosts, ports), header([hosts[1], hosts[0]], [ports[1], ports[0]])];
-        self.headers.resize(self.headers.len().max(id as usize + 1), headers);
-        self.headers[id as usize] = headers;
+        self.headers.resize(self.headers.len().max(id + 1), headers);
+        self.headers[id] = headers;
         headers
     }
 
     /// A flow's forward direction under a flow label.
     #[inline]
-    pub(super) fn forward(&self, id: u32, label: u32) -> Header {
-        let header = self.headers[id as usize][0];
+    pub(super) fn forward(&self, id: usize, label: u32) -> Header {
+        let header = self.headers[id][0];
         Header { hash: header.hash.labelled(label), ..header }
     }
 
     /// The reverse path does not depend on the flow label.
     #[inline]
-    pub(super) fn reverse(&self, id: u32) -> Header {
-        self.headers[id as usize][1]
+    pub(super) fn reverse(&self, id: usize) -> Header {
+        self.headers[id][1]
     }
 
     /// The same hash, towards another node.
@@ -80,17 +80,12 @@ impl<'a> Routing<'a> {
     /// The port that the tables give a packet's own flow at `node`.
     #[inline]
     pub(super) fn look_up(&self, node: u16, kind: Kind, body: &Body) -> Option<u16> {
-        let header = match kind.is_reverse() {
-            true => self.reverse(body.flow),
-            false => self.forward(body.flow, body.label(kind)),
+        let header = match kind {
+            _ if kind.is_reverse() => self.reverse(body.flow),
+            Kind::Probe => self.forward(body.flow, body.sequence),
+            _ => self.forward(body.flow, body.attachment),
         };
         self.egress(node, header)
-    }
-
-    /// The port by which a flow leaves its host under `label`. Without a route it stays on `current`.
-    pub(super) fn first_port(&self, id: u32, label: u32, current: Port) -> Port {
-        let index = self.egress(current.node, self.forward(id, label));
-        Port { index: index.unwrap_or(current.index), ..current }
     }
 
     /// The ports by which packets leave a host and each switch, as routes now stand.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use falcon_proto::PathReport;
 
-use super::context::Context;
+use crate::scenario::Transport;
 
 /// Times are in nanoseconds.
+#[derive(Default)]
 pub(super) struct Sampler {
     /// Whether its manager says when to sample, in place of `interval` and `spacing`.
     pub(super) is_paced_by_manager: bool,
@@ -26,23 +27,13 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(cx: &Context, base_rtt: u64) -> Self {
-        let transport = &cx.scenario.transport;
+    pub(super) fn new(transport: &Transport, now: u64, base_rtt: u64) -> Self {
         let interval = transport.interval.unwrap_or(base_rtt / 4).max(MIN_INTERVAL);
         let mut notices = PathReport::default();
         notices.baseline_rtt = Duration::from_nanos(base_rtt);
-        Self {
-            is_paced_by_manager: false,
-            is_sample_due: false,
-            interval,
-            next_sample: 0,
-            spacing: transport.spacing,
-            bytes_to_go: 0,
-            last_probe: cx.events.now,
-            idle_interval: IDLE_INTERVALS * interval,
-            mark_chance: 0.0,
-            notices,
-        }
+        let idle_interval = IDLE_INTERVALS * interval;
+        let spacing = transport.spacing;
+        Self { interval, spacing, last_probe: now, idle_interval, notices, ..Self::default() }
     }
 
     /// Follows the manager's call for a probe. Without probes, the next data packet asks for notices.

@@ -10,60 +10,81 @@ use super::context::Context;
 use super::managed::Managers;
 use super::nic::{Next, Nic};
 use super::packet::{Body, Kind, Packet};
+use super::probes::Probes;
 use super::recorder::Cause;
-use crate::{Port, Scenario, Signal};
+use crate::{Scenario, Signal};
 
 pub(super) struct SendPath {
     /// By wire.
     pub(super) nics: Vec<Nic>,
     pub(super) managers: Managers,
+    pub(super) probes: Probes,
 }
 
 impl SendPath {
     pub(super) fn new(scenario: &Scenario) -> Self {
-        Self { nics: Nic::all(scenario), managers: Managers::new(scenario) }
+        let nics = Nic::all(scenario);
+        Self { nics, managers: Managers::new(scenario), probes: Probes::new(scenario) }
     }
 
     /// Sends a packet that is not data.
     #[inline(always)]
-    pub(super) fn send(&mut self, cx: &mut Context, port: Port, packet: Packet) {
-        let wire = cx.wires.index_of(port);
+    pub(super) fn send(&mut self, cx: &mut Context, wire: usize, packet: Packet) {
         cx.recorder.bytes.created += u64::from(packet.size());
         let nic = &mut self.nics[wire];
         if nic.is_clear() && cx.wires[wire].is_free(cx.events.now) {
             nic.on_send(cx.events.time(), packet);
-            cx.transmit(port, wire, None, packet);
+            cx.transmit(wire, None, packet);
         } else if nic.enqueue(packet) {
-            self.serve(cx, port, wire);
+            self.serve(cx, wire);
         } else {
             cx.drop_packet(packet, Cause::HostQueueFull);
         }
     }
 
+    pub(super) fn probe(&mut self, cx: &mut Context, id: usize) {
+        for packet in self.probes.probe(cx, id).into_iter().flatten().flatten() {
+            self.send(cx, cx.first_wire(id, cx.flows[id].label), packet);
+        }
+    }
+
+    pub(super) fn probe_candidate(&mut self, cx: &mut Context, id: usize, label: u16) {
+        if let Some(packet) = self.probes.candidate(cx, id, label) {
+            self.send(cx, cx.first_wire(id, label.into()), packet);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn reply(&mut self, cx: &mut Context, wire: usize, probe: Packet) {
+        if let Some(reply) = self.probes.reply(cx, probe) {
+            self.send(cx, wire, reply);
+        }
+    }
+
     /// Sends the port's next packet, now or as soon as its link is free.
-    pub(super) fn serve(&mut self, cx: &mut Context, port: Port, wire: usize) {
+    pub(super) fn serve(&mut self, cx: &mut Context, wire: usize) {
         let now = cx.events.now;
         if !cx.wires[wire].is_free(now) {
-            return cx.wake(port, wire, now);
+            return cx.wake(wire, now);
         }
         let packet = match self.nics[wire].dequeue(&cx.flows, now) {
             Next::Queued(packet) => packet,
             Next::Flow(id) => self.make_data(cx, id),
-            Next::Later(time) => return cx.wake(port, wire, time),
+            Next::Later(time) => return cx.wake(wire, time),
         };
         let nic = &mut self.nics[wire];
         if let Some(packet) = packet {
             nic.on_send(cx.events.time(), packet);
-            cx.transmit(port, wire, None, packet);
+            cx.transmit(wire, None, packet);
         }
         if nic.has_work() {
-            cx.wake(port, wire, now);
+            cx.wake(wire, now);
         }
     }
 
     /// The next packet of a flow that is ready, unless its grant has expired.
     #[inline(always)]
-    fn make_data(&mut self, cx: &mut Context, id: u32) -> Option<Packet> {
+    fn make_data(&mut self, cx: &mut Context, id: usize) -> Option<Packet> {
         let is_managed = cx.flows[id].control.is_managed();
         if is_managed && !self.managers.take_grant(cx, id) {
             return None;
@@ -96,7 +117,7 @@ impl SendPath {
             }
             return Some(packet);
         }
-        cx.packets.stamps.make_room(packet);
+        cx.stamps.make_room(packet);
         if let Some(steering) = &mut flow.steering {
             steering.on_send(cx.events.time(), payload);
         }
@@ -111,31 +132,31 @@ impl SendPath {
 
     /// Lets a flow act on what its controller has just been told.
     #[inline(always)]
-    pub(super) fn resume(&mut self, cx: &mut Context, id: u32) {
+    pub(super) fn resume(&mut self, cx: &mut Context, id: usize) {
         let flow = &mut cx.flows[id];
         if flow.control.is_managed() {
             return self.managers.request(cx, id);
         }
         flow.control.refresh();
-        let port = flow.port;
-        let wire = cx.wires.index_of(port);
+        let wire = flow.wire;
         let paced = flow.paced_until();
         if paced > cx.events.now {
-            cx.wake(port, wire, paced)
+            cx.wake(wire, paced)
         } else if flow.has_window() {
-            self.serve(cx, port, wire)
+            self.serve(cx, wire)
         }
     }
 
     /// Takes a flow that is over from its NIC and its manager.
-    pub(super) fn close(&mut self, cx: &mut Context, id: u32) {
-        cx.flows.mark_over(id);
-        self.nics[cx.wires.index_of(cx.flows[id].port)].remove(id);
+    pub(super) fn close(&mut self, cx: &mut Context, id: usize) {
+        cx.flows[id].is_over = true;
+        cx.flows.active_count -= 1;
+        self.nics[cx.flows[id].wire].remove(id);
         self.managers.close(cx, id);
     }
 
     /// The flow sends nothing before `at`, and then under `label`.
-    pub(super) fn relabel(&mut self, cx: &mut Context, id: u32, label: u32, at: u64) {
+    pub(super) fn relabel(&mut self, cx: &mut Context, id: usize, label: u32, at: u64) {
         let flow = &mut cx.flows[id];
         flow.label = label;
         flow.routes[0] = cx.routing.route(flow.spec.from, cx.routing.forward(id, label));
@@ -146,20 +167,19 @@ impl SendPath {
 
     /// After routes have changed, a host with several links may have another for a flow.
     pub(super) fn follow_routes(&mut self, cx: &mut Context) {
-        for id in cx.flows.active() {
+        let active = cx.flows.table.iter().filter(|(_, flow)| !flow.is_over).map(|(id, _)| id);
+        for id in active.collect::<Vec<_>>() {
             self.follow_route(cx, id);
         }
     }
 
-    fn follow_route(&mut self, cx: &mut Context, id: u32) {
-        let flow = &mut cx.flows[id];
-        let port = cx.routing.first_port(id, flow.label, flow.port);
-        if port != flow.port {
-            let wire = cx.wires.index_of(port);
-            self.nics[cx.wires.index_of(flow.port)].remove(id);
-            self.nics[wire].add(id);
-            flow.port = port;
-            cx.wake(port, wire, cx.events.now);
+    fn follow_route(&mut self, cx: &mut Context, id: usize) {
+        let wire = cx.first_wire(id, cx.flows[id].label);
+        let former = std::mem::replace(&mut cx.flows[id].wire, wire);
+        if wire != former {
+            self.nics[former].remove(id);
+            self.nics[wire].flows.push(id);
+            cx.wake(wire, cx.events.now);
         }
     }
 }

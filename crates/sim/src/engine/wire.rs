@@ -1,7 +1,6 @@
 //! One direction of a link: serialization and delay.
 
-use std::ops::{Index, IndexMut};
-
+use derive_more::{Index, IndexMut};
 use falcon_switch::Frame;
 
 use super::event::Events;
@@ -28,46 +27,51 @@ pub(super) struct Wire {
     delay: u64,
     /// The chance of loss, out of [`CERTAIN`]. Each failure adds all of that.
     pub(super) loss: u64,
+    pub(super) index: u32,
+    pub(super) port: Port,
     pub(super) peer: Port,
     /// Whether it never loses a packet, and nobody traces them.
     pub(super) is_plain: bool,
-    /// Whether a frame that ends in the nanosecond of an arrival is still in its way, as in the HPCC
+    /// Whether a frame that ends in the nanosecond of an arrival still delays it, as in the HPCC
     /// simulator.
     ends_last: bool,
 }
 
 /// One for each port, those of the hosts first.
+#[derive(Index, IndexMut)]
 pub(super) struct Wires {
     /// Where each node's ports start in `all`.
     first: Vec<u32>,
+    #[index]
+    #[index_mut]
     all: Vec<Wire>,
 }
 
 impl Wires {
     pub(super) fn new(scenario: &Scenario, is_traced: bool) -> Self {
         let network = &scenario.network;
-        let mut first = Vec::new();
         let failing: Vec<_> =
             scenario.failures.iter().map(|failure| network.end(failure.port).link).collect();
-        let mut wires = Vec::with_capacity(2 * network.links.len());
-        for node in &network.nodes {
-            first.push(wires.len() as u32);
-            wires.extend(node.ends.iter().map(|end| {
-                let link = &network.links[end.link as usize];
-                Wire {
-                    free: 0,
-                    ready_at: u64::MAX,
-                    byte_time: ((8_000_000_000 * TICKS) << 16).div_ceil(link.rate.bps()),
-                    kept_bits: if scenario.model == Model::Hpcc { !(TICKS - 1) } else { u64::MAX },
-                    delay: link.delay,
-                    loss: (link.loss * CERTAIN as f64) as u64,
-                    peer: end.peer,
-                    ends_last: scenario.model == Model::Hpcc,
-                    is_plain: !is_traced && link.loss == 0.0 && !failing.contains(&end.link),
-                }
-            }));
-        }
-        Self { first, all: wires }
+        let wire = |(port, index)| {
+            let end = network.end(port);
+            let link = network.link_at(port);
+            Wire {
+                free: 0,
+                ready_at: u64::MAX,
+                byte_time: ((8_000_000_000 * TICKS) << 16).div_ceil(link.rate.bps()),
+                kept_bits: if scenario.model == Model::Hpcc { !(TICKS - 1) } else { u64::MAX },
+                delay: link.delay,
+                loss: (link.loss * CERTAIN as f64) as u64,
+                index,
+                port,
+                peer: end.peer,
+                ends_last: scenario.model == Model::Hpcc,
+                is_plain: !is_traced && link.loss == 0.0 && !failing.contains(&end.link),
+            }
+        };
+        let all: Vec<_> = network.ports().zip(0..).map(wire).collect();
+        let start = |node| all.partition_point(|wire| wire.port.node < node) as u32;
+        Self { first: (0..network.nodes.len() as u16).map(start).collect(), all }
     }
 
     #[inline]
@@ -79,22 +83,6 @@ impl Wires {
         let index = self.index_of(port);
         let loss = &mut self.all[index].loss;
         *loss = if is_down { *loss + CERTAIN } else { *loss - CERTAIN };
-    }
-}
-
-impl Index<usize> for Wires {
-    type Output = Wire;
-
-    #[inline(always)]
-    fn index(&self, index: usize) -> &Wire {
-        &self.all[index]
-    }
-}
-
-impl IndexMut<usize> for Wires {
-    #[inline(always)]
-    fn index_mut(&mut self, index: usize) -> &mut Wire {
-        &mut self.all[index]
     }
 }
 
@@ -129,13 +117,13 @@ impl Wire {
         self.free_at() + self.delay
     }
 
-    /// Has its `port` look for work at `time`, or when the link is free if that is later.
+    /// Has its port look for work at `time`, or when the link is free if that is later.
     #[inline(always)]
-    pub(super) fn wake(&mut self, port: Port, time: u64, events: &mut Events) {
+    pub(super) fn wake(&mut self, time: u64, events: &mut Events) {
         let time = time.max(self.free_at());
         if time < self.ready_at {
             self.ready_at = time;
-            events.schedule_ready(time, port);
+            events.schedule_ready(time, self.index);
         }
     }
 

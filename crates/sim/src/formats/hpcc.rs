@@ -6,7 +6,6 @@ use falcon_config::{Error, File, Rate, Span};
 
 use super::{Line, lines, shown};
 use crate::limits;
-use crate::network::shapes::nanos;
 use crate::network::{Link, Network};
 use crate::traffic::{FIRST_PORT, Flow};
 
@@ -14,16 +13,12 @@ use crate::traffic::{FIRST_PORT, Flow};
 pub(crate) fn topology(file: &File) -> Result<Network, Error> {
     let mut lines = lines(file);
     let header = lines.next().ok_or_else(|| file.error("is empty"))?;
-    let counts = header.fields(["nodes", "switches", "links"])?;
-    let [nodes, switches, links] =
-        counts.map(|count| header.whole(count, "a count", 0..=u32::MAX.into()));
-    let nodes = nodes?;
-    let switches = switches?;
-    let links = links?;
-    let place = file.line(header.number);
-    if nodes < switches + 2 {
-        return Err(header.error("there must be at least two nodes that are not switches"));
-    }
+    let [nodes, switches, links] = header.fields(["nodes", "switches", "links"])?;
+    let count = |word| header.whole(word, "a count", 0..=u32::MAX.into());
+    let [nodes, switches, links] = [count(nodes)?, count(switches)?, count(links)?];
+    let place = header.place();
+    header
+        .require(nodes >= switches + 2, "there must be at least two nodes that are not switches")?;
     Network::check_size([nodes - switches, switches, links], &place)?;
     let node = |line: &Line<'_>, word| line.whole(word, "a node", 0..=nodes - 1);
 
@@ -34,9 +29,8 @@ pub(crate) fn topology(file: &File) -> Result<Network, Error> {
         is_switch.is_empty() && switches > 0 && line.words().count() != 5 || has_no_unit(line)
     }) {
         for word in line.words() {
-            if !is_switch.insert(node(&line, word)?) {
-                return Err(line.error(format!("switch {word} is listed twice")));
-            }
+            let is_new = is_switch.insert(node(&line, word)?);
+            line.require(is_new, format_args!("switch {word} is listed twice"))?;
         }
         lines.next();
         if is_switch.len() as u64 >= switches {
@@ -60,8 +54,7 @@ pub(crate) fn topology(file: &File) -> Result<Network, Error> {
         let ends = [ids[node(&line, a)? as usize], ids[node(&line, b)? as usize]];
         let rate = rate.parse::<Rate>().map_err(|error| line.error(error))?;
         let delay = delay.parse::<Span>().map_err(|error| line.error(error))?;
-        let mut link =
-            Link::new(falcon_proto::Rate::from_bps(rate.0), nanos(delay), file.line(line.number));
+        let mut link = Link::new(falcon_proto::Rate::from_bps(rate.0), delay.nanos(), line.place());
         link.loss = line.parse(loss, "an error rate")?;
         network.add_link(ends, link)?;
     }
@@ -84,16 +77,15 @@ pub(crate) fn flows(file: &File, network: &Network) -> Result<Vec<(u64, Flow)>, 
             line.fields(["source", "destination", "class", "port", "size_bytes", "start_seconds"])?;
         let host = |word| {
             let number = line.whole(word, "a node", 0..=u16::MAX.into())?;
-            hosts
-                .get(&number)
-                .copied()
-                .ok_or_else(|| line.error(format!("node {number} is not a host")))
+            let missing = || line.error(format!("node {number} is not a host"));
+            hosts.get(&number).copied().ok_or_else(missing)
         };
         let size = line.flow_size(size)?;
-        let mut flow = Flow::new(host(from)?, host(to)?, size);
-        if flow.from == flow.to {
-            return Err(line.error(format!("this flow goes from host {from} to itself")));
-        }
+        let mut flow = Flow { from: host(from)?, to: host(to)?, size, ..Flow::default() };
+        line.require(
+            flow.from != flow.to,
+            format_args!("this flow goes from host {from} to itself"),
+        )?;
         flow.class = line.whole(class, "a class", 1..=7)? as u8;
         flow.destination_port = line.whole(port, "a port", 0..=u16::MAX.into())? as u16;
         let nanos = start.parse().ok().and_then(truncated_nanos).ok_or_else(|| {

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use falcon_config::{Error, File, Place, closest};
+use falcon_config::{Error, File, Place, closest, suggest};
 
 use super::{Line, lines, shown};
 use crate::limits;
 use crate::traffic::{Flow, List, Trigger};
 
-#[derive(Debug)]
-pub(crate) struct Matrix {
-    /// Flows name hosts by their place, from 0.
-    pub(crate) list: List,
-    /// The name of a switch in a fat tree, and which of its links to the next tier is down.
-    pub(crate) failures: Vec<(String, usize, Place)>,
+/// The name of a switch in a fat tree, and which of its links to the next tier is down.
+pub(crate) struct Failure {
+    pub(crate) name: String,
+    pub(crate) nth: usize,
+    pub(crate) place: Place,
 }
 
 /// The hosts that a matrix is for, and the line that says so; or `None` if the file is no matrix.
@@ -27,10 +26,11 @@ pub(crate) fn nodes(file: &File) -> Result<Option<(u64, Place)>, Error> {
     let line = line.ok_or_else(|| file.error("has no `Nodes` line before its connections"))?;
     let count =
         line.whole(line.fields(["Nodes", "count"])?[1], "a count of hosts", 2..=limits::HOSTS)?;
-    Ok(Some((count, file.line(line.number))))
+    Ok(Some((count, line.place())))
 }
 
-pub(crate) fn matrix(file: &File, nodes: u64) -> Result<Matrix, Error> {
+/// Flows name hosts by their index, from 0.
+pub(crate) fn matrix(file: &File, nodes: u64) -> Result<(List, Vec<Failure>), Error> {
     let mut reader = Reader { nodes, ..Reader::default() };
     let mut counts = [None; 4];
     let mut failures = Vec::new();
@@ -64,7 +64,7 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<Matrix, Error> {
             None => {}
         }
     }
-    Ok(Matrix { list: reader.finish()?, failures })
+    Ok((reader.finish()?, failures))
 }
 
 impl<'a> Line<'a> {
@@ -97,27 +97,21 @@ struct Mention<'a> {
 impl<'a> Reader<'a> {
     fn flow(&mut self, line: Line<'a>) -> Result<(), Error> {
         let mut words = line.values();
-        let (from, to) = words.next().and_then(|pair| pair.split_once("->")).ok_or_else(|| {
-            line.error(
-                "expected a flow such as `0->1 start 0 size 1000`, a `trigger` or a `failure`",
-            )
-        })?;
-        let [from, to] = [from, to].map(|host| line.whole(host, "a host", 0..=self.nodes - 1));
-        let mut flow = Flow::new(from? as u16, to? as u16, 0);
+        let usage = "expected a flow such as `0->1 start 0 size 1000`, a `trigger` or a `failure`";
+        let ends = words.next().and_then(|pair| pair.split_once("->"));
+        let (from, to) = ends.ok_or_else(|| line.error(usage))?;
+        let host = |word| line.whole(word, "a host", 0..=self.nodes - 1).map(|host| host as u16);
+        let mut flow = Flow { from: host(from)?, to: host(to)?, ..Flow::default() };
         let mut start = None;
         let mut awaited = None;
         let mut is_given = [false; KEYS.len()];
         while let Some(key) = words.next() {
             let Some(index) = KEYS.iter().position(|&known| known == key) else {
-                let fix = closest(key, KEYS).map_or_else(
-                    || format!("its keys are {}", KEYS.join(", ")),
-                    |fix| format!("did you mean `{fix}`?"),
-                );
+                let fix = suggest(key, KEYS, format!("its keys are {}", KEYS.join(", ")));
                 return Err(line.error(format!("a flow has no `{}`; {fix}", shown(key))));
             };
-            if std::mem::replace(&mut is_given[index], true) {
-                return Err(line.error(format!("this flow has `{key}` twice; keep one")));
-            }
+            let is_new = !std::mem::replace(&mut is_given[index], true);
+            line.require(is_new, format_args!("this flow has `{key}` twice; keep one"))?;
             let value =
                 words.next().ok_or_else(|| line.error(format!("`{}` has no value", shown(key))))?;
             match key {
@@ -126,29 +120,18 @@ impl<'a> Reader<'a> {
                     start = Some(line.parse::<f64>(value, "a start in picoseconds")? / 1000.0)
                 }
                 "trigger" => awaited = Some(self.mention(line, value)?.index),
-                "send_done_trigger" | "recv_done_trigger" => {
-                    let mention = self.mention(line, value)?;
-                    mention.is_fired = true;
-                    let tag = if key.starts_with("send") {
-                        &mut flow.when_acknowledged
-                    } else {
-                        &mut flow.when_received
-                    };
-                    *tag = Some(mention.index);
-                }
+                "send_done_trigger" => flow.when_acknowledged = Some(self.fired(line, value)?),
+                "recv_done_trigger" => flow.when_received = Some(self.fired(line, value)?),
                 _ => drop(line.parse::<i64>(value, "a whole number")?),
             }
         }
+        line.require(flow.size > 0, "this flow has no `size`")?;
+        line.require(flow.from != flow.to, "this flow goes from a host to itself")?;
         match (start, awaited) {
-            _ if flow.size == 0 => return Err(line.error("this flow has no `size`")),
-            _ if flow.from == flow.to => {
-                return Err(line.error("this flow goes from a host to itself"));
-            }
-            (Some(start), None) if (0.0..=limits::TIME_NS as f64).contains(&start) => {
+            (Some(start), None) => {
+                let is_in_range = (0.0..=limits::TIME_NS as f64).contains(&start);
+                line.require(is_in_range, "a `start` is in picoseconds, from 0 to a day")?;
                 self.timed.push((start as u64, flow));
-            }
-            (Some(_), None) => {
-                return Err(line.error("a `start` is in picoseconds, from 0 to a day"));
             }
             (None, Some(trigger)) => self.triggers[trigger as usize].waiting.push_back(flow),
             _ => return Err(line.error("a flow needs either `start` or `trigger`")),
@@ -158,56 +141,53 @@ impl<'a> Reader<'a> {
     }
 
     fn trigger(&mut self, line: Line<'a>) -> Result<(), Error> {
+        let usage = "expected `trigger id N` and `oneshot`, `multishot` or `barrier count N`";
         let (id, firings, is_multishot) = match line.words().collect::<Vec<_>>()[1..] {
             ["id", id, "oneshot"] => (id, 1, false),
             ["id", id, "multishot"] => (id, 1, true),
             ["id", id, "barrier", "count", count] => {
                 (id, line.whole(count, "a barrier's count", 1..=limits::LISTED_FLOWS)?, false)
             }
-            _ => {
-                return Err(line.error(
-                    "expected `trigger id N` and `oneshot`, `multishot` or `barrier count N`",
-                ));
-            }
+            _ => return Err(line.error(usage)),
         };
         let mention = self.mention(line, id)?;
-        if std::mem::replace(&mut mention.is_defined, true) {
-            return Err(line.error(format!("trigger {id} is defined twice")));
-        }
+        line.require(!mention.is_defined, format_args!("trigger {id} is defined twice"))?;
+        mention.is_defined = true;
         let index = mention.index as usize;
         self.triggers[index].firings_left = firings;
         self.triggers[index].is_multishot = is_multishot;
         Ok(())
     }
 
+    /// The index of a trigger that a flow fires.
+    fn fired(&mut self, line: Line<'a>, id: &str) -> Result<u32, Error> {
+        let mention = self.mention(line, id)?;
+        mention.is_fired = true;
+        Ok(mention.index)
+    }
+
     fn mention(&mut self, line: Line<'a>, id: &str) -> Result<&mut Mention<'a>, Error> {
+        let index = self.triggers.len() as u32;
         Ok(self.by_id.entry(line.whole(id, "a trigger's id", 0..=u64::MAX)?).or_insert_with(|| {
             self.triggers.push(Trigger::default());
-            Mention {
-                index: self.triggers.len() as u32 - 1,
-                first: line,
-                is_defined: false,
-                is_fired: false,
-            }
+            Mention { index, first: line, is_defined: false, is_fired: false }
         }))
     }
 
     fn finish(self) -> Result<List, Error> {
-        for (id, mention) in &self.by_id {
-            if !mention.is_defined {
-                return Err(mention.first.error(format!("trigger {id} is not defined")));
-            }
-            if !mention.is_fired && !self.triggers[mention.index as usize].waiting.is_empty() {
-                return Err(mention
-                    .first
-                    .error(format!("flows wait for trigger {id}, which nothing fires")));
-            }
+        for (id, Mention { index, first, is_defined, is_fired }) in self.by_id {
+            first.require(is_defined, format_args!("trigger {id} is not defined"))?;
+            let is_live = is_fired || self.triggers[index as usize].waiting.is_empty();
+            first.require(
+                is_live,
+                format_args!("flows wait for trigger {id}, which nothing fires"),
+            )?;
         }
         Ok(List::new(self.timed, self.triggers))
     }
 }
 
-fn failure(line: &Line<'_>) -> Result<(String, usize, Place), Error> {
+fn failure(line: &Line<'_>) -> Result<Failure, Error> {
     let ["switch_type", tier @ ("TOR" | "AGG" | "CORE"), "switch_id", id, "link_id", link] =
         line.words().collect::<Vec<_>>()[1..]
     else {
@@ -215,7 +195,7 @@ fn failure(line: &Line<'_>) -> Result<(String, usize, Place), Error> {
     };
     let tier = if tier == "TOR" { "edge".to_owned() } else { tier.to_lowercase() };
     let [id, link] = [id, link].map(|word| line.whole(word, "an id", 0..=limits::SWITCHES));
-    Ok((format!("{tier}{}", id?), link? as usize, line.file.line(line.number)))
+    Ok(Failure { name: format!("{tier}{}", id?), nth: link? as usize, place: line.place() })
 }
 
 const HEADERS: [&str; 4] = ["Nodes", "Connections", "Triggers", "Failures"];

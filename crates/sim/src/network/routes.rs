@@ -4,11 +4,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use falcon_config::{Error, Place};
 use falcon_proto::Rate;
 
-use super::{FlowHash, Link, Network, Port};
+use super::{End, FlowHash, Link, Network, Port};
 use crate::limits;
 
 #[derive(Debug, Clone)]
@@ -64,61 +65,50 @@ impl Routes {
         // Hosts with the same switch and the same link are alike, so one stands for all.
         let mut kinds = BTreeMap::<(u16, PathCost), Vec<u16>>::new();
         for host in 0..network.hosts as u16 {
-            let first = network.link_at(Port { node: host, index: 0 });
-            let kind = uplink(network, host).map_or((host, PathCost::NONE), |up| {
-                (up.node, PathCost::NONE.over(first, payload))
-            });
+            let cost = PathCost::of(network.link_at(Port { node: host, index: 0 }), payload);
+            let kind = uplink(network, host).map_or((host, PathCost::NONE), |up| (up.node, cost));
             kinds.entry(kind).or_default().push(host);
         }
         let mut extent = Extent::default();
         let mut longest = 0;
         let mut cut_off = None;
         routes.fill(network, &vec![true; network.links.len()], payload, |column, costs| {
-            for (to, receivers) in
-                kinds.range((column, PathCost::MIN)..).take_while(|(kind, _)| kind.0 == column)
-            {
+            let here =
+                kinds.range((column, PathCost::MIN)..).take_while(|(kind, _)| kind.0 == column);
+            for (to, receivers) in here {
                 for (from, senders) in
-                    kinds.iter().filter(|(from, _)| *from != to || receivers.len() > 1)
+                    kinds.iter().filter(|kind| kind.0 != to || receivers.len() > 1)
                 {
                     let Some(between) = costs[usize::from(from.0)] else {
+                        // The smaller side is the one that is cut off.
                         let reached =
                             kinds.iter().filter(|(kind, _)| costs[usize::from(kind.0)].is_some());
-                        let is_most = || {
-                            2 * reached.map(|(_, hosts)| hosts.len()).sum::<usize>()
-                                >= network.hosts
-                        };
-                        let pair = || {
-                            if is_most() {
-                                [senders[0], receivers[0]]
-                            } else {
-                                [receivers[0], senders[0]]
-                            }
-                        };
-                        cut_off.get_or_insert_with(pair);
+                        cut_off.get_or_insert_with(|| {
+                            let hosts: usize = reached.map(|(_, hosts)| hosts.len()).sum();
+                            let [from, to] = [senders[0], receivers[0]];
+                            if 2 * hosts >= network.hosts { [from, to] } else { [to, from] }
+                        });
                         continue;
                     };
-                    let rtt = from.1.rtt + between.rtt + to.1.rtt;
-                    let rate = from.1.rate.min(between.rate).min(to.1.rate);
+                    let PathCost { links, rtt, rate } = from.1.then(between).then(to.1);
                     extent.rtt = extent.rtt.max(rtt);
-                    extent.bdp =
-                        extent.bdp.max(rate.bytes_in(std::time::Duration::from_nanos(rtt)));
-                    longest = longest.max(from.1.links + between.links + to.1.links - 1);
+                    extent.bdp = extent.bdp.max(rate.bytes_in(Duration::from_nanos(rtt)));
+                    longest = longest.max(links - 1);
                 }
             }
         });
         if let Some([host, other]) = cut_off {
-            let from = &network.node(host).name;
-            let to = &network.node(other).name;
-            let link = network.link_at(Port { node: host, index: 0 });
-            return Err(link
-                .place
-                .error(format!("host `{from}` is disconnected: it has no path to `{to}`")));
+            let [from, to] = [host, other].map(|node| &network.node(node).name);
+            let fault = format!("host `{from}` is disconnected: it has no path to `{to}`");
+            return Err(network.link_at(Port { node: host, index: 0 }).place.error(fault));
         }
-        extent.switches = (longest.try_into().ok().filter(|&count| count <= limits::PATH_SWITCHES))
-            .ok_or_else(|| {
-                let limit = limits::PATH_SWITCHES;
+        if longest > limits::PATH_SWITCHES.into() {
+            let limit = limits::PATH_SWITCHES;
+            return Err(
                 place.error(format!("a path crosses {longest} switches, but the limit is {limit}"))
-            })?;
+            );
+        }
+        extent.switches = longest as u8;
         Ok((routes, extent))
     }
 
@@ -200,18 +190,13 @@ impl Routes {
     ) {
         // The highest-numbered neighbour comes first, as in the HPCC simulator.
         let neighbours = |node: &super::Node| {
-            let mut ends: Vec<_> = (node.ends.iter().zip(0..))
-                .filter(|(end, _)| {
-                    is_up[end.link as usize] && self.rows[usize::from(end.peer.node)].0 != NO_ROW
-                })
-                .map(|(end, port)| {
-                    (
-                        end.peer.node,
-                        port,
-                        PathCost::NONE.over(&network.links[end.link as usize], payload),
-                    )
-                })
-                .collect();
+            let is_usable = |end: &End| {
+                is_up[end.link as usize] && self.rows[usize::from(end.peer.node)].0 != NO_ROW
+            };
+            let cost = |end: &End| PathCost::of(&network.links[end.link as usize], payload);
+            let usable = node.ends.iter().zip(0..).filter(|(end, _)| is_usable(end));
+            let mut ends: Vec<_> =
+                usable.map(|(end, port)| (end.peer.node, port, cost(end))).collect();
             ends.sort_by_key(|&(peer, ..)| Reverse(network.node(peer).number));
             ends
         };
@@ -236,7 +221,7 @@ impl Routes {
                 set.clear();
                 for &(peer, port, step) in &neighbours[usize::from(node)] {
                     match &mut costs[usize::from(peer)] {
-                        Some(way) if way.links < here.links && forwards(peer) => set.push(port),
+                        Some(cost) if cost.links < here.links && forwards(peer) => set.push(port),
                         unreached @ None if forwards(node) => {
                             *unreached = Some(here.then(step));
                             reached.push(peer);
@@ -271,8 +256,8 @@ impl PathCost {
     const NONE: Self = Self { links: 0, rtt: 0, rate: Rate::MAX };
     const MIN: Self = Self { rate: Rate::ZERO, ..Self::NONE };
 
-    fn over(self, link: &Link, payload: u32) -> Self {
-        self.then(Self { links: 1, rtt: link.base_rtt(payload), rate: link.rate })
+    fn of(link: &Link, payload: u32) -> Self {
+        Self { links: 1, rtt: link.base_rtt(payload), rate: link.rate }
     }
 
     fn then(self, other: Self) -> Self {
@@ -285,7 +270,7 @@ impl PathCost {
 }
 
 impl Link {
-    /// Its part of a base RTT: its delay both costs, and one payload's serialization.
+    /// Its part of a base RTT: its delay in both directions, and one payload's serialization.
     pub(crate) fn base_rtt(&self, payload: u32) -> u64 {
         2 * self.delay + u64::from(payload) * 8_000_000_000 / self.rate.bps()
     }

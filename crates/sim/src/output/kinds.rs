@@ -2,7 +2,7 @@
 
 use falcon_output::Kind;
 
-use crate::engine::host_address;
+use crate::network::host_address;
 
 pub(super) const FLOW_COLUMNS: &str = "flow,from,to,size_bytes,start_ns,fct_ns,ideal_ns,slowdown";
 pub(super) const REPORT_COLUMNS: &str =

@@ -1,81 +1,38 @@
 //! The charts of simulations. Runs that are compared keep their colours from chart to chart.
 
 use falcon_report::{Axis, Chart, Line, Unit};
+use itertools::Itertools;
 
 use super::Run;
 use crate::Results;
 use crate::results::{self, Bucket, Series, Staleness};
 
 pub(super) fn all(runs: &[Run]) -> Vec<Chart> {
-    let over_time = |title: &str, caption, y, of: fn(&Series) -> &Vec<f64>| {
-        let lines = each_run(runs, |results| timed(results, of(&results.series)));
-        Chart { title: title.to_owned(), caption, x: TIME, y, lines }
-    };
     let mut charts = vec![
         slowdown(runs, "Mean slowdown by flow size", |bucket| bucket.mean),
         slowdown(runs, "99th percentile slowdown by flow size", |bucket| bucket.p99),
-        over_time(
-            "Deepest queue",
-            "The most that waited for any one switch port.",
-            QUEUE,
-            |series| &series.deepest_queue_bytes,
-        ),
-        over_time(
-            "Goodput",
-            "The payload that all reliable flows delivered in order.",
-            RATE,
-            |series| &series.goodput,
-        ),
-        over_time(
-            "Pauses",
-            "The queues that flow control stopped. One at half its rate counts half.",
-            PAUSED,
-            |series| &series.paused_queues,
-        ),
+        DEEPEST.of_runs(runs, |series| &series.deepest_queue_bytes),
+        GOODPUT.of_runs(runs, |series| &series.goodput),
+        PAUSES.of_runs(runs, |series| &series.paused_queues),
         staleness(runs),
     ];
-    charts.extend(named(
-        runs,
-        "Queue",
-        "What waited for the port, over all classes.",
-        QUEUE,
-        |series| &series.port_queue_bytes,
-    ));
-    charts.extend(named(runs, "Rate", "What the port sent, in whole frames.", RATE, |series| {
-        &series.port_rates
-    }));
+    charts.extend(PORT_QUEUE.of_ports(runs, |series| &series.port_queue_bytes));
+    charts.extend(PORT_RATE.of_ports(runs, |series| &series.port_rates));
     if let [run] = runs {
-        let title = "Goodput of the first large flows".to_owned();
-        let caption = "Up to eight of 1 MB or more.";
-        charts.push(Chart {
-            title,
-            caption,
-            x: TIME,
-            y: RATE,
-            lines: each_line(run, &run.results.series.flow_rates),
-        });
+        charts.push(FLOWS.chart("", each_line(run, &run.results.series.flow_rates)));
     }
-    let means = charts
-        .iter_mut()
-        .filter(|chart| chart.y.unit == Unit::BitsPerSec || chart.y.name == PAUSED.name);
-    means.flat_map(|chart| &mut chart.lines).for_each(smooth);
     charts.retain(|chart| chart.lines.iter().any(|line| !line.points.is_empty()));
     charts
 }
 
 fn slowdown(runs: &[Run], title: &str, of: fn(&Bucket) -> f64) -> Chart {
+    let point = |bucket: &Bucket| (bucket.mean_bytes, of(bucket));
     Chart {
         title: title.to_owned(),
         caption: "A flow's completion time over what it would take alone, without telemetry.",
         x: Axis { name: "Flow size", unit: Unit::Bytes, is_log: true },
         y: Axis { name: "Slowdown", unit: Unit::Number, is_log: true },
-        lines: each_run(runs, |results| {
-            results
-                .slowdown_by_fine_size
-                .iter()
-                .map(|bucket| (bucket.mean_bytes, of(bucket)))
-                .collect()
-        }),
+        lines: each_run(runs, |results| results.slowdown_by_fine_size.iter().map(point).collect()),
     }
 }
 
@@ -102,67 +59,75 @@ fn staleness(runs: &[Run]) -> Chart {
     }
 }
 
-/// One run has all its watched ports in a chart, and several have a chart for each port.
-fn named(
-    runs: &[Run],
-    what: &str,
-    caption: &'static str,
-    y: Axis,
-    of: fn(&Series) -> &Vec<results::Line>,
-) -> Vec<Chart> {
-    if let [run] = runs {
-        let lines = each_line(run, of(&run.results.series));
-        return vec![Chart {
-            title: format!("{what} of watched ports"),
-            caption,
-            x: TIME,
-            y,
-            lines,
-        }];
+/// A chart over time: its title, its caption and its vertical axis.
+struct Timeline(&'static str, &'static str, Axis);
+
+impl Timeline {
+    fn of_runs(&self, runs: &[Run], of: fn(&Series) -> &Vec<f64>) -> Chart {
+        self.chart("", each_run(runs, |results| timed(results, of(&results.series))))
     }
-    let names: std::collections::BTreeSet<_> =
-        runs.iter().flat_map(|run| of(&run.results.series)).map(|line| &line.name).collect();
-    let chart = |name: &String| {
-        let lines = each_run(runs, |results| {
-            let line = of(&results.series).iter().find(|line| line.name == *name);
+
+    /// One run has all its watched ports in a chart, and several have a chart for each port.
+    fn of_ports(&self, runs: &[Run], of: fn(&Series) -> &Vec<results::Line>) -> Vec<Chart> {
+        if let [run] = runs {
+            return vec![self.chart("watched ports", each_line(run, of(&run.results.series)))];
+        }
+        let names = runs.iter().flat_map(|run| of(&run.results.series)).map(|line| &line.name);
+        let points = |results: &Results, name: &str| {
+            let line = of(&results.series).iter().find(|line| line.name == name);
             line.map(|line| timed(results, &line.values)).unwrap_or_default()
-        });
-        Chart { title: format!("{what} of {name}"), caption, x: TIME, y, lines }
-    };
-    names.into_iter().map(chart).collect()
+        };
+        let chart = |name: &String| self.chart(name, each_run(runs, |run| points(run, name)));
+        names.sorted().dedup().map(chart).collect()
+    }
+
+    /// `ports` ends the title.
+    fn chart(&self, ports: &str, mut lines: Vec<Line>) -> Chart {
+        let Self(title, caption, y) = *self;
+        if y.unit != Unit::Bytes {
+            lines.iter_mut().for_each(smooth);
+        }
+        Chart { title: format!("{title}{ports}"), caption, x: TIME, y, lines }
+    }
 }
 
 /// Over a short interval a rate is mostly the noise of single packets.
 fn smooth(line: &mut Line) {
     let mean = |points: &[(f64, f64)]| {
-        (
-            points[points.len() - 1].0,
-            points.iter().map(|point| point.1).sum::<f64>() / points.len() as f64,
-        )
+        let sum: f64 = points.iter().map(|point| point.1).sum();
+        (points[points.len() - 1].0, sum / points.len() as f64)
     };
     line.points =
         line.points.chunks(line.points.len().div_ceil(RATE_POINTS).max(1)).map(mean).collect();
 }
 
 fn each_run(runs: &[Run], points: impl Fn(&Results) -> Vec<(f64, f64)>) -> Vec<Line> {
-    runs.iter()
-        .map(|run| Line { name: run.label.clone(), points: points(&run.results), is_bound: false })
-        .collect()
+    runs.iter().map(|run| Line::new(&run.label, points(&run.results))).collect()
 }
 
 fn each_line(run: &Run, lines: &[results::Line]) -> Vec<Line> {
-    let line = |line: &results::Line| Line {
-        name: line.name.clone(),
-        points: timed(&run.results, &line.values),
-        is_bound: false,
-    };
-    lines.iter().map(line).collect()
+    lines.iter().map(|line| Line::new(&line.name, timed(&run.results, &line.values))).collect()
 }
 
 fn timed(results: &Results, values: &[f64]) -> Vec<(f64, f64)> {
     let interval = results.series.interval_ns as f64;
     values.iter().zip(1..).map(|(&value, sample)| (f64::from(sample) * interval, value)).collect()
 }
+
+const DEEPEST: Timeline =
+    Timeline("Deepest queue", "The most that waited for any one switch port.", QUEUE);
+const GOODPUT: Timeline =
+    Timeline("Goodput", "The payload that all reliable flows delivered in order.", RATE);
+const PAUSES: Timeline = Timeline(
+    "Pauses",
+    "The queues that flow control stopped. One at half its rate counts half.",
+    PAUSED,
+);
+const PORT_QUEUE: Timeline =
+    Timeline("Queue of ", "What waited for the port, over all classes.", QUEUE);
+const PORT_RATE: Timeline = Timeline("Rate of ", "What the port sent, in whole frames.", RATE);
+const FLOWS: Timeline =
+    Timeline("Goodput of the first large flows", "Up to eight of 1 MB or more.", RATE);
 
 const TIME: Axis =
     Axis { name: "Time since the first flow", unit: Unit::Nanoseconds, is_log: false };

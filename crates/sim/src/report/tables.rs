@@ -1,60 +1,48 @@
 //! The figures of simulations, as tables.
 
 use falcon_report::{Table, Unit};
+use itertools::chain;
 
 use super::Run;
+use crate::Results;
 use crate::sweep::{Point, Summary};
 
 /// A row for each run.
 pub fn overview(runs: &[Run]) -> Table {
-    let header = [
-        "Run",
-        "Mean FCT",
-        "Max FCT",
-        "Goodput",
-        "Peak queue",
-        "Pauses",
-        "Paused",
-        "Drops",
-        "Telemetry",
+    let fct = |run: &Results, nanos| match run.flows.completed {
+        0 => "-".to_owned(),
+        _ => Unit::Nanoseconds.show(nanos),
+    };
+    let columns: [(&str, &dyn Fn(&Results) -> String); 9] = [
+        ("Mean FCT", &|run| fct(run, run.slowdown.mean_fct_ns)),
+        ("Max FCT", &|run| fct(run, run.slowdown.max_fct_ns as f64)),
+        ("Goodput", &|run| Unit::BitsPerSec.show(run.goodput())),
+        ("Peak queue", &|run| Unit::Bytes.show(run.peak_queue_bytes as f64)),
+        ("Pauses", &|run| run.pauses.to_string()),
+        ("Paused", &|run| Unit::Nanoseconds.show(run.paused_ns as f64)),
+        ("Drops", &|run| run.drops.values().sum::<u64>().to_string()),
+        ("Telemetry", &|run| format!("{:.1}%", 100.0 * run.telemetry_share())),
+        ("Unfinished", &|run| run.flows.unfinished().to_string()),
     ];
     // Times count only completed flows, so a run that leaves its long ones undone looks fast.
     let has_unfinished = runs.iter().any(|run| run.results.flows.unfinished() > 0);
-    let header = header.into_iter().chain(has_unfinished.then_some("Unfinished"));
-    Table::new("Overview", header).with_rows(runs.iter().map(|Run { label, results }| {
-        let fct = |nanos| {
-            if results.flows.completed > 0 { Unit::Nanoseconds.show(nanos) } else { "-".to_owned() }
-        };
-        let mut row = vec![
-            label.clone(),
-            fct(results.slowdown.mean_fct_ns),
-            fct(results.slowdown.max_fct_ns as f64),
-            Unit::BitsPerSec.show(results.goodput()),
-            Unit::Bytes.show(results.peak_queue_bytes as f64),
-            results.pauses.to_string(),
-            Unit::Nanoseconds.show(results.paused_ns as f64),
-            results.drops.values().sum::<u64>().to_string(),
-            format!("{:.1}%", 100.0 * results.telemetry_share()),
-        ];
-        row.extend(has_unfinished.then(|| results.flows.unfinished().to_string()));
-        row
-    }))
+    let columns = &columns[..columns.len() - usize::from(!has_unfinished)];
+    let row = |run: &Run| {
+        chain([run.label.clone()], columns.iter().map(|(_, cell)| cell(&run.results))).collect()
+    };
+    let header = chain(["Run"], columns.iter().map(|column| column.0));
+    Table::new("Overview", header).with_rows(runs.iter().map(row))
 }
 
 /// A row for each range of sizes in each run.
 pub fn by_size(runs: &[Run]) -> Table {
     let rows = runs.iter().flat_map(|run| {
         let buckets = &run.results.slowdown_by_size;
-        buckets.iter().chain((buckets.len() > 1).then_some(&run.results.slowdown)).map(
-            move |bucket| {
-                let figures = [bucket.mean, bucket.p50, bucket.p95, bucket.p99]
-                    .map(|value| format!("{value:.2}"));
-                [row_name(runs, run, bucket.sizes()), bucket.flows.to_string()]
-                    .into_iter()
-                    .chain(figures)
-                    .collect()
-            },
-        )
+        chain(buckets, (buckets.len() > 1).then_some(&run.results.slowdown)).map(move |bucket| {
+            let figures = [bucket.mean, bucket.p50, bucket.p95, bucket.p99]
+                .map(|value| format!("{value:.2}"));
+            row(runs, run, bucket.sizes(), bucket.flows, &figures)
+        })
     });
     Table::new("Completion time over the ideal", ["Slowdown", "Flows", "Mean", "p50", "p95", "p99"])
         .with_rows(rows)
@@ -66,10 +54,7 @@ pub fn staleness(runs: &[Run]) -> Table {
         run.results.staleness.iter().map(move |hop| {
             let ages = [hop.mean_ns, hop.max_ns as f64, hop.bound_ns]
                 .map(|nanos| Unit::Nanoseconds.show(nanos));
-            [row_name(runs, run, format!("hop {}", hop.hop)), hop.readings.to_string()]
-                .into_iter()
-                .chain(ages)
-                .collect()
+            row(runs, run, format!("hop {}", hop.hop), hop.readings, &ages)
         })
     });
     Table::new("Age of readings at the sender", ["Staleness", "Readings", "Mean", "Worst", "Bound"])
@@ -111,6 +96,8 @@ pub fn estimates(summary: &Summary) -> Table {
     }))
 }
 
-fn row_name(runs: &[Run], run: &Run, part: String) -> String {
-    if runs.len() > 1 { format!("{}: {part}", run.label) } else { part }
+/// The row of a part of a run, with a count and then its figures.
+fn row(runs: &[Run], run: &Run, part: String, count: u64, figures: &[String]) -> Vec<String> {
+    let name = if runs.len() > 1 { format!("{}: {part}", run.label) } else { part };
+    [&[name, count.to_string()], figures].concat()
 }

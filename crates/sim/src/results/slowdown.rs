@@ -34,7 +34,7 @@ pub struct Bucket {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Slowdowns([Sums; BOUNDS.len() + 1]);
+pub(crate) struct Slowdowns([Sums; FINE.len() + 1]);
 
 #[derive(Debug, Default)]
 struct Sums {
@@ -60,7 +60,7 @@ impl Bucket {
 
 impl Slowdowns {
     pub(crate) fn add(&mut self, flow: &Completion) {
-        let sums = &mut self.0[BOUNDS.partition_point(|&bound| bound < flow.size)];
+        let sums = &mut self.0[FINE.partition_point(|&bound| bound < flow.size)];
         let nanos = flow.time.as_nanos() as u64;
         sums.histogram
             .get_or_insert_with(histogram)
@@ -71,28 +71,17 @@ impl Slowdowns {
         sums.longest = sums.longest.max(nanos);
     }
 
-    pub(crate) fn all(&self) -> Bucket {
-        self.between(0, None)
-    }
-
-    pub(crate) fn coarse(&self) -> Vec<Bucket> {
-        self.split_at(&[10_000, 100_000, 1_000_000])
-    }
-
-    pub(crate) fn fine(&self) -> Vec<Bucket> {
-        self.split_at(&BOUNDS)
-    }
-
-    fn split_at(&self, bounds: &[u64]) -> Vec<Bucket> {
+    /// The buckets that have flows. `bounds` are some of [`FINE`].
+    pub(crate) fn split_at(&self, bounds: &[u64]) -> Vec<Bucket> {
         let lower = [0].iter().chain(bounds);
         let upper = bounds.iter().copied().map(Some).chain([None]);
         let buckets = lower.zip(upper).map(|(&above, up_to)| self.between(above, up_to));
         buckets.filter(|bucket| bucket.flows > 0).collect()
     }
 
-    fn between(&self, above: u64, up_to: Option<u64>) -> Bucket {
-        let place = |size: u64| BOUNDS.partition_point(|&bound| bound <= size);
-        let all_sums = &self.0[place(above)..up_to.map_or(self.0.len(), place)];
+    pub(crate) fn between(&self, above: u64, up_to: Option<u64>) -> Bucket {
+        let index = |size: u64| FINE.partition_point(|&bound| bound <= size);
+        let all_sums = &self.0[index(above)..up_to.map_or(self.0.len(), index)];
         let mut parts = all_sums.iter().filter_map(|sums| sums.histogram.as_ref());
         let Some(mut merged) = parts.next().cloned() else {
             return Bucket { above, up_to, ..Bucket::default() };
@@ -126,7 +115,8 @@ fn histogram() -> Histogram<u64> {
 
 /// A slowdown of 1, as the histograms count it.
 const UNITS: f64 = 1000.0;
-const BOUNDS: [u64; 11] = [
+pub(crate) const COARSE: [u64; 3] = [10_000, 100_000, 1_000_000];
+pub(crate) const FINE: [u64; 11] = [
     1000,
     3000,
     10_000,

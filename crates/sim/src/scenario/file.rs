@@ -5,35 +5,33 @@ use std::collections::BTreeMap;
 use falcon_config::{Rate, Size, Span};
 use falcon_switch::config::FlowControl;
 use serde::Deserialize;
-use toml::Spanned;
+use smart_default::SmartDefault;
 
+use super::located::{Located, Many, Optional};
+use super::shapes::{Count, Dumbbell, FatTree, LeafSpine, ParkingLot, TwoSites};
 use crate::Signal;
-use crate::network::shapes::{Dumbbell, FatTree, LeafSpine, ParkingLot, TwoSites};
-
-pub(crate) type Optional<T> = Option<Spanned<T>>;
-pub(crate) type Many<T> = Vec<Spanned<T>>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Scenario {
+pub(super) struct Scenario {
     version: Option<u32>,
-    pub(crate) description: String,
-    pub(crate) seed: Option<u64>,
-    pub(crate) duration: Optional<Span>,
-    pub(crate) model: Model,
-    pub(crate) topology: Optional<Topology>,
-    pub(crate) switch: Switch,
-    pub(crate) class: Many<Class>,
-    pub(crate) transport: Transport,
-    pub(crate) flows: Optional<String>,
-    pub(crate) flow: Many<Flow>,
-    pub(crate) poisson: Many<Poisson>,
-    pub(crate) incast: Many<Incast>,
-    pub(crate) permutation: Many<Permutation>,
-    pub(crate) all_reduce: Many<AllReduce>,
-    pub(crate) on_off: Many<OnOff>,
-    pub(crate) failure: Many<Failure>,
-    pub(crate) output: Output,
+    pub(super) description: String,
+    pub(super) seed: Option<u64>,
+    pub(super) duration: Optional<Span>,
+    pub(super) model: Model,
+    pub(super) topology: Optional<Topology>,
+    pub(super) switch: Switch,
+    pub(super) class: Many<Class>,
+    pub(super) transport: Transport,
+    pub(super) flows: Optional<String>,
+    pub(super) flow: Many<Flow>,
+    pub(super) poisson: Many<Poisson>,
+    pub(super) incast: Many<Incast>,
+    pub(super) permutation: Many<Permutation>,
+    pub(super) all_reduce: Many<AllReduce>,
+    pub(super) on_off: Many<OnOff>,
+    pub(super) failure: Many<Failure>,
+    pub(super) output: Output,
     sweep: Option<serde::de::IgnoredAny>,
 }
 
@@ -48,96 +46,125 @@ pub(crate) enum Model {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Topology {
-    pub(crate) rate: Option<Rate>,
-    pub(crate) fabric_rate: Option<Rate>,
-    pub(crate) delay: Option<Span>,
-    pub(crate) fat_tree: Optional<FatTree>,
-    pub(crate) leaf_spine: Optional<LeafSpine>,
-    pub(crate) dumbbell: Optional<Dumbbell>,
-    pub(crate) parking_lot: Optional<ParkingLot>,
-    pub(crate) two_sites: Optional<TwoSites>,
-    pub(crate) file: Optional<String>,
-    pub(crate) hosts: Many<String>,
-    pub(crate) switches: Many<String>,
-    pub(crate) link: Many<Link>,
-    pub(crate) without_falcon: Many<String>,
+pub(super) struct Topology {
+    pub(super) rate: Option<Rate>,
+    pub(super) fabric_rate: Option<Rate>,
+    pub(super) delay: Option<Span>,
+    pub(super) fat_tree: Optional<FatTree>,
+    pub(super) leaf_spine: Optional<LeafSpine>,
+    pub(super) dumbbell: Optional<Dumbbell>,
+    pub(super) parking_lot: Optional<ParkingLot>,
+    pub(super) two_sites: Optional<TwoSites>,
+    pub(super) file: Optional<String>,
+    pub(super) hosts: Many<String>,
+    pub(super) switches: Many<String>,
+    pub(super) link: Many<Link>,
+    pub(super) without_falcon: Many<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Link {
-    pub(crate) between: [Spanned<String>; 2],
-    pub(crate) count: Option<Count>,
-    pub(crate) rate: Option<Rate>,
-    pub(crate) delay: Option<Span>,
-    pub(crate) loss: Option<f64>,
-    pub(crate) flow_control: Option<FlowControl>,
-    pub(crate) headroom: Option<Size>,
-    pub(crate) limit: Option<Size>,
+pub(super) struct Link {
+    pub(super) between: [Located<String>; 2],
+    pub(super) count: Option<Count>,
+    pub(super) rate: Option<Rate>,
+    pub(super) delay: Option<Span>,
+    pub(super) loss: Option<f64>,
+    pub(super) flow_control: Option<FlowControl>,
+    pub(super) headroom: Option<Size>,
+    pub(super) limit: Option<Size>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Switch {
-    pub(crate) buffer: Optional<Size>,
-    pub(crate) flow_control: Option<FlowControl>,
-    pub(crate) alpha: Optional<f64>,
-    pub(crate) limit: Optional<Size>,
-    pub(crate) headroom: Optional<Size>,
-    pub(crate) ecn: Optional<Ecn>,
+pub(super) struct Switch {
+    pub(super) buffer: Optional<Size>,
+    pub(super) flow_control: Option<FlowControl>,
+    pub(super) alpha: Optional<f64>,
+    pub(super) limit: Optional<Size>,
+    pub(super) headroom: Optional<Size>,
+    pub(super) ecn: Optional<Ecn>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Ecn {
-    pub(crate) min: Option<Size>,
-    pub(crate) max: Option<Size>,
-    pub(crate) probability: Option<f64>,
+pub(super) struct Ecn {
+    pub(super) min: Option<Size>,
+    pub(super) max: Option<Size>,
+    pub(super) probability: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Class {
-    pub(crate) name: String,
+pub(super) struct Class {
+    pub(super) name: String,
     #[serde(default)]
-    pub(crate) priority: u8,
+    pub(super) priority: u8,
     #[serde(default)]
-    pub(crate) weight: Count,
-    pub(crate) lossless: Option<bool>,
+    pub(super) weight: Count,
+    pub(super) lossless: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Transport {
-    pub(crate) cc: Optional<String>,
-    pub(crate) signal: Option<Signal>,
-    pub(crate) interval: Optional<Span>,
-    pub(crate) spacing: Optional<Size>,
-    pub(crate) initial_window: Optional<Size>,
-    pub(crate) initial_window_bdp: Optional<f64>,
-    pub(crate) fields: Optional<Vec<Field>>,
-    pub(crate) payload: Optional<Size>,
-    pub(crate) header: Optional<Size>,
-    pub(crate) recovery: Option<Recovery>,
-    pub(crate) min_timeout: Optional<Span>,
-    pub(crate) priority_acks: bool,
-    pub(crate) first_windows_first: bool,
-    pub(crate) synchronized_clocks: bool,
-    pub(crate) unlimited_probes: bool,
-    pub(crate) without_checks: bool,
-    pub(crate) pacing_slack: Optional<Span>,
-    pub(crate) manager: Option<bool>,
-    pub(crate) own_rtt: bool,
-    pub(crate) path_choice: Optional<super::PathChoice>,
-    pub(crate) plb: Optional<super::PlbSettings>,
-    pub(crate) parameters: BTreeMap<String, Spanned<BTreeMap<String, Spanned<f64>>>>,
+pub(super) struct Transport {
+    pub(super) cc: Optional<String>,
+    pub(super) signal: Option<Signal>,
+    pub(super) interval: Optional<Span>,
+    pub(super) spacing: Optional<Size>,
+    pub(super) initial_window: Optional<Size>,
+    pub(super) initial_window_bdp: Optional<f64>,
+    pub(super) fields: Optional<Vec<Field>>,
+    pub(super) payload: Optional<Size>,
+    pub(super) header: Optional<Size>,
+    pub(super) recovery: Option<Recovery>,
+    pub(super) min_timeout: Optional<Span>,
+    pub(super) priority_acks: bool,
+    pub(super) first_windows_first: bool,
+    pub(super) synchronized_clocks: bool,
+    pub(super) unlimited_probes: bool,
+    pub(super) without_checks: bool,
+    pub(super) pacing_slack: Optional<Span>,
+    pub(super) manager: Option<bool>,
+    pub(super) own_rtt: bool,
+    pub(super) path_choice: Optional<PathChoice>,
+    pub(super) plb: Optional<PlbSettings>,
+    pub(super) parameters: BTreeMap<String, Located<BTreeMap<String, Located<f64>>>>,
+}
+
+/// How flows pick among equal paths.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PathChoice {
+    #[default]
+    Ecmp,
+    Plb,
+    Falcon,
+}
+
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PlbSettings {
+    /// The congested rounds in a row that bring a new label; and those that do with nothing in flight.
+    #[default(12)]
+    pub(crate) rounds: u32,
+    #[default(3)]
+    pub(crate) idle_rounds: u32,
+    /// The share of a round's acknowledgments that must be marked or late.
+    #[default(0.5)]
+    pub(crate) share: f64,
+    /// The queuing, in base RTTs, beyond which one is late.
+    #[default(0.5)]
+    pub(crate) delay: f64,
+    /// Whether the flow lets the old path's queue drain first.
+    pub(crate) pauses: bool,
 }
 
 /// In the order of their bits.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Field {
+pub(super) enum Field {
     Depth,
     Delay,
     Status,
@@ -161,112 +188,90 @@ pub(crate) enum Recovery {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Flow {
-    pub(crate) from: Spanned<String>,
-    pub(crate) to: Spanned<String>,
-    pub(crate) size: Optional<Size>,
-    pub(crate) start: Optional<Span>,
-    pub(crate) class: Optional<String>,
+pub(super) struct Flow {
+    pub(super) from: Located<String>,
+    pub(super) to: Located<String>,
+    pub(super) size: Optional<Size>,
+    pub(super) start: Optional<Span>,
+    pub(super) class: Optional<String>,
     #[serde(default)]
-    pub(crate) rival: bool,
+    pub(super) rival: bool,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Poisson {
-    pub(crate) load: Spanned<f64>,
-    pub(crate) sizes: Spanned<toml::Value>,
-    pub(crate) from: Optional<String>,
-    pub(crate) to: Optional<String>,
-    pub(crate) start: Optional<Span>,
-    pub(crate) until: Optional<Span>,
-    pub(crate) class: Optional<String>,
+pub(super) struct Poisson {
+    pub(super) load: Located<f64>,
+    pub(super) sizes: Located<toml::Value>,
+    pub(super) from: Optional<String>,
+    pub(super) to: Optional<String>,
+    pub(super) start: Optional<Span>,
+    pub(super) until: Optional<Span>,
+    pub(super) class: Optional<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Incast {
-    pub(crate) size: Spanned<Size>,
-    pub(crate) senders: Optional<Count>,
-    pub(crate) from: Optional<String>,
-    pub(crate) to: Optional<String>,
-    pub(crate) start: Optional<Span>,
-    pub(crate) every: Optional<Span>,
-    pub(crate) until: Optional<Span>,
-    pub(crate) class: Optional<String>,
+pub(super) struct Incast {
+    pub(super) size: Located<Size>,
+    pub(super) senders: Option<Count>,
+    pub(super) from: Optional<String>,
+    pub(super) to: Optional<String>,
+    pub(super) start: Optional<Span>,
+    pub(super) every: Optional<Span>,
+    pub(super) until: Optional<Span>,
+    pub(super) class: Optional<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Permutation {
-    pub(crate) size: Spanned<Size>,
-    pub(crate) hosts: Optional<String>,
-    pub(crate) start: Optional<Span>,
-    pub(crate) every: Optional<Span>,
-    pub(crate) until: Optional<Span>,
-    pub(crate) class: Optional<String>,
+pub(super) struct Permutation {
+    pub(super) size: Located<Size>,
+    pub(super) hosts: Optional<String>,
+    pub(super) start: Optional<Span>,
+    pub(super) every: Optional<Span>,
+    pub(super) until: Optional<Span>,
+    pub(super) class: Optional<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct AllReduce {
-    pub(crate) size: Spanned<Size>,
-    pub(crate) hosts: Optional<String>,
+pub(super) struct AllReduce {
+    pub(super) size: Located<Size>,
+    pub(super) hosts: Optional<String>,
     #[serde(default)]
-    pub(crate) rounds: Count,
-    pub(crate) start: Optional<Span>,
-    pub(crate) class: Optional<String>,
+    pub(super) rounds: Count,
+    pub(super) start: Optional<Span>,
+    pub(super) class: Optional<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct OnOff {
-    pub(crate) from: Spanned<String>,
-    pub(crate) to: Spanned<String>,
-    pub(crate) rate: Spanned<Rate>,
-    pub(crate) on: Spanned<Span>,
-    pub(crate) off: Spanned<Span>,
+pub(super) struct OnOff {
+    pub(super) from: Located<String>,
+    pub(super) to: Located<String>,
+    pub(super) rate: Located<Rate>,
+    pub(super) on: Located<Span>,
+    pub(super) off: Located<Span>,
     #[serde(default)]
-    pub(crate) random: bool,
-    pub(crate) start: Optional<Span>,
-    pub(crate) until: Optional<Span>,
-    pub(crate) class: Optional<String>,
+    pub(super) random: bool,
+    pub(super) start: Optional<Span>,
+    pub(super) until: Optional<Span>,
+    pub(super) class: Optional<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Failure {
-    pub(crate) link: Spanned<String>,
-    pub(crate) at: Optional<Span>,
-    pub(crate) until: Optional<Span>,
-    pub(crate) reroute_after: Optional<Span>,
+pub(super) struct Failure {
+    pub(super) link: Located<String>,
+    pub(super) at: Optional<Span>,
+    pub(super) until: Optional<Span>,
+    pub(super) reroute_after: Optional<Span>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Output {
-    pub(crate) watch: Many<String>,
-    pub(crate) sample: Optional<Span>,
-}
-
-/// From 1 to a million, so that no product of three overflows. It is 1 by default.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "i64")]
-pub(crate) struct Count(pub(crate) u64);
-
-impl TryFrom<i64> for Count {
-    type Error = String;
-
-    fn try_from(count: i64) -> Result<Self, String> {
-        match count {
-            1..=1_000_000 => Ok(Self(count as u64)),
-            _ => Err(format!("{count} is past the limits of a count, 1 to 1000000")),
-        }
-    }
-}
-
-impl Default for Count {
-    fn default() -> Self {
-        Self(1)
-    }
+pub(super) struct Output {
+    pub(super) watch: Many<String>,
+    pub(super) sample: Optional<Span>,
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use falcon_config::{Error, Size, closest};
+use falcon_config::suggest;
 use falcon_proto::Rate;
 use falcon_switch::Config;
+use falcon_switch::config::Error::{Buffer, Headroom, PfcClasses};
 use falcon_switch::config::{self, Class, Ecn, FlowControl, MAX_CLASSES, Threshold};
 use falcon_wire::Dscp;
-use toml::Spanned;
 
+use super::located::{Located, Result};
 use super::reader::Reader;
 use super::{Model, Transport, file};
 use crate::limits;
@@ -19,20 +20,16 @@ use crate::schemes::STEP_MARKING;
 pub(super) struct Classes(Vec<(String, Class)>);
 
 impl Classes {
-    pub(super) fn new(reader: &Reader<'_>, raw: &[Spanned<file::Class>]) -> Result<Self, Error> {
+    pub(super) fn new(raw: &[Located<file::Class>]) -> Result<Self> {
         let mut probes = Class::new(Dscp::PRIORITY);
         probes.priority = u8::MAX;
         let mut classes = Self(vec![(String::new(), probes)]);
-        for entry in raw {
-            let class = entry.get_ref();
-            reader.require(entry, class.priority < u8::MAX, "a priority is from 0 to 254")?;
-            reader.require(entry, class.weight.0 <= 10_000, "a weight is from 1 to 10000")?;
-            reader.require(
-                entry,
-                classes.find(&class.name).is_err(),
-                "two classes have this name",
-            )?;
-            let added = classes.add(&class.name).map_err(|why| reader.error(entry, why))?;
+        for class in raw {
+            class.require(class.priority < u8::MAX, "a priority is from 0 to 254")?;
+            class.require(class.weight.0 <= 10_000, "a weight is from 1 to 10000")?;
+            class.require(classes.index(&class.name).is_none(), "two classes have this name")?;
+            let index = classes.find_or_add(&class.name).ok_or_else(|| class.error(too_many()))?;
+            let added = &mut classes.0[usize::from(index)].1;
             added.priority = class.priority;
             added.weight = class.weight.0 as u16;
             added.is_lossless = class.lossless.unwrap_or(true);
@@ -40,39 +37,43 @@ impl Classes {
         Ok(classes)
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<u8, String> {
-        let names = || self.0[1..].iter().map(|(name, _)| name.as_str());
-        names().position(|known| known == name).map(|index| index as u8 + 1).ok_or_else(|| {
-            let hint = closest(name, names())
-                .map_or("add a `[[class]]` with that name".to_owned(), |fix| {
-                    format!("did you mean `{fix}`?")
-                });
-            format!("there is no class `{}`; {hint}", name.escape_debug())
+    /// The class that some traffic names, or else the first.
+    pub(super) fn find(&mut self, name: &Option<Located<String>>) -> Result<u8> {
+        let Some(name) = name else {
+            return Ok(if self.0.len() == 1 { self.find_or_add("data").unwrap_or(1) } else { 1 });
+        };
+        self.index(name).ok_or_else(|| {
+            let hint = suggest(name, self.names(), "add a `[[class]]` with that name".to_owned());
+            name.error(format!("there is no class `{}`; {hint}", name.escape_debug()))
         })
     }
 
-    /// The class of traffic that names none.
-    pub(super) fn first(&mut self) -> Result<u8, String> {
-        if self.0.len() == 1 { self.find_or_add("data") } else { Ok(1) }
-    }
-
-    pub(super) fn find_or_add(&mut self, name: &str) -> Result<u8, String> {
-        self.find(name).or_else(|_| self.add(name).map(drop).and_then(|()| self.find(name)))
+    /// `None` if there are [`too_many`].
+    pub(super) fn find_or_add(&mut self, name: &str) -> Option<u8> {
+        if self.index(name).is_none() {
+            let dscp = Dscp::all().filter(|&dscp| dscp != Dscp::PRIORITY).nth(self.0.len() - 1)?;
+            let mut class = Class::new(dscp);
+            class.is_lossless = true;
+            self.0.push((name.to_owned(), class));
+        }
+        self.index(name)
     }
 
     pub(super) fn configs(&self) -> Vec<Class> {
         self.0.iter().map(|&(_, class)| class).collect()
     }
 
-    fn add(&mut self, name: &str) -> Result<&mut Class, String> {
-        let dscp = Dscp::all().filter(|&dscp| dscp != Dscp::PRIORITY).nth(self.0.len() - 1);
-        let mut class =
-            Class::new(dscp.ok_or(format!("there may be {} classes at most", MAX_CLASSES - 1))?);
-        class.is_lossless = true;
-        let index = self.0.len();
-        self.0.push((name.to_owned(), class));
-        Ok(&mut self.0[index].1)
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.0[1..].iter().map(|(name, _)| name.as_str())
     }
+
+    fn index(&self, name: &str) -> Option<u8> {
+        self.names().position(|known| known == name).map(|index| index as u8 + 1)
+    }
+}
+
+pub(super) fn too_many() -> String {
+    format!("there may be {} classes at most", MAX_CLASSES - 1)
 }
 
 /// Whether any class has flow control on any link.
@@ -91,24 +92,23 @@ pub(super) fn configure(
     network: &Network,
     classes: &Classes,
     transport: &Transport,
-) -> Result<Vec<Config>, Error> {
+) -> Result<Vec<Config>> {
     let raw = &scenario.switch;
     let queues = 2 * network.links.len() * classes.0.len();
     if queues as u64 > limits::QUEUES {
         let limit = limits::QUEUES;
-        return Err(reader
-            .file
-            .error(format!("links and classes make {queues} queues, but the limit is {limit}")));
+        return Err(
+            format!("links and classes make {queues} queues, but the limit is {limit}").into()
+        );
     }
-    let threshold = threshold(reader, raw)?;
+    let threshold = threshold(raw)?;
     let host_rate = network.host_rate();
     let is_marked = transport.scheme.is_managed && is_lossless(raw, network, classes);
-    let ecn =
-        ecn(reader, raw, transport.scheme.ecn.or(is_marked.then_some(STEP_MARKING)), host_rate)?;
+    let ecn = ecn(raw, transport.scheme.ecn.or(is_marked.then_some(STEP_MARKING)), host_rate)?;
     let port = |link: &Link| {
         let mut port = config::Port::new(link.rate.bps(), Duration::from_nanos(link.delay));
         port.flow_control = flow_control(raw, link);
-        port.headroom = link.headroom.or(raw.headroom.as_ref().map(|size| size.get_ref().0));
+        port.headroom = link.headroom.or(raw.headroom.as_ref().map(|size| size.0));
         // An eighth of the free pool, and twice that for each doubling of the hosts' rate.
         let doublings = link.rate.bps().div_ceil(host_rate.bps()).next_power_of_two().min(8);
         let by_rate = Threshold::Dynamic(doublings as f64 / 8.0);
@@ -126,7 +126,7 @@ pub(super) fn configure(
             Threshold::Dynamic(_) => None,
         });
         config.buffer = match (&raw.buffer, scenario.model) {
-            (Some(size), _) => size.get_ref().0,
+            (Some(size), _) => size.0,
             (None, Model::Hpcc) => config.buffer,
             (None, Model::Exact) => {
                 let wanted = config.set_aside().saturating_add(limits.max().unwrap_or(0));
@@ -135,70 +135,47 @@ pub(super) fn configure(
         };
         let Err(error) = config.check() else { return Ok(config) };
         let place = match (&error, &raw.headroom) {
-            (&config::Error::Headroom { port, .. }, Some(size))
-                if links[port].headroom.is_none() =>
-            {
+            (&Headroom { port, .. }, Some(size)) if links[port].headroom.is_none() => {
                 reader.place(size)
             }
-            (
-                &(config::Error::Headroom { port, .. }
-                | config::Error::Buffer { port, .. }
-                | config::Error::PfcClasses { port }),
-                _,
-            ) => links[port].place.clone(),
+            (&(Headroom { port, .. } | Buffer { port, .. } | PfcClasses { port }), _) => {
+                links[port].place.clone()
+            }
             _ => node.place.clone(),
         };
-        let buffer = raw.buffer.as_ref().filter(|_| matches!(error, config::Error::Buffer { .. }));
-        let origin = buffer.map(|size| format!(" (the buffer is from {})", reader.place(size)));
-        Err(place.error(format!(
-            "at switch `{}`, {error}{}",
-            node.name,
-            origin.unwrap_or_default()
-        )))
+        let origin = match (&error, &raw.buffer) {
+            (Buffer { .. }, Some(size)) => format!(" (the buffer is from {})", reader.place(size)),
+            _ => String::new(),
+        };
+        Err(place.error(format!("at switch `{}`, {error}{origin}", node.name)).into())
     };
     network.nodes[network.hosts..].iter().map(configure).collect()
 }
 
-fn threshold(reader: &Reader<'_>, raw: &file::Switch) -> Result<Option<Threshold>, Error> {
+fn threshold(raw: &file::Switch) -> Result<Option<Threshold>> {
     match (&raw.alpha, &raw.limit) {
         (Some(alpha), Some(_)) => {
-            Err(reader
-                .error(alpha, "a threshold is either dynamic, by `alpha`, or static, by `limit`"))
+            Err(alpha.error("a threshold is either dynamic, by `alpha`, or static, by `limit`"))
         }
-        (Some(alpha), None) => {
-            reader.require(
-                alpha,
-                (0.001..=1000.0).contains(alpha.get_ref()),
-                "`alpha` is from 0.001 to 1000",
-            )?;
-            Ok(Some(Threshold::Dynamic(*alpha.get_ref())))
-        }
-        (None, limit) => Ok(limit.as_ref().map(|size| Threshold::Static(size.get_ref().0))),
+        (Some(alpha), None) => Ok(Some(Threshold::Dynamic(alpha.within(0.001..=1000.0, "alpha")?))),
+        (None, limit) => Ok(limit.as_ref().map(|size| Threshold::Static(size.0))),
     }
 }
 
 /// For a port at the hosts' rate. What the file leaves out is the scheme's.
-fn ecn(
-    reader: &Reader<'_>,
-    raw: &file::Switch,
-    published: Option<Ecn>,
-    host_rate: Rate,
-) -> Result<Option<Ecn>, Error> {
+fn ecn(raw: &file::Switch, published: Option<Ecn>, host_rate: Rate) -> Result<Option<Ecn>> {
     let published = published.map(|ecn| scaled(ecn, host_rate, Rate::from_mbps(100_000)));
-    let Some(entry) = &raw.ecn else { return Ok(published) };
-    let given = entry.get_ref();
-    let bytes = |size: Option<Size>| size.map(|size| size.0);
+    let Some(given) = &raw.ecn else { return Ok(published) };
     if given.probability == Some(0.0) && given.max.is_none() {
         return Ok(None);
     }
-    let min = bytes(given.min)
-        .or(published.map(|ecn| ecn.min))
-        .ok_or_else(|| reader.error(entry, "ECN needs a `min`"))?;
-    let max = bytes(given.max)
-        .unwrap_or(published.filter(|ecn| ecn.max > ecn.min).map_or(min, |ecn| ecn.max.max(min)));
+    let min = given.min.map(|size| size.0).or(published.map(|ecn| ecn.min));
+    let min = min.ok_or_else(|| given.error("ECN needs a `min`"))?;
+    let usual_max = published.filter(|ecn| ecn.max > ecn.min).map_or(min, |ecn| ecn.max.max(min));
+    let max = given.max.map_or(usual_max, |size| size.0);
     let probability = given.probability.or(published.map(|ecn| ecn.probability)).unwrap_or(1.0);
-    reader.require(entry, min <= max, "ECN's `min` is above its `max`")?;
-    reader.require(entry, (0.0..=1.0).contains(&probability), "a probability is from 0 to 1")?;
+    given.require(min <= max, "ECN's `min` is above its `max`")?;
+    given.require((0.0..=1.0).contains(&probability), "a probability is from 0 to 1")?;
     Ok(Some(Ecn { min, max, probability }))
 }
 

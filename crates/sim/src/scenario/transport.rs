@@ -1,16 +1,22 @@
 //! How a scenario's flows are sent, controlled and repaired.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use falcon_cm::ProbeConfig;
-use falcon_config::{Error, closest};
+use falcon_cm::controller::Start;
+use falcon_cm::{Config, ProbeConfig};
+use falcon_config::suggest;
+use falcon_proto::Rate;
+use falcon_proto::receiver::{MAX_REPLY_LEN, fitting_fields};
 use falcon_wire::Fields;
+use strum::VariantNames;
 
-use super::host::Host;
-use super::reader::Reader;
-use super::{PathChoice, PlbSettings, Recovery, file};
+use super::file::{self, Field, PathChoice, PlbSettings, Recovery};
+use super::host::{Host, MAX_PACKETS};
+use super::located::{Optional, Result, time};
+use crate::network::Extent;
 use crate::schemes::Parameter;
-use crate::{Scheme, Schemes, Signal};
+use crate::{Scheme, Schemes, Setting, Signal};
 
 /// Sizes are in bytes, and times in nanoseconds.
 #[derive(Debug)]
@@ -20,11 +26,13 @@ pub(crate) struct Transport {
     pub(crate) signal: Signal,
     /// Between a flow's probes or samples, or `None` for a quarter of its base RTT.
     pub(crate) interval: Option<u64>,
-    /// The least payload between them.
+    /// The minimum payload between them.
     pub(crate) spacing: u64,
     /// Whether the scenario sets either, so that flows probe by them and not when a manager asks.
     pub(crate) has_fixed_probing: bool,
     pub(crate) fields: Fields,
+    /// Whether there are probes, and anything reads the feedback delays that they can give.
+    pub(super) reads_feedback_delay: bool,
     pub(crate) payload: u32,
     /// Of every data packet, from the link's header on.
     pub(crate) header: u32,
@@ -45,45 +53,47 @@ pub(crate) struct Transport {
 
 impl Transport {
     pub(super) fn new(
-        reader: &Reader<'_>,
         raw: &file::Transport,
         schemes: &Schemes,
         is_lossless: bool,
         is_htsim: bool,
-    ) -> Result<Self, Error> {
-        let find = |name: &str| {
-            let names: Vec<_> = schemes.0.iter().map(|scheme| scheme.name.as_str()).collect();
-            let found = schemes.0.iter().find(|scheme| scheme.name.eq_ignore_ascii_case(name));
-            found.cloned().ok_or_else(|| unknown("there is no congestion control", name, &names))
-        };
-        let mut scheme = match &raw.cc {
-            Some(name) => reader.resolve(name, find)?,
-            None => find(DEFAULT_SCHEME).map_err(|why| reader.file.error(why))?,
+    ) -> Result<Self> {
+        let name = raw.cc.as_ref().map_or(DEFAULT_SCHEME, |name| name);
+        let Some(mut scheme) =
+            schemes.0.iter().find(|it| it.name.eq_ignore_ascii_case(name)).cloned()
+        else {
+            let why = unknown_scheme(name, schemes);
+            return Err(raw.cc.as_ref().map_or(why.clone().into(), |name| name.error(why)));
         };
         // The manager's own controllers start from that window as it is.
         let has_window = raw.initial_window.is_some() || raw.initial_window_bdp.is_some();
         if has_window && !scheme.is_managed {
             scheme = scheme.with_first_window();
         }
-        let size = |size: &file::Optional<_>, range, default| {
-            size.as_ref()
-                .map_or(Ok(default), |size| reader.size(size, range).map(|bytes| bytes as u32))
-        };
-        let mut fields = ProbeConfig::default().source().fields;
-        if is_lossless {
-            fields = fields | Fields::FLOW_CONTROL;
-        }
-        let named = |names: &toml::Spanned<Vec<file::Field>>| {
-            names.get_ref().iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8))
+        let size = |size: &Optional<falcon_config::Size>, range, default| {
+            size.as_ref().map_or(Ok(default), |size| size.bytes(range).map(|bytes| bytes as u32))
         };
         let payload = size(&raw.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?;
         let signal = raw.signal.unwrap_or(scheme.signal);
-        let fields = raw.fields.as_ref().map_or(fields, named);
+        let fields = match &raw.fields {
+            Some(names) => names.iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8)),
+            None if is_lossless => ProbeConfig::default().source().fields | Fields::FLOW_CONTROL,
+            None => ProbeConfig::default().source().fields,
+        };
+        let path_choice = path_choice(raw, signal, fields)?;
+        let reads_feedback_delay = signal == Signal::Falcon
+            && (scheme.uses_feedback_delay || path_choice == PathChoice::Falcon);
+        let is_managed = raw.manager.unwrap_or(scheme.is_managed);
+        let mut host = Host::new(raw, payload, is_managed)?;
+        host.source.fields = fields;
+        host.source.follows_flow_control = false;
+        host.source.measures_feedback_delays &= reads_feedback_delay;
         Ok(Self {
-            parameters: parameters(reader, raw, &scheme, schemes)?.into(),
+            parameters: parameters(raw, &scheme, schemes)?.into(),
             signal,
-            interval: reader.time(&raw.interval, 10)?,
+            interval: time(&raw.interval, 10)?,
             fields,
+            reads_feedback_delay,
             spacing: size(&raw.spacing, 1..=1_000_000_000, 8 * payload.max(1000))?.into(),
             has_fixed_probing: raw.interval.is_some() || raw.spacing.is_some(),
             payload,
@@ -91,16 +101,41 @@ impl Transport {
             stamps: 0,
             is_lossless,
             recovery: raw.recovery,
-            min_timeout: reader.time(&raw.min_timeout, 1)?.unwrap_or(1_000_000),
+            min_timeout: time(&raw.min_timeout, 1)?.unwrap_or(1_000_000),
             has_priority_acks: raw.priority_acks,
-            is_managed: raw.manager.unwrap_or(scheme.is_managed),
+            is_managed,
             has_own_rtt: raw.own_rtt,
             favours_first_windows: raw.first_windows_first,
-            path_choice: PathChoice::new(reader, raw, signal, fields)?,
-            plb: PlbSettings::new(reader, &raw.plb)?,
-            host: Host::new(reader, raw, payload)?,
+            path_choice,
+            plb: plb(&raw.plb)?,
+            host,
             scheme,
         })
+    }
+
+    /// A flow's first window, in a network that holds `bdp` bytes.
+    pub(crate) fn initial_packets(&self, bdp: u64) -> u32 {
+        let packets = (self.host.window_bdp * bdp as f64 / f64::from(self.payload)) as u32;
+        packets.clamp(self.host.manager.initial_window, MAX_PACKETS)
+    }
+
+    /// What a controller is made from, for a path of `rtt` nanoseconds that holds `bdp` bytes.
+    pub(crate) fn setting(&self, start: Start, line_rate: Rate, rtt: u64, bdp: u64) -> Setting {
+        let base_rtt = Duration::from_nanos(rtt);
+        let parameters = self.parameters.clone();
+        Setting { start, line_rate: line_rate.bps(), base_rtt, bdp, parameters }
+    }
+
+    pub(crate) fn manager_config(&self, line_rate: Rate, extent: Extent) -> Config {
+        let Scheme { name, make, .. } = self.scheme.clone();
+        let setting = self.setting(Start::new(0, 0), line_rate, extent.rtt, extent.bdp);
+        let make = move |start| make(&Setting { start, ..setting.clone() });
+        let mut config = self.host.manager.clone().with_boxed_controller(&name, make);
+        config.controller = name;
+        config.initial_window = self.initial_packets(extent.bdp);
+        config.uplink_rate = self.favours_first_windows.then_some(line_rate.bps());
+        config.has_prober = self.signal != Signal::Echo;
+        config
     }
 
     /// HPCC's header always has room for five hops.
@@ -111,7 +146,7 @@ impl Transport {
     }
 
     /// Refuses readings without which the scheme would not control anything.
-    pub(super) fn check_fields(&self, longest_path: u8) -> Result<(), String> {
+    pub(super) fn check_fields(&self, longest_path: u8) -> std::result::Result<(), String> {
         let name = &self.scheme.name;
         let needs = self.scheme.needs;
         let lacks = |mut fields: Fields| {
@@ -123,23 +158,13 @@ impl Transport {
             }
             self.signal != Signal::Echo && fields.0 & needs.0 != needs.0
         };
-        let all = [
-            "depth",
-            "delay",
-            "status",
-            "capacity",
-            "timestamp",
-            "link_sent",
-            "queue_sent",
-            "headroom",
-            "buffered",
-        ];
+        let named = Field::VARIANTS.iter().zip(0..);
         let needed: Vec<_> =
-            (0..all.len()).filter(|bit| needs.0 >> bit & 1 == 1).map(|bit| all[bit]).collect();
+            named.filter(|(_, bit)| needs.0 >> bit & 1 == 1).map(|it| it.0).collect();
         if lacks(self.fields) {
             Err(format!("`{name}` needs the `fields` {needed:?}"))
         } else if self.signal == Signal::Falcon
-            && lacks(falcon_proto::receiver::fitting_fields(self.fields, longest_path.into()))
+            && lacks(fitting_fields(self.fields, longest_path.into()))
         {
             Err(format!(
                 "a reply over {longest_path} switches has no room for all `fields`, of which `{name}` needs {needed:?}"
@@ -165,47 +190,64 @@ impl Transport {
     }
 
     pub(crate) fn max_frame(&self) -> u32 {
-        let reply = falcon_proto::receiver::MAX_REPLY_LEN as u32 + crate::ETHERNET_LEN;
+        let reply = MAX_REPLY_LEN as u32 + crate::ETHERNET_LEN;
         (self.payload + self.overhead()).max(if self.signal == Signal::Falcon { reply } else { 0 })
     }
 }
 
+fn path_choice(raw: &file::Transport, signal: Signal, fields: Fields) -> Result<PathChoice> {
+    let Some(choice) = &raw.path_choice else { return Ok(PathChoice::Ecmp) };
+    if **choice == PathChoice::Falcon {
+        let rule = "`path_choice = \"falcon\"` needs `signal = \"falcon\"`";
+        choice.require(signal == Signal::Falcon, rule)?;
+        let needs = Fields::STATUS | Fields::CAPACITY;
+        let rule = "`path_choice = \"falcon\"` needs the `fields` [\"status\", \"capacity\"]";
+        choice.require(fields.0 & needs.0 == needs.0, rule)?;
+    }
+    Ok(**choice)
+}
+
+fn plb(raw: &Optional<PlbSettings>) -> Result<PlbSettings> {
+    let Some(plb) = raw else { return Ok(PlbSettings::default()) };
+    let has_rounds = [plb.rounds, plb.idle_rounds].iter().all(|n| (1..=10_000).contains(n));
+    plb.require(has_rounds, "`rounds` and `idle_rounds` are from 1 to 10000")?;
+    plb.require((0.01..=1.0).contains(&plb.share), "`share` is from 0.01 to 1")?;
+    plb.require((0.0..=1e3).contains(&plb.delay), "`delay` is from 0 to 1000")?;
+    Ok(**plb)
+}
+
 /// A parameter of another scheme is passed over, so that one file can serve a comparison.
-fn parameters(
-    reader: &Reader<'_>,
-    raw: &file::Transport,
-    chosen: &Scheme,
-    schemes: &Schemes,
-) -> Result<Vec<Parameter>, Error> {
+fn parameters(raw: &file::Transport, chosen: &Scheme, schemes: &Schemes) -> Result<Vec<Parameter>> {
     let mut parameters = chosen.parameters.clone();
     for (owner, given) in &raw.parameters {
-        let names: Vec<_> = schemes.0.iter().map(|scheme| scheme.name.as_str()).collect();
-        let scheme = (schemes.0.iter().find(|scheme| scheme.name == *owner)).ok_or_else(|| {
-            reader.error(given, unknown("there is no congestion control", owner, &names))
-        })?;
-        for (name, value) in given.get_ref() {
-            let names: Vec<_> = scheme.parameters.iter().map(|known| known.name.as_str()).collect();
-            let index = (names.iter().position(|known| known == name)).ok_or_else(|| {
-                reader.error(value, unknown(&format!("`{owner}` has no parameter"), name, &names))
-            })?;
-            let range = &scheme.parameters[index].range;
-            let rule = format!("`{name}` is from {} to {}", range.start(), range.end());
-            reader.require(value, range.contains(value.get_ref()), rule)?;
-            if scheme.name == chosen.name {
-                parameters[index].value = *value.get_ref();
+        let scheme = schemes.0.iter().find(|scheme| scheme.name == *owner);
+        let known = &scheme.ok_or_else(|| given.error(unknown_scheme(owner, schemes)))?.parameters;
+        let names: Vec<_> = known.iter().map(|known| known.name.as_str()).collect();
+        for (name, value) in given.iter() {
+            let Some(index) = names.iter().position(|known| known == name) else {
+                let complaint = format!("`{owner}` has no parameter");
+                return Err(value.error(unknown(&complaint, name, &names)));
+            };
+            let value = value.within(known[index].range.clone(), name)?;
+            if *owner == chosen.name {
+                parameters[index].value = value;
             }
         }
     }
     Ok(parameters)
 }
 
+fn unknown_scheme(name: &str, schemes: &Schemes) -> String {
+    let names: Vec<_> = schemes.0.iter().map(|scheme| scheme.name.as_str()).collect();
+    unknown("there is no congestion control", name, &names)
+}
+
 fn unknown(complaint: &str, name: &str, known: &[&str]) -> String {
-    let hint = match closest(name, known.iter().copied()) {
-        Some(fix) => format!("did you mean `{fix}`?"),
-        None if known.is_empty() => "there are none".to_owned(),
-        None => format!("choose from {}", known.join(", ")),
+    let all = match known {
+        [] => "there are none".to_owned(),
+        _ => format!("choose from {}", known.join(", ")),
     };
-    format!("{complaint} `{}`; {hint}", name.escape_debug())
+    format!("{complaint} `{}`; {}", name.escape_debug(), suggest(name, known.to_vec(), all))
 }
 
 pub(crate) const DEFAULT_SCHEME: &str = "hpcc";

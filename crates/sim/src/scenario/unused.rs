@@ -5,28 +5,22 @@
 
 use std::collections::BTreeMap;
 
-use falcon_switch::config::{Class, FlowControl};
+use falcon_switch::config::FlowControl;
 
-use super::{PathChoice, Transport, file, switches};
+use super::{PathChoice, Scenario, Transport, file, switches};
 use crate::Signal;
-use crate::network::shapes::nanos;
 use crate::network::{Link, Network};
 
 #[derive(Default)]
 struct Unused(BTreeMap<String, String>);
 
 /// By dotted key, with the reason.
-pub(super) fn find(
-    raw: &file::Scenario,
-    network: &Network,
-    classes: &[Class],
-    transport: &Transport,
-) -> BTreeMap<String, String> {
+pub(super) fn find(raw: &file::Scenario, scenario: &Scenario) -> BTreeMap<String, String> {
     let mut unused = Unused::default();
-    unused.in_transport(&raw.transport, transport);
-    unused.in_switch(raw, network, classes, transport);
+    unused.in_transport(&raw.transport, &scenario.transport);
+    unused.in_switch(raw, scenario);
     if let Some(topology) = &raw.topology {
-        unused.in_topology(topology.get_ref(), network, transport);
+        unused.in_topology(topology, &scenario.network.links, &scenario.transport);
     }
     unused.0
 }
@@ -38,145 +32,105 @@ pub(crate) fn is_within(key: &str, outer: &str) -> bool {
 }
 
 impl Unused {
-    fn add_if(&mut self, is_unused: bool, key: &str, why: &str) {
-        if is_unused {
-            self.0.insert(key.to_owned(), why.to_owned());
-        }
+    /// If `is_so`, those of `keys` that are given do not apply. A later reason replaces an earlier.
+    fn because(&mut self, is_so: bool, why: &str, keys: &[(&str, bool)]) {
+        let unused = keys.iter().filter(|&&(_, is_given)| is_so && is_given);
+        self.0.extend(unused.map(|&(key, _)| (key.to_owned(), why.to_owned())));
     }
 
     fn in_transport(&mut self, raw: &file::Transport, transport: &Transport) {
-        let scheme = &transport.scheme;
         let name = &transport.scheme.name;
-        for (is_given, key) in [
-            (raw.interval.is_some(), "transport.interval"),
-            (raw.spacing.is_some(), "transport.spacing"),
-            (raw.fields.is_some(), "transport.fields"),
-        ] {
-            let why = "it is for the signals `falcon` and `switch`, not `echo`";
-            self.add_if(is_given && transport.signal == Signal::Echo, key, why);
-        }
-        self.add_if(
-            raw.pacing_slack.is_some() && !transport.is_managed,
-            "transport.pacing_slack",
-            "it is a setting of the manager, which these flows do not use",
-        );
+        let why = "it is for the signals `falcon` and `switch`, not `echo`";
+        let interval = ("transport.interval", raw.interval.is_some());
+        let spacing = ("transport.spacing", raw.spacing.is_some());
+        let fields = ("transport.fields", raw.fields.is_some());
+        self.because(transport.signal == Signal::Echo, why, &[interval, spacing, fields]);
+
+        let why = "it is a setting of the manager, which these flows do not use";
+        let slack = ("transport.pacing_slack", raw.pacing_slack.is_some());
+        self.because(!transport.is_managed, why, &[slack]);
+
         let manager_probes = transport.is_managed && transport.signal == Signal::Falcon;
-        for (is_given, key) in [
-            (raw.unlimited_probes, "transport.unlimited_probes"),
-            (raw.without_checks, "transport.without_checks"),
-        ] {
-            self.add_if(is_given && !manager_probes, key, "no manager sends probes here");
-        }
-        self.add_if(
-            raw.synchronized_clocks && !transport.measures_feedback_delay(),
-            "transport.synchronized_clocks",
-            "nothing here takes feedback delays from probes",
-        );
-        self.add_if(
-            raw.own_rtt && !scheme.uses_base_rtt && raw.initial_window_bdp.is_none(),
-            "transport.own_rtt",
-            &format!("`{name}` is not set up for an RTT here"),
-        );
-        self.add_if(
-            raw.own_rtt && transport.is_managed,
-            "transport.own_rtt",
-            "under the manager no flow has a controller of its own",
-        );
-        self.add_if(
-            raw.plb.is_some() && transport.path_choice != PathChoice::Plb,
-            "transport.plb",
+        let unlimited = ("transport.unlimited_probes", raw.unlimited_probes);
+        let unchecked = ("transport.without_checks", raw.without_checks);
+        self.because(!manager_probes, "no manager sends probes here", &[unlimited, unchecked]);
+
+        let why = "nothing here takes feedback delays from probes";
+        let clocks = ("transport.synchronized_clocks", raw.synchronized_clocks);
+        self.because(!transport.reads_feedback_delay, why, &[clocks]);
+
+        let own_rtt = ("transport.own_rtt", raw.own_rtt);
+        let uses_rtt = transport.scheme.uses_base_rtt || raw.initial_window_bdp.is_some();
+        self.because(!uses_rtt, &format!("`{name}` is not set up for an RTT here"), &[own_rtt]);
+        let why = "under the manager no flow has a controller of its own";
+        self.because(transport.is_managed, why, &[own_rtt]);
+
+        let plb = ("transport.plb", raw.plb.is_some());
+        self.because(
+            transport.path_choice != PathChoice::Plb,
             "`path_choice` is not `plb`",
+            &[plb],
         );
-        for owner in raw.parameters.keys() {
-            let key = format!("transport.parameters.{owner}");
-            self.add_if(owner != name, &key, &format!("`cc` is `{name}`"));
+        for owner in raw.parameters.keys().filter(|&owner| owner != name) {
+            self.0.insert(format!("transport.parameters.{owner}"), format!("`cc` is `{name}`"));
         }
     }
 
-    fn in_switch(
-        &mut self,
-        scenario: &file::Scenario,
-        network: &Network,
-        classes: &[Class],
-        transport: &Transport,
-    ) {
+    fn in_switch(&mut self, scenario: &file::Scenario, built: &Scenario) {
+        let Scenario { network: Network { links, .. }, classes, transport, .. } = built;
         let raw = &scenario.switch;
-        let links = &network.links;
-        let link_headroom = links.iter().any(|link| link.headroom.is_some());
+        let headroom = ("switch.headroom", raw.headroom.is_some());
+        let alpha = ("switch.alpha", raw.alpha.is_some());
+        let limit = ("switch.limit", raw.limit.is_some());
+        let on_links = ("topology.link.headroom", links.iter().any(|link| link.headroom.is_some()));
         let has_mechanism = raw.flow_control.is_some_and(|kind| kind != FlowControl::None);
-        for (is_given, key) in [
-            (raw.headroom.is_some(), "switch.headroom"),
-            (link_headroom, "topology.link.headroom"),
-            (has_mechanism, "switch.flow_control"),
-        ] {
-            let why = "no lossless class crosses a link with flow control";
-            self.add_if(is_given && !transport.is_lossless, key, why);
-        }
-        self.add_if(
-            scenario.class.iter().any(|class| class.get_ref().lossless.is_some())
-                && links.iter().all(|link| switches::flow_control(raw, link) == FlowControl::None),
-            "class.lossless",
-            "no link has flow control",
-        );
-        let all = |has: fn(&Link) -> bool| links.iter().all(has);
-        for (is_unused, key) in [
-            (
-                raw.flow_control.is_some() && all(|link| link.flow_control.is_some()),
-                "switch.flow_control",
-            ),
-            (raw.headroom.is_some() && all(|link| link.headroom.is_some()), "switch.headroom"),
-            (raw.limit.is_some() && all(|link| link.limit.is_some()), "switch.limit"),
-            (raw.alpha.is_some() && all(|link| link.limit.is_some()), "switch.alpha"),
-        ] {
-            self.add_if(is_unused, key, "every link has its own setting");
-        }
+        let mechanism = ("switch.flow_control", has_mechanism);
+        let why = "no lossless class crosses a link with flow control";
+        self.because(!transport.is_lossless, why, &[headroom, on_links, mechanism]);
+
+        let all_use = |kind| links.iter().all(|link| switches::flow_control(raw, link) == kind);
+        let lossless = ("class.lossless", scenario.class.iter().any(|it| it.lossless.is_some()));
+        self.because(all_use(FlowControl::None), "no link has flow control", &[lossless]);
+
+        let why = "every link has its own setting";
+        let flow_control = ("switch.flow_control", raw.flow_control.is_some());
+        self.because(links.iter().all(|link| link.flow_control.is_some()), why, &[flow_control]);
+        self.because(links.iter().all(|link| link.headroom.is_some()), why, &[headroom]);
+        self.because(links.iter().all(|link| link.limit.is_some()), why, &[limit, alpha]);
+
         // The first class is that of the probes, whose queues stay short.
-        self.add_if(
-            raw.alpha.is_some()
-                && classes[1..].iter().all(|class| class.is_lossless)
-                && links
-                    .iter()
-                    .all(|link| switches::flow_control(raw, link) == FlowControl::Credit),
-            "switch.alpha",
-            "credits divide the pool evenly",
-        );
+        let is_credited =
+            classes[1..].iter().all(|class| class.is_lossless) && all_use(FlowControl::Credit);
+        self.because(is_credited, "credits divide the pool evenly", &[alpha]);
+
         // Under the other signals, `min` is also the depth past which a queue reads as congested.
         let are_marks_read = transport.scheme.uses_marks
             || transport.signal != Signal::Echo
             || transport.path_choice == PathChoice::Plb
-            || scenario.flow.iter().any(|flow| flow.get_ref().rival);
+            || scenario.flow.iter().any(|flow| flow.rival);
         let why = format!("`{}` does not react to marks", transport.scheme.name);
-        self.add_if(raw.ecn.is_some() && !are_marks_read, "switch.ecn", &why);
+        self.because(!are_marks_read, &why, &[("switch.ecn", raw.ecn.is_some())]);
     }
 
-    fn in_topology(&mut self, raw: &file::Topology, network: &Network, transport: &Transport) {
+    fn in_topology(&mut self, raw: &file::Topology, links: &[Link], transport: &Transport) {
         let is_all_from_file = raw.file.is_some() && raw.link.is_empty();
         let why = match raw.file {
             Some(_) => "the topology's file has each link's own",
             None => "no link takes it",
         };
-        let no_link =
-            |takes: &dyn Fn(&Link) -> bool| is_all_from_file || !network.links.iter().any(takes);
-        for (rate, key) in [(raw.rate, "topology.rate"), (raw.fabric_rate, "topology.fabric_rate")]
-        {
-            self.add_if(
-                rate.is_some_and(|rate| no_link(&|link| link.rate.bps() == rate.0)),
-                key,
-                why,
-            );
-        }
-        let delay = raw.delay.map(nanos);
-        self.add_if(
-            delay.is_some_and(|delay| no_link(&|link| link.delay == delay)),
-            "topology.delay",
-            why,
-        );
-        self.add_if(
-            !raw.without_falcon.is_empty()
-                && transport.signal == Signal::Echo
-                && !transport.scheme.wants_readings,
-            "topology.without_falcon",
-            &format!("`{}` gets no readings under the signal `echo`", transport.scheme.name),
-        );
+        let mut of_links = |key, given: Option<u64>, of: fn(&Link) -> u64| {
+            let is_taken = !is_all_from_file && links.iter().any(|link| Some(of(link)) == given);
+            self.because(!is_taken, why, &[(key, given.is_some())]);
+        };
+        of_links("topology.rate", raw.rate.map(|rate| rate.0), |link| link.rate.bps());
+        of_links("topology.fabric_rate", raw.fabric_rate.map(|rate| rate.0), |link| {
+            link.rate.bps()
+        });
+        of_links("topology.delay", raw.delay.map(|delay| delay.nanos()), |link| link.delay);
+
+        let has_readings = transport.signal != Signal::Echo || transport.scheme.wants_readings;
+        let why = format!("`{}` gets no readings under the signal `echo`", transport.scheme.name);
+        let without = ("topology.without_falcon", !raw.without_falcon.is_empty());
+        self.because(!has_readings, &why, &[without]);
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn scheme() -> Scheme {
         .with_parameter("hyper_increase_mbps", 200.0, 0.0..=1e5)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Dcqcn {
     pace: Pace,
     target: f64,
@@ -42,7 +42,7 @@ struct Dcqcn {
     hyper_increase: f64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Timer {
     due: u64,
     period: u64,
@@ -66,16 +66,14 @@ impl Dcqcn {
             pace,
             target: pace.rate,
             alpha: 1.0,
-            stage: 0,
             alpha_timer: timer("alpha_period_us"),
             decrease_timer: timer("decrease_period_us"),
             increase_timer: timer("increase_period_us"),
-            is_marked_for_alpha: false,
-            is_marked_for_decrease: false,
             g: setting.parameter("g"),
             fast_recovery_steps: setting.parameter("fast_recovery_steps") as u32,
             increase: pace.step(setting.parameter("increase_mbps")),
             hyper_increase: pace.step(setting.parameter("hyper_increase_mbps")),
+            ..Self::default()
         }
     }
 

@@ -14,7 +14,7 @@ pub(super) fn scheme() -> Scheme {
         .with_parameter("increase_mbps", 615.0, 0.0..=1e5)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Dctcp {
     pace: Pace,
     rounds: Rounds,
@@ -33,17 +33,8 @@ impl Dctcp {
         let pace = Pace::new(setting, true);
         // The published step is a packet in 13 µs at any rate from 25 Gb/s, and too coarse far below.
         let scale = (pace.line / 1e10).min(1.0);
-        Self {
-            pace,
-            rounds: Rounds::default(),
-            alpha: 1.0,
-            marks: 0,
-            packets: None,
-            reduced_until: None,
-
-            g: setting.parameter("g"),
-            increase: setting.parameter("increase_mbps") * 1e6 * scale,
-        }
+        let increase = setting.parameter("increase_mbps") * 1e6 * scale;
+        Self { pace, alpha: 1.0, g: setting.parameter("g"), increase, ..Self::default() }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Scheme, Setting, Signal};
 
 type Gain = fn(&mut Gains) -> &mut f64;
 
-/// Each with its least and greatest value.
+/// Each with its minimum and maximum.
 const GAINS: [(&str, Gain, f64, f64); 20] = [
     ("fill", |gains| &mut gains.fill, 0.0, 2.0),
     ("cut", |gains| &mut gains.cut, 0.0, 2.0),

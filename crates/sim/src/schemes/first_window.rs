@@ -19,10 +19,8 @@ impl Scheme {
     pub(crate) fn with_first_window(self) -> Self {
         let make_law = self.make.clone();
         let make = move |setting: &Setting| -> Box<dyn Controller> {
-            Box::new(FirstWindow {
-                law: make_law(setting),
-                window: Some(setting.start.initial_window),
-            })
+            let window = Some(setting.start.initial_window);
+            Box::new(FirstWindow { law: make_law(setting), window })
         };
         Self { make: Arc::new(make), ..self }
     }

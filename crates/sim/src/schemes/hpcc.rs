@@ -20,7 +20,7 @@ pub(super) fn scheme() -> Scheme {
         .with_parameter("increase_mbps", 40.0, 0.0..=1e5)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Hpcc {
     pace: Pace,
     rounds: Rounds,
@@ -30,9 +30,9 @@ struct Hpcc {
     utilization: f64,
     stage: u32,
     hops: Vec<Hop>,
-    rounds_a_nanosecond: f64,
+    rounds_per_ns: f64,
     /// The bits per second that a queued byte counts as.
-    rate_of_a_byte: f64,
+    rate_per_byte: f64,
     eta: f64,
     max_stage: u32,
     increase: f64,
@@ -53,17 +53,14 @@ impl Hpcc {
         let pace = Pace::new(setting, true);
         Self {
             pace,
-            rounds: Rounds::default(),
-            is_round_over: false,
             reference: pace.rate,
             utilization: 1.0,
-            stage: 0,
-            hops: Vec::new(),
-            rounds_a_nanosecond: 1.0 / setting.base_rtt.as_nanos().max(1) as f64,
-            rate_of_a_byte: pace.line / setting.bdp.max(1) as f64,
+            rounds_per_ns: 1.0 / setting.base_rtt.as_nanos().max(1) as f64,
+            rate_per_byte: pace.line / setting.bdp.max(1) as f64,
             eta: setting.parameter("eta"),
             max_stage: setting.parameter("max_stage") as u32,
             increase: pace.step(setting.parameter("increase_mbps")),
+            ..Self::default()
         }
     }
 
@@ -82,7 +79,7 @@ impl Hpcc {
         let span = time.wrapping_sub(hop.time);
         if span > 0 {
             let sending = f64::from(sent.wrapping_sub(hop.sent)) * 8e9;
-            let queued = f64::from(depth.min(hop.depth)) * self.rate_of_a_byte;
+            let queued = f64::from(depth.min(hop.depth)) * self.rate_per_byte;
             let span = f64::from(span);
             let capacity = f64::from(reading.capacity_kbps?) * 1e3;
             *hop = Hop { load: (sending + queued * span) / (span * capacity), ..new };
@@ -129,7 +126,7 @@ impl Controller for Hpcc {
         if span == 0 {
             return;
         }
-        let weight = (f64::from(span) * self.rounds_a_nanosecond).min(1.0);
+        let weight = (f64::from(span) * self.rounds_per_ns).min(1.0);
         self.utilization = (1.0 - weight) * self.utilization + weight * load;
         let is_scaled = self.utilization >= self.eta || self.stage >= self.max_stage;
         let factor = if is_scaled { self.eta / self.utilization } else { 1.0 };

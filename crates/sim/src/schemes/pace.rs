@@ -2,14 +2,16 @@
 
 use falcon_cm::Time;
 use falcon_cm::controller::{Allowance, Controller, Path, Update};
+use smart_default::SmartDefault;
 
 use super::Setting;
 
 /// A rate in bits per second, within its bounds.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, SmartDefault)]
 pub(super) struct Pace {
     pub(super) rate: f64,
     pub(super) line: f64,
+    #[default(Allowance::new(0, None))]
     pub(super) allowance: Allowance,
     floor: i64,
     /// With this, the window is the same share of it as the rate is of the link's.
@@ -34,7 +36,7 @@ impl Pace {
         let bdp = has_window.then_some(setting.bdp as f64);
         // The published floor of 1 Gb/s is for links far above it.
         let floor = if line >= 1e10 { 1e9 } else { line / 100.0 } as i64;
-        let mut pace = Self { rate: line, line, allowance: Allowance::new(0, None), floor, bdp };
+        let mut pace = Self { line, floor, bdp, ..Self::default() };
         pace.set(line);
         pace
     }

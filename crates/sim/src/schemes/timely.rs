@@ -23,7 +23,7 @@ pub(super) fn scheme() -> Scheme {
 }
 
 /// Times are in nanoseconds.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Timely {
     pace: Pace,
     rounds: Rounds,
@@ -46,11 +46,6 @@ impl Timely {
         let pace = Pace::new(setting, false);
         Self {
             pace,
-            rounds: Rounds::default(),
-            last_rtt: None,
-            reported_rtt: None,
-            rise: 0.0,
-            increases: 0,
             alpha: setting.parameter("alpha"),
             beta: setting.parameter("beta"),
             t_low: setting.parameter("t_low_us") * 1000.0,
@@ -58,6 +53,7 @@ impl Timely {
             min_rtt: setting.parameter("min_rtt_us") * 1000.0,
             increase: pace.step(setting.parameter("increase_mbps")),
             hyper_increase: pace.step(setting.parameter("hyper_increase_mbps")),
+            ..Self::default()
         }
     }
 }

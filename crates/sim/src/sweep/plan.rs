@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use falcon_config::{Error, File, Override};
 use falcon_output::Kind;
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::run_file::Identity;
-use crate::results::read_json;
+use crate::results::{parse_json, read_json};
 use crate::scenario::{DEFAULT_SCHEME, is_within};
-use crate::{Results, Scenario, Schemes, Signal, limits};
+use crate::{Results, Scenario, Schemes, limits};
 
 /// All that another process needs in order to do a sweep's runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Plan {
     /// How many seeds each point gets, counting up from the scenario's own.
     pub seeds: u64,
     first_seed: u64,
-    name: String,
+    pub(super) name: String,
     text: String,
     /// Where the files that the scenario names are.
     directory: PathBuf,
@@ -50,6 +50,15 @@ pub struct Axis {
     pub values: Vec<String>,
 }
 
+/// With the seed, this decides a run's results.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    /// The values of its point, by key.
+    pub(super) settings: BTreeMap<String, String>,
+    /// Of the scenario and the files that it names.
+    digest: String,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Raw {
@@ -72,8 +81,7 @@ impl Plan {
     /// The sweep in a scenario's `[sweep]` table. Without one it has a single point and five seeds.
     pub fn new(file: &File, directory: &Path) -> Result<Self, Error> {
         let raw: Raw = file.parse(Scenario::VERSION)?;
-        let mut varied: Vec<_> = raw.sweep.vary.into_iter().collect();
-        varied.sort_by_key(|(_, values)| values.span().start);
+        let varied = raw.sweep.vary.into_iter().sorted_by_key(|(_, values)| values.span().start);
         let mut axes = Vec::new();
         let mut places = BTreeMap::new();
         for (key, values) in varied {
@@ -119,44 +127,30 @@ impl Plan {
 
     /// The keys and values of one point.
     pub fn settings(&self, point: usize) -> Vec<(&str, &str)> {
-        let mut rest = point;
-        let mut settings: Vec<_> = (self.axes.iter().rev())
-            .map(|axis| {
-                let value = &axis.values[rest % axis.values.len()];
-                rest /= axis.values.len();
-                (axis.key.as_str(), value.as_str())
-            })
-            .collect();
-        settings.reverse();
-        settings
+        let mut stride = self.points();
+        let settings = self.axes.iter().map(|Axis { key, values }| {
+            stride /= values.len();
+            (key.as_str(), values[point / stride % values.len()].as_str())
+        });
+        settings.collect()
     }
 
     /// What sets a point apart, in short: `hpcc, load 0.5`.
     pub fn label(&self, point: usize) -> String {
-        let varied = self
-            .settings(point)
-            .into_iter()
-            .zip(&self.axes)
-            .filter(|(_, axis)| axis.values.len() > 1);
-        let parts: Vec<_> = (varied.map(|((key, value), _)| match key.rsplit('.').next() {
-            Some(name)
-                if !value.starts_with(char::is_alphabetic) || value.parse::<bool>().is_ok() =>
-            {
-                format!("{name} {value}")
-            }
-            _ => value.to_owned(),
-        }))
-        .collect();
+        let part = |(key, value): (&str, &str)| {
+            let is_name = value.starts_with(char::is_alphabetic) && value.parse::<bool>().is_err();
+            let key = key.rsplit('.').next().unwrap_or(key);
+            if is_name { value.to_owned() } else { format!("{key} {value}") }
+        };
+        let settings = self.settings(point).into_iter().zip(&self.axes);
+        let parts: Vec<_> =
+            settings.filter(|(_, axis)| axis.values.len() > 1).map(|it| part(it.0)).collect();
         if parts.is_empty() { self.name.clone() } else { parts.join(", ") }
     }
 
     /// Once a sweep has started: the keys that apply at none of its points, each with the reason.
     pub fn unused_keys(&self) -> &BTreeMap<String, String> {
         &self.unused_keys
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.name
     }
 
     pub(super) fn label_of_run(&self, run: usize) -> String {
@@ -251,26 +245,17 @@ impl Plan {
     /// Whether results that do not name their point may be taken for a run's. They must be of a sweep
     /// from before runs did, and agree with the plan in what they do name.
     pub(super) fn vouches_for(&self, run: usize, results: &Results) -> bool {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Named {
-            transport: NamedTransport,
-        }
-        #[derive(Default, Deserialize)]
-        struct NamedTransport {
-            cc: Option<String>,
-            signal: Option<Signal>,
-        }
-        let agrees = |Named { transport }| {
-            transport.cc.as_deref().unwrap_or(DEFAULT_SCHEME).eq_ignore_ascii_case(&results.cc)
-                && transport.signal.is_none_or(|signal| signal == results.signal)
+        let agrees = |file: toml::Table| {
+            let named = |key| file.get("transport")?.get(key)?.as_str();
+            named("cc").unwrap_or(DEFAULT_SCHEME).eq_ignore_ascii_case(&results.cc)
+                && named("signal").is_none_or(|signal| signal == results.signal.to_string())
         };
         !self.runs_are_identified
             && self.file(self.point_and_seed(run).0).parse(Scenario::VERSION).is_ok_and(agrees)
     }
 
     pub(super) fn read(path: &Path) -> Result<Self, Error> {
-        let plan: Self = read_json(path, Self::VERSION, "the plan of a sweep")?;
+        let plan: Self = parse_json(&read_json(path)?, Self::VERSION, "the plan of a sweep")?;
         plan.check_counts().map(|()| plan)
     }
 

@@ -1,25 +1,15 @@
 //! The file of one run of a sweep: its results, and what they are the results of.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use falcon_config::{Error, File};
+use falcon_config::Error;
 use falcon_output::Kind;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::plan::{Identity, Plan};
 use crate::Results;
-use crate::results::{MAX_JSON_MIB, parse_json};
-
-/// With the seed, this decides a run's results.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
-    /// The values of its point, by key.
-    pub(super) settings: BTreeMap<String, String>,
-    /// Of the scenario and the files that it names.
-    pub(super) digest: String,
-}
+use crate::results::{parse_json, read_json};
 
 pub(super) enum Stored {
     Absent,
@@ -52,7 +42,7 @@ pub(super) fn read(path: &Path, plan: &Plan, run: usize) -> Stored {
     if !path.exists() {
         return Stored::Absent;
     }
-    let file = match File::read_up_to(path, MAX_JSON_MIB) {
+    let file = match read_json(path) {
         Ok(file) => file,
         Err(error) => return Stored::Damaged(error),
     };

@@ -1,10 +1,10 @@
 //! A sweep as a Slurm job array. The nodes need the `falcon` binary and the sweep's files at the same paths.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use falcon_output::{Kind, Outputs};
+use itertools::Itertools;
 
 use super::Error;
 
@@ -47,19 +47,11 @@ pub fn submit(
     };
     falcon_output::commit([script("work", &format!("{sweep} {part}"))?, script("merge", &sweep)?])?;
 
-    let wanted: BTreeSet<_> = missing.iter().map(|run| run % tasks).collect();
-    let array = sbatch(
-        &own,
-        "work",
-        &[&format!("--array={}", ranges(&wanted)), "--output=work-%A-%a.log"],
-        extra,
-    )?;
-    let merge = sbatch(
-        &own,
-        "merge",
-        &[&format!("--dependency=afterany:{array}"), "--output=merge-%j.log"],
-        extra,
-    )?;
+    let wanted: Vec<_> = missing.iter().map(|run| run % tasks).sorted().dedup().collect();
+    let indices = format!("--array={}", ranges(&wanted));
+    let array = sbatch(&own, "work", &[&indices, "--output=work-%A-%a.log"], extra)?;
+    let after = format!("--dependency=afterany:{array}");
+    let merge = sbatch(&own, "merge", &[&after, "--output=merge-%j.log"], extra)?;
     Ok(Jobs { array, tasks: wanted.len(), merge, directory })
 }
 
@@ -75,23 +67,20 @@ fn sbatch(directory: &Path, script: &str, own: &[&str], extra: &[String]) -> Res
     // A cluster's name may follow the id.
     let id = reply.trim().split(';').next().unwrap_or_default();
     if !output.status.success() {
+        let status = output.status;
         let logs = directory.display();
-        return Err(Error::Slurm(format!(
-            "sbatch failed ({}); any logs are in {logs}",
-            output.status
-        )));
+        return Err(Error::Slurm(format!("sbatch failed ({status}); any logs are in {logs}")));
     }
     id.parse().map_err(|_| Error::Slurm(format!("sbatch gave no job id, but `{}`", reply.trim())))
 }
 
 /// As in `0-3,7`.
-fn ranges(numbers: &BTreeSet<usize>) -> String {
-    let numbers: Vec<_> = numbers.iter().collect();
-    let runs = numbers.chunk_by(|&&a, &&b| a + 1 == b).map(|run| match run {
+fn ranges(numbers: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(",")
+    };
+    numbers.chunk_by(|&a, &b| a + 1 == b).map(range).join(",")
 }
 
 fn quoted(path: &Path) -> Result<String, Error> {

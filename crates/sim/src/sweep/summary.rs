@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use falcon_output::Kind;
+use itertools::Itertools;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::Plan;
 use crate::Results;
-use crate::output::csv_text;
 use crate::output::kinds::first_line;
+use crate::output::{cell, csv_text};
 
 /// What a sweep found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -89,14 +90,14 @@ pub(super) fn metrics(results: &Results) -> Metrics {
             ("slowdown_p99", all.p99),
         ]);
     }
-    let by_size = results.slowdown_by_size.iter().flat_map(|bucket| {
+    let mut metrics: Metrics =
+        metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    for bucket in &results.slowdown_by_size {
         let sizes = bucket.sizes().replace(" k", "k").replace(" M", "M").replace(' ', "_");
-        [
-            (format!("slowdown_mean_{sizes}"), bucket.mean),
-            (format!("slowdown_p99_{sizes}"), bucket.p99),
-        ]
-    });
-    metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(by_size).collect()
+        metrics.insert(format!("slowdown_mean_{sizes}"), bucket.mean);
+        metrics.insert(format!("slowdown_p99_{sizes}"), bucket.p99);
+    }
+    metrics
 }
 
 impl Estimate {
@@ -117,25 +118,16 @@ impl Estimate {
 impl Summary {
     pub(super) fn new(plan: &Plan, runs: &[Metrics]) -> Self {
         let point = |(point, runs): (usize, &[Metrics])| {
-            let mut values = BTreeMap::<_, Vec<_>>::new();
-            runs.iter()
-                .flatten()
-                .for_each(|(name, &value)| values.entry(name).or_default().push(value));
+            let values =
+                runs.iter().flatten().map(|(name, &value)| (name.clone(), value)).into_group_map();
             Point {
                 label: plan.label(point),
-                settings: plan
-                    .settings(point)
-                    .into_iter()
-                    .map(|(key, value)| (key.into(), value.into()))
-                    .collect(),
-                metrics: values
-                    .into_iter()
-                    .map(|(name, values)| (name.clone(), Estimate::of(&values)))
-                    .collect(),
+                settings: plan.identity(point * plan.seeds as usize).settings,
+                metrics: values.into_iter().map(|(name, all)| (name, Estimate::of(&all))).collect(),
             }
         };
         let points = runs.chunks(plan.seeds as usize).enumerate().map(point).collect();
-        Self { version: 1, scenario: plan.name().to_owned(), seeds: plan.seeds, points }
+        Self { version: 1, scenario: plan.name.clone(), seeds: plan.seeds, points }
     }
 
     /// The text of `summary.json`.
@@ -149,13 +141,13 @@ impl Summary {
         let header = keys.chain(["metric", "runs", "mean", "ci95"].map(String::from)).collect();
         let rows = self.points.iter().flat_map(|point| {
             point.metrics.iter().map(|(name, estimate)| {
-                let ci95 = estimate.ci95.map(|half| half.to_string()).unwrap_or_default();
+                let ci95 = cell(estimate.ci95.as_ref());
                 let figures =
                     [name.clone(), estimate.runs.to_string(), estimate.mean.to_string(), ci95];
                 point.settings.values().cloned().chain(figures).collect()
             })
         });
-        csv_text([header].into_iter().chain(rows))
+        csv_text(header, rows)
     }
 }
 
@@ -167,11 +159,10 @@ pub(super) fn runs_csv(plan: &Plan, runs: &[Metrics]) -> String {
     let rows = runs.iter().enumerate().map(|(run, metrics)| {
         let (point, seed) = plan.point_and_seed(run);
         let settings = plan.settings(point).into_iter().map(|(_, value)| value.to_owned());
-        let figures =
-            names.iter().map(|&name| metrics.get(name).map(f64::to_string).unwrap_or_default());
+        let figures = names.iter().map(|&name| cell(metrics.get(name)));
         settings.chain([seed.to_string()]).chain(figures).collect()
     });
-    csv_text([header].into_iter().chain(rows))
+    csv_text(header, rows)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::{ENDLESS, Flow, Pattern};
 pub(crate) struct List {
     timed: Arc<[(u64, Flow)]>,
     started: usize,
-    /// A flow's milestones are places in this list.
+    /// A flow's milestones are indices into this list.
     triggers: Vec<Trigger>,
 }
 
@@ -31,15 +31,11 @@ impl List {
 }
 
 impl Pattern for List {
-    fn copy(&self, _: Rng) -> Box<dyn Pattern> {
-        Box::new(self.clone())
-    }
-
     fn start(&self) -> Option<u64> {
         self.timed.get(self.started).map(|&(start, _)| start)
     }
 
-    fn wake(&mut self, now: u64, flows: &mut Vec<Flow>) -> Option<u64> {
+    fn wake(&mut self, now: u64, _: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64> {
         while self.start()? <= now {
             flows.push(self.timed[self.started].1);
             self.started += 1;

@@ -14,7 +14,6 @@ pub(crate) struct Poisson {
     pub(crate) sizes: Sizes,
     pub(crate) class: u8,
     pub(crate) during: std::ops::Range<u64>,
-    pub(crate) random: Rng,
     /// The next arrival, once one is drawn. Its fraction of a nanosecond counts in a large network.
     pub(crate) next: Option<f64>,
 }
@@ -28,7 +27,6 @@ pub(crate) struct OnOff {
     /// Whether the two are the means of exponential periods.
     pub(crate) is_random: bool,
     pub(crate) during: std::ops::Range<u64>,
-    pub(crate) random: Rng,
 }
 
 impl Poisson {
@@ -38,24 +36,20 @@ impl Poisson {
 }
 
 impl Pattern for Poisson {
-    fn copy(&self, random: Rng) -> Box<dyn Pattern> {
-        Box::new(Self { random, ..self.clone() })
-    }
-
     fn start(&self) -> Option<u64> {
         Some(self.during.start)
     }
 
-    fn wake(&mut self, now: u64, flows: &mut Vec<Flow>) -> Option<u64> {
+    fn wake(&mut self, now: u64, random: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64> {
         let rate = self.flows_per_ns();
-        let random = &mut self.random;
         if self.next.is_some() {
             let pick = random.f64() * rate;
             let index = self.senders.partition_point(|sender| sender.1 <= pick);
             let from = self.senders[index.min(self.senders.len() - 1)].0;
             let receiver = || self.receivers[random.usize(..self.receivers.len())];
             let to = std::iter::repeat_with(receiver).find(|&to| to != from)?;
-            flows.push(Flow { class: self.class, ..Flow::new(from, to, self.sizes.draw(random)) });
+            let size = self.sizes.draw(random);
+            flows.push(Flow { from, to, size, class: self.class, ..Flow::default() });
         }
         let next = *self.next.insert(self.next.unwrap_or(now as f64) + exponential(random) / rate);
         Some(next as u64).filter(|next| self.during.contains(next))
@@ -73,18 +67,14 @@ impl OnOff {
 }
 
 impl Pattern for OnOff {
-    fn copy(&self, random: Rng) -> Box<dyn Pattern> {
-        Box::new(Self { random, ..self.clone() })
-    }
-
     fn start(&self) -> Option<u64> {
         Some(self.during.start)
     }
 
-    fn wake(&mut self, now: u64, flows: &mut Vec<Flow>) -> Option<u64> {
-        let [on, off] = [self.on, self.off].map(|mean| {
-            if self.is_random { (mean as f64 * exponential(&mut self.random)) as u64 } else { mean }
-        });
+    fn wake(&mut self, now: u64, random: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64> {
+        let mut draw = |mean| (mean as f64 * exponential(random)) as u64;
+        let [on, off] =
+            [self.on, self.off].map(|mean| if self.is_random { draw(mean) } else { mean });
         let size =
             (self.bytes_in(on.min(self.during.end - now) as f64) as u64).min(limits::FLOW_BYTES);
         flows.extend((size > 0).then_some(Flow { size, ..self.flow }));

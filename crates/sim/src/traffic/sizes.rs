@@ -10,7 +10,7 @@ pub(crate) struct Sizes(Vec<(f64, f64)>);
 
 impl Sizes {
     /// Takes sizes with the share of flows up to each, as percentages or as fractions of 1. An error
-    /// comes with the place of the point at fault.
+    /// comes with the index of the point at fault.
     pub(crate) fn new(mut points: Vec<(f64, f64)>) -> Result<Self, (usize, &'static str)> {
         let mut before = (0.0, 0.0);
         for (index, &(size, share)) in points.iter().enumerate() {
@@ -18,10 +18,8 @@ impl Sizes {
                 return Err((index, "a size must be from 0 to 1 TB"));
             }
             if size < before.0 || !(before.1..=100.0).contains(&share) {
-                return Err((
-                    index,
-                    "sizes and percentages must both rise, the latter from 0 to 100",
-                ));
+                let rule = "sizes and percentages must both rise, the latter from 0 to 100";
+                return Err((index, rule));
             }
             before = (size, share);
         }
@@ -34,11 +32,8 @@ impl Sizes {
     }
 
     pub(crate) fn mean(&self) -> f64 {
-        let slices = self.0.windows(2);
-        slices
-            .map(|pair| (pair[0].0 + pair[1].0) / 2.0 * (pair[1].1 - pair[0].1))
-            .sum::<f64>()
-            .max(1.0)
+        let slice = |pair: &[(f64, f64)]| (pair[0].0 + pair[1].0) / 2.0 * (pair[1].1 - pair[0].1);
+        self.0.windows(2).map(slice).sum::<f64>().max(1.0)
     }
 
     pub(crate) fn draw(&self, random: &mut Rng) -> u64 {

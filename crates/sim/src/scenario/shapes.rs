@@ -1,17 +1,33 @@
 //! The topologies that a scenario can name. Hosts are `h0`, `h1` and so on in all of them.
 
-use falcon_config::{Error, Place, Span};
+use falcon_config::{Error, Span};
 use falcon_proto::Rate;
 use falcon_switch::config::FlowControl;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
-use super::{Link, Network};
-use crate::scenario::file::Count;
+use crate::network::{Link, Network};
+
+/// From 1 to a million, so that no product of three overflows. It is 1 by default.
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
+#[serde(try_from = "i64")]
+pub(super) struct Count(#[default(1)] pub(super) u64);
+
+impl TryFrom<i64> for Count {
+    type Error = String;
+
+    fn try_from(count: i64) -> Result<Self, String> {
+        match count {
+            1..=1_000_000 => Ok(Self(count as u64)),
+            _ => Err(format!("{count} is past the limits of a count, 1 to 1000000")),
+        }
+    }
+}
 
 /// Three tiers. `k` alone gives the classic tree of k³/4 hosts, and the others change its parts.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct FatTree {
+pub(super) struct FatTree {
     k: Count,
     pods: Option<Count>,
     hosts_per_edge: Option<Count>,
@@ -19,7 +35,7 @@ pub(crate) struct FatTree {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct LeafSpine {
+pub(super) struct LeafSpine {
     leaves: Count,
     spines: Count,
     hosts_per_leaf: Count,
@@ -29,14 +45,14 @@ pub(crate) struct LeafSpine {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Dumbbell {
+pub(super) struct Dumbbell {
     hosts_per_side: Count,
     delay: Option<Span>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ParkingLot {
+pub(super) struct ParkingLot {
     switches: Count,
     hosts_per_switch: Count,
 }
@@ -44,7 +60,7 @@ pub(crate) struct ParkingLot {
 /// Two leaf-spine data centres, each with a gateway on all its spines.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct TwoSites {
+pub(super) struct TwoSites {
     leaves: Count,
     spines: Count,
     hosts_per_leaf: Count,
@@ -55,30 +71,23 @@ pub(crate) struct TwoSites {
     wan_flow_control: Option<FlowControl>,
 }
 
-impl FatTree {
-    pub(crate) fn classic(k: Count) -> Self {
-        Self { k, pods: None, hosts_per_edge: None }
-    }
-}
-
 /// Lays a shape out, with one kind of link to hosts and another between switches.
-pub(crate) struct Builder {
-    network: Network,
-    access: Link,
-    fabric: Link,
-    place: Place,
+pub(super) struct Builder {
+    pub(super) network: Network,
+    pub(super) access: Link,
+    pub(super) fabric: Link,
 }
 
 impl Builder {
-    pub(crate) fn new(rate: Rate, fabric_rate: Rate, delay: u64, place: Place) -> Self {
-        let [access, fabric] =
-            [rate, fabric_rate].map(|rate| Link::new(rate, delay, place.clone()));
-        Self { network: Network::default(), access, fabric, place }
+    /// The smallest classic fat tree that has this many hosts.
+    pub(super) fn fat_tree_for(self, hosts: u64) -> Result<Network, Error> {
+        let k = (2..).step_by(2).find(|k| k * k * k / 4 >= hosts).unwrap_or(2);
+        self.fat_tree(&FatTree { k: Count(k), pods: None, hosts_per_edge: None })
     }
 
-    pub(crate) fn fat_tree(mut self, tree: &FatTree) -> Result<Network, Error> {
+    pub(super) fn fat_tree(mut self, tree: &FatTree) -> Result<Network, Error> {
         if tree.k.0 % 2 == 1 {
-            return Err(self.place.error("a fat tree's `k` must be even"));
+            return Err(self.access.place.error("a fat tree's `k` must be even"));
         }
         let half = tree.k.0 / 2;
         let edges = tree.pods.unwrap_or(tree.k).0 * half;
@@ -98,7 +107,7 @@ impl Builder {
         Ok(self.network)
     }
 
-    pub(crate) fn leaf_spine(mut self, shape: &LeafSpine) -> Result<Network, Error> {
+    pub(super) fn leaf_spine(mut self, shape: &LeafSpine) -> Result<Network, Error> {
         let leaves = shape.leaves.0;
         let spines = shape.spines.0;
         let parallel = shape.parallel_links.0;
@@ -111,12 +120,12 @@ impl Builder {
         Ok(self.network)
     }
 
-    pub(crate) fn dumbbell(mut self, shape: &Dumbbell) -> Result<Network, Error> {
-        self.fabric.delay = shape.delay.map_or(self.fabric.delay, nanos);
+    pub(super) fn dumbbell(mut self, shape: &Dumbbell) -> Result<Network, Error> {
+        self.fabric.delay = shape.delay.map_or(self.fabric.delay, Span::nanos);
         self.parking_lot(&ParkingLot { switches: Count(2), hosts_per_switch: shape.hosts_per_side })
     }
 
-    pub(crate) fn parking_lot(mut self, shape: &ParkingLot) -> Result<Network, Error> {
+    pub(super) fn parking_lot(mut self, shape: &ParkingLot) -> Result<Network, Error> {
         let hosts = shape.switches.0 * shape.hosts_per_switch.0;
         self.start([hosts, shape.switches.0, hosts + shape.switches.0 - 1])?;
         let line = self.switches("s", shape.switches.0)?;
@@ -125,7 +134,7 @@ impl Builder {
         Ok(self.network)
     }
 
-    pub(crate) fn two_sites(mut self, shape: &TwoSites) -> Result<Network, Error> {
+    pub(super) fn two_sites(mut self, shape: &TwoSites) -> Result<Network, Error> {
         let leaves = shape.leaves.0;
         let spines = shape.spines.0;
         let hosts = 2 * leaves * shape.hosts_per_leaf.0;
@@ -141,22 +150,23 @@ impl Builder {
             self.mesh(spines, gateway, 1)?;
         }
         self.fabric.rate = shape.wan_rate.map_or(self.fabric.rate, |rate| Rate::from_bps(rate.0));
-        self.fabric.delay = nanos(shape.wan_delay);
+        self.fabric.delay = shape.wan_delay.nanos();
         self.fabric.flow_control = shape.wan_flow_control;
         self.mesh(&gateways[..1], &gateways[1..], shape.wan_links.0)?;
         Ok(self.network)
     }
 
     fn start(&mut self, size: [u64; 3]) -> Result<(), Error> {
-        Network::check_size(size, &self.place)?;
-        (0..size[0])
-            .try_for_each(|n| self.network.add_node(format!("h{n}"), true, &self.place).map(drop))
+        Network::check_size(size, &self.access.place)?;
+        (0..size[0]).try_for_each(|n| self.add_node("h", n).map(drop))
     }
 
     fn switches(&mut self, prefix: &str, count: u64) -> Result<Vec<u16>, Error> {
-        (0..count)
-            .map(|n| self.network.add_node(format!("{prefix}{n}"), false, &self.place))
-            .collect()
+        (0..count).map(|n| self.add_node(prefix, n)).collect()
+    }
+
+    fn add_node(&mut self, prefix: &str, number: u64) -> Result<u16, Error> {
+        self.network.add_node(format!("{prefix}{number}"), prefix == "h", &self.access.place)
     }
 
     /// Shares the hosts out evenly, in order.
@@ -173,8 +183,4 @@ impl Builder {
         }
         Ok(())
     }
-}
-
-pub(crate) fn nanos(span: Span) -> u64 {
-    span.0.as_nanos() as u64
 }
