@@ -49,10 +49,6 @@ pub(crate) struct Interface {
 }
 
 impl Container {
-    pub(crate) fn has_begun(&self) -> bool {
-        !matches!(self, Self::Unknown)
-    }
-
     pub(crate) fn step<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Step<'a>, Error> {
         match self {
             Self::Unknown => self.begin(bytes),

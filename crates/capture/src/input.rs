@@ -17,19 +17,17 @@ impl<'a> Input<'a> {
     pub(crate) fn open(mut source: impl Read + 'a) -> Result<Self, Error> {
         let mut magic = Vec::new();
         source.by_ref().take(4).read_to_end(&mut magic).map_err(Error::Read)?;
-        let is_gzip = match magic[..] {
+        let whole = Cursor::new(magic.clone()).chain(source);
+        let source: Box<dyn Read> = match magic[..] {
             [] => return Err(Error::Empty),
             [0x28, 0xb5, 0x2f, 0xfd] => return Err(Error::Compressed("zstd")),
             [0xfd, b'7', b'z', b'X'] => return Err(Error::Compressed("xz")),
             [0x04, 0x22, 0x4d, 0x18] => return Err(Error::Compressed("lz4")),
             [b'B', b'Z', b'h', _] => return Err(Error::Compressed("bzip2")),
-            [0x1f, 0x8b, ..] => true,
-            [_, _, _, _] => false,
+            [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(whole)),
+            [_, _, _, _] => Box::new(whole),
             _ => return Err(Error::NotACapture),
         };
-        let whole = Cursor::new(magic).chain(source);
-        let source: Box<dyn Read> =
-            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
         Ok(Self { source, buffer: vec![0; WINDOW_BYTES], start: 0, end: 0 })
     }
 

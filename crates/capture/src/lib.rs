@@ -85,7 +85,8 @@ impl<W: Write> Printer<'_, W> {
                 Step::Needs(len) => {
                     self.flush().map_err(Error::Write)?;
                     if !input.read_more(len).map_err(|cause| Error::of_reading(cause, packets))? {
-                        let is_whole = input.bytes().is_empty() && container.has_begun();
+                        let is_whole =
+                            input.bytes().is_empty() && !matches!(container, Container::Unknown);
                         return if is_whole { Ok(()) } else { Err(Error::CutOff { packets }) };
                     }
                 }

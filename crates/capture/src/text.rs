@@ -95,9 +95,7 @@ fn trace(out: &mut Vec<u8>, trace: &Trace) {
     put!(out, ": namespace ", Digits(trace.namespace.into(), 4));
     put!(out, ", type ", Digits(trace.trace_type, 6), ", ");
     count(out, trace.free_words, " free word");
-    if trace.overflow {
-        put!(out, ", overflowed");
-    }
+    flag(out, trace.overflow, ", overflowed");
     trace.entries.iter().for_each(|it| entry(out, it, trace.trace_type));
 }
 
@@ -141,9 +139,7 @@ fn srh(out: &mut Vec<u8>, srh: &Srh) {
     if srh.tag != 0 {
         put!(out, ", tag ", srh.tag);
     }
-    if srh.swapped {
-        put!(out, ": on the wire, the destination and the last segment are swapped");
-    }
+    flag(out, srh.swapped, ": on the wire, the destination and the last segment are swapped");
     for segment in &srh.segments {
         put!(out, "\n    ", segment.address);
         sids(out, segment.sids);
@@ -174,9 +170,7 @@ fn payload(out: &mut Vec<u8>, payload: &Payload) {
         put!(out, payload.source_port, " > ", payload.destination_port, ", ");
     }
     put!(out, payload.bytes, " B");
-    if payload.checksum_ok == Some(false) {
-        put!(out, ", checksum wrong or left to the NIC");
-    }
+    flag(out, payload.checksum_ok == Some(false), ", checksum wrong or left to the NIC");
 }
 
 fn flow_control(out: &mut Vec<u8>, said: &FlowControl) {
@@ -201,6 +195,12 @@ fn flow_control(out: &mut Vec<u8>, said: &FlowControl) {
         FlowControl::Backpressure { class, eighths } => {
             put!(out, "\n  Class ", class, ": may use ", eighths, "/8 of the link");
         }
+    }
+}
+
+fn flag(out: &mut Vec<u8>, is_set: bool, words: &str) {
+    if is_set {
+        put!(out, words);
     }
 }
 

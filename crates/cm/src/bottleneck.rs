@@ -13,7 +13,7 @@ pub(crate) type LinkId = (NodeId, InterfaceId);
 
 #[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
-    link: Option<LinkId>,
+    pub(crate) link: Option<LinkId>,
     /// The reports in this voting term, and how many of them named each link as the fullest.
     reports: u32,
     votes: Vec<(LinkId, u32)>,
@@ -31,10 +31,6 @@ pub(crate) struct Bottleneck {
 }
 
 impl Bottleneck {
-    pub(crate) fn link(&self) -> Option<LinkId> {
-        self.link
-    }
-
     /// Takes in the transport's feedback. An unexplained loss suggests a hidden bottleneck.
     pub(crate) fn on_feedback(&mut self, now: u64, feedback: &Feedback, srtt: u64) {
         self.min_rtt = self.min_rtt.into_iter().chain(feedback.rtt).min();

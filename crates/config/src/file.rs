@@ -101,7 +101,7 @@ impl File {
 
     /// An error about the file as a whole.
     pub fn error(&self, message: impl Display) -> Error {
-        Place::new(self.name.clone(), None).error(message)
+        Place { name: self.name.clone(), line: None }.error(message)
     }
 
     /// An error about the bytes at `span`.
@@ -112,7 +112,7 @@ impl File {
     /// Where the bytes at `span` stand: on a line, or in an override.
     pub fn place(&self, span: Range<usize>) -> Place {
         if let Some((_, setting)) = self.overrides.iter().rfind(|(at, _)| span.start >= *at) {
-            return Place::new(setting.origin.as_str().into(), None);
+            return Place { name: setting.origin.as_str().into(), line: None };
         }
         let find_ends = || self.text.match_indices('\n').map(|(at, _)| at).collect();
         let ends = self.line_ends.get_or_init(find_ends);
@@ -127,7 +127,7 @@ impl File {
 
     /// A line of this file, counted from 1.
     pub fn line(&self, number: usize) -> Place {
-        Place::new(self.name.clone(), Some(number))
+        Place { name: self.name.clone(), line: Some(number) }
     }
 
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {

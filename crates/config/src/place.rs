@@ -8,8 +8,8 @@ use crate::Printable;
 /// A file, a line of one, or a flag.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Place {
-    name: Arc<str>,
-    line: Option<usize>,
+    pub(crate) name: Arc<str>,
+    pub(crate) line: Option<usize>,
 }
 
 /// What is wrong with a file, as `name:line: message`.
@@ -21,10 +21,6 @@ pub struct Error {
 }
 
 impl Place {
-    pub(crate) fn new(name: Arc<str>, line: Option<usize>) -> Self {
-        Self { name, line }
-    }
-
     /// An error about what stands here.
     pub fn error(&self, message: impl Display) -> Error {
         Error { place: self.clone(), message: Printable(message).to_string() }

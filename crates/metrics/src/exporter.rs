@@ -4,13 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tracing::{error, info};
 
-use crate::Page;
-use crate::process::Process;
 use crate::server::{Cursor, PartRequest, Server};
+use crate::{Page, process};
 
 /// The address cannot be listened on.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,8 @@ pub struct Exporter {
     pending: Arc<EventFd>,
     /// Rises whenever the parts' numbers change their meaning.
     generation: u64,
-    process: Process,
+    daemon: &'static str,
+    started: Duration,
 }
 
 impl Exporter {
@@ -77,7 +78,7 @@ impl Exporter {
         }
         let mut page = Page { text: Vec::with_capacity(2 * BYTES_PER_TURN), family };
         if part == 0 {
-            self.process.export(&mut page);
+            process::export(self.daemon, self.started, &mut page);
         }
         let mut has_more = true;
         while has_more && page.text.len() < BYTES_PER_TURN {
@@ -105,7 +106,8 @@ impl Exporter {
             requests,
             pending,
             generation: 0,
-            process: Process::new(daemon),
+            daemon,
+            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         })
     }
 }

@@ -1,34 +1,23 @@
 //! What every daemon says of itself, under the names that other exporters use.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::time::ClockId;
 
 use crate::{Labels, Page};
 
-#[derive(Debug)]
-pub(crate) struct Process {
-    daemon: &'static str,
-    started: Duration,
-}
-
-impl Process {
-    pub(crate) fn new(daemon: &'static str) -> Self {
-        Self { daemon, started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
-    }
-
-    pub(crate) fn export(&self, page: &mut Page) {
-        let build = Labels::of("daemon", self.daemon).with("version", env!("CARGO_PKG_VERSION"));
-        page.gauge("falcon_build_info", "Which daemon this is, and its release.")
-            .sample(&build, Some(true));
-        page.gauge("process_start_time_seconds", "When the daemon started, in Unix time.")
-            .only(self.started.as_secs());
-        let busy = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().ok().map(Duration::from);
-        page.counter("process_cpu_seconds_total", "The user and system time that it has taken.")
-            .sample(&Labels::default(), busy);
-        page.gauge("process_resident_memory_bytes", "The memory that it holds.")
-            .sample(&Labels::default(), resident_bytes());
-    }
+/// `started` is in Unix time.
+pub(crate) fn export(daemon: &str, started: Duration, page: &mut Page) {
+    let build = Labels::of("daemon", daemon).with("version", env!("CARGO_PKG_VERSION"));
+    page.gauge("falcon_build_info", "Which daemon this is, and its release.")
+        .sample(&build, Some(true));
+    page.gauge("process_start_time_seconds", "When the daemon started, in Unix time.")
+        .only(started.as_secs());
+    let busy = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().ok().map(Duration::from);
+    page.counter("process_cpu_seconds_total", "The user and system time that it has taken.")
+        .sample(&Labels::default(), busy);
+    page.gauge("process_resident_memory_bytes", "The memory that it holds.")
+        .sample(&Labels::default(), resident_bytes());
 }
 
 fn resident_bytes() -> Option<u64> {

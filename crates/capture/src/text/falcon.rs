@@ -2,8 +2,8 @@
 
 use falcon_wire::{Aggregate, Reading};
 
-use super::count;
 use super::format::{BitsPerSec, Digits, Nanos, Percent, put};
+use super::{count, flag};
 use crate::packet::falcon::{Falcon, Path, Seal};
 use crate::packet::json::Json;
 use crate::packet::{Kind, nanos};
@@ -16,9 +16,7 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
     if !option.notices.is_empty() {
         put!(out, "\n    notices:", option.notices);
     }
-    if option.unrecorded {
-        put!(out, "\n    nodes are to record nothing");
-    }
+    flag(out, option.unrecorded, "\n    nodes are to record nothing");
     if let Some(ranging) = &option.ranging {
         put!(out, "\n    ranging: router ", ranging.router);
         match (ranging.timestamp_ns, option.kind) {
@@ -54,7 +52,8 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
 
 fn aggregate(out: &mut Vec<u8>, sums: &Aggregate) {
     put!(out, "\n  Aggregate: delay ", sums.delay.map(nanos).map(Nanos));
-    flags(out, [(sums.is_congested, ", congested"), (sums.is_throttled, ", throttled")]);
+    flag(out, sums.is_congested, ", congested");
+    flag(out, sums.is_throttled, ", throttled");
     if let Some((node, delay)) = sums.longest {
         put!(out, "\n    longest delay: ", Nanos(nanos(delay)), " at node ", node.0);
     }
@@ -83,13 +82,13 @@ pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Readi
     reading.utilization.iter().for_each(|it| put!(out, ", ", Percent(it.fraction()), " busy"));
     let capacity = reading.capacity_kbps.map(|kbps| 1000 * u64::from(kbps));
     capacity.iter().for_each(|&bps| put!(out, ", capacity ", BitsPerSec(bps)));
-    flags(out, [(reading.congested == Some(true), ", congested")]);
-    flags(out, [(reading.throttled == Some(true), ", throttled")]);
+    flag(out, reading.congested == Some(true), ", congested");
+    flag(out, reading.throttled == Some(true), ", throttled");
     if let Some(permille @ 1..) = reading.throttled_permille {
         put!(out, ", lost ", Percent(f64::from(permille) / 1000.0), " of its time");
     }
     line_of(out, [("headroom ", reading.headroom, " B"), ("buffered ", reading.buffered, " B")]);
-    flags(out, [(reading.throttling == Some(true), ", throttling upstream")]);
+    flag(out, reading.throttling == Some(true), ", throttling upstream");
     let losses = [
         ("drops ", reading.drops_per_second, "/s"),
         ("marks ", reading.marks_per_second, "/s"),
@@ -112,7 +111,7 @@ pub(super) fn path(out: &mut Vec<u8>, path: &Path) {
     } else {
         put!(out, ", ", path.nodes, " with FALCON");
     }
-    flags(out, [(path.cut, ", cut")]);
+    flag(out, path.cut, ", cut");
     if path.vouched > 0 {
         put!(out, ", ", path.vouched, " vouched");
     }
@@ -125,10 +124,6 @@ pub(super) fn path(out: &mut Vec<u8>, path: &Path) {
         put!(out, "\n    router ", hop.distance, ": node ", hop.node.0);
         put!(out, ", in ", hop.ingress.0, ", out ", hop.egress.0);
     }
-}
-
-fn flags<const N: usize>(out: &mut Vec<u8>, flags: [(bool, &str); N]) {
-    flags.into_iter().filter(|&(is_set, _)| is_set).for_each(|(_, word)| put!(out, word));
 }
 
 /// A line of a reading's values, each with its name and unit, unless there is none.

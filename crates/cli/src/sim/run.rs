@@ -11,8 +11,7 @@ use falcon_sim::output::{self, Files};
 use falcon_sim::report::{self, Run};
 use falcon_sim::{BUILT_IN, Scenario, Schemes};
 
-use super::progress::Progress;
-use super::{Pictures, key_and_value};
+use super::{Pictures, key_and_value, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -77,15 +76,17 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let check_series = |path: &PathBuf| files.outputs().check(path, output::SERIES);
     let series = arguments.series.as_ref().map(check_series).transpose()?;
     let pictures = arguments.pictures.check(std::mem::take(files.outputs()))?;
-    let progress = Progress::new(1);
-    let show = |now, done| progress.set(done, format!("at {:<8}", Span(now - Time::ZERO)));
+    let bar = progress::bar(1);
+    let show = |now, done| {
+        bar.set_position(progress::steps(done));
+        bar.set_message(format!("at {:<8}", Span(now - Time::ZERO)));
+    };
     files.report_progress(&show);
     let started = Instant::now();
     let outcome = scenario.run(&mut files);
     let elapsed = started.elapsed();
-    let closed = files.close();
-    drop(progress);
-    let mut finished = closed?;
+    bar.finish_and_clear();
+    let mut finished = files.close()?;
 
     let runs = Run::labelled(vec![(String::new(), outcome?)]);
     let results = &runs[0].results;
@@ -106,10 +107,6 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         super::print_tables(&runs)?;
         let hint = arguments.pictures.html.as_ref().map_or(" For charts, add --html FILE.", |_| "");
         eprintln!("\n{} data packet-hops in {}.{hint}", results.data_packet_hops, Span(elapsed));
-        eprintln!(
-            "\n{hops} data packet-hops in {took}.{}",
-            if arguments.pictures.html.is_none() { HINT } else { "" }
-        );
     }
     if let Some(cycle) = &results.deadlock {
         bail!("flow control has deadlocked: each of {} waits for the next", cycle.join(", "));

@@ -10,8 +10,7 @@ use falcon_sim::report;
 use falcon_sim::sweep::{Axis, Plan, Sweep, slurm};
 use falcon_sim::{BUILT_IN, Schemes};
 
-use super::progress::Progress;
-use super::{Pictures, key_and_value, pictures};
+use super::{Pictures, key_and_value, pictures, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -67,7 +66,7 @@ pub(super) fn sweep(arguments: &Arguments) -> anyhow::Result<()> {
         eprintln!("`{key}` has no effect at any point: {why}.");
     }
     let runs = sweep.plan().runs();
-    let missing = sweep.missing(0..sweep.plan().runs());
+    let missing = sweep.missing(0..runs);
     eprintln!("{runs} runs, of which {} are done already.", runs - missing.len());
     if arguments.slurm && !missing.is_empty() {
         let tasks = runs.min(arguments.tasks.get());
@@ -96,8 +95,8 @@ pub(super) fn merge(directory: &Path) -> anyhow::Result<()> {
 }
 
 fn do_runs(sweep: &Sweep, runs: &[usize]) -> anyhow::Result<()> {
-    let progress = Progress::new(runs.len());
-    Ok(sweep.run(runs, &|done| progress.add(done))?)
+    let bar = progress::bar(runs.len());
+    Ok(sweep.run(runs, &|done| bar.inc(progress::steps(done)))?)
 }
 
 fn summarize(sweep: &Sweep, directory: &Path) -> anyhow::Result<()> {

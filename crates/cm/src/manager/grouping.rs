@@ -87,7 +87,7 @@ impl Grouping {
     fn follow_bottleneck(&mut self, flows: &mut Flows, now: u64, route: u32) {
         let route = &mut self.routes.all[route];
         let present = flows.streams[route.streams[0]].macroflow;
-        let group = route.bottleneck.link().map(|link| (route.key.without_destination(), link));
+        let group = route.bottleneck.link.map(|link| (route.key.without_destination(), link));
         let target = match group.and_then(|group| self.by_bottleneck.get(&group)) {
             Some(&macroflow) => Some(macroflow),
             None if flows.macroflows[present].stream_count() == route.streams.len() => {

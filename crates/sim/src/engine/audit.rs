@@ -5,7 +5,6 @@ use falcon_switch::Frame;
 use super::Engine;
 use super::nic::Nic;
 use super::recorder::Cause;
-use crate::results::Bytes;
 
 /// Counts the bytes that are still in the network, and checks the counters against them.
 pub(super) fn check(Engine { cx, switches, hosts }: &mut Engine) -> Result<(), String> {
@@ -14,23 +13,19 @@ pub(super) fn check(Engine { cx, switches, hosts }: &mut Engine) -> Result<(), S
     let packets = queued.chain(cx.events.drain_packets());
     cx.recorder.bytes.in_network = packets.map(|packet| u64::from(packet.size())).sum::<u64>()
         + hosts.send_path.nics.iter().map(Nic::queued_bytes).sum::<u64>();
-    check_bytes(&cx.recorder.bytes, cx.recorder.drops[Cause::Overrun as usize])?;
+    if let overruns @ 1.. = cx.recorder.drops[Cause::Overrun as usize] {
+        return Err(format!("a lossless class lost {overruns} packets"));
+    }
+    let bytes = &cx.recorder.bytes;
+    if bytes.created != bytes.arrived + bytes.dropped + bytes.in_network {
+        return Err(format!("bytes are not conserved: {bytes:?}"));
+    }
     let Some(index) = switches.iter().position(|switch| !switch.is_balanced()) else {
         return Ok(());
     };
     let network = &cx.scenario.network;
     let name = &network.nodes[network.hosts + index].name;
     Err(format!("the buffer of `{name}` does not add up to its packets"))
-}
-
-fn check_bytes(bytes: &Bytes, overruns: u64) -> Result<(), String> {
-    if overruns > 0 {
-        return Err(format!("a lossless class lost {overruns} packets"));
-    }
-    if bytes.created != bytes.arrived + bytes.dropped + bytes.in_network {
-        return Err(format!("bytes are not conserved: {bytes:?}"));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

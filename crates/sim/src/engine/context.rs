@@ -108,7 +108,8 @@ impl<'a> Context<'a> {
 
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Packet, cause: Cause) {
-        self.recorder.note_drop(packet, cause);
+        self.recorder.drops[cause as usize] += 1;
+        self.recorder.bytes.dropped += u64::from(packet.size());
         if matches!(packet.kind(), Kind::Data | Kind::Sampled | Kind::Ack | Kind::Nack) {
             self.flows.start_timer(self.packets[packet].flow, &mut self.events);
         }

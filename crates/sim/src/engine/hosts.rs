@@ -102,7 +102,7 @@ impl Hosts {
                 cx.events.fail(RunError::Inconsistent(fault));
             }
             let completion = flow.completion(cx.events.now);
-            cx.recorder.note_completion(&completion);
+            cx.recorder.slowdowns.add(&completion);
             cx.observer.on_flow(&completion);
             self.reach_milestone(cx, id, flow.spec.when_acknowledged);
         } else {

@@ -1,12 +1,11 @@
 //! The counters and samples that become a run's results.
 
 use falcon_proto::Time;
-use falcon_switch::{Frame, Signal};
+use falcon_switch::Signal;
 use strum::{EnumCount, VariantNames};
 
-use super::packet::{Kind, Packet};
+use super::packet::Kind;
 use super::ports::Ports;
-use crate::observer::Completion;
 use crate::results::{Bytes, COARSE, FINE, Flows, Line, Series, Slowdowns};
 use crate::{Port, Results, Scenario, traffic};
 
@@ -34,7 +33,7 @@ pub(super) struct Recorder {
     pub(super) cross_traffic: u64,
     /// The packets of each kind that have been put on a link.
     pub(super) hops: [u64; Kind::COUNT],
-    slowdowns: Slowdowns,
+    pub(super) slowdowns: Slowdowns,
     peak: (u64, Option<Port>),
     /// The ports and classes that have had a signal; and by wire, a bit for each such class.
     gates: Vec<(Port, usize)>,
@@ -107,16 +106,6 @@ impl Recorder {
         })
     }
 
-    pub(super) fn note_completion(&mut self, flow: &Completion) {
-        self.flows.completed += 1;
-        self.slowdowns.add(flow);
-    }
-
-    pub(super) fn note_drop(&mut self, packet: Packet, cause: Cause) {
-        self.drops[cause as usize] += 1;
-        self.bytes.dropped += u64::from(packet.size());
-    }
-
     pub(super) fn note_gate(&mut self, port: Port, wire: usize, class: usize) {
         if self.has_gate[wire] & 1 << class == 0 {
             self.has_gate[wire] |= 1 << class;
@@ -177,6 +166,7 @@ impl Recorder {
             * u64::from(transport.stamp_bytes());
         let signals_on_links = self.signals * u64::from(Signal::FRAME_LEN);
         let drops = Cause::VARIANTS.iter().zip(self.drops).filter(|&(_, count)| count > 0);
+        let slowdown = self.slowdowns.between(0, None);
         Results {
             version: Results::VERSION,
             scenario: scenario.name.clone(),
@@ -188,8 +178,8 @@ impl Recorder {
             switches: scenario.switches.len(),
             start_ns: self.start,
             end_ns: now.as_nanos(),
-            flows: self.flows,
-            slowdown: self.slowdowns.between(0, None),
+            flows: Flows { completed: slowdown.flows, ..self.flows },
+            slowdown,
             slowdown_by_size: self.slowdowns.split_at(&COARSE),
             slowdown_by_fine_size: self.slowdowns.split_at(&FINE),
             data_packet_hops: packets_of(&[Kind::Data, Kind::Sampled, Kind::Datagram]),

@@ -36,7 +36,7 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<(List, Vec<Failure>), Er
     let mut failures = Vec::new();
     let mut defined = 0;
     for line in lines(file) {
-        let first = line.first_word();
+        let first = line.words().next().unwrap_or("");
         if let Some(index) = HEADERS.iter().position(|&name| name == first) {
             let count = line.fields([first, "count"])?[1];
             let count = line.whole(count, "a count", 0..=limits::LISTED_FLOWS)?;
@@ -67,14 +67,10 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<(List, Vec<Failure>), Er
     Ok((reader.finish()?, failures))
 }
 
-impl<'a> Line<'a> {
-    fn first_word(&self) -> &'a str {
-        self.words().next().unwrap_or("")
-    }
-
+impl Line<'_> {
     /// The word that starts the line, or the one that this is a misspelling of.
     fn keyword(&self) -> Option<&'static str> {
-        closest(self.first_word(), HEADERS.into_iter().chain(["trigger", "failure"]))
+        closest(self.words().next()?, HEADERS.into_iter().chain(["trigger", "failure"]))
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use falcon_config::{Error, Place};
 use falcon_proto::Rate;
+use itertools::Itertools;
 
 use super::{End, FlowHash, Link, Network, Port};
 use crate::limits;
@@ -75,25 +76,24 @@ impl Routes {
         routes.fill(network, &vec![true; network.links.len()], payload, |column, costs| {
             let here =
                 kinds.range((column, PathCost::MIN)..).take_while(|(kind, _)| kind.0 == column);
-            for (to, receivers) in here {
-                for (from, senders) in
-                    kinds.iter().filter(|kind| kind.0 != to || receivers.len() > 1)
-                {
-                    let Some(between) = costs[usize::from(from.0)] else {
+            for ((to, receivers), (from, senders)) in here.cartesian_product(&kinds) {
+                match costs[usize::from(from.0)] {
+                    _ if from == to && receivers.len() == 1 => {}
+                    Some(between) => {
+                        let PathCost { links, rtt, rate } = from.1.then(between).then(to.1);
+                        extent.rtt = extent.rtt.max(rtt);
+                        extent.bdp = extent.bdp.max(rate.bytes_in(Duration::from_nanos(rtt)));
+                        longest = longest.max(links - 1);
+                    }
+                    None if cut_off.is_none() => {
                         // The smaller side is the one that is cut off.
                         let reached =
-                            kinds.iter().filter(|(kind, _)| costs[usize::from(kind.0)].is_some());
-                        cut_off.get_or_insert_with(|| {
-                            let hosts: usize = reached.map(|(_, hosts)| hosts.len()).sum();
-                            let [from, to] = [senders[0], receivers[0]];
-                            if 2 * hosts >= network.hosts { [from, to] } else { [to, from] }
-                        });
-                        continue;
-                    };
-                    let PathCost { links, rtt, rate } = from.1.then(between).then(to.1);
-                    extent.rtt = extent.rtt.max(rtt);
-                    extent.bdp = extent.bdp.max(rate.bytes_in(Duration::from_nanos(rtt)));
-                    longest = longest.max(links - 1);
+                            kinds.iter().filter(|kind| costs[usize::from(kind.0.0)].is_some());
+                        let hosts: usize = reached.map(|(_, hosts)| hosts.len()).sum();
+                        let [a, b] = [senders[0], receivers[0]];
+                        cut_off = Some(if 2 * hosts >= network.hosts { [a, b] } else { [b, a] });
+                    }
+                    None => {}
                 }
             }
         });

@@ -5,7 +5,7 @@ use itertools::chain;
 
 use super::Run;
 use crate::Results;
-use crate::sweep::{Point, Summary};
+use crate::sweep::{Estimate, Point, Summary};
 
 /// A row for each run.
 pub fn overview(runs: &[Run]) -> Table {
@@ -84,10 +84,12 @@ pub fn estimates(summary: &Summary) -> Table {
             Unit::Count => format!("{value:.0}"),
             _ => unit.show(value),
         };
-        point.metrics.get(metric).map_or("-".to_owned(), |estimate| {
-            show(estimate.mean)
-                + &estimate.ci95.map(|half| format!(" ± {}", show(half))).unwrap_or_default()
-        })
+        match point.metrics.get(metric) {
+            Some(&Estimate { mean, ci95: Some(half), .. }) => {
+                format!("{} ± {}", show(mean), show(half))
+            }
+            estimate => estimate.map_or("-".to_owned(), |estimate| show(estimate.mean)),
+        }
     };
     let header = ["Point"].into_iter().chain(columns.iter().map(|column| column.0));
     Table::new("Means over seeds", header).with_rows(summary.points.iter().map(|point| {

@@ -93,9 +93,9 @@ impl Builder {
         let edges = tree.pods.unwrap_or(tree.k).0 * half;
         let hosts = edges * tree.hosts_per_edge.map_or(half, |count| count.0);
         self.start([hosts, 2 * edges + half * half, hosts + 2 * edges * half])?;
-        let edge = self.switches("edge", edges)?;
-        let agg = self.switches("agg", edges)?;
-        let cores = self.switches("core", half * half)?;
+        let edge = self.nodes("edge", edges)?;
+        let agg = self.nodes("agg", edges)?;
+        let cores = self.nodes("core", half * half)?;
         self.attach_hosts(&edge)?;
         let half = half as usize;
         for (edges, aggs) in edge.chunks(half).zip(agg.chunks(half)) {
@@ -113,8 +113,8 @@ impl Builder {
         let parallel = shape.parallel_links.0;
         let hosts = leaves * shape.hosts_per_leaf.0;
         self.start([hosts, leaves + spines, hosts + leaves * spines * parallel])?;
-        let leaves = self.switches("leaf", leaves)?;
-        let spines = self.switches("spine", spines)?;
+        let leaves = self.nodes("leaf", leaves)?;
+        let spines = self.nodes("spine", spines)?;
         self.attach_hosts(&leaves)?;
         self.mesh(&leaves, &spines, parallel)?;
         Ok(self.network)
@@ -128,7 +128,7 @@ impl Builder {
     pub(super) fn parking_lot(mut self, shape: &ParkingLot) -> Result<Network, Error> {
         let hosts = shape.switches.0 * shape.hosts_per_switch.0;
         self.start([hosts, shape.switches.0, hosts + shape.switches.0 - 1])?;
-        let line = self.switches("s", shape.switches.0)?;
+        let line = self.nodes("s", shape.switches.0)?;
         self.attach_hosts(&line)?;
         line.windows(2).try_for_each(|pair| self.mesh(&pair[..1], &pair[1..], 1))?;
         Ok(self.network)
@@ -140,9 +140,9 @@ impl Builder {
         let hosts = 2 * leaves * shape.hosts_per_leaf.0;
         let links = hosts + 2 * (leaves + 1) * spines + shape.wan_links.0;
         self.start([hosts, 2 * (leaves + spines + 1), links])?;
-        let leaf = self.switches("leaf", 2 * leaves)?;
-        let spine = self.switches("spine", 2 * spines)?;
-        let gateways = self.switches("gateway", 2)?;
+        let leaf = self.nodes("leaf", 2 * leaves)?;
+        let spine = self.nodes("spine", 2 * spines)?;
+        let gateways = self.nodes("gateway", 2)?;
         self.attach_hosts(&leaf)?;
         let sites = leaf.chunks(leaves as usize).zip(spine.chunks(spines as usize));
         for ((leaves, spines), gateway) in sites.zip(gateways.chunks(1)) {
@@ -156,17 +156,16 @@ impl Builder {
         Ok(self.network)
     }
 
+    /// Checks the counts of hosts, switches and links, and adds the hosts.
     fn start(&mut self, size: [u64; 3]) -> Result<(), Error> {
         Network::check_size(size, &self.access.place)?;
-        (0..size[0]).try_for_each(|n| self.add_node("h", n).map(drop))
+        self.nodes("h", size[0]).map(drop)
     }
 
-    fn switches(&mut self, prefix: &str, count: u64) -> Result<Vec<u16>, Error> {
-        (0..count).map(|n| self.add_node(prefix, n)).collect()
-    }
-
-    fn add_node(&mut self, prefix: &str, number: u64) -> Result<u16, Error> {
-        self.network.add_node(format!("{prefix}{number}"), prefix == "h", &self.access.place)
+    fn nodes(&mut self, prefix: &str, count: u64) -> Result<Vec<u16>, Error> {
+        let add =
+            |n| self.network.add_node(format!("{prefix}{n}"), prefix == "h", &self.access.place);
+        (0..count).map(add).collect()
     }
 
     /// Shares the hosts out evenly, in order.

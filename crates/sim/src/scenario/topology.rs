@@ -121,15 +121,13 @@ fn set_links(network: &mut Network, [a, b]: [u16; 2], raw: &file::Link, new: Lin
     for port in network.ports_between(a, b).collect::<Vec<_>>() {
         let index = network.end(port).link as usize;
         let link = &mut network.links[index];
-        *link = Link {
-            rate: raw.rate.map_or(link.rate, |rate| Rate::from_bps(rate.0)),
-            delay: raw.delay.map_or(link.delay, Span::nanos),
-            loss: raw.loss.unwrap_or(link.loss),
-            flow_control: raw.flow_control.or(link.flow_control),
-            headroom: raw.headroom.map(|size| size.0).or(link.headroom),
-            limit: raw.limit.map(|size| size.0).or(link.limit),
-            place: new.place.clone(),
-        };
+        link.rate = raw.rate.map_or(link.rate, |rate| Rate::from_bps(rate.0));
+        link.delay = raw.delay.map_or(link.delay, Span::nanos);
+        link.loss = raw.loss.unwrap_or(link.loss);
+        link.flow_control = raw.flow_control.or(link.flow_control);
+        link.headroom = raw.headroom.map(|size| size.0).or(link.headroom);
+        link.limit = raw.limit.map(|size| size.0).or(link.limit);
+        link.place = new.place.clone();
         link.check()?;
     }
     Ok(())

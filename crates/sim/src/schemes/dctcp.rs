@@ -4,7 +4,7 @@ use falcon_cm::Time;
 use falcon_cm::controller::{Acknowledgment, Allowance, Controller, Path, Update};
 use falcon_wire::Fields;
 
-use super::pace::{Pace, Rounds};
+use super::pace::Pace;
 use super::{STEP_MARKING, Scheme, Setting};
 
 pub(super) fn scheme() -> Scheme {
@@ -17,7 +17,6 @@ pub(super) fn scheme() -> Scheme {
 #[derive(Debug, Default)]
 struct Dctcp {
     pace: Pace,
-    rounds: Rounds,
     alpha: f64,
     marks: u64,
     /// The packets of the round under way, from the first acknowledgment on.
@@ -44,16 +43,16 @@ impl Controller for Dctcp {
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {
-        self.rounds.settled += u64::from(update.sent);
+        self.pace.settled += u64::from(update.sent);
     }
 
     fn on_idle(&mut self, _: u32, _: &Path) {}
 
     fn on_acknowledgment(&mut self, _: Time, acknowledgment: &Acknowledgment, path: &Path) {
         let is_marked = acknowledgment.marked > 0;
-        let settled = self.rounds.settled;
+        let settled = self.pace.settled;
         self.marks += u64::from(is_marked);
-        let is_round_over = self.rounds.turn(path);
+        let is_round_over = self.pace.ends_round(path);
         if is_round_over {
             let mut bytes = path.outstanding;
             if let Some(packets) = self.packets {

@@ -7,7 +7,7 @@ use falcon_cm::controller::{Acknowledgment, Allowance, Controller, Path, Update}
 use falcon_proto::{HopReport, PathReport};
 use falcon_wire::{Fields, InterfaceId, NodeId};
 
-use super::pace::{Pace, Rounds};
+use super::pace::Pace;
 use super::{Scheme, Setting, Signal};
 
 pub(super) fn scheme() -> Scheme {
@@ -23,7 +23,6 @@ pub(super) fn scheme() -> Scheme {
 #[derive(Debug, Default)]
 struct Hpcc {
     pace: Pace,
-    rounds: Rounds,
     is_round_over: bool,
     /// The rate at the end of the last round, which every change starts from.
     reference: f64,
@@ -100,7 +99,7 @@ impl Controller for Hpcc {
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {
-        self.rounds.settled += u64::from(update.sent);
+        self.pace.settled += u64::from(update.sent);
     }
 
     fn on_idle(&mut self, _: u32, _: &Path) {
@@ -108,7 +107,7 @@ impl Controller for Hpcc {
     }
 
     fn on_acknowledgment(&mut self, _: Time, _: &Acknowledgment, path: &Path) {
-        self.is_round_over |= self.rounds.turn(path);
+        self.is_round_over |= self.pace.ends_round(path);
     }
 
     fn on_path_report(&mut self, _: Time, report: &PathReport, _: &Path) {

@@ -6,7 +6,7 @@ use smart_default::SmartDefault;
 
 use super::Setting;
 
-/// A rate in bits per second, within its bounds.
+/// A rate in bits per second, within its bounds, and the rounds by which it changes.
 #[derive(Debug, Clone, Copy, SmartDefault)]
 pub(super) struct Pace {
     pub(super) rate: f64,
@@ -16,14 +16,9 @@ pub(super) struct Pace {
     floor: i64,
     /// With this, the window is the same share of it as the rate is of the link's.
     bdp: Option<f64>,
-}
-
-/// A round ends when data that was sent after its start is acknowledged.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Rounds {
-    /// The bytes whose fate is known.
+    /// The bytes whose fate is known, and their count at which the round ends.
     pub(super) settled: u64,
-    marker: u64,
+    round_end: u64,
 }
 
 /// Sends whenever the link is free.
@@ -55,15 +50,13 @@ impl Pace {
     pub(super) fn step(&self, megabits: f64) -> f64 {
         megabits * 1e6 * self.line / 1e11
     }
-}
 
-impl Rounds {
-    /// Whether this acknowledgment ends a round. The first one does.
+    /// Whether this acknowledgment ends a round: it is the first, or of data sent since the round began.
     #[inline]
-    pub(super) fn turn(&mut self, path: &Path) -> bool {
-        let is_over = self.settled > self.marker;
+    pub(super) fn ends_round(&mut self, path: &Path) -> bool {
+        let is_over = self.settled > self.round_end;
         if is_over {
-            self.marker = self.settled + path.outstanding;
+            self.round_end = self.settled + path.outstanding;
         }
         is_over
     }

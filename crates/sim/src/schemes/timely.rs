@@ -5,7 +5,7 @@ use falcon_cm::controller::{Acknowledgment, Allowance, Controller, Path, Update}
 use falcon_proto::PathReport;
 use falcon_wire::Fields;
 
-use super::pace::{Pace, Rounds};
+use super::pace::Pace;
 use super::{Scheme, Setting};
 
 pub(super) fn scheme() -> Scheme {
@@ -26,7 +26,6 @@ pub(super) fn scheme() -> Scheme {
 #[derive(Debug, Default)]
 struct Timely {
     pace: Pace,
-    rounds: Rounds,
     last_rtt: Option<f64>,
     /// The RTT that the latest readings add up to, where a signal brings any.
     reported_rtt: Option<f64>,
@@ -64,7 +63,7 @@ impl Controller for Timely {
     }
 
     fn update(&mut self, _: Time, update: &Update, _: &Path) {
-        self.rounds.settled += u64::from(update.sent);
+        self.pace.settled += u64::from(update.sent);
     }
 
     fn on_idle(&mut self, _: u32, _: &Path) {
@@ -72,7 +71,7 @@ impl Controller for Timely {
     }
 
     fn on_acknowledgment(&mut self, now: Time, acknowledgment: &Acknowledgment, path: &Path) {
-        if !self.rounds.turn(path) {
+        if !self.pace.ends_round(path) {
             return;
         }
         let rtt = self.reported_rtt.unwrap_or((now - acknowledgment.sent_at).as_nanos() as f64);
@@ -84,11 +83,8 @@ impl Controller for Timely {
             _ if rtt > self.t_high => Some(1.0 - self.t_high / rtt),
             _ => (gradient > 0.0).then_some(gradient),
         };
-        let step = if self.increases < INCREASES_BEFORE_HYPER {
-            self.increase
-        } else {
-            self.hyper_increase
-        };
+        let is_hyper = self.increases >= INCREASES_BEFORE_HYPER;
+        let step = if is_hyper { self.hyper_increase } else { self.increase };
         let rate = self.pace.rate;
         self.pace.set(cut.map_or(rate + step, |cut| rate * (1.0 - self.beta * cut)));
         self.increases = if cut.is_some() { 0 } else { self.increases.saturating_add(1) };
