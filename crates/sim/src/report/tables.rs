@@ -7,13 +7,16 @@ use super::Run;
 use crate::Results;
 use crate::sweep::{Estimate, Point, Summary};
 
+/// Its heading, and how a run's cell is written.
+type Column<'a> = (&'a str, &'a dyn Fn(&Results) -> String);
+
 /// A row for each run.
 pub fn overview(runs: &[Run]) -> Table {
     let fct = |run: &Results, nanos| match run.flows.completed {
         0 => "-".to_owned(),
         _ => Unit::Nanoseconds.show(nanos),
     };
-    let columns: [(&str, &dyn Fn(&Results) -> String); 9] = [
+    let columns: [Column<'_>; 9] = [
         ("Mean FCT", &|run| fct(run, run.slowdown.mean_fct_ns)),
         ("Max FCT", &|run| fct(run, run.slowdown.max_fct_ns as f64)),
         ("Goodput", &|run| Unit::BitsPerSec.show(run.goodput())),
