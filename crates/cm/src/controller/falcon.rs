@@ -49,6 +49,10 @@ pub struct Falcon {
     is_partly_seen: bool,
     /// When congestion that no reading showed last held the macroflow back, if it has lately.
     hidden_queue: Option<u64>,
+    /// Whether that was at a hop that said it was congested, and whether one says so now. Its readings
+    /// still guide, and pacing spares a queue that drops while it is short.
+    is_drop_reported: bool,
+    has_congested_hop: bool,
     last_report: u64,
     long_queue: LastLongQueue,
     /// The first send since the latest report, and the last send.
@@ -82,6 +86,8 @@ impl Falcon {
             reply_len: reply_len(3, false),
             is_partly_seen: true,
             hidden_queue: None,
+            is_drop_reported: false,
+            has_congested_hop: false,
             last_report: 0,
             long_queue: LastLongQueue::default(),
             unheard_since: None,
@@ -133,12 +139,14 @@ impl Falcon {
     fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
         let is_elsewhere = |link: &&Link| !report.hops.iter().any(|hop| link.is(hop));
         let paths = 1.0 + self.links.iter().filter(is_elsewhere).count() as f64;
+        let drops_early = self.hidden_queue.is_some() && self.is_drop_reported;
+        let gains = if drops_early { self.gains.for_short_queue() } else { self.gains };
         let sender = Sender {
             paths,
             memory: self.memory(),
             now,
             history: &self.history,
-            gains: &self.gains,
+            gains: &gains,
             rtt: report.rtt.max(report.baseline_rtt),
         };
         for hop in &report.hops {
@@ -197,11 +205,13 @@ impl Controller for Falcon {
         }
         let rtt = self.empty_rtt(path);
         let ceiling = self.ceiling();
-        if (self.is_partly_seen || self.hidden_queue.is_some()) && ceiling < rate * rtt {
+        let is_hidden = self.hidden_queue.map_or(self.is_partly_seen, |_| !self.is_drop_reported);
+        if is_hidden && ceiling < rate * rtt {
             return capped(rate, cubic.window, Regime::Blind);
         }
         let window = self.gains.window * self.flight + SPARE_PACKETS * f64::from(path.mtu);
-        let rate = bits(rate.min(2.0 * ceiling / rtt));
+        let burstiness = if self.hidden_queue.is_some() { 1.0 } else { 2.0 };
+        let rate = bits(rate.min(burstiness * ceiling / rtt));
         Allowance {
             regime: Regime::Guided,
             ..Allowance::new(window.min(ceiling) as u64, Some(rate))
@@ -240,6 +250,7 @@ impl Controller for Falcon {
             match update.congestion {
                 Some(Congestion::Signalled) if is_explained => update.congestion = None,
                 Some(_) => {
+                    self.is_drop_reported = self.has_congested_hop && !self.is_partly_seen;
                     let in_use = (path.outstanding + u64::from(update.sent)) as f64;
                     if self.hidden_queue.replace(now.as_nanos()).is_none() {
                         self.cubic.resume(in_use, path);
@@ -284,6 +295,7 @@ impl Controller for Falcon {
             self.links.iter().any(|link| link.is(hop))
                 || (hop.reading.depth == Some(0) && hop.reading.link_sent.is_none())
         };
+        self.has_congested_hop = report.hops.iter().any(|hop| hop.reading.congested == Some(true));
         self.is_partly_seen =
             report.unobserved_hops > 0 || report.cut || !report.hops.iter().all(is_read);
         let Some(link) = self.limiting_link() else { return self.forget_readings() };

@@ -282,6 +282,24 @@ fn readings_that_do_not_explain_the_path_are_set_aside_for_longer_each_time() {
 }
 
 #[test]
+fn a_loss_at_a_short_queue_that_says_it_drops_lowers_the_rate_and_leaves_it_paced() {
+    for (is_congested, regime) in [(true, Regime::Guided), (false, Regime::Blind)] {
+        let mut bench = bench();
+        let stream = bench.open(1);
+        let path: Path<'_> = &[(1, SHORT)];
+        drive(&mut bench, 1000, &[(stream, path)]);
+        let mut dropping = report(&bench, path);
+        dropping.hops[0].reading.congested = Some(is_congested);
+        bench.cm.stream_report(bench.now, stream, &dropping).unwrap();
+        let before = bench.cm.allowance(bench.now, stream).unwrap();
+        bench.update(stream, Feedback::new(0, 0, LossMode::LOSS_FEEDBACK, None));
+        let after = bench.cm.allowance(bench.now, stream).unwrap();
+        assert_eq!(after.regime, regime);
+        assert!(after.rate < before.rate, "{before:?}, {after:?}");
+    }
+}
+
+#[test]
 fn readings_overrule_a_stream_that_reports_no_loss() {
     let mut bench = bench();
     let stream = bench.open(1);

@@ -53,6 +53,15 @@ impl Gains {
         if is_lossless(reading) { self.lossless_queue } else { self.queue }
     }
 
+    /// For an AQM or a buffer that drops below the usual target. The price shrinks with the target, which
+    /// keeps the loop's gain.
+    pub(super) fn for_short_queue(self) -> Self {
+        let part = (self.lossless_queue / self.queue).min(1.0);
+        let [queue, fairness, push, give] =
+            [self.queue, self.fairness, self.push, self.give].map(|gain| part * gain);
+        Self { queue, fairness, push, give, ..self }
+    }
+
     /// The part of a link that the law fills.
     pub(super) fn usable_part(&self, reading: &Reading) -> f64 {
         if is_lossless(reading) { 1.0 - self.margin } else { 1.0 }
