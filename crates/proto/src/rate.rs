@@ -32,18 +32,6 @@ impl Rate {
         Self(mbps.saturating_mul(1_000_000))
     }
 
-    /// From bytes per second, the kernel's unit.
-    #[inline]
-    pub const fn from_bytes_per_sec(bytes: u64) -> Self {
-        Self(bytes.saturating_mul(8))
-    }
-
-    /// From bytes per second, rounded down to a whole bit. A negative number or NaN gives zero.
-    #[inline]
-    pub const fn from_bytes_per_sec_f64(bytes: f64) -> Self {
-        Self((bytes * 8.0) as u64)
-    }
-
     /// The rate of sending `bytes` in `span`. `None` if `span` is zero.
     pub fn of(bytes: u64, span: Duration) -> Option<Self> {
         let bps = (u128::from(bytes) * BIT_NANOS_PER_BYTE_SEC).checked_div(span.as_nanos())?;
@@ -60,12 +48,6 @@ impl Rate {
     #[inline]
     pub const fn bytes_per_sec(self) -> u64 {
         self.0 / 8
-    }
-
-    /// In bytes per second.
-    #[inline]
-    pub const fn bytes_per_sec_f64(self) -> f64 {
-        self.0 as f64 / 8.0
     }
 
     /// Whether this is [`Self::ZERO`].

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../bpf/frames.h"
+#include "../../bpf/map.h"
 
 #define MAX_BLOCKS 64
 
@@ -20,12 +21,7 @@ struct policy {
 	__u64 has_other_blocks;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct policy);
-} policies SEC(".maps");
+MAP(policies, ARRAY, 1, __u32, struct policy, 0);
 
 struct prefix {
 	__u32 bits;
@@ -33,13 +29,7 @@ struct prefix {
 };
 
 // A reload adds before it removes.
-struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(max_entries, 2 * MAX_BLOCKS);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, struct prefix);
-	__type(value, __u8);
-} other_blocks SEC(".maps");
+MAP(other_blocks, LPM_TRIE, 2 * MAX_BLOCKS, struct prefix, __u8, BPF_F_NO_PREALLOC);
 
 enum verdict {
 	VERDICT_PASSED,
@@ -56,9 +46,4 @@ enum verdict {
 // Makes the type known to the Rust side.
 enum verdict verdict_type;
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, VERDICT_COUNT);
-	__type(key, __u32);
-	__type(value, __u64);
-} counters SEC(".maps");
+MAP(counters, PERCPU_ARRAY, VERDICT_COUNT, __u32, __u64, 0);

@@ -40,12 +40,7 @@ struct lookups {
 	struct bpf_fib_lookup wanted;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct lookups);
-} lookups SEC(".maps");
+MAP(lookups, PERCPU_ARRAY, 1, __u32, struct lookups, 0);
 
 static __always_inline struct detour *begin_detour(struct __sk_buff *skb,
 						   const struct packet *packet)

@@ -15,12 +15,7 @@ struct scratch {
 	struct stages stages;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct scratch);
-} scratches SEC(".maps");
+MAP(scratches, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
 
 // RFC 8986 §4.1 with NEXT-CSID (RFC 9800 §4.1.2). On success `packet` has the next destination and
 // `srh` its Segments Left, and `skb` has neither yet.

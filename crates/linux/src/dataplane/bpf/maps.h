@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../bpf/frames.h"
+#include "../../bpf/map.h"
 
 #define UNAVAILABLE 0xffffffffU
 
@@ -145,50 +146,19 @@ struct neighbour {
 
 // From ifindex to an index in `interfaces`. A hash map would hand a replaced value's memory to the
 // next update while a packet still reads it.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, MAX_DESCRIBED);
-	__type(key, __u32);
-	__type(value, __u32);
-} slots SEC(".maps");
+MAP(slots, HASH, MAX_DESCRIBED, __u32, __u32, 0);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, MAX_DESCRIBED);
-	__type(key, __u32);
-	__type(value, struct interface);
-} interfaces SEC(".maps");
+MAP(interfaces, ARRAY, MAX_DESCRIBED, __u32, struct interface, 0);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, MAX_QUEUES);
-	__uint(map_flags, BPF_F_MMAPABLE);
-	__type(key, __u32);
-	__type(value, struct queue);
-} queues SEC(".maps");
+MAP(queues, ARRAY, MAX_QUEUES, __u32, struct queue, BPF_F_MMAPABLE);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, ADJACENCY_COUNT);
-	__type(key, __u32);
-	__type(value, struct neighbour);
-} neighbours SEC(".maps");
+MAP(neighbours, ARRAY, ADJACENCY_COUNT, __u32, struct neighbour, 0);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, OUTCOME_COUNT);
-	__type(key, __u32);
-	__type(value, __u64);
-} counters SEC(".maps");
+MAP(counters, PERCPU_ARRAY, OUTCOME_COUNT, __u32, __u64, 0);
 
 // Indexed like `interfaces`. The time until which probes and replies have used up their share of
 // the link.
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, MAX_DESCRIBED);
-	__type(key, __u32);
-	__type(value, __u64);
-} policers SEC(".maps");
+MAP(policers, ARRAY, MAX_DESCRIBED, __u32, __u64, 0);
 
 struct policy {
 	// A bit for each DSCP that has priority.
@@ -199,12 +169,7 @@ struct policy {
 	__u64 needs_copies;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct policy);
-} policies SEC(".maps");
+MAP(policies, ARRAY, 1, __u32, struct policy, 0);
 
 // As SipHash reads it: two little-endian halves.
 struct secret {
@@ -212,13 +177,7 @@ struct secret {
 };
 
 // By id. A reload adds before it removes, so this map and the next have room for two sets.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 2 * MAX_KEYS);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, __u32);
-	__type(value, struct secret);
-} keys SEC(".maps");
+MAP(keys, HASH, 2 * MAX_KEYS, __u32, struct secret, BPF_F_NO_PREALLOC);
 
 #define MAX_UNTRUSTED 4096
 
@@ -230,13 +189,7 @@ struct trusted_prefix {
 	__be32 address[4];
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(max_entries, 2 * MAX_UNTRUSTED);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, struct trusted_prefix);
-	__type(value, __u8);
-} untrusted SEC(".maps");
+MAP(untrusted, LPM_TRIE, 2 * MAX_UNTRUSTED, struct trusted_prefix, __u8, BPF_F_NO_PREALLOC);
 
 static __always_inline struct policy policy(void)
 {

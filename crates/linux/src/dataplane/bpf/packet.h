@@ -110,12 +110,7 @@ struct packet {
 } __attribute__((aligned(8)));
 
 // Off the stack, of which all functions of a call have 512 bytes together.
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct packet);
-} packets SEC(".maps");
+MAP(packets, PERCPU_ARRAY, 1, __u32, struct packet, 0);
 
 static __always_inline struct packet *blank_packet(void)
 {

@@ -7,6 +7,8 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include "../../bpf/map.h"
+
 #define MAX_RELABELLED 16384
 #define NEXT_PROGRAM (-1)
 #define ETHERTYPE_IPV6 0x86dd
@@ -40,13 +42,7 @@ struct headers {
 	__u8 tcp_offset;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_RELABELLED);
-	__type(key, struct flow);
-	__type(value, struct labels);
-} flows SEC(".maps");
+MAP(flows, HASH, MAX_RELABELLED, struct flow, struct labels, BPF_F_NO_PREALLOC);
 
 // On a link without Ethernet framing, the packet starts with its IPv6 header.
 static __always_inline __u32 ipv6_offset(struct __sk_buff *skb, const struct headers *headers)
