@@ -57,7 +57,8 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("NEXT_DESTINATION_OPTIONS", follow::DESTINATION_OPTIONS.into()),
         ("FOLLOW_OPTIONS_LEN", follow::OPTIONS_LEN),
         ("BARE_HEADER_AT", follow::BARE_HEADER_AT),
-        ("BARE_PAYLOAD_LEN", follow::BARE_PAYLOAD_LEN),
+        ("BARE_SHORT_LEN", follow::BARE_PAYLOAD_LENS[0]),
+        ("BARE_LONG_LEN", follow::BARE_PAYLOAD_LENS[1]),
         ("BARE_SIGNATURE", follow::BARE_SIGNATURE as usize),
         ("FORM_TRACE", header::Form::Trace as usize),
         ("FORM_AGGREGATE", header::Form::Aggregate as usize),
@@ -108,6 +109,7 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("FIELD_DROPS", field(Fields::DROPS)),
         ("FIELD_MARKS", field(Fields::MARKS)),
         ("FIELD_LINK_DEPTH", field(Fields::LINK_DEPTH)),
+        ("FIELD_QUEUE_ID", field(Fields::QUEUE_ID)),
         ("OUTCOME_COUNT", Outcome::ALL.len()),
     ];
     let mut header = String::from("#pragma once\n");

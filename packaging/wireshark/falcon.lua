@@ -12,7 +12,7 @@ local ANSWERS = { [0] = "No", "Yes", "Unavailable", "Unavailable" }
 local READINGS = {
     "queue_bytes", "queue_delay_ns", "status", "capacity_kbps", "timestamp_ns", "link_sent_bytes",
     "queue_sent_bytes", "headroom_bytes", "buffered_bytes", "drops_per_second", "marks_per_second",
-    "link_queue_bytes",
+    "link_queue_bytes", "queue_id",
 }
 
 local f = {}
@@ -72,6 +72,7 @@ for _, field in ipairs({
     { "uint32", "reading.drops_per_second", "Drops (packets a second)" },
     { "uint32", "reading.marks_per_second", "ECN marks (packets a second)" },
     { "uint32", "reading.link_queue_bytes", "Queued on the whole link (bytes)" },
+    { "uint32", "reading.queue_id", "Queue id", base.HEX },
     { "uint16", "sid.node", "SID of node" },
     { "uint16", "sid.adjacency", "Adjacency" },
     { "uint8", "path.routers", "Path of P: routers" },
@@ -102,7 +103,7 @@ local function flags(prefix, width, names)
 end
 local add_fields = flags("fields", 16, {
     "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom", "buffered",
-    "drops", "marks", "link_depth",
+    "drops", "marks", "link_depth", "queue_id",
 })
 local add_capabilities = flags("capabilities", 8,
     { "aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited" })

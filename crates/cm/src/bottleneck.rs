@@ -9,7 +9,12 @@ use crate::Feedback;
 use crate::loss::{LastLongQueue, TARGET_QUEUE};
 use crate::rtt::SECOND;
 
-pub(crate) type LinkId = (NodeId, InterfaceId);
+/// An interface, and which of its queues.
+pub(crate) type LinkId = (NodeId, InterfaceId, Option<u32>);
+
+pub(crate) fn link_of(hop: &HopReport) -> LinkId {
+    (hop.hop.node, hop.hop.egress, hop.reading.queue_id)
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
@@ -96,7 +101,7 @@ fn fullest(report: &PathReport) -> Option<LinkId> {
     };
     let full = report.hops.iter().rev().filter(is_full);
     let hop = full.max_by_key(|hop| (hop.queue_delay, hop.reading.utilization))?;
-    Some((hop.hop.node, hop.hop.egress))
+    Some(link_of(hop))
 }
 
 const FULL: f64 = 0.9;

@@ -58,7 +58,7 @@ impl Manager {
                 Notice::FullStatus(listing) => Ok(*listing),
                 _ => Err(io::Error::other("its reply is not a status")),
             })?;
-        Ok(macroflows.into_iter().zip(details).map(|(it, detail)| it.with(detail)).collect())
+        Ok(macroflows.into_iter().zip(details).map(|(it, detail)| it.with_detail(detail)).collect())
     }
 
     /// The peers that the daemon at `address` does not probe, since its `--probe` leaves them out: those

@@ -14,7 +14,7 @@ pub struct MacroflowStatus {
     pub destination: IpAddr,
     /// The class of its first stream.
     pub dscp: u8,
-    /// The user id whose streams it holds; for users who share, the first of them.
+    /// The user id whose streams it holds; where several users share macroflows, the first.
     pub user: u32,
     /// The name of its controller.
     pub controller: String,
@@ -43,13 +43,13 @@ pub struct MacroflowStatus {
 pub struct StreamStatus {
     /// Its id in the manager.
     pub id: u32,
-    /// The process that opened it.
+    /// The process that opened it, or 0 for a TCP socket.
     pub pid: u32,
     /// Its weight.
     pub weight: u32,
     /// Its priority; 0 goes first.
     pub priority: u32,
-    /// Its fraction of the macroflow's rate.
+    /// The fraction of the macroflow's rate that it may use. What one leaves is offered to the others too.
     pub share: f32,
     /// Its bytes that count against the window.
     pub outstanding_bytes: u64,
@@ -67,7 +67,7 @@ pub struct StreamStatus {
     pub ports: Option<[u16; 2]>,
 }
 
-/// The fields of a macroflow that `FullStatus` sends in a second list.
+/// The fields that version 2 of the protocol lacks, which travel in a list of their own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Detail {
     pub(crate) regime: String,
@@ -78,7 +78,7 @@ impl MacroflowStatus {
     /// The most macroflows and streams in one listing, which keeps it within one frame.
     pub const MAX_LISTED: usize = 8192;
 
-    pub(crate) fn with(mut self, detail: Detail) -> Self {
+    pub(crate) fn with_detail(mut self, detail: Detail) -> Self {
         self.regime = Some(detail.regime);
         for (stream, (destination, ports)) in self.streams.iter_mut().zip(detail.streams) {
             stream.destination = destination;

@@ -25,13 +25,13 @@ pub(crate) struct Network {
     sessions: Vec<pppoe::Session>,
     nodes: Vec<NetworkNamespace>,
     /// Holds the bridges of the LANs.
-    switches: NetworkNamespace,
+    lans: NetworkNamespace,
 }
 
 impl Network {
     pub(crate) fn build(topology: &Topology, stop: &Stop) -> Result<Self, Error> {
-        let switches = NetworkNamespace::new()?;
-        set_sysctls(&switches, &[("conf/default/disable_ipv6", 1)])?;
+        let lans = NetworkNamespace::new()?;
+        set_sysctls(&lans, &[("conf/default/disable_ipv6", 1)])?;
         let mut nodes = Vec::new();
         for node in &topology.nodes {
             let namespace = NetworkNamespace::new()?;
@@ -44,7 +44,7 @@ impl Network {
             set_sysctls(&namespace, &settings)?;
             nodes.push(namespace);
         }
-        let mut network = Self { workers: Vec::new(), sessions: Vec::new(), nodes, switches };
+        let mut network = Self { workers: Vec::new(), sessions: Vec::new(), nodes, lans };
         network.connect(topology, stop)?;
         for node in 0..topology.nodes.len() {
             network.enable_ioam(topology, node)?;
@@ -59,10 +59,10 @@ impl Network {
         new: &Topology,
         stop: &Stop,
     ) -> Result<(), Error> {
-        let switches = Tools { namespace: &self.switches, name: "the lab's links" };
-        for tools in (0..old.nodes.len()).map(|node| self.tools(old, node)).chain([switches]) {
+        let lans = Tools { namespace: &self.lans, name: "the lab's links" };
+        for tools in (0..old.nodes.len()).map(|node| self.tools(old, node)).chain([lans]) {
             let mut links = tools.namespace.run(|| Netlink::open()?.links())??;
-            // The kernel's own devices, such as gre0, stay. A deleted port takes its uppers along.
+            // The kernel's own devices, such as gre0, stay. A deleted port takes the devices above it along.
             links.retain(|link| link.name.starts_with("eth") || link.name.starts_with("lan"));
             links.sort_by_key(|link| std::cmp::Reverse(link.index));
             let commands: Vec<_> =
@@ -80,7 +80,7 @@ impl Network {
     }
 
     fn connect(&mut self, topology: &Topology, stop: &Stop) -> Result<(), Error> {
-        let lines = Cabling::lay(topology, &self.nodes, &self.switches)?;
+        let lines = Cabling::lay(topology, &self.nodes, &self.lans)?;
         self.workers.push(delay_line::start(lines, topology.is_punctual)?);
         let routes = routes::all(topology);
         for node in 0..topology.nodes.len() {
@@ -88,7 +88,7 @@ impl Network {
                 return Err(Error::Interrupted);
             }
             if topology.is_switch(node) {
-                self.plug_in(topology, node)?;
+                self.configure_switch_ports(topology, node)?;
             } else {
                 self.configure(topology, node, &routes)?;
             }
@@ -117,8 +117,8 @@ impl Network {
         Tools { namespace: &self.nodes[node], name: &topology.nodes[node].name }
     }
 
-    /// A model switch does all but carry frames, so its kernel has no address, route or queue.
-    fn plug_in(&self, topology: &Topology, node: usize) -> Result<(), Error> {
+    /// A model switch forwards in user space, so its kernel has no address, route or queue.
+    fn configure_switch_ports(&self, topology: &Topology, node: usize) -> Result<(), Error> {
         let mut tc = Vec::new();
         let mut ip = Vec::new();
         for stack in stacks(topology, node) {

@@ -10,7 +10,7 @@ use crate::topology::{Class, Shaping};
 /// The lines for `tc -batch`. A port sees packets `encapsulated`, with a tag or in IPv4.
 pub(crate) fn commands(interface: &str, shaping: &Shaping, encapsulated: bool) -> Vec<String> {
     let Shaping { rate, buffer, .. } = *shaping;
-    let burst = burst(rate);
+    let burst = burst_at(rate);
     if !shaping.priority && shaping.classes.is_empty() {
         return vec![format!(
             "qdisc add dev {interface} root handle 1: tbf rate {rate}bit burst {burst} limit {buffer}"
@@ -22,26 +22,26 @@ pub(crate) fn commands(interface: &str, shaping: &Shaping, encapsulated: bool) -
             "class add dev {interface} parent 1: classid 1:1 htb rate {rate}bit burst {burst} cburst {burst} quantum {FRAME}"
         ),
     ];
-    for Leaf { minor, class, rate, priority } in leaves(shaping) {
+    for Leaf { minor, class, rate, prio } in leaves(shaping) {
         let Class { dscp, weight, ceiling, buffer } = class;
-        let burst = self::burst(ceiling);
+        let burst = burst_at(ceiling);
         let quantum = u64::from(weight) * FRAME;
         commands.push(format!(
             "class add dev {interface} parent 1:1 classid 1:{minor:x} htb rate {rate}bit ceil {ceiling}bit \
-             burst {burst} cburst {burst} prio {priority} quantum {quantum}"
+             burst {burst} cburst {burst} prio {prio} quantum {quantum}"
         ));
         commands.push(format!(
             "qdisc add dev {interface} parent 1:{minor:x} handle {minor:x}: bfifo limit {buffer}"
         ));
-        let class = u16::from(dscp.traffic_class());
+        let tos = u16::from(dscp.traffic_class());
         let selectors = match minor {
             DEFAULT_LEAF => Vec::new(),
             // The IP version and the DSCP are in the first two bytes of either header.
             _ if encapsulated => vec![
-                format!("all prio 1 u32 match u16 {:#x} 0xffc0 at 0", 0x6000 | class << 4),
-                format!("all prio 1 u32 match u16 {:#x} 0xf0fc at 0", 0x4000 | class),
+                format!("all prio 1 u32 match u16 {:#x} 0xffc0 at 0", 0x6000 | tos << 4),
+                format!("all prio 1 u32 match u16 {:#x} 0xf0fc at 0", 0x4000 | tos),
             ],
-            _ => vec![format!("ipv6 prio 1 u32 match ip6 priority {class:#x} 0xfc")],
+            _ => vec![format!("ipv6 prio 1 u32 match ip6 priority {tos:#x} 0xfc")],
         };
         commands.extend(selectors.iter().map(|selector| {
             format!("filter add dev {interface} parent 1: protocol {selector} flowid 1:{minor:x}")
@@ -54,28 +54,29 @@ struct Leaf {
     minor: u32,
     class: Class,
     rate: u64,
-    priority: u8,
+    /// 0 goes first.
+    prio: u8,
 }
 
 /// HTB lets a leaf send at its own rate whatever its parent's, so the rates must sum to the link's.
 fn leaves(shaping: &Shaping) -> Vec<Leaf> {
     let whole_link =
         |dscp| Class { dscp, weight: 1, ceiling: shaping.rate, buffer: shaping.buffer };
-    let reserved = if shaping.priority { shaping.rate / PRIORITY_FRACTION } else { 0 };
+    let reserved = if shaping.priority { shaping.rate / PRIORITY_DIVISOR } else { 0 };
     let mut shared = vec![(DEFAULT_LEAF, whole_link(Dscp::BEST_EFFORT))];
     shared.extend((FIRST_CLASS_LEAF..).zip(shaping.classes.iter().copied()));
     let weights: u64 = shared.iter().map(|(_, class)| u64::from(class.weight)).sum();
     let weighted = shared.into_iter().map(|(minor, class)| {
         let share = (shaping.rate - reserved) * u64::from(class.weight) / weights;
-        Leaf { minor, class, rate: share.min(class.ceiling), priority: 1 }
+        Leaf { minor, class, rate: share.min(class.ceiling), prio: 1 }
     });
     let class = whole_link(Dscp::PRIORITY);
-    let first = Leaf { minor: PRIORITY_LEAF, class, rate: reserved, priority: 0 };
+    let first = Leaf { minor: PRIORITY_LEAF, class, rate: reserved, prio: 0 };
     weighted.chain(shaping.priority.then_some(first)).collect()
 }
 
 /// A millisecond's worth, so that a late timer costs no throughput.
-fn burst(rate: u64) -> u64 {
+fn burst_at(rate: u64) -> u64 {
     (rate / 8 / 1000).max(2 * FRAME)
 }
 
@@ -83,5 +84,5 @@ const FRAME: u64 = 1514;
 pub(crate) const PRIORITY_LEAF: u32 = 0x10;
 pub(crate) const DEFAULT_LEAF: u32 = 0x20;
 const FIRST_CLASS_LEAF: u32 = 0x30;
-/// HTB puts the priority class first only within its own rate, which is this part of the link.
-const PRIORITY_FRACTION: u64 = 4;
+/// HTB puts the priority class first only within its own rate, the link's over this.
+const PRIORITY_DIVISOR: u64 = 4;

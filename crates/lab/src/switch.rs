@@ -110,7 +110,7 @@ impl Router {
         let mut held = Held { bytes: frame.to_vec(), class };
         match self.route(now, ingress, &ip, &mut held.bytes[ETHERNET_LEN..]) {
             Some(egress) => {
-                self.ports[egress].address(&mut held.bytes);
+                self.ports[egress].set_macs(&mut held.bytes);
                 drop(self.model.enqueue(now, ingress, egress, held));
             }
             None => self.model.discard(ingress, &held),

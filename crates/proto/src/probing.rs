@@ -169,10 +169,11 @@ impl<T> ProbeSet<T> {
             .then(|| self[id].prober.source.check(now, &Reading::default()))
     }
 
-    /// [`Source::check_flow`] for a flow that is sending, within the budget.
+    /// [`Source::check_flow`] for a flow that is sending across a router without FALCON, within the
+    /// budget. The bare probe is short, to keep within a small part of any link.
     pub fn check_flow(&mut self, now: Time, id: PathId) -> Option<HeaderBytes> {
         (self[id].prober.source.has_plain_router() && self.charge(now, self[id].account).is_ok())
-            .then(|| self[id].prober.source.check_flow(now, true))?
+            .then(|| self[id].prober.source.check_flow(now, Some(false)))?
     }
 
     /// [`Prober::probe_candidate`], within the budget.

@@ -24,7 +24,7 @@ pub(crate) fn of(trace: &Trace, path: &Path) -> Vec<String> {
     let reply = &path.latest;
     let class = in_class(reply);
     let mut sentences = Vec::new();
-    sentences.extend(match trace.lost_since {
+    sentences.extend(match trace.lost_in_a_row {
         0 => None,
         1 => Some("The last probe was lost; these readings are old.".to_owned()),
         lost => Some(format!("The last {lost} probes were lost; these readings are old.")),
@@ -34,8 +34,8 @@ pub(crate) fn of(trace: &Trace, path: &Path) -> Vec<String> {
         sentences.push(format!("Backpressure from {root}{class}{comma} holds up {victims}."));
     }
     sentences.extend(faults(reply));
-    if trace.lost_since == 0 && longest_queue(reply).is_none() {
-        sentences.extend(without_queue(reply).map(str::to_owned));
+    if trace.lost_in_a_row == 0 && longest_queue(reply).is_none() {
+        sentences.extend(verdict_without_delay(reply).map(str::to_owned));
     }
     sentences.extend(shared_link(reply));
     sentences.extend(headroom(reply));
@@ -91,7 +91,7 @@ pub(crate) fn caveats(reply: &Reply) -> Vec<String> {
 }
 
 /// What to say of routers whose queues are empty. Nothing, where that would be a false all-clear.
-pub(crate) fn without_queue(reply: &Reply) -> Option<&'static str> {
+pub(crate) fn verdict_without_delay(reply: &Reply) -> Option<&'static str> {
     let is_congested = reply.hops.iter().any(|hop| hop.queue.congested)
         || reply.aggregate.as_ref().is_some_and(|whole| whole.queue.congested);
     let is_explained = reply.check.as_ref().is_some_and(|check| check.explained == Some(true));
@@ -138,7 +138,7 @@ fn faults(reply: &Reply) -> Vec<String> {
     faults.into_iter().map(|(_, sentence)| sentence).collect()
 }
 
-/// For text that has no column of marks.
+/// For text that has no column for the letters that mark rows.
 pub(crate) fn marks(reply: &Reply) -> Vec<String> {
     let class = in_class(reply);
     let marking = queues(reply).filter(|(queue, _)| queue.marks_per_second > Some(0));

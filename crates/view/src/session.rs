@@ -28,7 +28,7 @@ pub struct Trace {
     pub(crate) refused: u64,
     pub(crate) is_limited: bool,
     /// Probes after the latest answered one that have timed out.
-    pub(crate) lost_since: u64,
+    pub(crate) lost_in_a_row: u64,
     pub(crate) path_changes: u64,
     /// The queuing on whichever path each probe took.
     pub(crate) queuing: Delays,
@@ -64,7 +64,7 @@ impl Session {
             None => {
                 let is_later = |(latest, _)| sample.seq.wrapping_sub(latest) as i32 > 0;
                 trace.lost += 1;
-                trace.lost_since += u64::from(trace.latest.is_some_and(is_later));
+                trace.lost_in_a_row += u64::from(trace.latest.is_some_and(is_later));
             }
         }
     }
@@ -152,7 +152,7 @@ impl Trace {
             lost: 0,
             refused: 0,
             is_limited: false,
-            lost_since: 0,
+            lost_in_a_row: 0,
             path_changes: 0,
             queuing: Delays::default(),
             paths: Vec::new(),
@@ -163,7 +163,7 @@ impl Trace {
 
     fn add(&mut self, now: Moment, index: usize, reply: Reply) {
         self.answered += 1;
-        self.lost_since = 0;
+        self.lost_in_a_row = 0;
         self.path_changes += u64::from(reply.path_changed);
         self.rtt.add(now, Some(reply.rtt_ns));
         self.queuing.add(now, reply.total_ns());

@@ -96,7 +96,7 @@ pub fn verdict(path: &Path) -> Vec<String> {
     let mut queued: Vec<_> = unread.into_iter().chain(longest).collect();
     queued.sort_by_key(|(_, series)| std::cmp::Reverse(series.delays.mean()));
     if queued.is_empty() && dropping.is_empty() {
-        sentences.extend(findings::without_queue(reply).map(str::to_owned));
+        sentences.extend(findings::verdict_without_delay(reply).map(str::to_owned));
     }
     sentences.extend(queued.into_iter().map(|(row, series)| queuing(row, series, &class)));
     sentences.extend(dropping);

@@ -11,10 +11,11 @@
 //! A *bare* probe has the same headers in another order, for filters that go by offset:
 //!
 //! ```text
-//! | IPv6 | UDP or TCP header, padded to 20 bytes | Hop-by-Hop | Destination Options |
+//! | IPv6 | UDP or TCP header, padded to 20 bytes | Hop-by-Hop | Destination Options | zeros |
 //! ```
 //!
-//! A host discards it too: IPv6 requires a UDP checksum, and TCP a flag, and it has neither.
+//! A host discards it too, for its UDP checksum or TCP data offset of zero. Its TCP flag is ACK, since
+//! firewalls take a segment without flags for a scan.
 
 use core::net::Ipv6Addr;
 
@@ -29,8 +30,10 @@ pub const DESTINATION_OPTIONS: u8 = 60;
 pub const OPTIONS_LEN: usize = 8;
 /// Where a bare probe's Hop-by-Hop header starts in its IPv6 payload.
 pub const BARE_HEADER_AT: usize = TCP_LEN;
-/// The IPv6 payload length of every bare probe, which tells it from most packets at a glance.
-pub const BARE_PAYLOAD_LEN: usize = BARE_HEADER_AT + BARE_HEADER_LEN + OPTIONS_LEN;
+/// The IPv6 payload lengths of a short bare probe and a long one. They tell it from most packets at a
+/// glance.
+pub const BARE_PAYLOAD_LENS: [usize; 2] =
+    [BARE_HEADER_AT + BARE_HEADER_LEN + OPTIONS_LEN, ipv6::MIN_MTU - ipv6::HEADER_LEN];
 /// The first word of that header in every bare probe.
 pub const BARE_SIGNATURE: u32 = 0x3c07_3e28;
 
@@ -66,8 +69,8 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The flow and the class of a TCP or UDP packet without extension headers, from its first 44 bytes.
-    pub fn of_packet(packet: &[u8]) -> Option<(Self, Dscp)> {
+    /// The flow and the header of a TCP or UDP packet without extension headers, from its first 44 bytes.
+    pub fn of_packet(packet: &[u8]) -> Option<(Self, ipv6::Header)> {
         let ip = ipv6::Header::parse(packet).ok()?;
         let ports = packet.get(ipv6::HEADER_LEN..ipv6::HEADER_LEN + 4)?;
         let flow = Self {
@@ -77,7 +80,7 @@ impl Flow {
             protocol: Protocol::of(ip.next_header)?,
             ports: [get_u16(ports, 0), get_u16(ports, 2)],
         };
-        Some((flow, Dscp::of_traffic_class(ip.traffic_class)))
+        Some((flow, ip))
     }
 
     /// Writes a P at the start of `out`, and gives its length. `own_ports` are those that an ordinary P
@@ -121,41 +124,26 @@ impl Flow {
             put(transport, 0, source_port.to_be_bytes());
             put(transport, 2, destination_port.to_be_bytes());
             transport[TCP_OFFSET_AT] = (TCP_LEN as u8 / 4) << 4;
-            self.put_tcp_checksum(transport);
+            let sum = udp::sum(Protocol::Tcp as u8, transport, self.source, self.destination);
+            put(transport, TCP_CHECKSUM_AT, (!sum).to_be_bytes());
         }
         Ok(packet.len())
     }
+}
 
-    /// The same for a bare probe, whose header is from [`bare_header`].
-    pub fn emit_bare_probe(
-        &self,
-        hop_by_hop: &[u8],
-        dscp: Dscp,
-        hop_limit: u8,
-        own_ports: [u16; 2],
-        out: &mut [u8],
-    ) -> Result<usize, Error> {
-        if hop_by_hop.len() != BARE_HEADER_LEN {
-            return Err(Error::BadOption("it is not the header of a bare probe"));
-        }
-        let packet = reserve(out, BARE_LEN)?;
-        self.emit_probe(hop_by_hop, dscp, hop_limit, own_ports, packet)?;
-        put(packet, ipv6::PAYLOAD_LEN_AT, (BARE_PAYLOAD_LEN as u16).to_be_bytes());
-        packet[ipv6::NEXT_HEADER_AT] = self.protocol as u8;
-        let payload = &mut packet[ipv6::HEADER_LEN..];
-        payload.rotate_right(BARE_HEADER_AT);
-        match self.protocol {
-            Protocol::Tcp => self.put_tcp_checksum(payload),
-            Protocol::Udp => put(payload, udp::CHECKSUM_AT, [0; 2]),
-        }
-        Ok(BARE_LEN)
+/// Turns a probe from [`Flow::emit_probe`] with a [`bare_header`] into a bare one, and gives its length.
+pub fn make_bare(buffer: &mut [u8; ipv6::MIN_MTU], is_long: bool) -> usize {
+    let payload_len = BARE_PAYLOAD_LENS[usize::from(is_long)];
+    let protocol = buffer[ipv6::HEADER_LEN + BARE_HEADER_LEN];
+    put(buffer, ipv6::PAYLOAD_LEN_AT, (payload_len as u16).to_be_bytes());
+    buffer[ipv6::NEXT_HEADER_AT] = protocol;
+    buffer[BARE_LEN - TCP_LEN + udp::CHECKSUM_AT..].fill(0);
+    let payload = &mut buffer[ipv6::HEADER_LEN..BARE_LEN];
+    payload.rotate_right(BARE_HEADER_AT);
+    if protocol == Protocol::Tcp as u8 {
+        payload[TCP_OFFSET_AT + 1] = TCP_ACK;
     }
-
-    fn put_tcp_checksum(&self, segment: &mut [u8]) {
-        put(segment, TCP_CHECKSUM_AT, [0; 2]);
-        let sum = udp::sum(Protocol::Tcp as u8, segment, self.source, self.destination);
-        put(segment, TCP_CHECKSUM_AT, (!sum).to_be_bytes());
-    }
+    ipv6::HEADER_LEN + payload_len
 }
 
 /// The Hop-by-Hop header of a bare probe, which asks only when it reached the receiver.
@@ -168,10 +156,11 @@ pub fn bare_header(mut request: Request) -> HeaderBytes {
 /// Puts the headers of what may be a bare probe in their usual order.
 pub fn restore_bare_probe(packet: &[u8]) -> Option<[u8; BARE_LEN]> {
     let is_bare = |bytes: &&[u8; BARE_LEN]| {
-        usize::from(get_u16(*bytes, ipv6::PAYLOAD_LEN_AT)) == BARE_PAYLOAD_LEN
+        BARE_PAYLOAD_LENS.contains(&get_u16(*bytes, ipv6::PAYLOAD_LEN_AT).into())
             && Protocol::of(bytes[ipv6::NEXT_HEADER_AT]).is_some()
     };
     let mut probe = *packet.first_chunk().filter(is_bare)?;
+    put(&mut probe, ipv6::PAYLOAD_LEN_AT, (BARE_PAYLOAD_LENS[0] as u16).to_be_bytes());
     probe[ipv6::NEXT_HEADER_AT] = ipv6::HOP_BY_HOP;
     probe[ipv6::HEADER_LEN..].rotate_left(BARE_HEADER_AT);
     Some(probe)
@@ -190,7 +179,8 @@ pub fn own_ports(probe: &Packet<'_>) -> Result<[u16; 2], Error> {
 
 const OPTION_TYPE: u8 = 0x5e;
 const BARE_HEADER_LEN: usize = 64;
-const BARE_LEN: usize = ipv6::HEADER_LEN + BARE_PAYLOAD_LEN;
+const BARE_LEN: usize = ipv6::HEADER_LEN + BARE_PAYLOAD_LENS[0];
+const TCP_ACK: u8 = 0x10;
 const TCP_LEN: usize = 20;
 const TCP_OFFSET_AT: usize = 12;
 const TCP_CHECKSUM_AT: usize = 16;

@@ -42,6 +42,8 @@ impl Fields {
     pub const MARKS: Self = Self(1 << 10);
     /// [`Reading::link_depth`].
     pub const LINK_DEPTH: Self = Self(1 << 11);
+    /// [`Reading::queue_id`].
+    pub const QUEUE_ID: Self = Self(1 << 12);
     /// The Forward Queue's state and byte counters.
     pub const FORWARD_QUEUE: Self = Self(0x7f);
     /// What describes the Flow-Control Buffer, and is asked for only where there is one (F25).
@@ -148,6 +150,8 @@ pub struct Reading {
     pub marks_per_second: Option<u32>,
     /// The bytes that wait on the whole link, over all classes and flows.
     pub link_depth: Option<u32>,
+    /// Tells the queue from the interface's other classes, such as another subscriber's.
+    pub queue_id: Option<u32>,
 }
 
 impl Reading {
@@ -196,6 +200,7 @@ impl Reading {
             Fields::DROPS => self.drops_per_second,
             Fields::MARKS => self.marks_per_second,
             Fields::LINK_DEPTH => self.link_depth,
+            Fields::QUEUE_ID => self.queue_id,
             _ => None,
         };
         value.map_or(UNAVAILABLE, |value| value.min(UNAVAILABLE - 1))
@@ -239,6 +244,7 @@ impl Reading {
             Fields::DROPS => self.drops_per_second = value,
             Fields::MARKS => self.marks_per_second = value,
             Fields::LINK_DEPTH => self.link_depth = value,
+            Fields::QUEUE_ID => self.queue_id = value,
             _ => {}
         }
     }

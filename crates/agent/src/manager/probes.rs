@@ -251,7 +251,7 @@ impl Probes {
                 && data.target.as_ref().is_none_or(|target| target.segments.is_empty());
             if is_plain && let Some(header) = self.set.check_flow(clock::now(), id) {
                 let Path { prober, data, .. } = &self.set[id];
-                let sent = data.send(Probe::bare(&header, &prober.source), &self.raw);
+                let sent = data.send(Probe::bare(&header, &prober.source, false), &self.raw);
                 self.stats.checks += u64::from(sent.is_ok());
             }
         }

@@ -28,6 +28,8 @@ pub(super) struct Routing {
     link: PacketSocket,
     /// A flow of the monitored traffic, and when it was last seen.
     seen: Option<(Flow, Departure, Time)>,
+    /// The same for the flow of the latest bare probe.
+    checked: Option<(Flow, Departure, Time)>,
     segments: Option<(RawSocket, Vec<Ipv6Addr>)>,
     destination: Ipv6Addr,
 }
@@ -56,6 +58,7 @@ impl Routing {
             watch,
             link: PacketSocket::sender()?,
             seen: None,
+            checked: None,
             segments,
             destination,
         })
@@ -81,6 +84,9 @@ impl Routing {
     pub(super) fn update_flow(&mut self) -> Option<Dscp> {
         if let Some((flow, departure)) = self.watch.as_ref()?.look() {
             self.seen = Some((flow, departure, clock::now()));
+            if self.checked.is_some_and(|(checked, ..)| checked == flow) {
+                self.checked = self.seen;
+            }
         }
         self.flow().map(|(_, departure)| departure.class)
     }
@@ -95,13 +101,14 @@ impl Routing {
             self.watch = FlowWatch::open(self.destination, traffic).ok();
         }
         let now = clock::now();
-        let seen = self.seen.filter(|&(.., at)| now - at < FLOW_MEMORY);
-        if let Some((header, (flow, departure, _))) =
-            source.check_flow(now, seen.is_some()).zip(seen)
-        {
+        let is_live = |&(.., at): &(Flow, Departure, Time)| now - at < FLOW_MEMORY;
+        let suspect = self.checked.filter(|it| is_live(it) && source.suspects_flow());
+        self.checked = suspect.or(self.seen.filter(is_live));
+        let header = source.check_flow(now, self.checked.map(|it| it.1.is_long));
+        if let Some((header, (flow, departure, _))) = header.zip(self.checked) {
             // One that is not sent counts as lost.
             let via = Via::NextHop(&self.link, flow, departure.next_hop);
-            let _ = self.sender().send(Probe::bare(&header, source), via);
+            let _ = self.sender().send(Probe::bare(&header, source, departure.is_long), via);
         }
     }
 

@@ -48,8 +48,9 @@ impl Tracer {
                  `bad_sid` for a SID that it does not know, or `bad_path` for a list that misses a router"
             ),
             None => format!(
-                "no reply from {destination}{through}; check that {served}{responder} runs there, that any \
-                 router without FALCON passes Hop-by-Hop headers, and that those, and any nodes that a \
+                "no reply from {destination}{through}; check that {served}{responder} runs there, that firewalls \
+                 pass UDP to and from port {port}, that any router without FALCON passes Hop-by-Hop headers, \
+                 and that those, and any nodes that a \
                  long path leaves no room to record, have routes to the nodes' locators"
             ),
         }

@@ -180,7 +180,7 @@ impl Path {
 #[rustfmt::skip]
 const FIELDS: [&str; 16] = [
     "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom",
-    "buffered", "drops", "marks", "link_depth", "bit12", "bit13", "bit14", "bit15",
+    "buffered", "drops", "marks", "link_depth", "queue_id", "bit13", "bit14", "bit15",
 ];
 const CAPABILITIES: [&str; 8] =
     ["aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited"];

@@ -93,6 +93,7 @@ pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Readi
         ("drops ", reading.drops_per_second, "/s"),
         ("marks ", reading.marks_per_second, "/s"),
         ("whole link holds ", reading.link_depth, " B"),
+        ("queue id ", reading.queue_id, ""),
     ];
     line_of(out, losses);
     let counters = [

@@ -62,7 +62,8 @@ pub struct Falcon {
 
 impl Falcon {
     /// What probes must ask for. Flow-control readings are used too, where there are any.
-    pub const FIELDS: Fields = Fields(Fields::FORWARD_QUEUE.0 & !Fields::QUEUE_SENT.0);
+    pub const FIELDS: Fields =
+        Fields(Fields::FORWARD_QUEUE.0 & !Fields::QUEUE_SENT.0 | Fields::QUEUE_ID.0);
 
     /// A controller that has had no reading.
     pub fn new(start: Start) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use falcon_proto::{PathReport, Time};
+use falcon_proto::{HopReport, PathReport, Time};
 use smart_default::SmartDefault;
 
 use super::flows::Flows;
@@ -157,13 +157,15 @@ impl Routes {
 }
 
 impl Route {
-    /// A report that is cut short agrees with a whole one.
+    /// A report that is cut short agrees with a whole one, and an unknown queue with any.
     fn is_path_of(&self, report: &PathReport) -> bool {
-        self.report.as_ref().is_some_and(|(_, known)| {
-            let is_comparable = known.cut || report.cut || known.hops.len() == report.hops.len();
-            is_comparable
-                && known.hops.iter().zip(&report.hops).all(|(one, other)| one.hop == other.hop)
-        })
+        let Some((_, known)) = &self.report else { return false };
+        let agree = |(one, other): (&HopReport, &HopReport)| {
+            let queues = one.reading.queue_id.zip(other.reading.queue_id);
+            one.hop == other.hop && queues.is_none_or(|(one, other)| one == other)
+        };
+        let is_comparable = known.cut || report.cut || known.hops.len() == report.hops.len();
+        is_comparable && known.hops.iter().zip(&report.hops).all(agree)
     }
 }
 

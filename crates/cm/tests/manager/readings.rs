@@ -27,6 +27,7 @@ fn report(bench: &Bench, path: Path<'_>) -> PathReport {
         let mut reading = Reading::default();
         let load = if depth > 0 { 1.0 } else { 0.1 };
         reading.depth = Some(depth);
+        reading.queue_id = Some((node / CLASS).into());
         reading.capacity_kbps = Some(80_000);
         reading.delay = Some(Duration::from_nanos(100 * u64::from(depth)));
         reading.utilization = Some(Utilization::of_fraction(load));
@@ -34,7 +35,7 @@ fn report(bench: &Bench, path: Path<'_>) -> PathReport {
         reading.link_sent = Some((now as f64 * load / 100.0) as u64 as u32);
         let ingress = InterfaceId(1);
         let egress = InterfaceId(2);
-        HopReport::new(Hop { distance, node: NodeId(node), ingress, egress }, reading)
+        HopReport::new(Hop { distance, node: NodeId(node % CLASS), ingress, egress }, reading)
     };
     let mut report = PathReport::default();
     report.rtt = RTT;
@@ -89,6 +90,20 @@ fn share(bench: &Bench, [one, other]: [StreamId; 2]) -> bool {
 }
 
 const SHORT: u32 = 2000;
+/// Added to a node of a [`Path`], it stands for another class of that node's interface.
+const CLASS: u16 = 100;
+
+#[test]
+fn two_classes_of_one_interface_are_two_bottlenecks_whatever_the_destinations() {
+    for other_host in [1, 2] {
+        let mut bench = bench();
+        let both @ [one, other] = [bench.open(1), bench.open(other_host)];
+        drive(&mut bench, 1000, &[(one, &[(1, SHORT)]), (other, &[(1 + CLASS, SHORT)])]);
+        assert!(!share(&bench, both));
+        drive(&mut bench, 1000, &[(one, &[(1, SHORT)]), (other, &[(1, SHORT)])]);
+        assert!(share(&bench, both));
+    }
+}
 
 #[test]
 fn two_destinations_share_while_one_link_holds_both_back() {

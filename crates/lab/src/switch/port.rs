@@ -12,6 +12,7 @@ use crate::topology::link_mac;
 
 pub(super) struct Port {
     pub(super) socket: FrameSocket,
+    /// When the last frame will have left.
     pub(super) free_at: Time,
     /// Whether a packet was left waiting for the link.
     pub(super) is_backlogged: bool,
@@ -51,14 +52,14 @@ impl Port {
         frame.starts_with(&self.own_mac) && frame.get(12..14) == Some(&[0x86, 0xdd])
     }
 
-    pub(super) fn address(&self, frame: &mut [u8]) {
+    pub(super) fn set_macs(&self, frame: &mut [u8]) {
         frame[..6].copy_from_slice(&self.peer_mac);
         frame[6..12].copy_from_slice(&self.own_mac);
     }
 
-    /// A link that had packets waiting makes up for a late timer.
+    /// Sends a frame and books its time on the link. One that had packets waiting makes up for a late timer.
     pub(super) fn send(&mut self, now: Time, frame: &[u8]) {
-        let grace = if self.is_backlogged { LATEST_TIMER } else { Duration::ZERO };
+        let grace = if self.is_backlogged { MAX_TIMER_LATENESS } else { Duration::ZERO };
         let earliest = Time::from_nanos(now.as_nanos().saturating_sub(grace.as_nanos() as u64));
         self.free_at = self.free_at.max(earliest) + self.time_of(8 * frame.len() as u64);
         self.socket.send(frame);
@@ -68,7 +69,7 @@ impl Port {
     pub(super) fn receive_signals(&mut self, now: Time, message: Message) -> Vec<(usize, Signal)> {
         let mut signals = match message {
             Message::Credit(class, limit) => vec![(class.into(), Signal::Credit(limit))],
-            Message::Backpressure(slice, eighths) => vec![(slice.into(), Signal::Eighths(eighths))],
+            Message::Backpressure(class, eighths) => vec![(class.into(), Signal::Eighths(eighths))],
             Message::Pause(times) => (times.into_iter().take(self.paused_until.len()).enumerate())
                 .filter_map(|(class, quanta)| {
                     let quanta = u64::from(quanta?);
@@ -99,6 +100,7 @@ impl Port {
             Signal::Pause => pause(u16::MAX),
             Signal::Credit(limit) => Message::Credit(class as u8, limit),
             Signal::Eighths(eighths) => Message::Backpressure(class as u8, eighths),
+            // A resume is a pause of no time.
             _ => pause(0),
         };
         self.socket.send(&message.to_frame(self.own_mac));
@@ -122,5 +124,5 @@ impl Port {
     }
 }
 
-const LATEST_TIMER: Duration = Duration::from_millis(5);
+const MAX_TIMER_LATENESS: Duration = Duration::from_millis(5);
 const REPEAT: Duration = Duration::from_millis(200);

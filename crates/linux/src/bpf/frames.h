@@ -47,11 +47,16 @@ static __always_inline bool is_ioam_of(const struct option *option, __u16 namesp
 	       option->data_len >= 4 && bpf_ntohs(option->words[1]) == namespace;
 }
 
+static __always_inline bool is_bare_len(__be16 payload_len)
+{
+	return payload_len == bpf_htons(BARE_SHORT_LEN) || payload_len == bpf_htons(BARE_LONG_LEN);
+}
+
 // `at` is where the IPv6 payload starts.
 static __always_inline bool is_bare_probe(struct __sk_buff *skb, __u32 at, __be16 payload_len)
 {
 	__be32 start;
 
-	return payload_len == bpf_htons(BARE_PAYLOAD_LEN) &&
-	       !LOAD(skb, at + BARE_HEADER_AT, &start) && start == bpf_htonl(BARE_SIGNATURE);
+	return is_bare_len(payload_len) && !LOAD(skb, at + BARE_HEADER_AT, &start) &&
+	       start == bpf_htonl(BARE_SIGNATURE);
 }

@@ -40,9 +40,10 @@ pub(super) fn only(kind: Kind, namespace: Namespace) -> Vec<SockFilter> {
 pub(super) fn likely_probes() -> Vec<SockFilter> {
     vec![
         load(BPF_B, ipv6::NEXT_HEADER_AT as u32),
-        skip_if(ipv6::HOP_BY_HOP.into(), 3, 0),
+        skip_if(ipv6::HOP_BY_HOP.into(), 4, 0),
         load(BPF_H, ipv6::PAYLOAD_LEN_AT as u32),
-        skip_if(follow::BARE_PAYLOAD_LEN as u32, 1, 0),
+        skip_if(follow::BARE_PAYLOAD_LENS[0] as u32, 2, 0),
+        skip_if(follow::BARE_PAYLOAD_LENS[1] as u32, 1, 0),
         keep(0),
     ]
 }
@@ -106,14 +107,15 @@ pub(super) fn leaving(destination: Ipv6Addr, traffic: Traffic, bytes: u32) -> Ve
     };
     let mut program = vec![
         load(BPF_W, ancillary(libc::SKF_AD_PKTTYPE)),
-        skip_if(libc::PACKET_OUTGOING.into(), 0, 9),
+        skip_if(libc::PACKET_OUTGOING.into(), 0, 10),
         load(BPF_W, ancillary(libc::SKF_AD_PROTOCOL)),
-        skip_if(libc::ETH_P_IPV6 as u32, 0, 7),
+        skip_if(libc::ETH_P_IPV6 as u32, 0, 8),
         load(BPF_B, in_packet(ipv6::NEXT_HEADER_AT)),
         skip_if(Protocol::Tcp as u32, 1, 0),
-        skip_if(Protocol::Udp as u32, 0, 4),
+        skip_if(Protocol::Udp as u32, 0, 5),
         load(BPF_H, in_packet(ipv6::PAYLOAD_LEN_AT)),
-        skip_if(follow::BARE_PAYLOAD_LEN as u32, 0, 3),
+        skip_if(follow::BARE_PAYLOAD_LENS[0] as u32, 1, 0),
+        skip_if(follow::BARE_PAYLOAD_LENS[1] as u32, 0, 3),
         load(BPF_W, in_packet(ipv6::HEADER_LEN + follow::BARE_HEADER_AT)),
         skip_if(follow::BARE_SIGNATURE, 0, 1),
         keep(0),

@@ -22,6 +22,8 @@ pub struct Departure {
     pub next_hop: Neighbour,
     /// Its class.
     pub class: Dscp,
+    /// Whether it takes a long bare probe to stand for it.
+    pub is_long: bool,
 }
 
 impl FlowWatch {
@@ -62,10 +64,13 @@ impl FlowWatch {
             };
             let next_hop = Neighbour { ifindex: link.ifindex() as u32, mac };
             // A packet shows again on the interface under a VLAN, which is not where to send one.
-            if let Some((flow, class)) = Flow::of_packet(packet)
+            if let Some((flow, ip)) = Flow::of_packet(packet)
                 && seen.is_none_or(|(_, first)| first.next_hop.ifindex == next_hop.ifindex)
             {
-                seen = Some((flow, Departure { next_hop, class }));
+                let class = Dscp::of_traffic_class(ip.traffic_class);
+                // A GSO packet beyond 64 KiB has a length of zero.
+                let is_long = !(1..LONG_PAYLOAD).contains(&ip.payload_len);
+                seen = Some((flow, Departure { next_hop, class, is_long }));
             }
         }
         seen
@@ -81,4 +86,6 @@ impl AsFd for FlowWatch {
 const ETHERNET_LEN: usize = 14;
 /// Through the ports.
 const SNAP_LEN: usize = ETHERNET_LEN + ipv6::HEADER_LEN + 4;
+/// Filters that favour short packets stop at 512 bytes or less.
+const LONG_PAYLOAD: u16 = 512 - ipv6::HEADER_LEN as u16;
 const MAX_AT_ONCE: usize = 64;

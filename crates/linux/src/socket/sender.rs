@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use falcon_proto::Source;
 use falcon_proto::source::HOP_LIMIT;
 use falcon_runtime::probes;
-use falcon_wire::follow::Flow;
+use falcon_wire::follow::{self, Flow};
 use falcon_wire::header::HeaderBytes;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Datagram, Dscp, ipv6};
@@ -56,25 +56,25 @@ pub struct Probe<'a> {
     pub header: &'a [u8],
     /// Its DSCP and ECN bits.
     pub traffic_class: u8,
-    /// Whether it is [bare](Flow::emit_bare_probe), which only one with a flow's fields can be.
-    pub is_bare: bool,
+    /// If it is [bare](follow::make_bare), whether it is long. Only one with a flow's fields can be.
+    pub bare: Option<bool>,
 }
 
 impl<'a> Probe<'a> {
     /// The source's latest ordinary probe, in `class`.
     pub fn ordinary(header: &'a HeaderBytes, source: &Source, class: Dscp) -> Self {
-        Self { header: header.as_ref(), traffic_class: source.traffic_class(class), is_bare: false }
+        Self { header: header.as_ref(), traffic_class: source.traffic_class(class), bare: None }
     }
 
     /// A check probe of the source's.
     pub fn check(header: &'a HeaderBytes, source: &Source) -> Self {
         let traffic_class = source.monitored().traffic_class();
-        Self { header: header.as_ref(), traffic_class, is_bare: false }
+        Self { header: header.as_ref(), traffic_class, bare: None }
     }
 
     /// A bare probe of the source's.
-    pub fn bare(header: &'a HeaderBytes, source: &Source) -> Self {
-        Self { is_bare: true, ..Self::check(header, source) }
+    pub fn bare(header: &'a HeaderBytes, source: &Source, is_long: bool) -> Self {
+        Self { bare: Some(is_long), ..Self::check(header, source) }
     }
 }
 
@@ -131,7 +131,7 @@ impl ProbeSender {
 
     /// Sends a probe. Gives any ICMP error about an earlier one.
     pub fn send(&self, probe: Probe<'_>, via: Via<'_>) -> io::Result<Option<io::Error>> {
-        let Probe { header, traffic_class, is_bare } = probe;
+        let Probe { header, traffic_class, bare } = probe;
         let responder = self.responder.ok_or(io::ErrorKind::NotConnected)?;
         let ports = [self.local.port(), responder.port()];
         let dscp = Dscp::of_traffic_class(traffic_class);
@@ -153,8 +153,8 @@ impl ProbeSender {
             }
             .emit(&mut packet),
             Via::Flow(_, flow, _) | Via::NextHop(_, flow, _) => {
-                let emit = if is_bare { Flow::emit_bare_probe } else { Flow::emit_probe };
-                emit(&flow, header, dscp, HOP_LIMIT, ports, &mut packet)
+                (flow.emit_probe(header, dscp, HOP_LIMIT, ports, &mut packet))
+                    .map(|len| bare.map_or(len, |is_long| follow::make_bare(&mut packet, is_long)))
             }
         };
         let packet = &mut packet[..len.map_err(io::Error::other)?];

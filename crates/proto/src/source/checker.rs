@@ -107,16 +107,28 @@ impl Checker {
         self.record.is_some_and(|record| record.unobserved() > 0)
     }
 
+    pub(super) fn suspects_flow(&self) -> bool {
+        self.flow.as_ref().is_some_and(FlowCheck::is_suspect)
+    }
+
     /// Says whether a bare probe with this nonce is to follow the latest check probe.
-    pub(super) fn on_flow(&mut self, now: Time, nonce: u64, has_traffic: bool) -> bool {
-        let check = self.pairs.back().filter(|_| self.has_plain_router()).map(|pair| pair.nonce);
+    pub(super) fn on_flow(
+        &mut self,
+        now: Time,
+        nonce: u64,
+        is_long: Option<bool>,
+        is_followed: bool,
+    ) -> bool {
+        let is_wanted = self.has_plain_router() || is_followed && self.record.is_some();
+        let check = self.pairs.back().filter(|_| is_wanted).map(|pair| pair.nonce);
         let flow = self.flow.get_or_insert_with(FlowCheck::new);
-        match check {
-            Some(check) if has_traffic => flow.on_probe(now, nonce, check),
-            Some(_) => flow.on_no_traffic(),
-            None => {}
+        flow.is_followed = is_followed;
+        match (check, is_long) {
+            (Some(check), Some(is_long)) => flow.on_probe(now, nonce, check, is_long),
+            (Some(_), None) => flow.on_no_traffic(),
+            (None, _) => {}
         }
-        check.is_some() && has_traffic
+        check.and(is_long).is_some()
     }
 
     pub(super) fn on_probe(&mut self) {
@@ -213,7 +225,10 @@ impl Checker {
             let lead = if stretch.has_plain_router { lead } else { 0 };
             ([stretch.from, stretch.to], finding.less(lead))
         });
-        let flow = self.flow.as_ref().zip(self.plain_span());
+        let flow = self.flow.as_ref().and_then(|flow| {
+            let whole = self.stretches.last().filter(|_| flow.is_followed).map(|last| [0, last.to]);
+            Some((flow, self.plain_span().or(whole)?))
+        });
         let flows_loss = flow.and_then(|(flow, _)| loss_among(flow.losses(now)));
         let of_flow = flow.map(|(flow, span)| (span, flow.assess(flows_loss.is_some())));
         verdict::of(findings.chain(of_flow), record, loss.or(flows_loss), is_overdue)

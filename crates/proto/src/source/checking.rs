@@ -38,14 +38,20 @@ impl Source {
         self.checker.as_ref().is_some_and(|checker| checker.has_plain_router())
     }
 
-    /// For a caller that knows the monitored flow, right after each [`Self::check`]. Gives the header of
-    /// a [bare probe](falcon_wire::follow::Flow::emit_bare_probe), if the flow has traffic and the path
-    /// a router without FALCON. Its reply is for [`Self::receive_check`] too.
-    pub fn check_flow(&mut self, now: Time, has_traffic: bool) -> Option<HeaderBytes> {
+    /// Whether the flow of the latest bare probe may have a queue, so that the next should keep to it.
+    pub fn suspects_flow(&self) -> bool {
+        self.checker.as_ref().is_some_and(|checker| checker.suspects_flow())
+    }
+
+    /// For a caller that knows the monitored flow, right after each [`Self::check`]. If the flow has
+    /// traffic, `is_long` says which [bare probe](follow::make_bare) stands for it. Gives that one's header
+    /// if the flow is [followed](Self::follow) or crosses a router without FALCON.
+    pub fn check_flow(&mut self, now: Time, is_long: Option<bool>) -> Option<HeaderBytes> {
         let mut request = self.request(CHECK_SEQUENCE);
         // No node sees it, and yet they pass a reply only if it has their notices.
         request.capabilities = request.capabilities.with(self.notices);
-        (self.checker.as_mut()?.on_flow(now, request.nonce, has_traffic))
+        let is_followed = self.flows_class == Some(self.config.monitored);
+        (self.checker.as_mut()?.on_flow(now, request.nonce, is_long, is_followed))
             .then(|| follow::bare_header(request))
     }
 

@@ -75,10 +75,12 @@ impl Transport {
         };
         let payload = size(&raw.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?;
         let signal = raw.signal.unwrap_or(scheme.signal);
+        // A model switch has one queue for each class, so an id would say nothing.
+        let usual = Fields(ProbeConfig::default().source().fields.0 & !Fields::QUEUE_ID.0);
         let fields = match &raw.fields {
             Some(names) => names.iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8)),
-            None if is_lossless => ProbeConfig::default().source().fields | Fields::FLOW_CONTROL,
-            None => ProbeConfig::default().source().fields,
+            None if is_lossless => usual | Fields::FLOW_CONTROL,
+            None => usual,
         };
         let path_choice = path_choice(raw, signal, fields)?;
         let reads_feedback_delay = signal == Signal::Falcon

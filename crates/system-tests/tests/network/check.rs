@@ -105,9 +105,9 @@ fn with_filtered_bottleneck(keys: &str) -> Net {
 }
 
 #[test]
-fn a_queue_that_a_plain_router_picks_by_protocol_is_placed() {
+fn a_queue_that_a_plain_router_picks_by_protocol_and_length_is_placed() {
     require_root!();
-    let net = with_filtered_bottleneck("match ip6 protocol 17 0xff");
+    let net = with_filtered_bottleneck("match ip6 protocol 17 0xff match u16 0x400 0x400 at 4");
     let _load = net.sender("s", "d", 0).start(LOAD, LONG).unwrap();
     eventually(|| holds(net.backlog("p", "eth1", "10:") > 115_000, "the queue is short"));
     let (_trace, mut lines) = watch(&net, "");
@@ -122,6 +122,9 @@ fn a_queue_that_it_picks_by_port_is_placed_and_the_flows_data_stays_whole() {
     require_root!();
     let net = with_filtered_bottleneck("match ip6 dport 7000 0xffff");
     let to = format!("[{}]:7000", net.address("d"));
+    let scan = "exthdr hbh missing tcp flags == 0 counter";
+    let chain = format!("chain c {{ type filter hook forward priority 0; {scan}; }}");
+    net.sh("p", &format!("nft 'table inet t {{ {chain}; }}'"));
     let listener = net.namespace("d").run(|| TcpListener::bind(&to)).unwrap().unwrap();
     let sink = net.namespace("d").run(|| UdpSocket::bind(&to)).unwrap().unwrap();
     sink.set_nonblocking(true).unwrap();
@@ -154,6 +157,34 @@ fn a_queue_that_it_picks_by_port_is_placed_and_the_flows_data_stays_whole() {
     let mut received = Vec::new();
     accepted.read_to_end(&mut received).unwrap();
     assert_eq!(received, vec![b'x'; sent]);
+    assert!(net.sh("p", "nft list ruleset").contains("packets 0 "), "it looks like a null scan");
+}
+
+#[test]
+fn one_queued_flow_is_found_among_others_and_a_followed_one_even_below_ip() {
+    require_root!();
+    let among_others = with_filtered_bottleneck("match ip6 dport 7000 0xffff");
+    let on_uplink = Net::up("s:host a:falcon d:host", &["s a", "a d"]);
+    on_uplink.sh(
+        "s",
+        "tc qdisc replace dev eth0 root handle 1: htb
+         tc class add dev eth0 parent 1: classid 1:10 htb rate 10mbit
+         tc qdisc add dev eth0 parent 1:10 bfifo limit 40000
+         tc filter add dev eth0 parent 1: protocol ipv6 u32 match ip6 dport 7000 0xffff flowid 1:10",
+    );
+    for (net, follows) in [(among_others, false), (on_uplink, true)] {
+        let _other = net.sender("s", "d", 0).start(2 * LOAD, LONG).unwrap();
+        let flow = net.flow(0);
+        let follow = format!("--follow udp:{}:7000 --timeout 60s", flow.port());
+        let (_trace, mut lines) = watch(&net, if follows { &follow } else { "" });
+        let is_found = |line: &Value| line["unexplained_delay_us"].as_u64() > Some(20_000);
+        let found = thread::spawn(move || await_line(&mut lines, is_found));
+        while !found.is_finished() {
+            (0..3).for_each(|_| flow.send(&[0; 1200]));
+            thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(found.join().unwrap()["explained"], false);
+    }
 }
 
 #[test]

@@ -70,24 +70,26 @@ fn no_bare_probe_enters_by_such_an_interface_or_a_boundary() {
     let tap = net.namespace("d").run(|| FrameSocket::open("eth0", 1 << 20)).unwrap().unwrap();
     let socket = net.namespace("o").run(PacketSocket::sender).unwrap().unwrap();
     let router = Neighbour { ifindex: net.ifindex("o", "eth0"), mac: link_mac(2, 1) };
-    let crosses = |protocol| {
+    let crosses = |(protocol, is_long)| {
         let flow = Flow { source, destination, label: 0, protocol, ports: [7, 7] };
         let header = follow::bare_header(Request::new(0, 1));
-        let mut packet = [0; 200];
-        let len = flow.emit_bare_probe(header.as_ref(), Dscp::BEST_EFFORT, 64, [1, 2], &mut packet);
-        let packet = &packet[..len.unwrap()];
+        let mut packet = [0; 1280];
+        flow.emit_probe(header.as_ref(), Dscp::BEST_EFFORT, 64, [1, 2], &mut packet).unwrap();
+        let len = follow::make_bare(&mut packet, is_long);
+        let packet = &packet[..len];
         let mut batch = Batch::default();
         batch.push(router, packet);
         assert_eq!(socket.send(&mut batch), 0);
         let is_it = |frame: &[u8]| frame.ends_with(&packet[8..]);
-        std::iter::from_fn(|| tap.receive(&mut [0; 200]).map(is_it)).filter(|&is| is).count() > 0
+        std::iter::from_fn(|| tap.receive(&mut [0; 1300]).map(is_it)).filter(|&is| is).count() > 0
     };
-    for protocol in [Protocol::Tcp, Protocol::Udp] {
-        eventually(|| holds(crosses(protocol), "the neighbour is not yet known"));
+    let kinds = [(Protocol::Tcp, false), (Protocol::Udp, true)];
+    for kind in kinds {
+        eventually(|| holds(crosses(kind), "the neighbour is not yet known"));
     }
     for flags in ["", "--boundary eth2"] {
         let node = net.daemon("a", &format!("{NODE} {flags}"));
-        assert_eq!([Protocol::Tcp, Protocol::Udp].map(crosses), [false; 2], "{flags}");
+        assert_eq!(kinds.map(crosses), [false; 2], "{flags}");
         node.end(Signal::SIGTERM);
     }
 }

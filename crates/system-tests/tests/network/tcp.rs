@@ -97,6 +97,29 @@ impl Transfer {
 }
 
 #[test]
+fn sockets_in_two_classes_of_one_interface_each_fill_their_own() {
+    require_root!();
+    let net = Net::up(&format!("{MANAGED} r:falcon d:host"), &["s r; delay = '5ms'", "r d"]);
+    net.sh(
+        "r",
+        "tc qdisc replace dev eth1 root handle 1: htb default 1
+         tc class add dev eth1 parent 1: classid 1:1 htb rate 20mbit
+         tc class add dev eth1 parent 1: classid 1:2 htb rate 4mbit",
+    );
+    let [fast, slow] = [(); 2].map(|()| Transfer::start(&net, "s", "d"));
+    let filter = format!("protocol ipv6 u32 match ip6 sport {} 0xffff flowid 1:2", slow.port);
+    net.sh("r", &format!("tc filter add dev eth1 parent 1: {filter}"));
+    eventually(|| {
+        let listed = macroflows(&net, "s");
+        let [fast, slow] = [fast.listed_in(&listed)?.1, slow.listed_in(&listed)?.1];
+        let rates = [&fast, &slow].map(|it| it["rate_bps"].as_u64().unwrap_or(0) / 1_000_000);
+        holds(fast["id"] != slow["id"] && rates[0] >= 16 && (3..6).contains(&rates[1]), &listed)
+    });
+    fast.finish();
+    slow.finish();
+}
+
+#[test]
 fn a_socket_is_a_stream_of_its_user_and_class_until_it_closes() {
     require_root!();
     let net = Net::up(&format!("{MANAGED} r:falcon d:host"), &["s r", &format!("r d; {SLOW}")]);

@@ -72,7 +72,7 @@ fn sentences(view: &View, session: &Session) -> (Vec<String>, Tone) {
         let ago = span(session.now_ns() - path.seen_ns);
         sentences.insert(0, format!("Probes left this path {ago} ago; these readings are old."));
         Tone::Victim
-    } else if trace.lost_since > 0 || path.is_congested() {
+    } else if trace.lost_in_a_row > 0 || path.is_congested() {
         Tone::Congested
     } else if is_all_clear(&path.latest) {
         Tone::Calm

@@ -35,7 +35,8 @@ pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
     };
     let row = |trace: &'a Trace| {
         let path = trace.path();
-        let (mark, tone) = mark(if path.is_some() { trace.lost_since } else { trace.lost }, path);
+        let (mark, tone) =
+            mark(if path.is_some() { trace.lost_in_a_row } else { trace.lost }, path);
         let mut cells = vec![mark, name(trace), share(trace.lost, trace.answered + trace.lost)];
         cells.push(cell(trace.rtt.last.map(span)));
         cells.extend(delay_cells(&trace.queuing));
@@ -65,9 +66,9 @@ fn body(grid: Grid<'_>, subject: String) -> Body<'_> {
     Body { grid, legend: legend.join("   "), subject }
 }
 
-fn mark(lost_since: u64, path: Option<&Path>) -> (String, Tone) {
+fn mark(lost_in_a_row: u64, path: Option<&Path>) -> (String, Tone) {
     match path {
-        _ if lost_since > 0 => ("L".to_owned(), Tone::Victim),
+        _ if lost_in_a_row > 0 => ("L".to_owned(), Tone::Victim),
         Some(path) if path.is_congested() => ("C".to_owned(), Tone::Congested),
         _ => (String::new(), Tone::Plain),
     }

@@ -13,10 +13,11 @@ use std::f64::consts::LN_2;
 use std::time::Duration;
 
 use falcon_proto::HopReport;
-use falcon_wire::{InterfaceId, NodeId, Reading};
+use falcon_wire::Reading;
 
 use super::gains::{Gains, is_lossless};
 use super::history::{History, Totals};
+use crate::bottleneck::{LinkId, link_of};
 
 /// The sender's side of a reading.
 pub(super) struct Sender<'a> {
@@ -32,7 +33,7 @@ pub(super) struct Sender<'a> {
 
 #[derive(Debug, Clone)]
 pub(super) struct Link {
-    pub(super) id: (NodeId, InterfaceId),
+    pub(super) id: LinkId,
     /// When it was last read, on this host's clock and on its own.
     pub(super) seen: u64,
     timestamp: u32,
@@ -88,7 +89,7 @@ impl Link {
         let rate = sender.history.rate();
         let utilization = hop.reading.utilization.map_or(1.0, |share| share.fraction());
         let mut link = Self {
-            id: (hop.hop.node, hop.hop.egress),
+            id: link_of(hop),
             seen: sender.now,
             timestamp,
             counter,
@@ -114,7 +115,7 @@ impl Link {
     }
 
     pub(super) fn is(&self, hop: &HopReport) -> bool {
-        self.id == (hop.hop.node, hop.hop.egress)
+        self.id == link_of(hop)
     }
 
     /// The part of it that this sender takes.

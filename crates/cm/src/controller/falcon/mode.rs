@@ -3,10 +3,9 @@
 //! Competing `falcon` senders look like such flows to each other. So they all slow down together
 //! whenever the link's byte counter passes a round number, and see whether the queue remains.
 
-use falcon_wire::{InterfaceId, NodeId};
-
 use super::cross_traffic::{CrossTrafficDetector, MIN_STANDING_TIME, Observation};
 use super::link::Link;
+use crate::bottleneck::LinkId;
 use crate::rtt::SECOND;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +31,7 @@ pub(super) struct ModeSelector {
 
 #[derive(Debug, Clone, Copy)]
 struct Competition {
-    link: (NodeId, InterfaceId),
+    link: LinkId,
     /// Against a rival, no fair share is more than half. That also bounds a stream that hides its losses.
     half: f64,
     /// When the link last was nearly full.

@@ -47,8 +47,7 @@ static __always_inline bool is_ordinary(struct __sk_buff *skb, __u32 frame_bits,
 	}
 	return !SELDOM((*ip)->next_header == NEXT_HOP_BY_HOP) &&
 	       !SELDOM(frame_bits & FRAME_GUARDED &&
-		       (is_in_block((*ip)->destination) ||
-			(*ip)->payload_len == bpf_htons(BARE_PAYLOAD_LEN)));
+		       (is_in_block((*ip)->destination) || is_bare_len((*ip)->payload_len)));
 }
 
 static __always_inline bool concerns_ingress(struct __sk_buff *skb, __u32 frame_bits)

@@ -57,6 +57,7 @@ static __always_inline int fill_reading(const struct stages *all, __u32 fields,
 	WORD_FOR(reading, FIELD_CAPACITY) = all->capacity_kbps;
 	WORD_FOR(reading, FIELD_DROPS) = all->drops;
 	WORD_FOR(reading, FIELD_MARKS) = all->marks;
+	WORD_FOR(reading, FIELD_QUEUE_ID) = all->queue_id;
 	if (all->limiting_leaf && !all->limiting_counts.is_absent)
 		WORD_FOR(reading, FIELD_QUEUE_SENT) = available(all->limiting_counts.sent);
 	if (!(fields & (FIELD_LINK_SENT | FIELD_LINK_DEPTH)) ||

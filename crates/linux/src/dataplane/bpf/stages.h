@@ -35,6 +35,7 @@ struct stages {
 	__u32 marks;
 	__u32 congested;
 	__u32 utilization;
+	__u32 queue_id;
 	// Of the stage that limits the traffic.
 	__u32 limiting_leaf;
 	__u32 limiting_link;
@@ -164,6 +165,8 @@ __noinline int add_stage(struct stages *all, const struct queue *leaf)
 	all->delay += stage->delay;
 	all->has_delay &= stage->has_delay;
 	all->depth = sum_of(all->depth, stage->has_depth ? stage->depth : UNAVAILABLE);
+	if (!leaf)
+		all->queue_id = UNAVAILABLE;
 	all->drops = sum_of(all->drops, leaf ? leaf->drops_per_second : UNAVAILABLE);
 	all->marks = sum_of(all->marks, leaf ? leaf->marks_per_second : UNAVAILABLE);
 	if (all->congested != true && stage->congested)
@@ -188,6 +191,15 @@ static __always_inline void weigh_stage(struct stages *all, const struct queue *
 	all->limiting_delay = delay;
 	all->limiting_counts = all->stage.counts;
 	all->capacity_kbps = leaf->capacity_kbps;
+}
+
+// The rings of one link are no queues of their own, since flows meet them by chance.
+static __always_inline bool is_ring(const struct queue *leaf)
+{
+	__u64 device = device_under(leaf->address);
+	__u64 root = WORD_OF(struct net_device, device, qdisc);
+
+	return has_rings(device) && VIEW(struct Qdisc, root)->handle >> 16 == leaf->parent >> 16;
 }
 
 // Adds one interface's stage, and gives the ifindex of the next, or 0.
@@ -231,6 +243,8 @@ __noinline int read_stage(struct stages *all, const struct interface *interface,
 	if (has_own_queue || leaf->capacity_kbps != UNAVAILABLE) {
 		add_stage(all, leaf);
 		weigh_stage(all, leaf, index, interface->link);
+		if (all->queue_id != UNAVAILABLE && interface->leaves > 1 && !is_ring(leaf))
+			all->queue_id += leaf->parent;
 	}
 	if (!has_own_queue && !lower) {
 		// Its queue is elsewhere, and no packet has yet been seen to get there.

@@ -229,6 +229,7 @@ fn build(rig: &mut Rig, described: Vec<Interface>) -> Model {
                 reading = rig.plane.read(ifindex, leaf);
                 assert_eq!(reading.depth, Some(own.depth));
                 reading.queue_sent = (root.kind != "noqueue").then_some(own.sent as u32);
+                reading.queue_id = Some(if interface.leaves.len() > 1 { own.parent.0 } else { 0 });
             }
             reading.link_sent = (root.kind != "noqueue").then_some(root.sent as u32);
             reading.link_depth = Some(root.depth);

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use super::stretch::{CONFIRMATIONS, Finding};
-use super::timing::{MICROSECOND, Timing, median};
+use super::timing::{MICROSECOND, MILLISECOND, Timing, median};
 use super::{LOSS_WINDOW, TIMEOUT};
 use crate::Time;
 
@@ -19,6 +19,8 @@ pub(super) struct FlowCheck {
     patience: u8,
     /// Whether the flow has been as fast as the check probes, so that no longer route explains a delay.
     has_kept_up: bool,
+    /// A followed flow is checked on any path, since a bridge or a host may filter by port too.
+    pub(super) is_followed: bool,
 }
 
 #[derive(Debug)]
@@ -26,6 +28,7 @@ struct Trial {
     nonce: u64,
     check_nonce: u64,
     sent: Time,
+    is_long: bool,
     is_answered: bool,
     is_loss_explained: bool,
     bare: Option<Timing>,
@@ -43,10 +46,10 @@ pub(super) struct Reference {
 
 impl FlowCheck {
     pub(super) fn new() -> Self {
-        Self { trials: VecDeque::new(), patience: PATIENCE, has_kept_up: false }
+        Self { trials: VecDeque::new(), patience: PATIENCE, has_kept_up: false, is_followed: false }
     }
 
-    pub(super) fn on_probe(&mut self, now: Time, nonce: u64, check_nonce: u64) {
+    pub(super) fn on_probe(&mut self, now: Time, nonce: u64, check_nonce: u64, is_long: bool) {
         self.patience = 0;
         let latest = self.samples().next();
         self.has_kept_up |= latest.is_some_and(|sample| !is_late(sample));
@@ -55,6 +58,7 @@ impl FlowCheck {
             nonce,
             check_nonce,
             sent: now,
+            is_long,
             is_answered: false,
             is_loss_explained: false,
             bare: None,
@@ -63,7 +67,14 @@ impl FlowCheck {
     }
 
     pub(super) fn on_no_traffic(&mut self) {
-        *self = Self { patience: self.patience.saturating_sub(1), ..Self::new() };
+        self.trials.clear();
+        self.patience = self.patience.saturating_sub(1);
+        self.has_kept_up = false;
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        let is_awaited = self.trials.front().is_some_and(|trial| !trial.is_answered);
+        is_awaited || self.samples().next().is_some_and(is_late)
     }
 
     /// When the bare probe with this nonce left, if its reply is awaited.
@@ -80,7 +91,8 @@ impl FlowCheck {
 
     pub(super) fn on_check(&mut self, nonce: u64, check: Option<Reference>, explains_loss: bool) {
         if let Some(trial) = self.trials.iter_mut().find(|trial| trial.check_nonce == nonce) {
-            trial.check = check;
+            let longer = if trial.is_long { LONG_FRAME_TIME } else { 0 };
+            trial.check = check.map(|it| Reference { tolerance: it.tolerance + longer, ..it });
             trial.is_loss_explained = explains_loss;
         }
     }
@@ -136,6 +148,8 @@ fn is_late((by_flow, check): (i64, Reference)) -> bool {
 
 /// Those that may yet be answered, and as many again.
 const MAX_TRIALS: usize = 2 * LOSS_WINDOW;
+/// What a long bare probe takes to cross an unread link of 2 Mb/s.
+const LONG_FRAME_TIME: i64 = 5 * MILLISECOND;
 const PATIENCE: u8 = 3;
 /// A full FIFO's delay ranges over one frame's time, which gives this much at about 60 Mb/s.
 const STEADY: i64 = 50 * MICROSECOND;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use falcon_proto::receiver::{self, MAX_REPLY_LEN};
 use falcon_proto::transit::{self, Action};
 use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
-use falcon_wire::follow::{Flow, Protocol::Tcp};
+use falcon_wire::follow::{self, Flow, Protocol::Tcp};
 use falcon_wire::header::HeaderBytes;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Adjacency, Datagram, Dscp, InterfaceId, NodeId, Reading, ipv6};
@@ -116,7 +116,9 @@ impl Network {
                 self.checks += 1;
                 replies.extend(self.carry(now, probe(&header, Dscp::BEST_EFFORT)));
                 let has_traffic = self.has_traffic.map(|has_traffic| has_traffic(second(now)));
-                if let Some(header) = has_traffic.and_then(|it| self.source.check_flow(now, it)) {
+                if let Some(header) =
+                    has_traffic.and_then(|it| self.source.check_flow(now, it.then_some(false)))
+                {
                     self.bare_probes += 1;
                     replies.extend(self.carry(now, bare_probe(&header)));
                 }
@@ -204,17 +206,12 @@ fn probe(header: &HeaderBytes, dscp: Dscp) -> Vec<u8> {
 fn bare_probe(header: &HeaderBytes) -> Vec<u8> {
     let flow =
         Flow { source: SOURCE, destination: RECEIVER, label: 3, protocol: Tcp, ports: [5, 443] };
-    let mut packet = vec![0; ipv6::MIN_MTU];
+    let mut packet = [0; ipv6::MIN_MTU];
     let ports = [40_000, falcon_wire::DEFAULT_PORT];
-    let len = flow.emit_bare_probe(
-        header.as_ref(),
-        Dscp::BEST_EFFORT,
-        source::HOP_LIMIT,
-        ports,
-        &mut packet,
-    );
-    packet.truncate(len.unwrap());
-    packet
+    flow.emit_probe(header.as_ref(), Dscp::BEST_EFFORT, source::HOP_LIMIT, ports, &mut packet)
+        .unwrap();
+    let len = follow::make_bare(&mut packet, false);
+    packet[..len].to_vec()
 }
 
 /// A router at one second of the run.
