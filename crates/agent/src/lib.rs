@@ -15,6 +15,7 @@ pub mod trace;
 
 mod error;
 mod fault_log;
+mod flow_sampler;
 mod uplinks;
 
 pub use error::Error;

@@ -17,6 +17,7 @@ use falcon_wire::header::Kind;
 use tracing::{info, warn};
 
 use super::Config;
+use super::flows::Flows;
 use super::hops::SeriesCount;
 use super::target::{Outcome, Target};
 use crate::Error;
@@ -33,6 +34,7 @@ pub(super) struct Monitor {
     /// When each target is next due.
     turns: BinaryHeap<Reverse<(Time, PathId)>>,
     sender: ProbeSender,
+    flows: Flows,
     listener: StampedSocket,
     burst: Burst,
     next_sweep: Time,
@@ -48,6 +50,7 @@ impl Monitor {
         let mut monitor = Self {
             set: ProbeSet::new(Matching::ByPeer(sender.local().port())),
             sender,
+            flows: Flows::open()?,
             listener: StampedSocket::listen(Kind::Return, config.source.namespace)?,
             config: config.clone(),
             series_count: SeriesCount::default(),
@@ -154,6 +157,7 @@ impl Monitor {
         // `None` for a check probe, whose send errors are not counted.
         let mut senders = Vec::with_capacity(BURST);
         let mut has_more = false;
+        let mut checked = None;
         while let Some(mut turn) = self.turns.peek_mut().filter(|turn| turn.0.0 <= due) {
             let Reverse((next, id)) = &mut *turn;
             let Path { prober, data: target, .. } = &mut self.set[*id];
@@ -177,8 +181,10 @@ impl Monitor {
                         header.as_ref(),
                     );
                     senders.push(None);
+                    checked = Some(*id);
                     has_more = true;
                 }
+                self.flows.update((target.address, prober.source.monitored()));
                 let header = prober.probe(now, Duration::ZERO);
                 let traffic_class = prober.source.traffic_class(self.config.probe_class);
                 self.burst.push(target.address, traffic_class, header.as_ref());
@@ -193,6 +199,9 @@ impl Monitor {
                 self.set[id].data.error = Some(error);
             }
         });
+        if let Some(Path { prober, data: target, .. }) = checked.map(|id| &mut self.set[id]) {
+            self.flows.check(target.address, &mut prober.source, &self.sender);
+        }
         has_more
     }
 

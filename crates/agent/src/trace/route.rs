@@ -8,14 +8,15 @@ use std::time::Duration;
 use falcon_linux::socket::{
     Departure, FlowWatch, PacketSocket, Probe, ProbeSender, RawSocket, Traffic, Via,
 };
-use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_linux::{Context, Stop, wait_readable};
+use falcon_proto::Source;
 use falcon_proto::trace::Route;
-use falcon_proto::{Source, Time};
 use falcon_wire::Dscp;
 use falcon_wire::follow::Flow;
 
 use super::Config;
 use crate::Error;
+use crate::flow_sampler::FlowSampler;
 
 #[derive(Debug)]
 pub(super) struct Routing {
@@ -26,10 +27,7 @@ pub(super) struct Routing {
     /// Of the followed flow. Otherwise it is opened only for bare probes, since it slows every packet.
     watch: Option<FlowWatch>,
     link: PacketSocket,
-    /// A flow of the monitored traffic, and when it was last seen.
-    seen: Option<(Flow, Departure, Time)>,
-    /// The same for the flow of the latest bare probe.
-    checked: Option<(Flow, Departure, Time)>,
+    sampler: FlowSampler,
     segments: Option<(RawSocket, Vec<Ipv6Addr>)>,
     destination: Ipv6Addr,
 }
@@ -57,8 +55,7 @@ impl Routing {
             is_following: watch.is_some(),
             watch,
             link: PacketSocket::sender()?,
-            seen: None,
-            checked: None,
+            sampler: FlowSampler::default(),
             segments,
             destination,
         })
@@ -66,12 +63,15 @@ impl Routing {
 
     /// The followed flow, as last seen.
     pub(super) fn flow(&self) -> Option<(Flow, Departure)> {
-        self.seen.filter(|_| self.is_following).map(|(flow, departure, _)| (flow, departure))
+        self.sampler
+            .seen
+            .filter(|_| self.is_following)
+            .map(|(flow, departure, _)| (flow, departure))
     }
 
     /// Waits for the first packet of a followed flow.
     pub(super) fn await_flow(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
-        let is_awaited = self.is_following && self.seen.is_none();
+        let is_awaited = self.is_following && self.sampler.seen.is_none();
         let Some(watch) = self.watch.as_ref().filter(|_| is_awaited) else { return Ok(()) };
         wait_readable([watch.as_fd(), stop.as_fd()], Some(timeout))?;
         if self.update_flow().is_none() && !stop.is_given() {
@@ -82,12 +82,7 @@ impl Routing {
 
     /// Reads the monitored traffic's latest packet, and gives the followed flow's class.
     pub(super) fn update_flow(&mut self) -> Option<Dscp> {
-        if let Some((flow, departure)) = self.watch.as_ref()?.look() {
-            self.seen = Some((flow, departure, clock::now()));
-            if self.checked.is_some_and(|(checked, ..)| checked == flow) {
-                self.checked = self.seen;
-            }
-        }
+        self.sampler.update(self.watch.as_ref()?);
         self.flow().map(|(_, departure)| departure.class)
     }
 
@@ -100,16 +95,9 @@ impl Routing {
             let traffic = Traffic::Class(*self.local().ip(), source.monitored());
             self.watch = FlowWatch::open(self.destination, traffic).ok();
         }
-        let now = clock::now();
-        let is_live = |&(.., at): &(Flow, Departure, Time)| now - at < FLOW_MEMORY;
-        let suspect = self.checked.filter(|it| is_live(it) && source.suspects_flow());
-        self.checked = suspect.or(self.seen.filter(is_live));
-        let header = source.check_flow(now, self.checked.map(|it| it.1.is_long));
-        if let Some((header, (flow, departure, _))) = header.zip(self.checked) {
-            // One that is not sent counts as lost.
-            let via = Via::NextHop(&self.link, flow, departure.next_hop);
-            let _ = self.sender().send(Probe::bare(&header, source, departure.is_long), via);
-        }
+        self.sampler.check(source, |probe, flow, departure| {
+            self.senders[self.turn].send(probe, Via::NextHop(&self.link, flow, departure.next_hop))
+        });
     }
 
     /// The source address and port of the probes.
@@ -146,6 +134,3 @@ fn is_unreachable(error: &io::Error) -> bool {
     use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
     matches!(error.kind(), NetworkUnreachable | HostUnreachable | AddrNotAvailable)
 }
-
-/// After so long without a packet, a flow has ended.
-const FLOW_MEMORY: Duration = Duration::from_secs(1);

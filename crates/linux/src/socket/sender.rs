@@ -131,8 +131,17 @@ impl ProbeSender {
 
     /// Sends a probe. Gives any ICMP error about an earlier one.
     pub fn send(&self, probe: Probe<'_>, via: Via<'_>) -> io::Result<Option<io::Error>> {
+        self.send_to(self.responder.ok_or(io::ErrorKind::NotConnected)?, probe, via)
+    }
+
+    /// The same for any responder. [`Via::Own`] still needs [`Self::connect`].
+    pub fn send_to(
+        &self,
+        responder: SocketAddrV6,
+        probe: Probe<'_>,
+        via: Via<'_>,
+    ) -> io::Result<Option<io::Error>> {
         let Probe { header, traffic_class, bare } = probe;
-        let responder = self.responder.ok_or(io::ErrorKind::NotConnected)?;
         let ports = [self.local.port(), responder.port()];
         let dscp = Dscp::of_traffic_class(traffic_class);
         let mut packet = [0; ipv6::MIN_MTU];

@@ -248,6 +248,22 @@ fn the_text_the_recording_and_the_monitor_place_the_delay() {
 }
 
 #[test]
+fn the_monitor_finds_a_queue_picked_by_protocol_among_more_paths_than_it_watches_at_once() {
+    require_root!();
+    let net = with_filtered_bottleneck("match ip6 protocol 17 0xff");
+    let _load = net.sender("s", "d", 0).start(LOAD, LONG).unwrap();
+    eventually(|| holds(net.backlog("p", "eth1", "10:") > 115_000, "the queue is short"));
+    let classes = "1,2,3,4,5,6,7,8,9,10,11,0";
+    let _monitor =
+        net.daemon("s", &format!("monitor {} -i 20ms --dscp {classes}", net.address("d")));
+    let page = net.page_where("s", MONITOR, |page| {
+        (0.085..0.115).contains(&page.sum("falcon_path_unexplained_delay_seconds", "dscp=0"))
+            && page.values("falcon_path_explained", "dscp=11") == [1.0]
+    });
+    assert_eq!(page.values("falcon_path_explained", "dscp=0"), [0.0]);
+}
+
+#[test]
 fn the_manager_stops_going_by_readings_that_do_not_explain_the_path() {
     require_root!();
     let links =
