@@ -46,8 +46,7 @@ impl Wire {
             self.output.len() - 4
         });
         self.open_frame = Some(start);
-        self.output = postcard::to_extend(message, std::mem::take(&mut self.output))
-            .expect("a vector has room for any message");
+        postcard::to_io(message, &mut self.output).expect("a vector has room for any message");
         let len = (self.output.len() - start - 4) as u32;
         self.output[start..start + 4].copy_from_slice(&len.to_be_bytes());
     }
