@@ -135,6 +135,20 @@ __noinline int find_first_host(struct __sk_buff *skb, __u32 srh_at, struct addre
 	return false;
 }
 
+// Prime, so that every byte of an address picks the slot.
+#define OPEN_ROUTES 251
+#define OPEN_ROUTE_NS 10000000
+
+// A FIB lookup is a tenth of a reply's cost, so one that refused nothing is briefly remembered.
+struct open_route {
+	__be32 source[4];
+	__be32 destination[4];
+	__u64 until;
+	__u32 ifindex;
+};
+
+MAP(open_routes, PERCPU_ARRAY, OPEN_ROUTES, __u32, struct open_route, 0);
+
 // Whether a blackhole, prohibit or unreachable route covers a reply. It needs no route of its own.
 __noinline int is_refused_by_route(struct __sk_buff *skb, const struct packet *reply,
 				   const struct interface *arrival)
@@ -143,9 +157,28 @@ __noinline int is_refused_by_route(struct __sk_buff *skb, const struct packet *r
 
 	if (!all || !find_first_host(skb, reply->header_end, (struct address *)all->query.ipv6_dst))
 		return true;
-	long found = bpf_fib_lookup(skb, &all->query, sizeof(all->query), FIB_LOOKUP_SKIP_NEIGH);
-	return found == BPF_FIB_LKUP_RET_BLACKHOLE || found == BPF_FIB_LKUP_RET_PROHIBIT ||
-	       found == BPF_FIB_LKUP_RET_UNREACHABLE;
+	struct bpf_fib_lookup *query = &all->query;
+	__u32 slot = (query->ipv6_src[3] ^ query->ipv6_dst[3] ^ query->ipv6_dst[1]) % OPEN_ROUTES;
+	struct open_route *known = bpf_map_lookup_elem(&open_routes, &slot);
+	if (!known)
+		return true;
+	__u64 now = bpf_ktime_get_coarse_ns();
+	__u32 differs = known->ifindex ^ query->ifindex;
+	for (int word = 0; word < 4; word++)
+		differs |= (known->source[word] ^ query->ipv6_src[word]) |
+			   (known->destination[word] ^ query->ipv6_dst[word]);
+	if (!differs && now < known->until)
+		return false;
+	// The lookup overwrites its query.
+	__builtin_memcpy(known->source, query->ipv6_src, sizeof(known->source));
+	__builtin_memcpy(known->destination, query->ipv6_dst, sizeof(known->destination));
+	known->ifindex = query->ifindex;
+	long found = bpf_fib_lookup(skb, query, sizeof(*query), FIB_LOOKUP_SKIP_NEIGH);
+	bool is_refused = found == BPF_FIB_LKUP_RET_BLACKHOLE ||
+			  found == BPF_FIB_LKUP_RET_PROHIBIT ||
+			  found == BPF_FIB_LKUP_RET_UNREACHABLE;
+	known->until = is_refused ? 0 : now + OPEN_ROUTE_NS;
+	return is_refused;
 }
 
 // `reply` has its next destination, and the packet its new Segments Left. Gives false if it cannot
