@@ -72,7 +72,7 @@ for _, field in ipairs({
     { "uint32", "reading.drops_per_second", "Drops (packets a second)" },
     { "uint32", "reading.marks_per_second", "ECN marks (packets a second)" },
     { "uint32", "reading.link_queue_bytes", "Queued on the whole link (bytes)" },
-    { "uint32", "reading.queue_id", "Queue id", base.HEX },
+    { "uint32", "reading.queue_id", "Queue id" },
     { "uint16", "sid.node", "SID of node" },
     { "uint16", "sid.adjacency", "Adjacency" },
     { "uint8", "path.routers", "Path of P: routers" },

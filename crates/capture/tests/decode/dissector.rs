@@ -1,6 +1,7 @@
 //! The Lua dissector, in tshark.
 
 use falcon_testkit::output_of;
+use falcon_wire::Fields;
 use falcon_wire::header::Form;
 use tempfile::NamedTempFile;
 
@@ -18,6 +19,7 @@ fn saved(capture: &[u8]) -> NamedTempFile {
 fn it_shows_each_value_that_decode_gives() {
     let mut frames = packets::frames();
     frames.push(ethernet(&packets::answer(Form::InUdp, 7, true)));
+    frames.push(ethernet(&packets::answer_with(Fields::QUEUE_ID, Form::InUdp, 2, true)));
     let capture = pcap(ETHERNET, &frames);
     let unseen = assert_agrees(saved(&capture).path(), &lines(&capture));
     assert!(unseen.is_empty(), "{unseen:?}");

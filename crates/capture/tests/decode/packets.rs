@@ -58,6 +58,7 @@ fn reading(node: u16) -> Reading {
         reading.drops_per_second = Some(if node == 2 { 600 } else { 0 });
         reading.marks_per_second = Some(700 + id);
         reading.link_depth = Some(8000 + id);
+        reading.queue_id = Some(9000 + id);
     }
     reading
 }
@@ -123,7 +124,12 @@ pub(crate) fn following_probe() -> Vec<u8> {
 
 /// A sealed P' with compressed SIDs, which has passed all of its `nodes`, or is yet to leave.
 pub(crate) fn answer(form: Form, nodes: u16, has_arrived: bool) -> Vec<u8> {
+    answer_with(request().fields, form, nodes, has_arrived)
+}
+
+pub(crate) fn answer_with(fields: Fields, form: Form, nodes: u16, has_arrived: bool) -> Vec<u8> {
     let mut request = request();
+    request.fields = fields;
     request.form = form;
     request.sealed_with = Some(KEY.id);
     let hops = (1..=nodes).map(hop).collect::<Vec<_>>();
