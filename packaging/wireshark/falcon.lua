@@ -72,6 +72,7 @@ for _, field in ipairs({
     { "uint32", "reading.drops_per_second", "Drops (packets a second)" },
     { "uint32", "reading.marks_per_second", "ECN marks (packets a second)" },
     { "uint32", "reading.link_queue_bytes", "Queued on the whole link (bytes)" },
+    { "bool", "reading.queues_by_flow", "Queues by flow" },
     { "uint32", "reading.queue_id", "Queue id" },
     { "uint16", "sid.node", "SID of node" },
     { "uint16", "sid.adjacency", "Adjacency" },
@@ -165,6 +166,9 @@ local function reading(tree, snapshot)
         local word = part(snapshot, 4 * place, 4)
         if name == "status" then
             status(tree, word)
+        elseif name == "link_queue_bytes" and word:uint() ~= 0xffffffff then
+            tree:add(f["reading.link_queue_bytes"], word, word:bitfield(1, 31))
+            tree:add(f["reading.queues_by_flow"], word, word:bitfield(0, 1))
         elseif name then
             local _, value = add_known(tree, "reading." .. name, word)
             if value and name == "queue_bytes" then tree:append_text((", %.0f bytes queued"):format(value)) end

@@ -15,7 +15,7 @@ pub mod trace;
 
 mod error;
 mod fault_log;
-mod flow_sampler;
+mod flow_survey;
 mod uplinks;
 
 pub use error::Error;

@@ -4,7 +4,6 @@
 //! timestamps each reply as it arrives, so the sleep adds nothing to an RTT.
 
 mod export;
-mod flows;
 mod hops;
 mod rounds;
 mod target;

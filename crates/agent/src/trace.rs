@@ -165,7 +165,7 @@ impl Tracer {
             };
             self.await_replies(deadline - now, stop)?;
             if self.replies.is_empty() && next_probe.is_some_and(|due| due <= clock::now()) {
-                self.send_probe();
+                self.send_probe()?;
             }
         }
     }
@@ -210,8 +210,8 @@ impl Tracer {
         Ok(())
     }
 
-    fn send_probe(&mut self) {
-        if let Some(class) = self.routing.update_flow() {
+    fn send_probe(&mut self) -> Result<(), Error> {
+        if let Some(class) = self.routing.update_flow()? {
             self.prober.source.follow(class);
             if self.config.monitors_flows_class {
                 self.prober.source.monitor(class);
@@ -233,6 +233,7 @@ impl Tracer {
         // After a stall the missed probes are skipped, since a burst would all read the same instant.
         let on_schedule = self.next_probe + self.config.interval;
         self.next_probe = if on_schedule > now { on_schedule } else { now + self.config.interval };
+        Ok(())
     }
 
     fn send(&mut self, probe: Probe<'_>) {

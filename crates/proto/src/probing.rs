@@ -14,6 +14,8 @@ use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
+use crate::source::SeenFlow;
+use falcon_wire::follow::Flow;
 use falcon_wire::header::{Header, HeaderBytes};
 use falcon_wire::{Dscp, Packet, Reading};
 use slab::Slab;
@@ -169,11 +171,11 @@ impl<T> ProbeSet<T> {
             .then(|| self[id].prober.source.check(now, &Reading::default()))
     }
 
-    /// [`Source::check_flow`] for a flow that is sending across a router without FALCON, within the
-    /// budget. The bare probe is short, to keep within a small part of any link.
-    pub fn check_flow(&mut self, now: Time, id: PathId) -> Option<HeaderBytes> {
-        (self[id].prober.source.has_plain_router() && self.charge(now, self[id].account).is_ok())
-            .then(|| self[id].prober.source.check_flow(now, Some(false)))?
+    /// [`Source::check_flow`] for a flow that is sending long packets, within the budget.
+    pub fn check_flow(&mut self, now: Time, id: PathId, flow: Flow) -> Option<HeaderBytes> {
+        self.charge(now, self[id].account).ok()?;
+        let flows = [SeenFlow { flow, is_long: true }];
+        Some(self[id].prober.source.check_flow(now, Some(&flows))?.1)
     }
 
     /// [`Prober::probe_candidate`], within the budget.

@@ -6,6 +6,7 @@ mod checking;
 mod config;
 mod reporting;
 
+pub use checking::SeenFlow;
 pub use config::{Config, ReversePath};
 
 use std::collections::VecDeque;

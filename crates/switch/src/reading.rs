@@ -33,6 +33,7 @@ impl<P: Frame> Switch<P> {
         reading.drops_per_second = Some(queue.drops.in_last_second(now));
         reading.marks_per_second = Some(queue.marks.in_last_second(now));
         reading.link_depth = clamped(port.depth);
+        reading.queues_by_flow = Some(false);
         reading.utilization = Some(Utilization::of_fraction(port.utilization(now)));
         reading.capacity_kbps = clamped(port.rate / 1000);
         reading.timestamp_ns = Some(now as u32);

@@ -150,6 +150,8 @@ pub struct Reading {
     pub marks_per_second: Option<u32>,
     /// The bytes that wait on the whole link, over all classes and flows.
     pub link_depth: Option<u32>,
+    /// Whether flows wait there in queues of their own, as under fq_codel. It comes with `link_depth`.
+    pub queues_by_flow: Option<bool>,
     /// Tells the queue from the interface's other classes, such as another subscriber's.
     pub queue_id: Option<u32>,
 }
@@ -199,7 +201,10 @@ impl Reading {
             Fields::BUFFERED => self.buffered,
             Fields::DROPS => self.drops_per_second,
             Fields::MARKS => self.marks_per_second,
-            Fields::LINK_DEPTH => self.link_depth,
+            Fields::LINK_DEPTH => self.link_depth.map(|depth| {
+                depth.min(!BY_FLOW - 1)
+                    | if self.queues_by_flow == Some(true) { BY_FLOW } else { 0 }
+            }),
             Fields::QUEUE_ID => self.queue_id,
             _ => None,
         };
@@ -243,7 +248,10 @@ impl Reading {
             Fields::BUFFERED => self.buffered = value,
             Fields::DROPS => self.drops_per_second = value,
             Fields::MARKS => self.marks_per_second = value,
-            Fields::LINK_DEPTH => self.link_depth = value,
+            Fields::LINK_DEPTH => {
+                self.link_depth = value.map(|word| word & !BY_FLOW);
+                self.queues_by_flow = value.map(|word| word & BY_FLOW != 0);
+            }
             Fields::QUEUE_ID => self.queue_id = value,
             _ => {}
         }
@@ -270,6 +278,7 @@ pub(crate) fn decode_delay(word: u32) -> Duration {
 
 pub(crate) const UNAVAILABLE: u32 = u32::MAX;
 const MICROSECONDS: u32 = 1 << 31;
+const BY_FLOW: u32 = 1 << 31;
 /// A flag takes two bits, so that it can be unavailable too.
 const FLAG_MASK: u32 = 0b11;
 const PERMILLE_MASK: u32 = 0x3ff;

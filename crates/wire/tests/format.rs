@@ -285,8 +285,9 @@ fn drops_marks_and_the_links_depth_follow_the_other_fields() {
     reading.drops_per_second = Some(0x11);
     reading.marks_per_second = Some(0);
     reading.link_depth = Some(0x3344);
+    reading.queues_by_flow = Some(true);
     let bytes = returned(Fields::DIAGNOSTICS, &reading);
-    assert_eq!(bytes[52..68], [3, 0xfa, 0x0e, 0, 0, 0, 0, 0x11, 0, 0, 0, 0, 0, 0, 0x33, 0x44]);
+    assert_eq!(bytes[52..68], [3, 0xfa, 0x0e, 0, 0, 0, 0, 0x11, 0, 0, 0, 0, 0x80, 0, 0x33, 0x44]);
     assert_eq!(rtt(Fields::DIAGNOSTICS, &reading), reading);
 }
 

@@ -99,6 +99,11 @@ impl FlowTracker {
         self.followed.is_some()
     }
 
+    /// The flow whose path its probes take.
+    pub(super) fn followed(&self) -> Option<Flow> {
+        self.followed
+    }
+
     /// Takes in the end of a watch, which may have seen nothing.
     pub(super) fn note_seen(&mut self, now: Time, seen: Option<(Flow, Departure)>) {
         if let Some((declared, (flow, departure))) = self.declared.zip(seen)

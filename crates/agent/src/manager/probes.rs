@@ -247,11 +247,11 @@ impl Probes {
             let sent = data.send(Probe::check(&header, &prober.source), &self.raw);
             self.stats.checks += u64::from(sent.is_ok());
             // A segment list puts the flow's ports out of any filter's sight too.
-            let is_plain = data.flow.is_following()
-                && data.target.as_ref().is_none_or(|target| target.segments.is_empty());
-            if is_plain && let Some(header) = self.set.check_flow(clock::now(), id) {
+            let is_plain = data.target.as_ref().is_none_or(|target| target.segments.is_empty());
+            let flow = data.flow.followed().filter(|_| is_plain);
+            if let Some(header) = flow.and_then(|it| self.set.check_flow(clock::now(), id, it)) {
                 let Path { prober, data, .. } = &self.set[id];
-                let sent = data.send(Probe::bare(&header, &prober.source, false), &self.raw);
+                let sent = data.send(Probe::bare(&header, &prober.source, true), &self.raw);
                 self.stats.checks += u64::from(sent.is_ok());
             }
         }

@@ -29,10 +29,10 @@ impl Watches {
         if self.busy.len() == MAX_BUSY {
             return false;
         }
-        let traffic = Traffic::Flow(flow.protocol, flow.ports);
+        let traffic = Traffic::Flow(flow.destination, flow.protocol, flow.ports);
         let watch = match self.spare.pop() {
-            Some(watch) => watch.turn_to(flow.destination, traffic).map(|()| watch),
-            None => FlowWatch::open(flow.destination, traffic),
+            Some(watch) => watch.turn_to(traffic).map(|()| watch),
+            None => FlowWatch::open(traffic),
         };
         watch.map(|watch| self.busy.push((stream, watch, now + TIMEOUT))).is_ok()
     }
@@ -41,7 +41,7 @@ impl Watches {
     pub(super) fn take_ended(&mut self, now: Time) -> Vec<(StreamId, Option<(Flow, Departure)>)> {
         let mut ended = Vec::new();
         for (stream, watch, deadline) in std::mem::take(&mut self.busy) {
-            let seen = watch.look();
+            let seen = watch.take().pop();
             if seen.is_some() || now >= deadline {
                 ended.push((stream, seen));
                 self.spare.push(watch);

@@ -17,11 +17,11 @@ use falcon_wire::header::Kind;
 use tracing::{info, warn};
 
 use super::Config;
-use super::flows::Flows;
 use super::hops::SeriesCount;
 use super::target::{Outcome, Target};
 use crate::Error;
 use crate::fault_log::FaultLog;
+use crate::flow_survey::FlowSurvey;
 
 pub(super) struct Monitor {
     pub(super) config: Config,
@@ -34,7 +34,7 @@ pub(super) struct Monitor {
     /// When each target is next due.
     turns: BinaryHeap<Reverse<(Time, PathId)>>,
     sender: ProbeSender,
-    flows: Flows,
+    flows: FlowSurvey,
     listener: StampedSocket,
     burst: Burst,
     next_sweep: Time,
@@ -50,7 +50,7 @@ impl Monitor {
         let mut monitor = Self {
             set: ProbeSet::new(Matching::ByPeer(sender.local().port())),
             sender,
-            flows: Flows::open()?,
+            flows: FlowSurvey::open()?,
             listener: StampedSocket::listen(Kind::Return, config.source.namespace)?,
             config: config.clone(),
             series_count: SeriesCount::default(),
@@ -111,7 +111,8 @@ impl Monitor {
         let rate = count as f64 / config.interval.as_secs_f64();
         info!("destinations: {}; probes a second: {rate:.1}", config.destinations.len());
         self.config = config;
-        Ok(())
+        let paths = self.set.iter().map(|it| (it.data.address, it.prober.source.monitored()));
+        self.flows.set_paths(paths)
     }
 
     pub(super) fn next_deadline(&self) -> Time {
@@ -126,6 +127,7 @@ impl Monitor {
         for _ in 0..MAX_BATCHES {
             has_more = has_more && self.receive()?;
         }
+        self.flows.update(now)?;
         let is_done = (0..MAX_BURSTS).any(|_| !self.send(now));
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_PERIOD;
@@ -184,7 +186,6 @@ impl Monitor {
                     checked = Some(*id);
                     has_more = true;
                 }
-                self.flows.update((target.address, prober.source.monitored()));
                 let header = prober.probe(now, Duration::ZERO);
                 let traffic_class = prober.source.traffic_class(self.config.probe_class);
                 self.burst.push(target.address, traffic_class, header.as_ref());

@@ -8,28 +8,36 @@ use std::time::Duration;
 use falcon_linux::socket::{
     Departure, FlowWatch, PacketSocket, Probe, ProbeSender, RawSocket, Traffic, Via,
 };
-use falcon_linux::{Context, Stop, wait_readable};
-use falcon_proto::Source;
+use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::source::SeenFlow;
 use falcon_proto::trace::Route;
+use falcon_proto::{Source, Time};
 use falcon_wire::Dscp;
 use falcon_wire::follow::Flow;
 
 use super::Config;
 use crate::Error;
-use crate::flow_sampler::FlowSampler;
+use crate::flow_survey::FlowSurvey;
 
 #[derive(Debug)]
 pub(super) struct Routing {
     /// One for each flow of [`Route::All`], and else just one.
     senders: Vec<ProbeSender>,
     turn: usize,
-    is_following: bool,
-    /// Of the followed flow. Otherwise it is opened only for bare probes, since it slows every packet.
-    watch: Option<FlowWatch>,
-    link: PacketSocket,
-    sampler: FlowSampler,
-    segments: Option<(RawSocket, Vec<Ipv6Addr>)>,
-    destination: Ipv6Addr,
+    kind: Kind,
+    responder: SocketAddrV6,
+}
+
+#[derive(Debug)]
+enum Kind {
+    /// The probes are a flow of their own, and bare probes imitate the host's flows.
+    Own(Option<FlowSurvey>),
+    Following {
+        watch: FlowWatch,
+        link: PacketSocket,
+        seen: Option<(Flow, Departure, Time)>,
+    },
+    Segments(RawSocket, Vec<Ipv6Addr>),
 }
 
 impl Routing {
@@ -41,63 +49,71 @@ impl Routing {
         };
         let count = if config.route == Route::All { Route::VARIANTS } else { 1 };
         let senders = (0..count).map(connect).collect::<Result<_, _>>()?;
-        let watch = match config.route {
-            Route::Follow(protocol, ports) => {
-                Some(FlowWatch::open(destination, Traffic::Flow(protocol, ports))?)
+        let kind = match config.route {
+            _ if !config.segments.is_empty() => {
+                Kind::Segments(RawSocket::open()?, config.segments.clone())
             }
-            _ => None,
+            Route::Follow(protocol, ports) => Kind::Following {
+                watch: FlowWatch::open(Traffic::Flow(destination, protocol, ports))?,
+                link: PacketSocket::sender()?,
+                seen: None,
+            },
+            Route::All => Kind::Own(None),
+            _ => {
+                let mut survey = FlowSurvey::open()?;
+                survey.set_paths([(config.destination, config.source.monitored)].into_iter())?;
+                Kind::Own(Some(survey))
+            }
         };
-        let raw = (!config.segments.is_empty()).then(RawSocket::open).transpose()?;
-        let segments = raw.map(|raw| (raw, config.segments.clone()));
-        Ok(Self {
-            senders,
-            turn: 0,
-            is_following: watch.is_some(),
-            watch,
-            link: PacketSocket::sender()?,
-            sampler: FlowSampler::default(),
-            segments,
-            destination,
-        })
+        Ok(Self { senders, turn: 0, kind, responder: config.destination })
     }
 
     /// The followed flow, as last seen.
     pub(super) fn flow(&self) -> Option<(Flow, Departure)> {
-        self.sampler
-            .seen
-            .filter(|_| self.is_following)
-            .map(|(flow, departure, _)| (flow, departure))
+        let Kind::Following { seen, .. } = self.kind else { return None };
+        seen.map(|(flow, departure, _)| (flow, departure))
     }
 
     /// Waits for the first packet of a followed flow.
     pub(super) fn await_flow(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
-        let is_awaited = self.is_following && self.sampler.seen.is_none();
-        let Some(watch) = self.watch.as_ref().filter(|_| is_awaited) else { return Ok(()) };
+        let Kind::Following { watch, seen: None, .. } = &self.kind else { return Ok(()) };
         wait_readable([watch.as_fd(), stop.as_fd()], Some(timeout))?;
-        if self.update_flow().is_none() && !stop.is_given() {
-            return Err(Error::SilentFlow(self.destination, timeout));
+        if self.update_flow()?.is_none() && !stop.is_given() {
+            return Err(Error::SilentFlow(*self.responder.ip(), timeout));
         }
         Ok(())
     }
 
-    /// Reads the monitored traffic's latest packet, and gives the followed flow's class.
-    pub(super) fn update_flow(&mut self) -> Option<Dscp> {
-        self.sampler.update(self.watch.as_ref()?);
-        self.flow().map(|(_, departure)| departure.class)
+    /// Reads the monitored traffic's latest packets, and gives the followed flow's class.
+    pub(super) fn update_flow(&mut self) -> Result<Option<Dscp>, Error> {
+        let now = clock::now();
+        match &mut self.kind {
+            Kind::Own(Some(survey)) => survey.update(now)?,
+            Kind::Following { watch, seen, .. } => {
+                *seen =
+                    watch.take().pop().map(|(flow, departure)| (flow, departure, now)).or(*seen);
+            }
+            _ => {}
+        }
+        Ok(self.flow().map(|(_, departure)| departure.class))
     }
 
-    /// Follows a check probe with a bare one, if the path and the traffic call for that.
-    pub(super) fn check_flow(&mut self, source: &mut Source) {
-        if self.segments.is_some() {
-            return;
+    /// Follows a check probe with a bare one, if there is traffic.
+    pub(super) fn check_flow(&self, source: &mut Source) {
+        let now = clock::now();
+        match &self.kind {
+            Kind::Own(Some(survey)) => survey.check(self.responder, source, self.sender()),
+            &Kind::Following { ref link, seen: Some((flow, departure, at)), .. } => {
+                let live = (now - at < FLOW_MEMORY)
+                    .then_some(SeenFlow { flow, is_long: departure.is_long });
+                if let Some((_, header)) = source.check_flow(now, Some(live.as_slice())) {
+                    let probe = Probe::bare(&header, source, departure.is_long);
+                    // One that is not sent counts as lost.
+                    let _ = self.sender().send(probe, Via::NextHop(link, flow, departure.next_hop));
+                }
+            }
+            _ => {}
         }
-        if self.watch.is_none() && source.has_plain_router() {
-            let traffic = Traffic::Class(*self.local().ip(), source.monitored());
-            self.watch = FlowWatch::open(self.destination, traffic).ok();
-        }
-        self.sampler.check(source, |probe, flow, departure| {
-            self.senders[self.turn].send(probe, Via::NextHop(&self.link, flow, departure.next_hop))
-        });
     }
 
     /// The source address and port of the probes.
@@ -113,15 +129,15 @@ impl Routing {
 
     /// Sends a probe, and gives any error about it or an earlier one.
     pub(super) fn send(&mut self, probe: Probe<'_>) -> Option<io::Error> {
-        let via = match (&self.segments, self.is_following) {
-            (Some((raw, segments)), _) => {
+        let via = match &self.kind {
+            Kind::Segments(raw, segments) => {
                 Via::Segments { raw, source: *self.sender().local().ip(), label: 0, segments }
             }
-            (None, true) => {
+            Kind::Following { link, .. } => {
                 let (flow, departure) = self.flow()?;
-                Via::NextHop(&self.link, flow, departure.next_hop)
+                Via::NextHop(link, flow, departure.next_hop)
             }
-            (None, false) => {
+            Kind::Own(_) => {
                 self.turn = (self.turn + 1) % self.senders.len();
                 Via::Own
             }
@@ -134,3 +150,6 @@ fn is_unreachable(error: &io::Error) -> bool {
     use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
     matches!(error.kind(), NetworkUnreachable | HostUnreachable | AddrNotAvailable)
 }
+
+/// After so long without a packet, a flow has ended.
+const FLOW_MEMORY: Duration = Duration::from_secs(1);

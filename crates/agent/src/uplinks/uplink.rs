@@ -138,6 +138,8 @@ impl Uplink {
         }
         reading.link_depth = (self.queues.iter())
             .try_fold(0u32, |sum, queue| Some(sum.saturating_add(queue.counters.read().depth?)));
+        reading.queues_by_flow =
+            Some(self.queues.iter().any(|it| it.leaf.order == Order::Scheduled));
         reading
     }
 

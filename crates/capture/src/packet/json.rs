@@ -30,6 +30,7 @@ impl Serialize for Json<Reading> {
         map.serialize_entry("drops_per_second", &reading.drops_per_second)?;
         map.serialize_entry("marks_per_second", &reading.marks_per_second)?;
         map.serialize_entry("link_queue_bytes", &reading.link_depth)?;
+        map.serialize_entry("queues_by_flow", &reading.queues_by_flow)?;
         map.serialize_entry("queue_id", &reading.queue_id)?;
         map.end()
     }

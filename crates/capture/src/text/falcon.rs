@@ -96,6 +96,7 @@ pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Readi
         ("queue id ", reading.queue_id, ""),
     ];
     line_of(out, losses);
+    flag(out, reading.queues_by_flow == Some(true), ", queues by flow");
     let counters = [
         ("clock ", reading.timestamp_ns, ""),
         ("link has sent ", reading.link_sent, " B"),

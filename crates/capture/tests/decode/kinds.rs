@@ -66,6 +66,7 @@ fn readings_are_alike_in_the_header_and_in_udp() {
         "headroom_bytes": 402, "buffered_bytes": 502, "throttling": false, "throttled": true,
         "throttled_share": 0.125, "drops_per_second": 600, "marks_per_second": 702,
         "link_queue_bytes": 8002,
+        "queues_by_flow": false,
         "queue_id": null,
     });
     for (form, nodes, places) in

@@ -28,7 +28,7 @@ const GROUPS: [(&str, &str, &str); 10] = [
         "traces/*/entries/*/reading",
         "queue_bytes queue_delay_ns utilization throttled_share throttling throttled congested \
          timestamp_ns link_sent_bytes queue_sent_bytes headroom_bytes buffered_bytes \
-         drops_per_second marks_per_second link_queue_bytes queue_id",
+         drops_per_second marks_per_second link_queue_bytes queues_by_flow queue_id",
     ),
     ("falcon.sid", "srh/segments/*/sids/*", "node adjacency"),
     ("falcon.path", "path", "routers nodes cut unrecorded vouched timestamp_ns digest"),

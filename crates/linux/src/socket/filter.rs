@@ -2,13 +2,13 @@
 
 use std::net::Ipv6Addr;
 
-use falcon_wire::follow::{self, Protocol};
+use falcon_wire::follow::{self, Flow, Protocol};
 use falcon_wire::header::{self, Kind};
 use falcon_wire::{Dscp, Namespace, ipv6};
 use ipnet::Ipv6Net;
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_MEM, BPF_RET,
-    BPF_ST, BPF_W,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_MEM, BPF_MISC,
+    BPF_MUL, BPF_RET, BPF_ST, BPF_TAX, BPF_W, BPF_X, BPF_XOR,
 };
 use socket2::SockFilter;
 
@@ -90,21 +90,47 @@ pub(super) fn by_source(prefixes: &[Ipv6Net], among: bool) -> Vec<SockFilter> {
     program
 }
 
-/// Which of the TCP and UDP packets that leave for a destination are wanted.
+/// Which of the TCP and UDP packets that leave are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Traffic {
-    /// Those of the flow with this source port and destination port.
-    Flow(Protocol, [u16; 2]),
-    /// Those from this address in this class.
-    Class(Ipv6Addr, Dscp),
+pub enum Traffic<'a> {
+    /// Those of the flow to this address, with this source port and destination port.
+    Flow(Ipv6Addr, Protocol, [u16; 2]),
+    /// Those of flows that are not known yet. Each list has at most [`Self::MAX_KEYS`].
+    Unseen {
+        /// The wanted ones, by [`Self::path_key`].
+        paths: &'a [u32],
+        /// The known ones, by [`Self::flow_key`].
+        flows: &'a [u32],
+    },
+}
+
+impl Traffic<'_> {
+    /// Within the reach of a filter's jump.
+    pub const MAX_KEYS: usize = 128;
+
+    /// A hash that a filter can compute too.
+    pub fn path_key(source: Ipv6Addr, destination: Ipv6Addr, class: Dscp) -> u32 {
+        let words = [source, destination].map(|it| [0, 1, 2, 3].map(|index| word_of(it, index)));
+        words.into_iter().flatten().fold(u32::from(class.traffic_class()) << 4, mix)
+    }
+
+    /// The same for a flow of that path.
+    pub fn flow_key(path_key: u32, flow: &Flow) -> u32 {
+        mix(mix(path_key, ports_word(flow.ports)), flow.protocol as u32)
+    }
+}
+
+fn mix(hash: u32, word: u32) -> u32 {
+    (hash ^ word).wrapping_mul(GOLDEN_RATIO)
+}
+
+fn ports_word([from, to]: [u16; 2]) -> u32 {
+    u32::from(from) << 16 | u32::from(to)
 }
 
 /// Accepts the first `bytes` of such frames, but of no bare probe.
-pub(super) fn leaving(destination: Ipv6Addr, traffic: Traffic, bytes: u32) -> Vec<SockFilter> {
+pub(super) fn leaving(traffic: Traffic<'_>, bytes: u32) -> Vec<SockFilter> {
     let in_packet = |at: usize| (libc::SKF_NET_OFF + at as i32) as u32;
-    let words = |at: usize, address: Ipv6Addr| {
-        [0, 1, 2, 3].map(|index| (BPF_W, in_packet(at + 4 * index), word_of(address, index)))
-    };
     let mut program = vec![
         load(BPF_W, ancillary(libc::SKF_AD_PKTTYPE)),
         skip_if(libc::PACKET_OUTGOING.into(), 0, 10),
@@ -120,20 +146,42 @@ pub(super) fn leaving(destination: Ipv6Addr, traffic: Traffic, bytes: u32) -> Ve
         skip_if(follow::BARE_SIGNATURE, 0, 1),
         keep(0),
     ];
-    let mut checks = words(ipv6::DESTINATION_AT, destination).to_vec();
+    let ports_at = in_packet(ipv6::HEADER_LEN);
+    let protocol_at = in_packet(ipv6::NEXT_HEADER_AT);
     match traffic {
-        Traffic::Flow(protocol, [from, to]) => checks.extend([
-            (BPF_W, in_packet(ipv6::HEADER_LEN), u32::from(from) << 16 | u32::from(to)),
-            (BPF_B, in_packet(ipv6::NEXT_HEADER_AT), protocol as u32),
-        ]),
-        Traffic::Class(source, class) => {
-            let class = skip_if(u32::from(class.traffic_class()) << 4, 1, 0);
-            program.extend([load(BPF_H, in_packet(0)), and(DSCP_BITS), class, keep(0)]);
-            checks.extend(words(ipv6::SOURCE_AT, source));
+        Traffic::Flow(destination, protocol, ports) => {
+            let word = |index| {
+                (BPF_W, in_packet(ipv6::DESTINATION_AT + 4 * index), word_of(destination, index))
+            };
+            let mut checks = [0, 1, 2, 3].map(word).to_vec();
+            checks.push((BPF_W, ports_at, ports_word(ports)));
+            checks.push((BPF_B, protocol_at, protocol as u32));
+            program.extend(all_of(&checks, bytes));
+        }
+        Traffic::Unseen { paths, flows } => {
+            program.extend([load(BPF_H, in_packet(0)), and(DSCP_BITS)]);
+            let addresses = (0..8).map(|index| in_packet(ipv6::SOURCE_AT + 4 * index));
+            program.extend(addresses.flat_map(|at| mix_in(BPF_W, at)));
+            program.extend(skip_one_if_among(paths).chain([keep(0)]));
+            program.extend(mix_in(BPF_W, ports_at).into_iter().chain(mix_in(BPF_B, protocol_at)));
+            program.extend(skip_one_if_among(flows).chain([keep(bytes), keep(0)]));
         }
     }
-    program.extend(all_of(&checks, bytes));
     program
+}
+
+/// [`mix`] of what was computed and a part of the packet.
+fn mix_in(width: u32, at: u32) -> [SockFilter; 4] {
+    [
+        SockFilter::new((BPF_MISC | BPF_TAX) as u16, 0, 0, 0),
+        load(width, at),
+        SockFilter::new((BPF_ALU | BPF_XOR | BPF_X) as u16, 0, 0, 0),
+        SockFilter::new((BPF_ALU | BPF_MUL) as u16, 0, 0, GOLDEN_RATIO),
+    ]
+}
+
+fn skip_one_if_among(values: &[u32]) -> impl Iterator<Item = SockFilter> {
+    values.iter().enumerate().map(|(done, &value)| skip_if(value, (values.len() - done) as u8, 0))
 }
 
 /// Keeps `bytes` of a packet that has each value, of its width, at its place.
@@ -180,3 +228,4 @@ fn skip_if(value: u32, equal: u8, unequal: u8) -> SockFilter {
 
 /// Of an IPv6 header's first 16.
 const DSCP_BITS: u32 = 0x0fc0;
+const GOLDEN_RATIO: u32 = 0x61c8_8647;

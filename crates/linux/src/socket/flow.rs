@@ -1,6 +1,5 @@
-//! Watching one flow leave this machine, to learn its label, its class and its next hop.
+//! Watching flows leave this machine, to learn their labels, classes and next hops.
 
-use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use falcon_wire::follow::Flow;
@@ -27,50 +26,49 @@ pub struct Departure {
 }
 
 impl FlowWatch {
-    /// Of some traffic to `destination`, on any interface.
-    pub fn open(destination: Ipv6Addr, traffic: Traffic) -> Result<Self, Error> {
+    /// Of some traffic, on any interface.
+    pub fn open(traffic: Traffic<'_>) -> Result<Self, Error> {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)
             .cannot("open a packet socket")?;
         // The minimum buffer, so that only a few packets of a fast flow are queued between two reads.
         socket.set_recv_buffer_size(0).cannot("size a packet socket")?;
         let watch = Self(socket);
-        watch.turn_to(destination, traffic)?;
+        watch.turn_to(traffic)?;
         frame::bind_to_all_frames(&watch.0, 0).cannot("bind a packet socket")?;
         Ok(watch)
     }
 
     /// Turns to other traffic, which is far quicker than closing one watch and opening another.
-    pub fn turn_to(&self, destination: Ipv6Addr, traffic: Traffic) -> Result<(), Error> {
-        (self.0.attach_filter(&filter::leaving(destination, traffic, SNAP_LEN as u32)))
+    pub fn turn_to(&self, traffic: Traffic<'_>) -> Result<(), Error> {
+        (self.0.attach_filter(&filter::leaving(traffic, SNAP_LEN as u32)))
             .cannot("filter a packet socket")?;
         // What waits is of the former traffic.
-        self.look();
+        self.take();
         Ok(())
     }
 
-    /// A flow and how it leaves, if a packet has left since the last call.
-    pub fn look(&self) -> Option<(Flow, Departure)> {
+    /// Some flows that have sent since the last call, each once, and how they leave.
+    pub fn take(&self) -> Vec<(Flow, Departure)> {
         let mut frame = [0; SNAP_LEN];
-        let mut seen = None::<(Flow, Departure)>;
+        let mut seen = Vec::<(Flow, Departure)>::new();
         for _ in 0..MAX_AT_ONCE {
             let Ok((_, Some(link))) = recvfrom::<LinkAddr>(self.0.as_raw_fd(), &mut frame) else {
                 break;
             };
             let (mac, packet) = match link.hatype() {
                 libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => {
-                    (*frame.first_chunk()?, &frame[ETHERNET_LEN..])
+                    (std::array::from_fn(|index| frame[index]), &frame[ETHERNET_LEN..])
                 }
                 _ => ([0; 6], &frame[..]),
             };
             let next_hop = Neighbour { ifindex: link.ifindex() as u32, mac };
+            let Some((flow, ip)) = Flow::of_packet(packet) else { continue };
             // A packet shows again on the interface under a VLAN, which is not where to send one.
-            if let Some((flow, ip)) = Flow::of_packet(packet)
-                && seen.is_none_or(|(_, first)| first.next_hop.ifindex == next_hop.ifindex)
-            {
+            if seen.iter().all(|(earlier, _)| *earlier != flow) {
                 let class = Dscp::of_traffic_class(ip.traffic_class);
                 // A GSO packet beyond 64 KiB has a length of zero.
                 let is_long = !(1..LONG_PAYLOAD).contains(&ip.payload_len);
-                seen = Some((flow, Departure { next_hop, class, is_long }));
+                seen.push((flow, Departure { next_hop, class, is_long }));
             }
         }
         seen

@@ -22,7 +22,8 @@ use falcon_wire::path_record::PathRecord;
 use self::flow::{FlowCheck, Reference};
 use self::schedule::Schedule;
 use self::stretch::{Finding, Read, StretchState};
-use self::timing::{Distance, MAX_RTT, duration, frame_time, nanos};
+use self::timing::{Distance, MAX_RTT, duration, frame_time, has_flow_backlog, nanos};
+use super::SeenFlow;
 use crate::{Check, Doubt, PathReport, Time};
 
 #[derive(Debug)]
@@ -96,39 +97,26 @@ impl Checker {
                 delay: Some(uplink.delay.map_or(0, nanos)),
                 frame_time: frame_time(uplink.capacity_kbps),
                 is_congested: uplink.congested == Some(true),
+                has_flow_backlog: has_flow_backlog(uplink),
             },
             peaks: self.queues.clone(),
             is_limited: false,
         });
     }
 
-    /// Whether the path has a router that may class a flow otherwise than a check probe.
-    pub(super) fn has_plain_router(&self) -> bool {
-        self.record.is_some_and(|record| record.unobserved() > 0)
-    }
-
-    pub(super) fn suspects_flow(&self) -> bool {
-        self.flow.as_ref().is_some_and(FlowCheck::is_suspect)
-    }
-
-    /// Says whether a bare probe with this nonce is to follow the latest check probe.
+    /// Gives the flow, if any, whose bare probe is to follow the latest check probe with this nonce.
     pub(super) fn on_flow(
         &mut self,
         now: Time,
         nonce: u64,
-        is_long: Option<bool>,
+        flows: Option<&[SeenFlow]>,
         is_followed: bool,
-    ) -> bool {
-        let is_wanted = self.has_plain_router() || is_followed && self.record.is_some();
-        let check = self.pairs.back().filter(|_| is_wanted).map(|pair| pair.nonce);
-        let flow = self.flow.get_or_insert_with(FlowCheck::new);
-        flow.is_followed = is_followed;
-        match (check, is_long) {
-            (Some(check), Some(is_long)) => flow.on_probe(now, nonce, check, is_long),
-            (Some(_), None) => flow.on_no_traffic(),
-            (None, _) => {}
-        }
-        check.and(is_long).is_some()
+    ) -> Option<usize> {
+        let check = self.flow.get_or_insert_default();
+        check.is_followed = is_followed;
+        // Until a reply has come, the responder may be a stranger.
+        self.record?;
+        check.on_probe(now, [nonce, self.pairs.back()?.nonce], flows?)
     }
 
     pub(super) fn on_probe(&mut self) {
@@ -177,7 +165,7 @@ impl Checker {
             self.stretches.clear();
             self.losses.clear();
             self.strays = 0;
-            self.flow = None;
+            self.flow = self.flow.take().map(|_| FlowCheck::default());
         }
         self.schedule.on_reply(now, report.is_limited);
         self.queues = QueueRead::all(report.routers, &report.hops, report.carried_aggregate);
@@ -225,10 +213,8 @@ impl Checker {
             let lead = if stretch.has_plain_router { lead } else { 0 };
             ([stretch.from, stretch.to], finding.less(lead))
         });
-        let flow = self.flow.as_ref().and_then(|flow| {
-            let whole = self.stretches.last().filter(|_| flow.is_followed).map(|last| [0, last.to]);
-            Some((flow, self.plain_span().or(whole)?))
-        });
+        let whole = self.stretches.last().map(|last| [0, last.to]);
+        let flow = self.flow.as_ref().zip(self.plain_span().or(whole));
         let flows_loss = flow.and_then(|(flow, _)| loss_among(flow.losses(now)));
         let of_flow = flow.map(|(flow, span)| (span, flow.assess(flows_loss.is_some())));
         verdict::of(findings.chain(of_flow), record, loss.or(flows_loss), is_overdue)
@@ -257,7 +243,14 @@ impl Checker {
                 self.note_outcome(&pair);
                 let reference = self.measure(now, &pair);
                 if let Some(flow) = &mut self.flow {
-                    flow.on_check(pair.nonce, reference, pair.is_loss_explained());
+                    let queues = || pair.peaks.iter().chain([&pair.uplink]);
+                    let has_flow_backlog = queues().any(|queue| queue.has_flow_backlog);
+                    flow.on_check(
+                        pair.nonce,
+                        reference,
+                        pair.is_loss_explained(),
+                        has_flow_backlog,
+                    );
                 }
             }
         }
@@ -319,6 +312,7 @@ impl Pair {
         for (peak, queue) in self.peaks.iter_mut().zip(queues) {
             peak.delay = peak.delay.max(queue.delay);
             peak.is_congested |= queue.is_congested;
+            peak.has_flow_backlog |= queue.has_flow_backlog;
         }
     }
 

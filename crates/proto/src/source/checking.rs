@@ -7,6 +7,15 @@ use super::checker::{Checker, QueueRead, Timestamps};
 use super::{Rejection, Source, reply_header};
 use crate::{HopReport, Time, readings};
 
+/// A flow of the monitored traffic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SeenFlow {
+    /// What tells it from the others.
+    pub flow: follow::Flow,
+    /// Whether it takes a long bare probe to stand for it.
+    pub is_long: bool,
+}
+
 /// Check probes have no numbers of their own, so that those of the others have no gaps.
 const CHECK_SEQUENCE: u32 = 0;
 
@@ -33,26 +42,20 @@ impl Source {
         self.with_arrivals(self.header(&request))
     }
 
-    /// Whether the path has a router without FALCON, so that [`Self::check_flow`] has work to do.
-    pub fn has_plain_router(&self) -> bool {
-        self.checker.as_ref().is_some_and(|checker| checker.has_plain_router())
-    }
-
-    /// Whether the flow of the latest bare probe may have a queue, so that the next should keep to it.
-    pub fn suspects_flow(&self) -> bool {
-        self.checker.as_ref().is_some_and(|checker| checker.suspects_flow())
-    }
-
-    /// For a caller that knows the monitored flow, right after each [`Self::check`]. If the flow has
-    /// traffic, `is_long` says which [bare probe](follow::make_bare) stands for it. Gives that one's header
-    /// if the flow is [followed](Self::follow) or crosses a router without FALCON.
-    pub fn check_flow(&mut self, now: Time, is_long: Option<bool>) -> Option<HeaderBytes> {
+    /// For a caller that looks out for the monitored traffic, right after each [`Self::check`]. `flows`
+    /// are those that are sending, or `None` while that is unknown. Gives the index of the one that a
+    /// [bare probe](follow::make_bare) is to imitate now, and that probe's header.
+    pub fn check_flow(
+        &mut self,
+        now: Time,
+        flows: Option<&[SeenFlow]>,
+    ) -> Option<(usize, HeaderBytes)> {
         let mut request = self.request(CHECK_SEQUENCE);
         // No node sees it, and yet they pass a reply only if it has their notices.
         request.capabilities = request.capabilities.with(self.notices);
         let is_followed = self.flows_class == Some(self.config.monitored);
-        (self.checker.as_mut()?.on_flow(now, request.nonce, is_long, is_followed))
-            .then(|| follow::bare_header(request))
+        let index = self.checker.as_mut()?.on_flow(now, request.nonce, flows, is_followed)?;
+        Some((index, follow::bare_header(request)))
     }
 
     /// Takes in an IPv6 packet if it is the reply to a check probe, and says whether it was. Any other

@@ -233,7 +233,7 @@ fn with_port_filter(kinds: &str, router: usize, queue: Curve) -> Network {
     let mut network = agreeing_clocks(line(kinds));
     network.receiver_clock = |_| 0.0;
     network.routers[router].by_port = Some(queue);
-    network.has_traffic = Some(|_| true);
+    network.flows = Some(|_| Some(1));
     network
 }
 
@@ -271,7 +271,7 @@ fn a_queue_that_the_flow_passes_by_or_that_a_node_reads_is_not_blamed() {
 fn lost_bare_probes_are_no_all_clear_until_the_flow_ends() {
     let mut network = with_port_filter("FpF", 1, |_| 0.1);
     network.routers[1].loss = 1.0;
-    network.has_traffic = Some(|now| now < 5.0);
+    network.flows = Some(|now| Some((now < 5.0).into()));
     let reports = network.run(7.0);
     assert_during(&reports, 0.0..5.0, |report| report.check.explains_path.is_none());
     assert_during(&reports, 3.0..5.0, |it| matches!(it.check.doubt, Some(Doubt::Loss { .. })));
@@ -279,17 +279,49 @@ fn lost_bare_probes_are_no_all_clear_until_the_flow_ends() {
 }
 
 #[test]
-fn bare_probes_go_only_beside_traffic_across_a_plain_router() {
-    let count = |kinds, has_traffic| {
-        let mut network = with_port_filter(kinds, 1, |_| 0.0);
-        network.has_traffic = Some(has_traffic);
-        assert_during(&network.run(5.0), 0.5..5.0, is_clear);
+fn bare_probes_go_only_beside_traffic() {
+    let count = |flows| {
+        let mut network = with_port_filter("FFF", 1, |_| 0.0);
+        network.flows = Some(flows);
+        assert_during(&network.run(5.0), 0.6..5.0, is_clear);
         (network.bare_probes, network.checks)
     };
-    assert_eq!(count("FFF", |_| true).0, 0);
-    assert_eq!(count("FpF", |_| false).0, 0);
-    let (bare_probes, checks) = count("FpF", |_| true);
+    assert_eq!(count(|_| Some(0)).0, 0);
+    let (bare_probes, checks) = count(|_| Some(1));
     assert_eq!(bare_probes, checks - 1);
+}
+
+#[test]
+fn there_is_no_all_clear_while_the_flows_are_unknown() {
+    let mut network = with_port_filter("FFF", 1, |_| 0.0);
+    network.flows = Some(|now| (now > 3.0).then_some(0));
+    let reports = network.run(5.0);
+    assert_during(&reports, 0.0..3.0, |report| report.check.explains_path.is_none());
+    assert_during(&reports, 3.5..5.0, is_clear);
+}
+
+/// Router 1 reports no queue, though it has one for the last of five flows.
+fn with_one_flow_queued(queues_by_flow: bool) -> Vec<(f64, PathReport)> {
+    let mut network = with_port_filter("FFF", 1, FULL);
+    let mut config = *network.source.config();
+    config.fields = config.fields | Fields::DIAGNOSTICS;
+    network.source = Source::new(config, [7; 32]);
+    network.routers[1].reports = |_| Some(0.0);
+    network.routers[1].queues_by_flow = queues_by_flow;
+    network.flows = Some(|_| Some(5));
+    network.run(8.0)
+}
+
+#[test]
+fn one_queued_flow_among_others_is_found_before_any_all_clear() {
+    let reports = with_one_flow_queued(false);
+    assert_during(&reports, 0.0..8.0, |report| report.check.explains_path != Some(true));
+    assert_during(&reports, 4.0..8.0, |report| is_placed(report, 110.0, [0, 0]));
+}
+
+#[test]
+fn a_flow_that_waits_in_its_own_queue_under_flow_queuing_holds_up_no_other() {
+    assert_during(&with_one_flow_queued(true), 3.0..8.0, is_clear);
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn a_queue_that_it_picks_by_port_is_placed_and_the_flows_data_stays_whole() {
 }
 
 #[test]
-fn one_queued_flow_is_found_among_others_and_a_followed_one_even_below_ip() {
+fn one_queued_flow_is_found_among_others_even_where_every_router_has_a_node() {
     require_root!();
     let among_others = with_filtered_bottleneck("match ip6 dport 7000 0xffff");
     let on_uplink = Net::up("s:host a:falcon d:host", &["s a", "a d"]);
@@ -172,11 +172,11 @@ fn one_queued_flow_is_found_among_others_and_a_followed_one_even_below_ip() {
          tc qdisc add dev eth0 parent 1:10 bfifo limit 40000
          tc filter add dev eth0 parent 1: protocol ipv6 u32 match ip6 dport 7000 0xffff flowid 1:10",
     );
-    for (net, follows) in [(among_others, false), (on_uplink, true)] {
+    for (net, follows) in [(&among_others, false), (&on_uplink, false), (&on_uplink, true)] {
         let _other = net.sender("s", "d", 0).start(2 * LOAD, LONG).unwrap();
         let flow = net.flow(0);
         let follow = format!("--follow udp:{}:7000 --timeout 60s", flow.port());
-        let (_trace, mut lines) = watch(&net, if follows { &follow } else { "" });
+        let (_trace, mut lines) = watch(net, if follows { &follow } else { "" });
         let is_found = |line: &Value| line["unexplained_delay_us"].as_u64() > Some(20_000);
         let found = thread::spawn(move || await_line(&mut lines, is_found));
         while !found.is_finished() {
@@ -253,9 +253,10 @@ fn the_monitor_finds_a_queue_picked_by_protocol_among_more_paths_than_it_watches
     let net = with_filtered_bottleneck("match ip6 protocol 17 0xff");
     let _load = net.sender("s", "d", 0).start(LOAD, LONG).unwrap();
     eventually(|| holds(net.backlog("p", "eth1", "10:") > 115_000, "the queue is short"));
-    let classes = "1,2,3,4,5,6,7,8,9,10,11,0";
+    let classes: Vec<_> = (0..48).rev().map(|class| class.to_string()).collect();
+    let destinations = ["a", "b", "d"].map(|name| net.address(name).to_string()).join(" ");
     let _monitor =
-        net.daemon("s", &format!("monitor {} -i 20ms --dscp {classes}", net.address("d")));
+        net.daemon("s", &format!("monitor {destinations} -i 50ms --dscp {}", classes.join(",")));
     let page = net.page_where("s", MONITOR, |page| {
         (0.085..0.115).contains(&page.sum("falcon_path_unexplained_delay_seconds", "dscp=0"))
             && page.values("falcon_path_explained", "dscp=11") == [1.0]

@@ -53,7 +53,8 @@ impl Tap {
                     continue;
                 }
                 _ if frame.len() < 256 => continue,
-                6 => word(at + 4),
+                // A bare probe has no data offset.
+                6 if frame[at + 12] != 0 => word(at + 4),
                 17 if frame[at + 8] == 0xc1 => word(at + 20),
                 _ => continue,
             };

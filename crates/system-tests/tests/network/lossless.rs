@@ -68,12 +68,12 @@ fn assert_estimates_what_probes_meet(net: &Net, class: u8, expected_us: Range<u6
             expected_us.end
         ));
         let pairs: Vec<_> = (lines.iter().filter(|line| line["status"] == "ok"))
-            .map(|line| (number(&line["path_queue_delay_us"]), number(&line["rtt_us"])))
+            .filter_map(|line| line["path_queue_delay_us"].as_u64().zip(line["rtt_us"].as_u64()))
             .collect();
         let is_near = |&(estimate, met): &(u64, u64)| {
             expected_us.contains(&met) && estimate.abs_diff(met) * 100 < 15 * met
         };
-        holds(!pairs.is_empty() && pairs.iter().all(is_near), &pairs)
+        holds(pairs.len() >= 10 && pairs.iter().all(is_near), &pairs)
     });
 }
 

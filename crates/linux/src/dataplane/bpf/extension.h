@@ -39,10 +39,10 @@ static __noinline void record_sid(struct __sk_buff *skb, const struct packet *pa
 	__u32 body = find_extension(skb, packet, EXTENSION_RECORDED_SIDS, &head);
 	__be32 sid[2] = {bpf_htonl(settings.block),
 			 bpf_htonl((__u32)settings.node << 16 | adjacency)};
-	__u32 index = sizeof(sid) * (free_words(packet) / HOP_WORDS);
+	__u32 offset = sizeof(sid) * (free_words(packet) / HOP_WORDS);
 
-	if (body && index + sizeof(sid) <= sizeof(__be32) * head.words)
-		STORE(skb, body + index, &sid);
+	if (body && offset + sizeof(sid) <= sizeof(__be32) * head.words)
+		STORE(skb, body + offset, &sid);
 }
 
 // Timestamps the probe: in its Ranging extension if that names this node, and in this node's slot

@@ -137,7 +137,7 @@ __noinline int find_first_host(struct __sk_buff *skb, __u32 srh_at, struct addre
 
 // Prime, so that every byte of an address picks the slot.
 #define OPEN_ROUTES 251
-#define OPEN_ROUTE_NS 10000000
+#define OPEN_ROUTE_LIFETIME (10 * MILLISECONDS)
 
 // A FIB lookup is a tenth of a reply's cost, so one that refused nothing is briefly remembered.
 struct open_route {
@@ -177,7 +177,7 @@ __noinline int is_refused_by_route(struct __sk_buff *skb, const struct packet *r
 	bool is_refused = found == BPF_FIB_LKUP_RET_BLACKHOLE ||
 			  found == BPF_FIB_LKUP_RET_PROHIBIT ||
 			  found == BPF_FIB_LKUP_RET_UNREACHABLE;
-	known->until = is_refused ? 0 : now + OPEN_ROUTE_NS;
+	known->until = is_refused ? 0 : now + OPEN_ROUTE_LIFETIME;
 	return is_refused;
 }
 

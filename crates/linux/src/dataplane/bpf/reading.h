@@ -6,6 +6,8 @@
 
 #define FIELD_BITS 16
 #define DELAY_IN_MICROSECONDS 0x80000000U
+#define QUEUES_BY_FLOW 0x80000000U
+#define MAX_LINK_DEPTH 0x7ffffffeU
 // The kernel does not tell a program of flow control.
 #define THROTTLING_UNAVAILABLE 0xfffc
 
@@ -69,9 +71,11 @@ static __always_inline int fill_reading(const struct stages *all, __u32 fields,
 	if (leaf && (all->limiting_leaf || !link.is_absent)) {
 		__u32 backlog = all->limiting_counts.depth;
 		__u32 delayed = leaf->in_delay_line < backlog ? leaf->in_delay_line : backlog;
+		__u32 waiting = link.depth > delayed ? link.depth - delayed : 0;
 
 		WORD_FOR(reading, FIELD_LINK_DEPTH) =
-		    available(link.depth > delayed ? link.depth - delayed : 0);
+		    (waiting < MAX_LINK_DEPTH ? waiting : MAX_LINK_DEPTH) |
+		    (all->queues_by_flow ? QUEUES_BY_FLOW : 0);
 	}
 	return 0;
 }

@@ -49,6 +49,7 @@ struct stages {
 	bool is_seeking;
 	bool is_timing;
 	bool lacks_utilization;
+	bool queues_by_flow;
 	struct stage stage;
 };
 
@@ -189,6 +190,7 @@ static __always_inline void weigh_stage(struct stages *all, const struct queue *
 	all->limiting_leaf = index;
 	all->limiting_link = link;
 	all->limiting_delay = delay;
+	all->queues_by_flow = leaf->order == ORDER_SCHEDULED;
 	all->limiting_counts = all->stage.counts;
 	all->capacity_kbps = leaf->capacity_kbps;
 }

@@ -7,12 +7,10 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include "../../bpf/frames.h"
 #include "../../bpf/map.h"
 
 #define MAX_RELABELLED 16384
-#define NEXT_PROGRAM (-1)
-#define ETHERTYPE_IPV6 0x86dd
-#define NEXT_TCP 6
 #define ETHERNET_LEN 14
 #define LABEL_MASK 0xfffffU
 #define TCP_OFFSET_SHIFT 4

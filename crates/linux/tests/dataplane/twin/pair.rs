@@ -233,6 +233,7 @@ fn build(rig: &mut Rig, described: Vec<Interface>) -> Model {
             }
             reading.link_sent = (root.kind != "noqueue").then_some(root.sent as u32);
             reading.link_depth = Some(root.depth);
+            reading.queues_by_flow = Some(false);
             reading
         };
         Port { ifindex, readings: Dscp::all().map(read).collect() }

@@ -1,36 +1,49 @@
 //! Compares bare probes with the check probes beside them.
 //!
-//! A router without FALCON may pick a class by protocol or port at a fixed offset, where a check probe
+//! A router, a bridge or a host may pick a class by protocol or port at a fixed offset, where a check probe
 //! has its extension headers. A bare probe has the monitored flow's there. No node records it, so the
 //! two are compared from end to end, on the receiver's clock.
 
 use std::collections::VecDeque;
 
+use falcon_wire::follow::Flow;
+
 use super::stretch::{CONFIRMATIONS, Finding};
 use super::timing::{MICROSECOND, MILLISECOND, Timing, median};
 use super::{LOSS_WINDOW, TIMEOUT};
 use crate::Time;
+use crate::source::SeenFlow;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct FlowCheck {
     /// Newest first.
     trials: VecDeque<Trial>,
-    /// How many more check probes the caller has to see a flow, before there seems to be none.
-    patience: u8,
-    /// Whether the flow has been as fast as the check probes, so that no longer route explains a delay.
-    has_kept_up: bool,
-    /// A followed flow is checked on any path, since a bridge or a host may filter by port too.
+    /// The flows that are sending, in the order of their next turns.
+    turns: VecDeque<Turn>,
+    /// How many more flows must keep up before the first all-clear. `None` until the flows are known.
+    unchecked: Option<usize>,
     pub(super) is_followed: bool,
 }
 
 #[derive(Debug)]
+struct Turn {
+    flow: Flow,
+    /// Whether it has been as fast as the check probes, so that no longer route explains a delay.
+    has_kept_up: bool,
+}
+
+#[derive(Debug)]
 struct Trial {
+    flow: Flow,
     nonce: u64,
     check_nonce: u64,
     sent: Time,
     is_long: bool,
     is_answered: bool,
-    is_loss_explained: bool,
+    /// Known once its check probe's fate is.
+    is_loss_explained: Option<bool>,
+    /// The flow may have waited in its own queue at a node, which holds up no other traffic.
+    is_excused: bool,
     bare: Option<Timing>,
     check: Option<Reference>,
 }
@@ -45,36 +58,54 @@ pub(super) struct Reference {
 }
 
 impl FlowCheck {
-    pub(super) fn new() -> Self {
-        Self { trials: VecDeque::new(), patience: PATIENCE, has_kept_up: false, is_followed: false }
-    }
-
-    pub(super) fn on_probe(&mut self, now: Time, nonce: u64, check_nonce: u64, is_long: bool) {
-        self.patience = 0;
-        let latest = self.samples().next();
-        self.has_kept_up |= latest.is_some_and(|sample| !is_late(sample));
+    /// Gives the index of the flow whose turn it is. A flow keeps its turn until it has kept up.
+    pub(super) fn on_probe(
+        &mut self,
+        now: Time,
+        [nonce, check_nonce]: [u64; 2],
+        flows: &[SeenFlow],
+    ) -> Option<usize> {
+        let index_of = |flow: Flow| flows.iter().position(|seen| seen.flow == flow);
+        let mut unchecked = self.unchecked.unwrap_or(flows.len());
+        if let Some(turn) = self.turns.front_mut() {
+            let mut trials = self.trials.iter().take_while(|trial| trial.flow == turn.flow);
+            let is_cleared = |trial: &Trial| match trial.sample() {
+                Some(sample) => Some(!is_late(sample)),
+                None => (trial.is_loss_explained == Some(true) && now - trial.sent >= TIMEOUT)
+                    .then_some(true),
+            };
+            if trials.find_map(is_cleared) == Some(true) {
+                unchecked = unchecked.saturating_sub(usize::from(!turn.has_kept_up));
+                turn.has_kept_up = true;
+                self.turns.rotate_left(1);
+            }
+        }
+        self.turns.retain(|turn| index_of(turn.flow).is_some());
+        for &SeenFlow { flow, .. } in flows {
+            if self.turns.iter().all(|turn| turn.flow != flow) {
+                self.turns.push_back(Turn { flow, has_kept_up: false });
+            }
+        }
+        let waiting = self.turns.iter().filter(|turn| !turn.has_kept_up).count();
+        self.unchecked = Some(unchecked.min(waiting));
+        let Some(index) = self.turns.front().and_then(|turn| index_of(turn.flow)) else {
+            self.trials.clear();
+            return None;
+        };
         self.trials.truncate(MAX_TRIALS - 1);
         self.trials.push_front(Trial {
+            flow: flows[index].flow,
             nonce,
             check_nonce,
             sent: now,
-            is_long,
+            is_long: flows[index].is_long,
             is_answered: false,
-            is_loss_explained: false,
+            is_loss_explained: None,
+            is_excused: false,
             bare: None,
             check: None,
         });
-    }
-
-    pub(super) fn on_no_traffic(&mut self) {
-        self.trials.clear();
-        self.patience = self.patience.saturating_sub(1);
-        self.has_kept_up = false;
-    }
-
-    pub(super) fn is_suspect(&self) -> bool {
-        let is_awaited = self.trials.front().is_some_and(|trial| !trial.is_answered);
-        is_awaited || self.samples().next().is_some_and(is_late)
+        Some(index)
     }
 
     /// When the bare probe with this nonce left, if its reply is awaited.
@@ -89,11 +120,18 @@ impl FlowCheck {
         }
     }
 
-    pub(super) fn on_check(&mut self, nonce: u64, check: Option<Reference>, explains_loss: bool) {
+    pub(super) fn on_check(
+        &mut self,
+        nonce: u64,
+        check: Option<Reference>,
+        explains_loss: bool,
+        has_flow_backlog: bool,
+    ) {
         if let Some(trial) = self.trials.iter_mut().find(|trial| trial.check_nonce == nonce) {
             let longer = if trial.is_long { LONG_FRAME_TIME } else { 0 };
             trial.check = check.map(|it| Reference { tolerance: it.tolerance + longer, ..it });
-            trial.is_loss_explained = explains_loss;
+            trial.is_excused = has_flow_backlog && !self.is_followed;
+            trial.is_loss_explained = Some(explains_loss || trial.is_excused);
         }
     }
 
@@ -101,7 +139,7 @@ impl FlowCheck {
     pub(super) fn losses(&self, now: Time) -> impl Iterator<Item = bool> {
         let is_open = move |trial: &&Trial| !trial.is_answered && now - trial.sent < TIMEOUT;
         let settled = self.trials.iter().skip_while(is_open).take(LOSS_WINDOW);
-        settled.map(|trial| !trial.is_answered && !trial.is_loss_explained)
+        settled.map(|trial| !trial.is_answered && trial.is_loss_explained == Some(false))
     }
 
     /// What the flow meets beyond both the readings and the check probes.
@@ -109,21 +147,26 @@ impl FlowCheck {
         let extra = |(by_flow, check): (i64, Reference)| by_flow - check.unmet;
         let latest = || self.samples().take(CONFIRMATIONS);
         let delay = median(latest().map(extra));
+        let has_kept_up = self.turns.front().is_some_and(|turn| turn.has_kept_up);
         match latest().filter(|&sample| is_late(sample)).count() {
             CONFIRMATIONS => {
                 // ECMP may give the flow a longer route than the probes, whose delay is steady.
                 let middle = median(self.samples().map(extra));
                 let jitter = median(self.samples().map(|sample| (extra(sample) - middle).abs()));
-                if self.has_kept_up || is_lossy || jitter >= STEADY {
+                if has_kept_up || is_lossy || jitter >= STEADY {
                     Finding::Found { delay, is_estimate: false, at_most: None }
                 } else {
                     Finding::Suspected { at_most: delay }
                 }
             }
             // One alone may have met a stalled CPU.
-            late if late > usize::from(self.has_kept_up) => Finding::Pending,
-            _ if self.patience > 0 => Finding::Unknown,
-            _ if latest().count() == 0 && !self.trials.is_empty() => Finding::Pending,
+            late if late > usize::from(self.unchecked == Some(0)) => Finding::Pending,
+            _ if self.unchecked != Some(0) => Finding::Unknown,
+            _ if latest().count() == 0
+                && self.trials.iter().any(|it| it.is_loss_explained != Some(true)) =>
+            {
+                Finding::Unknown
+            }
             _ => Finding::Clear(0),
         }
     }
@@ -135,10 +178,19 @@ impl FlowCheck {
         if ahead == CONFIRMATIONS { -median(latest().map(|sample| sample.0)) } else { 0 }
     }
 
-    /// How much longer each bare probe took than its check probe, newest first.
     fn samples(&self) -> impl Iterator<Item = (i64, Reference)> {
-        let both = self.trials.iter().filter_map(|trial| trial.bare.zip(trial.check));
-        both.map(|(bare, check)| (bare.forward_over(check.timing), check))
+        self.trials.iter().filter_map(Trial::sample)
+    }
+}
+
+impl Trial {
+    /// How much longer the bare probe took than its check probe.
+    fn sample(&self) -> Option<(i64, Reference)> {
+        let check = self.check?;
+        if self.is_excused {
+            return Some((0, check));
+        }
+        Some((self.bare?.forward_over(check.timing), check))
     }
 }
 
@@ -150,6 +202,5 @@ fn is_late((by_flow, check): (i64, Reference)) -> bool {
 const MAX_TRIALS: usize = 2 * LOSS_WINDOW;
 /// What a long bare probe takes to cross an unread link of 2 Mb/s.
 const LONG_FRAME_TIME: i64 = 5 * MILLISECOND;
-const PATIENCE: u8 = 3;
 /// A full FIFO's delay ranges over one frame's time, which gives this much at about 60 Mb/s.
 const STEADY: i64 = 50 * MICROSECOND;

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use falcon_wire::Aggregate;
 use falcon_wire::header::Header;
 use falcon_wire::path_record::{self, PathRecord};
+use falcon_wire::{Aggregate, Reading};
 
 use crate::{HopReport, Time};
 
@@ -48,6 +48,8 @@ pub(in crate::source) struct QueueRead {
     /// How long a full frame takes to send, or 0 if that is unknown.
     pub(super) frame_time: i64,
     pub(super) is_congested: bool,
+    /// Whether other flows wait there in queues of their own.
+    pub(super) has_flow_backlog: bool,
 }
 
 impl Timestamps {
@@ -131,15 +133,21 @@ impl QueueRead {
             delay: hop.queue_delay.map(nanos),
             frame_time: frame_time(hop.reading.capacity_kbps),
             is_congested: hop.reading.congested == Some(true),
+            has_flow_backlog: has_flow_backlog(&hop.reading),
         });
         let whole = (hops.is_empty() && routers > 0).then(|| Self {
             distance: 1,
             delay: aggregate.and_then(|aggregate| aggregate.delay).map(nanos),
             frame_time: 0,
             is_congested: aggregate.is_some_and(|aggregate| aggregate.is_congested),
+            has_flow_backlog: false,
         });
         listed.chain(whole).collect()
     }
+}
+
+pub(super) fn has_flow_backlog(reading: &Reading) -> bool {
+    reading.queues_by_flow == Some(true) && reading.link_depth > Some(0)
 }
 
 pub(super) fn frame_time(capacity_kbps: Option<u32>) -> i64 {

@@ -6,6 +6,7 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_proto::receiver::{self, MAX_REPLY_LEN};
+use falcon_proto::source::SeenFlow;
 use falcon_proto::transit::{self, Action};
 use falcon_proto::{PathReport, Receiver, Source, Time, Transit, source};
 use falcon_wire::follow::{self, Flow, Protocol::Tcp};
@@ -27,9 +28,10 @@ pub(super) struct Router {
     /// Its node id, by the second of the run; 0 for a router without FALCON.
     pub(super) id: fn(f64) -> u16,
     pub(super) forward: Curve,
-    /// The queue of the monitored flow, if a filter gives it one that no probe with a Hop-by-Hop header
-    /// joins.
+    /// The queue of the flow from port 0, if a filter gives it one that no probe with a Hop-by-Hop
+    /// header joins.
     pub(super) by_port: Option<Curve>,
+    pub(super) queues_by_flow: bool,
     pub(super) reverse: Curve,
     /// Of the link to the next router, each way.
     pub(super) link: Curve,
@@ -54,8 +56,9 @@ pub(super) struct Network {
     pub(super) interval: Duration,
     /// The routers of the monitored class, if they are others.
     pub(super) detour: Option<Vec<Router>>,
-    /// Whether the monitored flow sends, by the second of the run, for a source that looks out for it.
-    pub(super) has_traffic: Option<fn(f64) -> bool>,
+    /// How many flows send, if that is known, by the second of the run, for a source that looks out for
+    /// them. The last has source port 0.
+    pub(super) flows: Option<fn(f64) -> Option<u16>>,
     pub(super) checks: usize,
     pub(super) bare_probes: usize,
     pub(super) timeouts: usize,
@@ -70,6 +73,7 @@ pub(super) fn line(kinds: &str) -> Network {
         id: if kind == 'F' { ids[place % 4] } else { |_| 0 },
         forward: |_| 0.0,
         by_port: None,
+        queues_by_flow: false,
         reverse: |_| 0.0,
         link: |_| 5.0,
         reports: Some,
@@ -88,7 +92,7 @@ pub(super) fn line(kinds: &str) -> Network {
         noise: 0.02,
         interval: Duration::from_millis(10),
         detour: None,
-        has_traffic: None,
+        flows: None,
         checks: 0,
         bare_probes: 0,
         timeouts: 0,
@@ -115,12 +119,13 @@ impl Network {
                 let header = self.source.check(now, &uplink);
                 self.checks += 1;
                 replies.extend(self.carry(now, probe(&header, Dscp::BEST_EFFORT)));
-                let has_traffic = self.has_traffic.map(|has_traffic| has_traffic(second(now)));
-                if let Some(header) =
-                    has_traffic.and_then(|it| self.source.check_flow(now, it.then_some(false)))
+                let flows = self.flows.map(|flows| flows(second(now)).map(flows_from));
+                if let Some(flows) = flows
+                    && let Some((index, header)) = self.source.check_flow(now, flows.as_deref())
                 {
                     self.bare_probes += 1;
-                    replies.extend(self.carry(now, bare_probe(&header)));
+                    replies
+                        .extend(self.carry(now, bare_probe(flows.unwrap()[index].flow, &header)));
                 }
             }
             let just_after = now + Duration::from_micros(30);
@@ -134,6 +139,8 @@ impl Network {
     fn carry(&mut self, sent: Time, mut packet: Vec<u8>) -> Option<(Time, Vec<u8>)> {
         let ip = ipv6::Header::parse(&packet).unwrap();
         let is_data = ip.traffic_class == 0;
+        let is_filtered =
+            ip.next_header != ipv6::HOP_BY_HOP && packet[ipv6::HEADER_LEN..][..2] == [0, 0];
         let routers = self.detour.as_ref().filter(|_| is_data).unwrap_or(&self.routers).clone();
         let mut now = second(sent);
         now += self.crossing(1.0 + if is_data { (self.uplink)(now) } else { 0.0 });
@@ -146,7 +153,7 @@ impl Network {
             });
             packet[ipv6::HOP_LIMIT_AT] -= 1;
             transit.inspect(|transit| transit.depart(&mut packet, DOWNSTREAM, &node));
-            if let Some(queue) = router.by_port.filter(|_| ip.next_header != ipv6::HOP_BY_HOP) {
+            if let Some(queue) = router.by_port.filter(|_| is_filtered) {
                 now += self.wait(router, queue(now))?;
             } else if is_data || !router.has_priority {
                 now += self.wait(router, (router.forward)(now))?;
@@ -203,9 +210,18 @@ fn probe(header: &HeaderBytes, dscp: Dscp) -> Vec<u8> {
     packet
 }
 
-fn bare_probe(header: &HeaderBytes) -> Vec<u8> {
-    let flow =
-        Flow { source: SOURCE, destination: RECEIVER, label: 3, protocol: Tcp, ports: [5, 443] };
+fn flows_from(count: u16) -> Vec<SeenFlow> {
+    let flow = |port| Flow {
+        source: SOURCE,
+        destination: RECEIVER,
+        label: 3,
+        protocol: Tcp,
+        ports: [port, 443],
+    };
+    (0..count).rev().map(|port| SeenFlow { flow: flow(port), is_long: false }).collect()
+}
+
+fn bare_probe(flow: Flow, header: &HeaderBytes) -> Vec<u8> {
     let mut packet = [0; ipv6::MIN_MTU];
     let ports = [40_000, falcon_wire::DEFAULT_PORT];
     flow.emit_probe(header.as_ref(), Dscp::BEST_EFFORT, source::HOP_LIMIT, ports, &mut packet)
@@ -231,6 +247,8 @@ impl transit::Router for At<'_> {
         let mut reading = reading((router.reports)(router.by_port.unwrap_or(router.forward)(now)));
         reading.congested =
             Some(router.reports_loss || reading.delay > Some(Duration::from_millis(1)));
+        reading.link_depth = router.by_port.map(|queue| (2500.0 * queue(now)) as u32);
+        reading.queues_by_flow = Some(router.queues_by_flow);
         reading.timestamp_ns = Some(clock(now, router.clock));
         reading
     }
