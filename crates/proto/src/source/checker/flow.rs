@@ -161,6 +161,7 @@ impl FlowCheck {
             }
             // One alone may have met a stalled CPU.
             late if late > usize::from(self.unchecked == Some(0)) => Finding::Pending,
+            _ if self.unchecked != Some(0) && self.is_overtaken() => Finding::Pending,
             _ if self.unchecked != Some(0) => Finding::Unknown,
             _ if latest().count() == 0
                 && self.trials.iter().any(|it| it.is_loss_explained != Some(true)) =>
@@ -176,6 +177,12 @@ impl FlowCheck {
         let latest = || self.samples().take(CONFIRMATIONS);
         let ahead = latest().filter(|(by_flow, check)| -by_flow > check.tolerance).count();
         if ahead == CONFIRMATIONS { -median(latest().map(|sample| sample.0)) } else { 0 }
+    }
+
+    /// Whether check probes have come back without the bare probes that left with them.
+    fn is_overtaken(&self) -> bool {
+        let unanswered = self.trials.iter().take_while(|trial| !trial.is_answered);
+        unanswered.filter(|trial| trial.is_loss_explained == Some(false)).count() > 1
     }
 
     fn samples(&self) -> impl Iterator<Item = (i64, Reference)> {
