@@ -12,7 +12,7 @@ local ANSWERS = { [0] = "No", "Yes", "Unavailable", "Unavailable" }
 local READINGS = {
     "queue_bytes", "queue_delay_ns", "status", "capacity_kbps", "timestamp_ns", "link_sent_bytes",
     "queue_sent_bytes", "headroom_bytes", "buffered_bytes", "drops_per_second", "marks_per_second",
-    "link_queue_bytes", "queue_id",
+    "link_queue_bytes", "queue_id", "share_bps", "load",
 }
 
 local f = {}
@@ -34,6 +34,11 @@ for _, field in ipairs({
     { "uint16", "vouched", "Routers that vouch" },
     { "uint32", "arrivals.routers_ns", "Arrival at a router (ns)" },
     { "uint32", "arrivals.receiver_ns", "Arrival at the receiver (ns)" },
+    { "uint16", "declaration.limited_at", "Nodes that limit the sender, by id modulo 16" },
+    { "bool", "declaration.joins", "Joins" },
+    { "uint32", "declaration.sent_bytes", "Sent since the last probe (bytes)" },
+    { "uint64", "declaration.interval_ns", "Time since the last probe (ns)" },
+    { "uint64", "declaration.control_delay_ns", "Control delay (ns)" },
     { "ipv6", "supplied_segment", "Supplied segment" },
     { "uint16", "own_port", "Port of the source, then of the responder" },
     { "uint8", "extension", "Unknown extension" },
@@ -74,6 +79,9 @@ for _, field in ipairs({
     { "uint32", "reading.link_queue_bytes", "Queued on the whole link (bytes)" },
     { "bool", "reading.queues_by_flow", "Queues by flow" },
     { "uint32", "reading.queue_id", "Queue id" },
+    { "uint64", "reading.share_bps", "Share (b/s)" },
+    { "uint16", "reading.senders", "Senders" },
+    { "uint16", "reading.undeclared_permille", "Undeclared load (per mille)" },
     { "uint16", "sid.node", "SID of node" },
     { "uint16", "sid.adjacency", "Adjacency" },
     { "uint8", "path.routers", "Path of P: routers" },
@@ -104,7 +112,7 @@ local function flags(prefix, width, names)
 end
 local add_fields = flags("fields", 16, {
     "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom", "buffered",
-    "drops", "marks", "link_depth", "queue_id",
+    "drops", "marks", "link_depth", "queue_id", "share", "load",
 })
 local add_capabilities = flags("capabilities", 8,
     { "aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited" })
@@ -141,8 +149,9 @@ end
 local function add_known(tree, name, range)
     local value = range:uint()
     if value == 2 ^ (8 * range:len()) - 1 then return nil end
-    if not name:find("delay_ns") then return tree:add(f[name], range), value end
-    value = has_bit(value, 31) and (value - 0x80000000) * 1000 or value
+    local unit = name:find("share_bps") and 2048 or (name:find("delay_ns") or name:find("interval_ns")) and 1000
+    if not unit then return tree:add(f[name], range), value end
+    value = has_bit(value, 31) and (value - 0x80000000) * unit or value
     return tree:add(f[name], range, UInt64.new(value % 0x100000000, math.floor(value / 0x100000000))), value
 end
 
@@ -169,6 +178,10 @@ local function reading(tree, snapshot)
         elseif name == "link_queue_bytes" and word:uint() ~= 0xffffffff then
             tree:add(f["reading.link_queue_bytes"], word, word:bitfield(1, 31))
             tree:add(f["reading.queues_by_flow"], word, word:bitfield(0, 1))
+        elseif name == "load" then
+            if word:uint() ~= 0xffffffff then
+                add_all(tree, word, { "reading.senders", 2, "reading.undeclared_permille", 2 })
+            end
         elseif name then
             local _, value = add_known(tree, "reading." .. name, word)
             if value and name == "queue_bytes" then tree:append_text((", %.0f bytes queued"):format(value)) end
@@ -225,6 +238,14 @@ local function arrivals(tree, body)
     add_known(tree, "arrivals.receiver_ns", part(body, 0, 4))
 end
 
+local function declaration(tree, value, body)
+    tree:add(f["declaration.limited_at"], value)
+    tree:add(f["declaration.joins"], part(body, 0, 4), body:bitfield(0, 1))
+    tree:add(f["declaration.sent_bytes"], part(body, 0, 4), body:bitfield(1, 31))
+    add_known(tree, "declaration.interval_ns", part(body, 4, 4))
+    add_known(tree, "declaration.control_delay_ns", part(body, 8, 4))
+end
+
 -- As in a node, the first four count, and of those the first of each type.
 local function extensions(tree, option, at, packet)
     local is_seen = {}
@@ -232,7 +253,7 @@ local function extensions(tree, option, at, packet)
         if at + 4 > option:len() or at + 4 + 4 * part(option, at + 1, 1):uint() > option:len() then return end
         local kind, value = part(option, at, 1):uint(), part(option, at + 2, 2)
         local body = part(option, at + 4, 4 * part(option, at + 1, 1):uint())
-        if is_seen[kind] or kind < 1 or kind > 6 then
+        if is_seen[kind] or kind < 1 or kind > 7 then
             tree:add(f.extension, part(option, at, 1))
         elseif kind == 1 and body:len() > 0 then
             add_known(tree:add(f["ranging.router"], value), "ranging.timestamp_ns", part(body, 0, 4))
@@ -247,6 +268,8 @@ local function extensions(tree, option, at, packet)
                 { "seal.receiver_tag", 8, "seal.nodes_tag", 8, "seal.trail", 4 })
         elseif kind == 6 and body:len() > 0 then
             arrivals(tree, body)
+        elseif kind == 7 and body:len() >= 12 then
+            declaration(tree, value, body)
         end
         is_seen[kind], at = true, at + 4 + body:len()
     end

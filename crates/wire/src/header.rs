@@ -17,6 +17,7 @@
 //!
 //! The order is fixed, so that a router tells a FALCON packet from any other by six bytes.
 
+mod declaration;
 pub mod extension;
 
 mod arrivals;
@@ -24,6 +25,7 @@ mod request;
 mod stamp;
 
 pub use arrivals::Arrivals;
+pub use declaration::Declaration;
 pub use extension::Ranging;
 pub use request::{Capabilities, Form, HeaderBytes, Kind, Request};
 pub use stamp::{ANONYMOUS_NODE, Reader, Stamp};

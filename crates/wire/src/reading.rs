@@ -44,6 +44,12 @@ impl Fields {
     pub const LINK_DEPTH: Self = Self(1 << 11);
     /// [`Reading::queue_id`].
     pub const QUEUE_ID: Self = Self(1 << 12);
+    /// [`Reading::share_bps`].
+    pub const SHARE: Self = Self(1 << 13);
+    /// [`Reading::senders`] and [`Reading::undeclared_permille`].
+    pub const LOAD: Self = Self(1 << 14);
+    /// What a node tells a source that [declares](crate::header::Declaration) its sending.
+    pub const SHARING: Self = Self(Self::SHARE.0 | Self::LOAD.0);
     /// The Forward Queue's state and byte counters.
     pub const FORWARD_QUEUE: Self = Self(0x7f);
     /// What describes the Flow-Control Buffer, and is asked for only where there is one (F25).
@@ -154,6 +160,12 @@ pub struct Reading {
     pub queues_by_flow: Option<bool>,
     /// Tells the queue from the interface's other classes, such as another subscriber's.
     pub queue_id: Option<u32>,
+    /// The bits per second of frames for each sender that the queue limits, if there are any.
+    pub share_bps: Option<u64>,
+    /// How many senders have declared that it limits them.
+    pub senders: Option<u16>,
+    /// How much of its service rate goes to traffic that nobody has declared, from 0 to 1000.
+    pub undeclared_permille: Option<u16>,
 }
 
 impl Reading {
@@ -206,6 +218,12 @@ impl Reading {
                     | if self.queues_by_flow == Some(true) { BY_FLOW } else { 0 }
             }),
             Fields::QUEUE_ID => self.queue_id,
+            Fields::SHARE => self.share_bps.map(encode_rate),
+            Fields::LOAD => {
+                (self.senders.zip(self.undeclared_permille)).map(|(senders, permille)| {
+                    u32::from(senders) << 16 | u32::from(permille.min(1000))
+                })
+            }
             _ => None,
         };
         value.map_or(UNAVAILABLE, |value| value.min(UNAVAILABLE - 1))
@@ -253,6 +271,11 @@ impl Reading {
                 self.queues_by_flow = value.map(|word| word & BY_FLOW != 0);
             }
             Fields::QUEUE_ID => self.queue_id = value,
+            Fields::SHARE => self.share_bps = value.map(decode_rate),
+            Fields::LOAD => {
+                self.senders = value.map(|word| (word >> 16) as u16);
+                self.undeclared_permille = value.map(|word| (word as u16).min(1000));
+            }
             _ => {}
         }
     }
@@ -260,24 +283,34 @@ impl Reading {
 
 /// A fabric needs nanoseconds and a bloated buffer needs many seconds, so the top bit picks the unit.
 pub(crate) fn encode_delay(delay: Duration) -> u32 {
-    if delay.as_nanos() < u128::from(MICROSECONDS) {
+    if delay.as_nanos() < u128::from(LARGE_UNIT) {
         delay.as_nanos() as u32
     } else {
-        MICROSECONDS | delay.as_micros().min(u128::from(!MICROSECONDS)) as u32
+        LARGE_UNIT | delay.as_micros().min(u128::from(!LARGE_UNIT)) as u32
     }
 }
 
 pub(crate) fn decode_delay(word: u32) -> Duration {
-    let count = u64::from(word & !MICROSECONDS);
-    if word & MICROSECONDS == 0 {
-        Duration::from_nanos(count)
+    let count = u64::from(word & !LARGE_UNIT);
+    if word & LARGE_UNIT == 0 { Duration::from_nanos(count) } else { Duration::from_micros(count) }
+}
+
+/// In bits per second, or with the top bit set in units of 2048 of those.
+fn encode_rate(bps: u64) -> u32 {
+    if bps < LARGE_UNIT.into() {
+        bps as u32
     } else {
-        Duration::from_micros(count)
+        LARGE_UNIT | (bps >> RATE_SHIFT).min(u64::from(!LARGE_UNIT)) as u32
     }
 }
 
+fn decode_rate(word: u32) -> u64 {
+    u64::from(word & !LARGE_UNIT) << if word & LARGE_UNIT == 0 { 0 } else { RATE_SHIFT }
+}
+
+const RATE_SHIFT: u32 = 11;
 pub(crate) const UNAVAILABLE: u32 = u32::MAX;
-const MICROSECONDS: u32 = 1 << 31;
+const LARGE_UNIT: u32 = 1 << 31;
 const BY_FLOW: u32 = 1 << 31;
 /// A flag takes two bits, so that it can be unavailable too.
 const FLAG_MASK: u32 = 0b11;

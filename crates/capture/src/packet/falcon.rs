@@ -32,6 +32,7 @@ pub(crate) struct Falcon {
     pub(crate) ranging: Option<Ranging>,
     pub(crate) vouched: Option<u16>,
     pub(crate) arrivals: Option<Arrivals>,
+    pub(crate) declaration: Option<Declaration>,
     pub(crate) supplied_segments: Option<Vec<Ipv6Addr>>,
     /// The source's and the responder's, in a probe that has those of the flow that it follows.
     pub(crate) own_ports: Option<[u16; 2]>,
@@ -54,6 +55,15 @@ pub(crate) struct Arrivals {
     /// From the first router on.
     pub(crate) routers_ns: Vec<Option<u32>>,
     pub(crate) receiver_ns: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Declaration {
+    pub(crate) limited_at: u16,
+    pub(crate) joins: bool,
+    pub(crate) sent_bytes: u32,
+    pub(crate) interval_ns: u64,
+    pub(crate) control_delay_ns: u64,
 }
 
 #[derive(Serialize)]
@@ -121,6 +131,13 @@ impl Falcon {
                 routers_ns: (1..=times.routers() as u8).map(|at| times.at_router(at)).collect(),
                 receiver_ns: times.at_receiver(),
             }),
+            declaration: header.declaration().map(|it| Declaration {
+                limited_at: it.limited_at,
+                joins: it.joins,
+                sent_bytes: it.sent,
+                interval_ns: nanos(it.interval),
+                control_delay_ns: nanos(it.control_delay),
+            }),
             supplied_segments: header.supplied_segments().map(Iterator::collect),
             aggregate: header.aggregate().map(Json),
             seal,
@@ -180,7 +197,7 @@ impl Path {
 #[rustfmt::skip]
 const FIELDS: [&str; 16] = [
     "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom",
-    "buffered", "drops", "marks", "link_depth", "queue_id", "bit13", "bit14", "bit15",
+    "buffered", "drops", "marks", "link_depth", "queue_id", "share", "load", "bit15",
 ];
 const CAPABILITIES: [&str; 8] =
     ["aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited"];

@@ -32,6 +32,9 @@ impl Serialize for Json<Reading> {
         map.serialize_entry("link_queue_bytes", &reading.link_depth)?;
         map.serialize_entry("queues_by_flow", &reading.queues_by_flow)?;
         map.serialize_entry("queue_id", &reading.queue_id)?;
+        map.serialize_entry("share_bps", &reading.share_bps)?;
+        map.serialize_entry("senders", &reading.senders)?;
+        map.serialize_entry("undeclared_permille", &reading.undeclared_permille)?;
         map.end()
     }
 }

@@ -39,6 +39,12 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
             put!(out, "\n      receiver at clock ", clock);
         }
     }
+    if let Some(declared) = &option.declaration {
+        put!(out, "\n    declares ", declared.sent_bytes, " B in ", Nanos(declared.interval_ns));
+        put!(out, ", control delay ", Nanos(declared.control_delay_ns), ", limited at ");
+        put!(out, Digits(declared.limited_at.into(), 4));
+        flag(out, declared.joins, ", joins");
+    }
     if let Some(segments) = &option.supplied_segments {
         put!(out, "\n    supplied reverse path:");
         segments.iter().for_each(|segment| put!(out, " ", *segment));
@@ -97,6 +103,12 @@ pub(super) fn reading(out: &mut Vec<u8>, interface: Option<u16>, reading: &Readi
     ];
     line_of(out, losses);
     flag(out, reading.queues_by_flow == Some(true), ", queues by flow");
+    let sharing = [
+        ("senders ", reading.senders.map(u32::from), ""),
+        ("undeclared ", reading.undeclared_permille.map(u32::from), "/1000"),
+    ];
+    line_of(out, sharing);
+    reading.share_bps.iter().for_each(|&bps| put!(out, ", share ", BitsPerSec(bps)));
     let counters = [
         ("clock ", reading.timestamp_ns, ""),
         ("link has sent ", reading.link_sent, " B"),

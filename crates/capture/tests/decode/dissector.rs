@@ -19,7 +19,13 @@ fn saved(capture: &[u8]) -> NamedTempFile {
 fn it_shows_each_value_that_decode_gives() {
     let mut frames = packets::frames();
     frames.push(ethernet(&packets::answer(Form::InUdp, 7, true)));
-    frames.push(ethernet(&packets::answer_with(Fields::QUEUE_ID, Form::InUdp, 2, true)));
+    frames.push(ethernet(&packets::answer_with(
+        Fields::QUEUE_ID | Fields::SHARING,
+        Form::InUdp,
+        2,
+        true,
+    )));
+    frames.push(ethernet(&packets::declaring()));
     let capture = pcap(ETHERNET, &frames);
     let unseen = assert_agrees(saved(&capture).path(), &lines(&capture));
     assert!(unseen.is_empty(), "{unseen:?}");

@@ -68,6 +68,9 @@ fn readings_are_alike_in_the_header_and_in_udp() {
         "link_queue_bytes": 8002,
         "queues_by_flow": false,
         "queue_id": null,
+        "share_bps": null,
+        "senders": null,
+        "undeclared_permille": null,
     });
     for (form, nodes, places) in
         [(Form::Trace, 3, json!(["hop_by_hop"])), (Form::InUdp, 7, json!(["udp", "udp"]))]

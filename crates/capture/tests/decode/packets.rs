@@ -59,6 +59,9 @@ fn reading(node: u16) -> Reading {
         reading.marks_per_second = Some(700 + id);
         reading.link_depth = Some(8000 + id);
         reading.queue_id = Some(9000 + id);
+        reading.share_bps = Some(u64::from(id) << 30);
+        reading.senders = Some(7);
+        reading.undeclared_permille = Some(250);
     }
     reading
 }
@@ -84,6 +87,16 @@ fn datagram(ends: (Ipv6Addr, &[Ipv6Addr]), header: &[u8], style: Style, payload:
 
 fn sent(header: HeaderBytes) -> Vec<u8> {
     datagram((SOURCE, &[RECEIVER]), header.as_ref(), Style::default(), &[])
+}
+
+pub(crate) fn declaring() -> Vec<u8> {
+    let mut declaration = falcon_wire::header::Declaration::default();
+    declaration.limited_at = 0x12;
+    declaration.joins = true;
+    declaration.sent = 18_000;
+    declaration.interval = Duration::from_secs(3);
+    declaration.control_delay = Duration::from_micros(1500);
+    sent(request().probe_header(2).with_declaration(&declaration))
 }
 
 /// A P past two nodes, with its SIDs recorded and a ranging answered. It has not left the second.

@@ -8,7 +8,7 @@ use falcon_testkit::output_of;
 use serde_json::Value;
 
 /// Each group of the dissector's fields, and where a line of JSON has their values. `*` is each item.
-const GROUPS: [(&str, &str, &str); 10] = [
+const GROUPS: [(&str, &str, &str); 11] = [
     (
         "falcon",
         "falcon",
@@ -28,7 +28,12 @@ const GROUPS: [(&str, &str, &str); 10] = [
         "traces/*/entries/*/reading",
         "queue_bytes queue_delay_ns utilization throttled_share throttling throttled congested \
          timestamp_ns link_sent_bytes queue_sent_bytes headroom_bytes buffered_bytes \
-         drops_per_second marks_per_second link_queue_bytes queues_by_flow queue_id",
+         drops_per_second marks_per_second link_queue_bytes queues_by_flow queue_id share_bps senders undeclared_permille",
+    ),
+    (
+        "falcon.declaration",
+        "falcon/declaration",
+        "limited_at joins sent_bytes interval_ns control_delay_ns",
     ),
     ("falcon.sid", "srh/segments/*/sids/*", "node adjacency"),
     ("falcon.path", "path", "routers nodes cut unrecorded vouched timestamp_ns digest"),

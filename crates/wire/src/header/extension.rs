@@ -27,6 +27,8 @@ pub const VOUCHED: u8 = 4;
 pub const SEAL: u8 = 5;
 /// The type of [`super::Arrivals`].
 pub const ARRIVALS: u8 = 6;
+/// The type of [`super::Declaration`].
+pub const DECLARATION: u8 = 7;
 /// The extensions that are looked at.
 pub const MAX_EXTENSIONS: usize = 4;
 /// The most entries of a P in which nodes record their SIDs.

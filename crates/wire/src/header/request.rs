@@ -7,8 +7,8 @@ use super::extension::{
     self, HEAD_LEN, MAX_RECORDED_SIDS, MAX_SUPPLIED, RECORDED_SID_LEN, Ranging,
 };
 use super::{
-    Arrivals, CAPABILITIES_AT, FIELDS_AT, FORM_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT, KIND_AT,
-    MARK_COUNT_AT, MAX_HOPS, MONITORED_AT, NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE,
+    Arrivals, CAPABILITIES_AT, Declaration, FIELDS_AT, FORM_AT, HOP_WORDS, INITIAL_HOP_LIMIT_AT,
+    KIND_AT, MARK_COUNT_AT, MAX_HOPS, MONITORED_AT, NAMESPACE_AT, NONCE_AT, OPTION_AT, OPTION_TYPE,
     PROBE_TRACE, RETURN_CLASS_AT, RETURN_TRACE, SEQUENCE_AT, VERSION, VERSION_AT, WAITED_AT,
     trace_at,
 };
@@ -140,14 +140,23 @@ pub struct HeaderBytes {
 
 impl HeaderBytes {
     /// This header with `arrivals` as its last extension, for as many routers as the option has room.
-    pub fn with_arrivals(mut self, arrivals: Arrivals) -> Self {
+    pub fn with_arrivals(self, arrivals: Arrivals) -> Self {
+        let fitting = arrivals.within(MAX_OPTION - trace_at(&self.bytes));
+        fitting.map_or(self, |it| self.extended(it.encoded_len(), |out| it.emit(out)))
+    }
+
+    /// This header with `declaration` as its last extension, if the option has room.
+    pub fn with_declaration(self, declaration: &Declaration) -> Self {
+        self.extended(Declaration::LEN, |out| declaration.emit(out))
+    }
+
+    fn extended(mut self, added: usize, emit: impl FnOnce(&mut [u8])) -> Self {
         let at = trace_at(&self.bytes);
-        let Some(arrivals) = arrivals.within(MAX_OPTION - at) else {
+        if at + added > MAX_OPTION {
             return self;
-        };
-        let added = arrivals.encoded_len();
+        }
         self.bytes.copy_within(at..self.end, at + added);
-        arrivals.emit(&mut self.bytes[at..]);
+        emit(&mut self.bytes[at..]);
         self.end += added;
         self.len = self.end.next_multiple_of(8);
         self.bytes[self.end..self.len].fill(0);
@@ -185,6 +194,11 @@ impl Request {
             vouched: None,
             sealed_with: None,
         }
+    }
+
+    /// Whether a P' has room for a share. A source that may not learn its own has no say in the others'.
+    pub fn takes_share(&self) -> bool {
+        self.fields.0 & Fields::SHARE.0 != 0 && self.form != Form::Aggregate
     }
 
     /// The header of a P with room for `hops` entries, at most [`MAX_HOPS`]. With none, the receiver
