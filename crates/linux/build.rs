@@ -81,6 +81,7 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("EXTENSION_RECORDED_SIDS", header::extension::RECORDED_SIDS.into()),
         ("EXTENSION_VOUCHED", header::extension::VOUCHED.into()),
         ("EXTENSION_ARRIVALS", header::extension::ARRIVALS.into()),
+        ("EXTENSION_DECLARATION", header::extension::DECLARATION.into()),
         ("MAX_EXTENSIONS", header::extension::MAX_EXTENSIONS),
         ("PATH_HOP_LEN", path_record::HOP_LEN),
         ("MAX_UDP_TRACES", udp_trace::MAX_TRACES),
@@ -110,6 +111,8 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("FIELD_MARKS", field(Fields::MARKS)),
         ("FIELD_LINK_DEPTH", field(Fields::LINK_DEPTH)),
         ("FIELD_QUEUE_ID", field(Fields::QUEUE_ID)),
+        ("FIELD_SHARE", field(Fields::SHARE)),
+        ("FIELD_LOAD", field(Fields::LOAD)),
         ("OUTCOME_COUNT", Outcome::ALL.len()),
     ];
     let mut header = String::from("#pragma once\n");

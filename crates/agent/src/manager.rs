@@ -11,6 +11,7 @@ mod watches;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
+use falcon_cm::controller::Fallback;
 use falcon_cm::{ProbeConfig, StreamId};
 use falcon_host::daemon::{Extension, Streams};
 use falcon_linux::clock;
@@ -67,8 +68,8 @@ impl Services {
 
     /// Registers the TCP congestion control `falcon`, and makes this namespace's sockets that use it
     /// streams of the manager.
-    pub fn manage_tcp(&mut self) -> Result<(), Error> {
-        self.tcp = Some(Tcp::open()?);
+    pub fn manage_tcp(&mut self, fallback: Fallback) -> Result<(), Error> {
+        self.tcp = Some(Tcp::open(fallback)?);
         self.paths.include_tcp()
     }
 

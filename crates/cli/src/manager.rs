@@ -10,6 +10,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use caps::Capability;
+use falcon_cm::controller;
 use falcon_cm::scheduler::{RoundRobin, StrictPriority};
 use falcon_config::{Rate, Span};
 use falcon_host::Address;
@@ -38,9 +39,13 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SOCKET")]
     socket: Option<String>,
 
-    /// The controller of streams that name none: aimd, cubic or falcon [default: cubic]
+    /// The controller of streams that name none: aimd, bbr, cubic or falcon [default: cubic]
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
+
+    /// What `falcon` is on a path without readings [default: cubic]
+    #[arg(long)]
+    fallback: Option<Fallback>,
 
     /// How a macroflow is divided among its streams [default: weighted]
     #[arg(long)]
@@ -82,7 +87,7 @@ pub(crate) struct Options {
     paths: Vec<privileged::Paths>,
 
     /// The peers to probe: prefixes, `private` for fc00::/7, and `on-link` for those on this host's own
-    /// links. Towards all others `falcon` is CUBIC [default: private,on-link]
+    /// links. Towards all others `falcon` is its fallback [default: private,on-link]
     #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
     probe: Option<Vec<privileged::Peers>>,
 
@@ -134,6 +139,13 @@ enum Scheduler {
     Priority,
 }
 
+#[derive(Debug, Clone, Copy, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Fallback {
+    Cubic,
+    Bbr,
+}
+
 spelling!(Sharing, |text| {
     let users: Result<_, _> = text.split(',').map(|user| user.trim().parse()).collect();
     match (text, users) {
@@ -145,6 +157,13 @@ spelling!(Sharing, |text| {
 });
 
 impl Options {
+    fn fallback(&self) -> controller::Fallback {
+        match self.fallback {
+            Some(Fallback::Bbr) => controller::Fallback::Bbr,
+            Some(Fallback::Cubic) | None => controller::Fallback::Cubic,
+        }
+    }
+
     /// Whether it says where or how to probe, which a manager that cannot probe must refuse.
     fn directs_probes(&self) -> bool {
         self.probe.is_some() || self.namespace.is_some() || self.port.is_some()
@@ -174,7 +193,7 @@ fn serve(options: Options, sources: &mut Sources, flags: &Flags<Options>) -> any
     daemon::start_log();
     tracing::info!("listening on {address}");
     if let Err(reason) = &services {
-        tracing::warn!("no probes are sent, so the `falcon` controller behaves as CUBIC: {reason}");
+        tracing::warn!("no probes are sent, so the `falcon` controller is its fallback: {reason}");
     }
     exporter.iter().for_each(Exporter::announce);
     let mut extension = metrics::Exported { services: services.ok(), exporter };
@@ -189,6 +208,7 @@ pub(crate) fn address(named: Option<&str>) -> Address {
 
 fn settings(options: Options) -> anyhow::Result<Settings> {
     let mut settings = Settings::default();
+    settings.manager = settings.manager.with_fallback(options.fallback());
     settings.address = address(options.socket.as_deref());
     let max_streams = options.max_streams.unwrap_or(settings.max_streams);
     settings.max_streams = within("max_streams", max_streams, 1..=MAX_STREAMS)?;

@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SIZE", conflicts_with = "time")]
     bytes: Option<Size>,
 
-    /// The controller: aimd, cubic, or falcon, which needs `falcon manager` or --in-band [default: the manager's]
+    /// The controller: aimd, bbr, cubic, or falcon, which needs `falcon manager` or --in-band [default: the manager's]
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
 

@@ -6,7 +6,6 @@ use falcon_proto::{HopReport, PathReport};
 use falcon_wire::{InterfaceId, NodeId};
 
 use crate::Feedback;
-use crate::loss::{LastLongQueue, TARGET_QUEUE};
 use crate::rtt::SECOND;
 
 /// An interface, and which of its queues.
@@ -28,19 +27,16 @@ pub(crate) struct Bottleneck {
     /// The longest RTT that this term's reports account for, and the minimum RTT of the data.
     explained_rtt: Duration,
     min_rtt: Option<Duration>,
-    /// The RTT that the latest report accounts for.
-    reported_rtt: Duration,
-    long_queue: LastLongQueue,
+    has_reported: bool,
     /// Until then, the bottleneck is assumed to be at a router that reports nothing.
     hidden_until: u64,
 }
 
 impl Bottleneck {
     /// Takes in the transport's feedback. An unexplained loss suggests a hidden bottleneck.
-    pub(crate) fn on_feedback(&mut self, now: u64, feedback: &Feedback, srtt: u64) {
+    pub(crate) fn on_feedback(&mut self, now: u64, feedback: &Feedback, is_loss_explained: bool) {
         self.min_rtt = self.min_rtt.into_iter().chain(feedback.rtt).min();
-        let rtt = srtt.max(self.reported_rtt.as_nanos() as u64) as f64;
-        if feedback.mode.is_congestion() && !self.long_queue.explains_loss(now, rtt) {
+        if feedback.mode.is_congestion() && self.has_reported && !is_loss_explained {
             self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
         }
     }
@@ -51,7 +47,18 @@ impl Bottleneck {
             self.term_ends = now.saturating_add(TERM_RTTS * report.baseline_rtt.as_nanos() as u64);
         }
         self.reports = self.reports.saturating_add(1);
-        self.explain(now, report);
+        self.explain(report);
+        if !std::mem::replace(&mut self.has_reported, true) {
+            self.link = narrowest(report);
+            return self.link.is_some();
+        }
+        // The group's other paths must not wait for a vote on a queue that is not theirs.
+        if let Some(link) = self.link
+            && report.hops.iter().skip_while(|hop| link_of(hop) != link).skip(1).any(is_congested)
+        {
+            self.link = None;
+            return true;
+        }
         if let Some(named) = fullest(report) {
             match self.votes.iter().position(|(link, _)| *link == named) {
                 Some(index) => self.votes[index].1 = self.votes[index].1.saturating_add(1),
@@ -81,13 +88,23 @@ impl Bottleneck {
         std::mem::replace(&mut self.link, winner) != winner
     }
 
-    fn explain(&mut self, now: u64, report: &PathReport) {
+    fn explain(&mut self, report: &PathReport) {
         let rtt = report.baseline_rtt.saturating_add(report.queue_delay().unwrap_or_default());
         self.explained_rtt = self.explained_rtt.max(rtt);
-        self.reported_rtt = rtt;
-        let depth = report.hops.iter().filter_map(|hop| hop.reading.depth).max().unwrap_or(0);
-        self.long_queue.on_reading(now, depth.into(), TARGET_QUEUE);
     }
+}
+
+fn is_congested(hop: &HopReport) -> bool {
+    hop.reading.congested == Some(true)
+}
+
+/// The link that is far slower than all others of a path that is seen whole.
+fn narrowest(report: &PathReport) -> Option<LinkId> {
+    let capacity = |hop: &&HopReport| hop.reading.capacity_kbps.unwrap_or(u32::MAX);
+    let least = report.hops.iter().min_by_key(capacity)?;
+    let is_narrow = |hop: &&HopReport| capacity(hop) / 2 < capacity(&least);
+    (report.unobserved_hops == 0 && report.hops.iter().filter(is_narrow).count() == 1)
+        .then(|| link_of(least))
 }
 
 /// Of the full links that are no victims of backpressure, the one with the longest queue.

@@ -10,7 +10,7 @@ use falcon_proto::source;
 use falcon_wire::Dscp;
 use smart_default::SmartDefault;
 
-use crate::controller::{Aimd, Controller, Cubic, Falcon, Start};
+use crate::controller::{Aimd, Bbr, Controller, Cubic, Falcon, Fallback, Start};
 use crate::error::{Error, require};
 use crate::scheduler::{Policy, Scheduler, Weighted};
 
@@ -53,6 +53,7 @@ pub struct Config {
 fn built_in_controllers() -> Vec<(String, Arc<MakeController>)> {
     vec![
         ("aimd".into(), Arc::new(|start| Box::new(Aimd::new(start)))),
+        ("bbr".into(), Arc::new(|start| Box::new(Bbr::new(start)))),
         ("cubic".into(), Arc::new(|start| Box::new(Cubic::new(start)))),
         ("falcon".into(), Arc::new(|start| Box::new(Falcon::new(start)))),
     ]
@@ -80,6 +81,11 @@ impl Config {
         self.controllers.retain(|(known, _)| known != name);
         self.controllers.push((name.to_owned(), Arc::new(make)));
         self
+    }
+
+    /// Sets what the `falcon` controller is on a path without readings.
+    pub fn with_fallback(self, fallback: Fallback) -> Self {
+        self.with_controller("falcon", move |start| Falcon::with_fallback(start, fallback))
     }
 
     /// Sets the scheduler of every macroflow. The default is [`Weighted`].

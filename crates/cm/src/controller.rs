@@ -5,17 +5,20 @@
 //! scheduler whenever [`Controller::query`] leaves room for a packet.
 
 mod aimd;
+mod bbr;
 mod cubic;
 mod falcon;
 mod window;
 
 pub use aimd::Aimd;
+pub use bbr::Bbr;
 pub use cubic::Cubic;
-pub use falcon::{Falcon, Gains};
+pub use falcon::{Falcon, Fallback, Gains};
 
 use std::time::Duration;
 
 use falcon_proto::{PathReport, Time};
+use falcon_wire::header::Declaration;
 
 use crate::Feedback;
 use crate::rtt::Rtt;
@@ -49,6 +52,11 @@ pub trait Controller: Send + 'static {
         None
     }
 
+    /// A probe is about to leave. Gives what it should tell the nodes.
+    fn declare(&mut self, _now: Time, _path: &Path) -> Option<Declaration> {
+        None
+    }
+
     /// The macroflow is new, and its streams had this much in the one that they have left.
     fn take_over(&mut self, _allowance: &Allowance, _path: &Path) {}
 }
@@ -63,12 +71,14 @@ pub struct Probing {
     pub least_gap: Duration,
     /// And no later than this.
     pub interval: Duration,
+    /// But only for as long as it has sent this many bytes for each probe.
+    pub price: u64,
 }
 
 impl Probing {
     /// At a steady pace, whatever is sent.
     pub fn every(interval: Duration) -> Self {
-        Self { spacing: u64::MAX, least_gap: interval, interval }
+        Self { spacing: u64::MAX, least_gap: interval, interval, price: 0 }
     }
 }
 
@@ -118,13 +128,15 @@ pub struct Path {
     pub mtu: u32,
     /// The bytes sent and not yet reported.
     pub outstanding: u64,
+    /// Whether a stream waits for a grant, or holds one.
+    pub has_requests: bool,
     pub(crate) rtt: Rtt,
 }
 
 impl Path {
     /// A path with nothing outstanding and no sample of its RTT.
     pub fn new(mtu: u32) -> Self {
-        Self { mtu, outstanding: 0, rtt: Rtt::default() }
+        Self { mtu, outstanding: 0, has_requests: false, rtt: Rtt::default() }
     }
 
     /// Smooths a sample of the RTT in, as the manager does.

@@ -1,24 +1,32 @@
-//! Whether a loss is explained by a queue that readings have shown. One that is not points to a
-//! bottleneck where no router reports.
+//! Whether a loss is explained by a queue that readings have shown.
 
-/// The default of [`Gains::queue`](crate::controller::Gains::queue), in bytes.
-pub(crate) const TARGET_QUEUE: f64 = 6000.0;
-/// The multiple of the target beyond which a queue is long enough to cause loss.
-pub(crate) const LONG_QUEUE: f64 = 2.0;
+use std::time::Duration;
 
-/// When a reading last showed a long queue, in nanoseconds. Zero for never.
+use falcon_proto::Time;
+use falcon_wire::Reading;
+
+/// When a reading last showed a queue that was long enough to cause loss.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct LastLongQueue(u64);
+pub(crate) struct LastLongQueue(Option<Time>);
 
 impl LastLongQueue {
-    pub(crate) fn on_reading(&mut self, now: u64, depth: f64, target: f64) {
-        if depth > LONG_QUEUE * target {
-            self.0 = now;
+    pub(crate) fn on_reading(&mut self, now: Time, depth: u64) {
+        if depth > LONG_QUEUE {
+            self.0 = Some(now);
         }
     }
 
-    /// A loss takes up to two RTTs to be detected and reported.
-    pub(crate) fn explains_loss(self, now: u64, rtt: f64) -> bool {
-        self.0 > 0 && (now.saturating_sub(self.0) as f64) < 2.0 * rtt
+    pub(crate) fn is_within(self, now: Time, span: Duration) -> bool {
+        self.0.is_some_and(|seen| now - seen < span)
     }
 }
+
+/// Whether a queue has lately dropped packets, or cannot say and is congested.
+pub(crate) fn may_drop(reading: &Reading) -> bool {
+    reading.drops_per_second.map_or(reading.congested == Some(true), |drops| drops > 0)
+}
+
+/// RFC 6298's first timeout, by which a loss is known, and as long as a node remembers a drop.
+pub(crate) const LOSS_MEMORY: Duration = Duration::from_secs(1);
+/// Four times what nodes aim at, so that they are already lowering the share.
+pub(crate) const LONG_QUEUE: u64 = 12_000;

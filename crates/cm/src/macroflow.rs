@@ -76,6 +76,8 @@ pub(crate) struct Macroflow {
     /// What is left of the initial window of its newest stream.
     pub(crate) first_bytes: u32,
     pub(crate) probes: Option<Box<ProbePace>>,
+    /// Until then, a queue that a report has shown accounts for any loss.
+    pub(crate) explains_loss_until: u64,
     /// The bottleneck whose streams it gathers.
     pub(crate) group: Option<(Key, LinkId)>,
 }
@@ -116,6 +118,7 @@ impl Macroflow {
             emptied: now,
             first_bytes: 0,
             probes: None,
+            explains_loss_until: 0,
             group: None,
         };
         macroflow.ask_controller();
@@ -124,7 +127,8 @@ impl Macroflow {
 
     #[inline]
     pub(crate) fn path(&self) -> Path {
-        Path { mtu: self.mtu, outstanding: self.outstanding, rtt: self.rtt }
+        let has_requests = self.waiting > 0 || self.granted > 0;
+        Path { mtu: self.mtu, outstanding: self.outstanding, has_requests, rtt: self.rtt }
     }
 
     #[inline]
@@ -227,6 +231,7 @@ impl Macroflow {
         stream.last_active = now;
         self.granted += u64::from(bytes);
         self.pacer.spend(now, bytes);
+        self.pacer.is_held_up = self.room() < self.mtu.into();
         self.scheduler.charge(stream.member, bytes.into());
         self.activate(now, stream);
         (bytes, expires)

@@ -9,11 +9,14 @@ mod snapshot;
 use std::time::Duration;
 
 use falcon_proto::{PathReport, Time};
+use falcon_wire::Reading;
+use falcon_wire::header::Declaration;
 
 use self::flows::{Flows, Timer};
 use self::grouping::Grouping;
 use crate::controller::{Acknowledgment, Allowance};
 use crate::error::{Result, require};
+use crate::loss::{LONG_QUEUE, LOSS_MEMORY, may_drop};
 use crate::macroflow::Macroflow;
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
@@ -164,9 +167,14 @@ impl Manager {
         let now = now.as_nanos();
         let is_audit_due = macroflow.reported(now, stream, feedback);
         if let Some(route) = self.grouping.routes.all.get_mut(stream.route) {
-            route.bottleneck.on_feedback(now, feedback, macroflow.rtt.smoothed);
+            route.bottleneck.on_feedback(now, feedback, now < macroflow.explains_loss_until);
         }
+        let srtt = macroflow.rtt.smoothed;
         let macroflow = stream.macroflow;
+        // A queue that has just formed may call for a reading.
+        if feedback.rtt > Some(Duration::from_nanos(srtt + srtt / 16)) {
+            probes::reschedule(&mut self.flows, macroflow);
+        }
         self.flows.divide_if_due(now, macroflow);
         self.flows.settle(now, id.0);
         if is_audit_due {
@@ -193,6 +201,16 @@ impl Manager {
         let mut allowance = macroflow.allowance().part(macroflow.share_of(stream));
         allowance.window = allowance.window.max(stream.mtu.into());
         Ok(allowance)
+    }
+
+    /// The part of a macroflow's window and rates that its self-paced streams have together, for an owner
+    /// that paces them as one.
+    pub fn self_paced_allowance(&mut self, now: Time, id: MacroflowId) -> Result<Allowance> {
+        self.flows.macroflows.get(id.0).ok_or(Error::UnknownMacroflow(id))?;
+        self.flows.divide_if_due(now.as_nanos(), id.0);
+        let macroflow = &mut self.flows.macroflows[id.0];
+        macroflow.age(now.as_nanos());
+        Ok(macroflow.allowance().part(macroflow.self_paced_part()))
     }
 
     /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.
@@ -241,6 +259,10 @@ impl Manager {
         if report.is_outdated {
             return Ok(());
         }
+        let is_overfull = |it: &Reading| may_drop(it) || it.depth.map(u64::from) > Some(LONG_QUEUE);
+        if report.hops.iter().any(|hop| is_overfull(&hop.reading)) {
+            macroflow.explains_loss_until = (now + LOSS_MEMORY).as_nanos();
+        }
         let pacer = macroflow.pacer;
         macroflow.controller.on_path_report(now, report, &macroflow.path());
         macroflow.ask_controller();
@@ -256,7 +278,15 @@ impl Manager {
         if self.flows.stream(id)?.route != NO_ROUTE && !report.is_outdated {
             self.grouping.on_report(&mut self.flows, now.as_nanos(), id.0, report);
         }
-        self.path_report(now, self.get_macroflow(id)?, report)
+        let common = self.grouping.common_part(&self.flows, id.0, report);
+        self.path_report(now, self.get_macroflow(id)?, common.as_ref().unwrap_or(report))
+    }
+
+    /// What the probe that answers an [`Event::Probe`] should tell the nodes. Without that they do not
+    /// count the macroflow, and its controller works its share out alone.
+    pub fn declare(&mut self, now: Time, id: StreamId) -> Result<Option<Declaration>> {
+        let (_, macroflow) = self.flows.parts(id)?;
+        Ok(macroflow.controller.declare(now, &macroflow.path()))
     }
 
     /// The latest report of the stream's path, and its age.

@@ -14,11 +14,19 @@ pub(crate) struct Pacer {
     pub(crate) burst: u32,
     /// The nanoseconds that a late timer may make up for.
     slack: u32,
+    /// Whether the next grant waits for the window or for data, and so is late by no timer's fault.
+    pub(crate) is_held_up: bool,
 }
 
 impl Pacer {
     pub(crate) fn new(slack: std::time::Duration) -> Self {
-        Self { release: 0, nanos_per_byte: 0.0, burst: 0, slack: slack.as_nanos() as u32 }
+        Self {
+            release: 0,
+            nanos_per_byte: 0.0,
+            burst: 0,
+            slack: slack.as_nanos() as u32,
+            is_held_up: false,
+        }
     }
 
     #[inline]
@@ -36,11 +44,14 @@ impl Pacer {
         self.burst = (self.burst as f32 * part) as u32;
     }
 
-    /// A late timer may be made up for, but idle time earns no more than that.
+    /// A late timer may be made up for, but neither idleness nor a full window earns a burst.
     #[inline]
     pub(crate) fn spend(&mut self, now: u64, bytes: u32) {
-        self.release =
-            self.release.max(now.saturating_sub(self.slack.into())) + self.time_of(bytes);
+        let lateness = now.saturating_sub(self.release);
+        let slack = u64::from(self.slack);
+        let is_timers = !self.is_held_up && lateness < IDLE_SLACKS * slack;
+        let credit = if is_timers { slack } else { 0 };
+        self.release = self.release.max(now.saturating_sub(credit)) + self.time_of(bytes);
     }
 
     /// A wait that was set at a far lower rate must not outlast that rate.
@@ -73,4 +84,6 @@ impl Pacer {
 const MIN_BPS: u64 = 1000;
 /// Some 34 Tb/s.
 const MAX_BPS: u64 = 8_000 * u32::MAX as u64;
+/// No timer is so many times later than it may be.
+const IDLE_SLACKS: u64 = 4;
 const LONG_WAIT: u64 = 100 * MILLISECOND;

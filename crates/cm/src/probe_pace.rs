@@ -21,16 +21,35 @@ pub(crate) struct ProbePace {
     pub(crate) due: u64,
     #[default(u64::MAX)]
     pub(crate) timer: u64,
+    /// The bytes sent that have not yet paid for a probe, and what one costs.
+    credit: u64,
+    #[default(FIRST_PRICE)]
+    price: u64,
     /// The probes since the last send.
     pub(crate) idle_probes: u32,
 }
 
 impl ProbePace {
+    pub(crate) fn on_send(&mut self, bytes: u32) {
+        self.idle_probes = 0;
+        self.bytes_to_go = self.bytes_to_go.saturating_sub(bytes.into());
+        self.credit = (self.credit + u64::from(bytes)).min(MAX_CREDIT.max(self.price));
+    }
+
+    pub(crate) fn is_earned(&self) -> bool {
+        self.credit >= self.price
+    }
+
+    pub(crate) fn pay(&mut self) {
+        self.credit = self.credit.saturating_sub(self.price);
+    }
+
     pub(crate) fn schedule(&mut self, probing: &Probing) {
         let doublings = self.idle_probes.saturating_sub(PROBES_BEFORE_BACKOFF).min(40);
         let after = |gap: Duration| {
             self.last_probe + (gap.as_nanos().clamp(1, MAX_GAP) << doublings).min(MAX_GAP) as u64
         };
+        self.price = probing.price;
         self.earliest = after(probing.least_gap);
         self.due = after(probing.interval);
     }
@@ -38,5 +57,9 @@ impl ProbePace {
 
 /// After this many probes without a send, each gap is twice the last.
 const PROBES_BEFORE_BACKOFF: u32 = 16;
+/// Ten times a probe and its reply, and well within an initial window.
+const FIRST_PRICE: u64 = 6000;
+/// A self-paced stream reports its sends in lumps, which pay for the probes between them.
+const MAX_CREDIT: u64 = 64 << 10;
 /// One minute, whatever a controller asks for.
 const MAX_GAP: u128 = 60_000_000_000;

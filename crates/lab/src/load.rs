@@ -50,7 +50,7 @@ impl Sender {
     }
 
     /// The same, but off and on by turns for a `phase` each.
-    pub(crate) fn start_square_wave(
+    pub fn start_square_wave(
         self,
         rate: u64,
         phase: Duration,

@@ -120,7 +120,7 @@ impl Router {
 
     /// Does FALCON's part and a router's, and gives the port that the packet leaves by.
     fn route(
-        &self,
+        &mut self,
         now: Time,
         ingress: usize,
         ip: &ipv6::Header,

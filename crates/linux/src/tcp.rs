@@ -6,7 +6,7 @@
 mod registration;
 mod table;
 
-pub use table::{Counts, Description, Guidance, MAX_SOCKETS, Slot, SlotId};
+pub use table::{Counts, Description, Group, GroupId, Guidance, MAX_SOCKETS, Slot, SlotId};
 
 use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -84,6 +84,21 @@ impl Sockets {
     /// One socket's part of the table.
     pub fn slot(&self, id: SlotId) -> Slot<'_> {
         self.table.slot(id)
+    }
+
+    /// A group without guidance. There is room for one for each socket.
+    pub fn add_group(&mut self) -> Option<GroupId> {
+        self.table.add_group()
+    }
+
+    /// One group's part of the table.
+    pub fn group(&self, id: GroupId) -> Group<'_> {
+        self.table.group(id)
+    }
+
+    /// Leaves its sockets to their own guidance.
+    pub fn remove_group(&mut self, id: GroupId) {
+        self.table.remove_group(id);
     }
 
     /// Shows other managers that this one lives, so that they leave its table in place.

@@ -11,6 +11,7 @@
 pub mod meter;
 pub mod probing;
 pub mod receiver;
+pub mod share;
 pub mod sid_table;
 pub mod source;
 pub mod trace;

@@ -171,11 +171,13 @@ impl<T> ProbeSet<T> {
             .then(|| self[id].prober.source.check(now, &Reading::default()))
     }
 
-    /// [`Source::check_flow`] for a flow that is sending long packets, within the budget.
-    pub fn check_flow(&mut self, now: Time, id: PathId, flow: Flow) -> Option<HeaderBytes> {
-        self.charge(now, self[id].account).ok()?;
-        let flows = [SeenFlow { flow, is_long: true }];
-        Some(self[id].prober.source.check_flow(now, Some(&flows))?.1)
+    /// [`Source::check_flow`] for a flow of long packets that may be late, if any, within the budget.
+    pub fn check_flow(&mut self, now: Time, id: PathId, flow: Option<Flow>) -> Option<HeaderBytes> {
+        if flow.is_some() {
+            self.charge(now, self[id].account).ok()?;
+        }
+        let seen = flow.map(|flow| SeenFlow { flow, is_long: true });
+        Some(self[id].prober.source.check_flow(now, Some(seen.as_slice()))?.1)
     }
 
     /// [`Prober::probe_candidate`], within the budget.

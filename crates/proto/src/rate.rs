@@ -67,6 +67,11 @@ impl Rate {
         Some(Duration::from_nanos(saturate(nanos)))
     }
 
+    /// How many times `other` it is. Infinite, or not a number, if `other` is zero.
+    pub const fn ratio(self, other: Self) -> f64 {
+        self.0 as f64 / other.0 as f64
+    }
+
     /// This rate times `factor`, rounded down.
     #[inline]
     pub const fn mul_f64(self, factor: f64) -> Self {

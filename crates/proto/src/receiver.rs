@@ -9,7 +9,9 @@ mod unrecorded;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Capabilities, Form, Header, Kind, Request, reading_words};
+use falcon_wire::header::{
+    self, Capabilities, Declaration, Form, Header, Kind, Request, reading_words,
+};
 use falcon_wire::udp::Udp;
 use falcon_wire::{Datagram, Dscp, Keys, Packet, follow, ipv6, path_record, seal, srh, udp_trace};
 use siphasher::sip::SipHasher24;
@@ -163,7 +165,11 @@ impl Receiver {
         let out = &mut out[..MAX_REPLY_LEN.min(MAX_AMPLIFICATION * probe_len)];
         let arrivals = (header.arrivals())
             .map(|arrivals| arrivals.completed(reverse.path.routers(), host.arrival_ns()));
-        let header = reverse.fit(&mut request, out.len());
+        let declaration = header.declaration();
+        let room = out.len() - declaration.map_or(0, |_| Declaration::LEN);
+        let header = reverse.fit(&mut request, room);
+        let header = (declaration.filter(|_| request.takes_share()))
+            .map_or(header, |declaration| header.with_declaration(&declaration));
         let timed = (arrivals.filter(|_| request.form != Form::Aggregate))
             .map(|arrivals| header.with_arrivals(arrivals));
 

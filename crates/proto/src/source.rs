@@ -12,7 +12,9 @@ pub use config::{Config, ReversePath};
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use falcon_wire::header::{self, Capabilities, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request};
+use falcon_wire::header::{
+    self, Capabilities, Declaration, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request,
+};
 use falcon_wire::{Dscp, Fields, Keys, Packet, Reading, seal};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
@@ -80,6 +82,8 @@ pub struct Source {
     clock_offset: Option<u32>,
     path: Option<PathState>,
     backoff: Backoff,
+    /// For the next probe.
+    declaration: Option<Declaration>,
     /// From the first check probe on.
     checker: Option<Box<Checker>>,
 }
@@ -109,6 +113,7 @@ impl Source {
             clock_offset: None,
             path: None,
             backoff: Backoff::default(),
+            declaration: None,
             checker: None,
         }
     }
@@ -160,6 +165,11 @@ impl Source {
         self.clock_offset = Some(timestamp_ns.wrapping_sub(now.as_nanos() as u32));
     }
 
+    /// Has the next [`Self::probe`] tell the nodes what its sender has sent.
+    pub fn declare(&mut self, declaration: Option<Declaration>) {
+        self.declaration = declaration;
+    }
+
     /// The Hop-by-Hop header of the next probe, to be sent at once with [`HOP_LIMIT`]. Probes count
     /// from 1. `local_wait` is how long the probe will queue in the sending host.
     pub fn probe(&mut self, now: Time, local_wait: Duration) -> HeaderBytes {
@@ -178,6 +188,7 @@ impl Source {
         }));
         self.backoff.on_probe(now);
         let header = self.header(&request);
+        let header = self.declaration.take().map_or(header, |it| header.with_declaration(&it));
         let Some(checker) = &mut self.checker else { return header };
         checker.on_probe();
         if checker.is_paired(sequence) { self.with_arrivals(header) } else { header }

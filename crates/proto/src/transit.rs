@@ -65,7 +65,7 @@ reasons! {
     }
 }
 
-/// A transit node. It keeps no state and makes no packets (F19).
+/// A transit node. It keeps no state of its own and makes no packets (F19).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transit {
@@ -186,7 +186,7 @@ impl Transit {
         ip: &ipv6::Header,
         arrival: InterfaceId,
         adjacency: Adjacency,
-        router: &impl Router,
+        router: &mut impl Router,
     ) -> Result<(Action, Outcome), Outcome> {
         let payload = payload(packet, ip)?;
         let header_len = Header::new(&*payload)?.header_len();
@@ -228,6 +228,9 @@ impl Transit {
             reading.headroom = None;
             reading.buffered = None;
             reading.throttling = None;
+        }
+        if let Some(declaration) = header.declaration().filter(|_| request.takes_share()) {
+            router.share(arrival, request.monitored, self.id, &declaration, &mut reading);
         }
         let reader = Reader {
             hop_limit: ip.hop_limit - 1,

@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use falcon_cm::controller::{Aimd, Controller, Cubic, Start};
+use falcon_cm::controller::{Aimd, Bbr, Controller, Cubic, Start};
 use falcon_switch::config::Ecn;
 use falcon_wire::Fields;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,10 @@ pub struct Scheme {
     #[debug(skip)]
     pub(crate) make: Arc<Make>,
     pub(crate) parameters: Vec<Parameter>,
+    /// Those that stored scenarios may still set, to no effect.
+    pub(crate) removed_parameters: &'static [&'static str],
+    /// Whether its probes declare its rate to the switches.
+    pub(crate) declares: bool,
     pub(crate) signal: Signal,
     pub(crate) wants_readings: bool,
     pub(crate) needs: Fields,
@@ -99,6 +103,8 @@ impl Scheme {
             name: name.to_owned(),
             make: Arc::new(move |setting| Box::new(make(setting))),
             parameters: Vec::new(),
+            removed_parameters: &[],
+            declares: false,
             signal: Signal::Echo,
             wants_readings: false,
             needs: Fields(0),
@@ -163,6 +169,10 @@ impl Default for Schemes {
             timely::scheme(),
             dctcp::scheme(),
             Scheme::new("aimd", |setting| Aimd::new(setting.start)).managed().without_base_rtt(),
+            Scheme::new("bbr", |setting| Bbr::new(setting.start))
+                .managed()
+                .without_base_rtt()
+                .without_marks(),
             Scheme::new("cubic", |setting| Cubic::new(setting.start)).managed().without_base_rtt(),
             falcon::scheme(),
             Scheme::new("none", |_| pace::Uncontrolled).without_marks().without_base_rtt(),

@@ -36,11 +36,18 @@ pub(crate) struct Flow {
     /// With a rate, it is cross traffic that nothing acknowledges or controls. Its rate and size
     /// then count whole frames.
     pub(crate) rate: Option<Rate>,
-    /// It runs a CUBIC of its own, whatever the scenario's scheme.
-    pub(crate) is_rival: bool,
+    /// A controller of its own that it runs, whatever the scenario's scheme.
+    pub(crate) rival: Option<Rival>,
     /// What its pattern is told once the receiver has it all, and once the sender knows.
     pub(crate) when_received: Option<u32>,
     pub(crate) when_acknowledged: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Rival {
+    Cubic,
+    Bbr,
 }
 
 /// A source of flows. Times are in nanoseconds.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use falcon_proto::Time;
+use falcon_proto::share::Ledger;
 
 use crate::Gate;
 use crate::events::Events;
@@ -28,6 +29,9 @@ pub(crate) struct Queue<P> {
     spans: [Totals; 2],
     pub(crate) drops: Events,
     pub(crate) marks: Events,
+    pub(crate) dropped_bytes: u64,
+    /// From the first reply that carries a declaration.
+    pub(crate) ledger: Option<Box<Ledger>>,
 }
 
 /// Counts since the start, or over a span.

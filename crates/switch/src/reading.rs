@@ -4,15 +4,17 @@
 
 use std::time::Duration;
 
-use falcon_proto::Time;
+use falcon_proto::share::QueueState;
 use falcon_proto::transit::Router;
-use falcon_wire::{Adjacency, Dscp, InterfaceId, Reading, Utilization};
+use falcon_proto::{Rate, Time};
+use falcon_wire::header::Declaration;
+use falcon_wire::{Adjacency, Dscp, InterfaceId, NodeId, Reading, Utilization};
 
 use crate::{Frame, Switch};
 
 impl<P: Frame> Switch<P> {
     /// The switch at one instant, for [`falcon_proto::Transit`].
-    pub fn router(&self, now: Time) -> impl Router {
+    pub fn router(&mut self, now: Time) -> impl Router {
         Instant { switch: self, now }
     }
 
@@ -71,7 +73,7 @@ impl<P: Frame> Switch<P> {
 }
 
 struct Instant<'a, P> {
-    switch: &'a Switch<P>,
+    switch: &'a mut Switch<P>,
     now: Time,
 }
 
@@ -106,10 +108,39 @@ impl<P: Frame> Router for Instant<'_, P> {
             .unwrap_or_default()
     }
 
+    /// What other classes send and what pauses withhold count as arriving too, so the whole link serves
+    /// the queue.
+    fn share(
+        &mut self,
+        forward: InterfaceId,
+        class: Dscp,
+        node: NodeId,
+        declaration: &Declaration,
+        reading: &mut Reading,
+    ) {
+        let Some(egress) = self.port(forward.0) else { return };
+        let index = egress * self.switch.classes.len() + self.class(class);
+        let port = &self.switch.ports[egress];
+        let queue = &mut self.switch.queues[index];
+        let service_rate = port.rate / 8;
+        let withheld = Duration::from_nanos(queue.gate.withheld_ns(self.now));
+        let withheld = Rate::from_bps(port.rate).bytes_in(withheld);
+        let state = QueueState {
+            arrivals: port.sent + queue.depth + queue.dropped_bytes + withheld,
+            depth: queue.depth.try_into().unwrap_or(u32::MAX),
+            target: TARGET_DEPTH,
+            service_rate,
+            recent_rate: (port.utilization(self.now.as_nanos()) * service_rate as f64) as u64,
+        };
+        queue.ledger.get_or_insert_default().serve(self.now, node, &state, declaration, reading);
+    }
+
     fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration> {
         Some(self.switch.delay(self.now.as_nanos(), self.port(interface.0)?, self.class(class)))
     }
 }
 
+/// Two full frames keep a link busy between one paced packet and the next.
+const TARGET_DEPTH: u32 = 3028;
 /// Without an ECN threshold to go by, more than a burst's worth.
 const CONGESTED_FRAMES: u64 = 32;

@@ -149,6 +149,7 @@ impl<P: Frame> Switch<P> {
             }
         } else if !self.buffer.admit_lossy(port.threshold, queue.depth, bytes) {
             queue.drops.add(now.as_nanos());
+            queue.dropped_bytes += bytes;
             return Err((packet, Refusal::Full));
         }
         queue.push(now.as_nanos(), port.window, (packet, ingress as u16), bytes);

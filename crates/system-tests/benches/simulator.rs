@@ -8,6 +8,8 @@ mod control;
 #[allow(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "common/figures.rs"]
 mod figures;
+#[path = "simulator/grid.rs"]
+mod grid;
 #[path = "simulator/path_choice.rs"]
 mod path_choice;
 #[path = "common/plots.rs"]
@@ -27,7 +29,7 @@ use falcon_testkit::reference_file;
 use self::figures::{Target, median, report};
 
 fn main() {
-    let benchmarks: [(&str, fn()); 9] = [
+    let benchmarks: [(&str, fn()); 12] = [
         ("sim-against-ns3", against_ns3),
         ("sim-against-htsim", against_htsim),
         ("sim-scale", scale),
@@ -35,7 +37,10 @@ fn main() {
         ("control-fat-tree", control::fat_tree),
         ("control-two-sites", control::two_sites),
         ("control-overload", control::overload),
-        ("control-incast", control::incast),
+        ("control-fabrics", control::fabrics),
+        ("control-grid", grid::run),
+        ("control-ablation", grid::ablation),
+        ("control-distance", grid::distance),
         ("control-path-choice", path_choice::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&figures::wanted()))

@@ -141,7 +141,7 @@ fn a_setting_that_cannot_work_is_refused_at_its_line() {
             "--bandwidth",
             "at least",
         ),
-        ("manager", "socket = 'absent/s'\ncc = 'cubik'", "f:2", "aimd, cubic, falcon"),
+        ("manager", "socket = 'absent/s'\ncc = 'cubik'", "f:2", "aimd, bbr, cubic, falcon"),
         ("manager", "socket = 'absent/s'\n\ninitial_window = 0", "f:3", "1 to 1000"),
         ("lab up --name=!", lab, "f:4", "'--tpc' found; `falcon manager --help`"),
     ] {

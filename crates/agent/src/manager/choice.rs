@@ -53,9 +53,9 @@ impl Paths {
         if self.steered.get_mut(&id).is_some_and(|steered| steered.falls_silent(now)) {
             self.take_steps(now, streams, probes, id);
         }
-        let Some(origin) = streams.origin(id) else { return };
-        let target = self.steered.get_mut(&id).and_then(|steered| steered.present(origin));
-        probes.send(id, origin, target);
+        let Some(&origin) = streams.origin(id) else { return };
+        let target = self.steered.get_mut(&id).and_then(|steered| steered.present(&origin));
+        probes.send(&mut streams.core, id, &origin, target);
     }
 
     /// Takes in the reply to a probe of the stream's own path, or of a candidate.

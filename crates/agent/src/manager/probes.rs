@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddrV6};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use falcon_cm::StreamId;
 use falcon_cm::choice::Candidate;
+use falcon_cm::{Manager, StreamId};
 use falcon_host::daemon::Origin;
 use falcon_linux::clock;
 use falcon_linux::netlink::Netlink;
@@ -102,7 +102,13 @@ impl Probes {
     }
 
     /// Sends one probe along a stream's path, if it has one and the budget allows.
-    pub(super) fn send(&mut self, stream: StreamId, origin: &Origin, target: Option<Target>) {
+    pub(super) fn send(
+        &mut self,
+        manager: &mut Manager,
+        stream: StreamId,
+        origin: &Origin,
+        target: Option<Target>,
+    ) {
         let now = clock::now();
         let Some(destination) = probeable(origin.destination) else {
             return;
@@ -118,7 +124,7 @@ impl Probes {
         }
         self.next_sweep.get_or_insert(now + SWEEP_PERIOD);
         let sent = (known.map_or_else(|| self.insert(stream, origin.dscp, account), Ok))
-            .and_then(|id| self.try_send(now, id, origin, target));
+            .and_then(|id| self.try_send(now, manager, id, origin, target));
         self.stats.count(Outcome::of(&sent));
         if let Err(error) = sent {
             self.complain(format_args!("cannot probe the path to {destination}: {error}"));
@@ -226,6 +232,7 @@ impl Probes {
     fn try_send(
         &mut self,
         now: Time,
+        manager: &mut Manager,
         id: PathId,
         origin: &Origin,
         target: Option<Target>,
@@ -238,7 +245,10 @@ impl Probes {
         // A report of another path would put the stream in the wrong macroflow.
         probed.is_deferred =
             is_watched && (!probed.flow.is_following() || probed.flow.lacks_uplink());
-        if probed.is_deferred {
+        let stream = probed.stream;
+        let is_deferred = probed.is_deferred;
+        self.set[id].prober.source.declare(manager.declare(now, stream).ok().flatten());
+        if is_deferred {
             return Ok(());
         }
         // The clock is read again, since the route lookup above would count as a queue.
@@ -248,8 +258,8 @@ impl Probes {
             self.stats.checks += u64::from(sent.is_ok());
             // A segment list puts the flow's ports out of any filter's sight too.
             let is_plain = data.target.as_ref().is_none_or(|target| target.segments.is_empty());
-            let flow = data.flow.followed().filter(|_| is_plain);
-            if let Some(header) = flow.and_then(|it| self.set.check_flow(clock::now(), id, it)) {
+            let flow = data.flow.followed().filter(|_| is_plain && is_late(manager, stream));
+            if let Some(header) = self.set.check_flow(clock::now(), id, flow) {
                 let Path { prober, data, .. } = &self.set[id];
                 let sent = data.send(Probe::bare(&header, &prober.source, true), &self.raw);
                 self.stats.checks += u64::from(sent.is_ok());
@@ -280,6 +290,16 @@ impl Probes {
     }
 }
 
+/// Whether a stream's own RTT is longer than its readings account for. Only then is a bare probe worth
+/// its length.
+fn is_late(manager: &mut Manager, stream: StreamId) -> bool {
+    let now = clock::now();
+    let srtt = manager.query(now, stream).ok().flatten().map(|estimate| estimate.srtt);
+    let Ok(Some((report, _))) = manager.query_path(now, stream) else { return false };
+    let explained = report.baseline_rtt + report.queue_delay().unwrap_or_default();
+    srtt > Some(explained + RTT_SLACK.max(explained / 4))
+}
+
 fn send_probe(Path { prober, data, .. }: &mut Path<Probed>, raw: &RawSocket) -> io::Result<()> {
     data.is_deferred = false;
     let header = prober.probe(clock::now(), Duration::ZERO);
@@ -298,4 +318,6 @@ pub(super) fn probeable(destination: IpAddr) -> Option<Ipv6Addr> {
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// As long as a source remembers its baseline.
 const IDLE_LIFETIME: Duration = Duration::from_secs(10);
+/// Allows for processing delay in the hosts.
+const RTT_SLACK: Duration = Duration::from_millis(5);
 const QUIET: Duration = Duration::from_secs(10);

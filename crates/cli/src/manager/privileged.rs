@@ -64,7 +64,7 @@ pub(super) fn open(
         services => services?,
     };
     if options.tcp {
-        services.manage_tcp().map_err(BadSetting::of("tcp"))?;
+        services.manage_tcp(options.fallback()).map_err(BadSetting::of("tcp"))?;
     }
     Ok(Ok(services))
 }

@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     /// A flow file of the HPCC simulator, or a connection matrix of htsim
     #[arg(long, visible_alias = "matrix", value_name = "FILE")]
     flows: Option<PathBuf>,
-    /// The congestion control: hpcc, dcqcn, timely, dctcp, aimd, cubic, falcon or none
+    /// The congestion control: hpcc, dcqcn, timely, dctcp, aimd, bbr, cubic, falcon or none
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
     /// How readings of the queues reach it: echo, falcon or switch

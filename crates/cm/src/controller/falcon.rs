@@ -1,69 +1,78 @@
-//! The `falcon` controller: a rate from the routers' readings, with CUBIC behind it.
+//! The `falcon` controller: the share that the routers give, with a loss-based controller behind it.
 
-mod cross_traffic;
 mod distrust;
 mod gains;
-mod history;
-mod link;
+mod guidance;
+mod law;
+mod loss;
 mod mode;
 mod probing;
+mod usage;
 
 use std::time::Duration;
 
-use falcon_proto::{HopReport, PathReport, Time};
+use falcon_proto::{PathReport, Rate, Time};
 use falcon_wire::Fields;
+use falcon_wire::header::Declaration;
 
-use self::cross_traffic::Observation;
 use self::distrust::Distrust;
 pub use self::gains::Gains;
-use self::history::History;
-use self::link::{Link, Sender};
-use self::mode::{Mode, ModeSelector};
-use self::probing::reply_len;
-use super::{Allowance, Congestion, Controller, Cubic, Path, Probing, Regime, Start, Update};
-use crate::loss::{LONG_QUEUE, LastLongQueue};
-use crate::rtt::SECOND;
+use self::guidance::{Guidance, QUEUED_RTT};
+use self::law::{Link, Sender};
+use self::loss::{Backoff, Circumstances, LossTest};
+use self::mode::Evidence;
+use self::probing::{ProbeState, reply_len};
+use self::usage::Usage;
+use super::{Allowance, Bbr, Congestion, Controller, Cubic, Path, Probing, Regime, Start, Update};
+use crate::loss::{LONG_QUEUE, LOSS_MEMORY, LastLongQueue};
 
-/// Keeps the queues that routers report short and their links full, and is CUBIC where they say
-/// nothing or loss-based flows fill them.
-///
-/// Within it, times are in nanoseconds and rates in bytes per nanosecond.
+/// Keeps the queues that routers report short and their links full. It is its [`Fallback`] where they
+/// say nothing, and CUBIC where loss-based flows fill them.
 #[derive(Debug, Clone)]
 pub struct Falcon {
     gains: Gains,
-    /// In charge unless readings guide. Then it is a ceiling, which only unexplained congestion lowers.
+    initial_window: u64,
+    mtu: u32,
+    latest_rtt: Duration,
+    last_delivery: Time,
+    /// While readings guide, it is a ceiling that only a [`Backoff`] lowers.
     cubic: Cubic,
-    links: Vec<Link>,
-    history: History,
-    selector: ModeSelector,
-    distrust: Distrust,
-    /// What the readings allow, while there are any.
-    rate: Option<f64>,
-    /// The target for the bytes in flight.
-    flight: f64,
-    initial_window: f64,
-    /// From the latest reports.
-    baseline: f64,
-    queuing: f64,
-    reply_len: f64,
-    is_partly_seen: bool,
-    /// When congestion that no reading showed last held the macroflow back, if it has lately.
-    hidden_queue: Option<u64>,
-    /// Whether that was at a hop that said it was congested, and whether one says so now. Its readings
-    /// still guide, and pacing spares a queue that drops while it is short.
-    is_drop_reported: bool,
-    has_congested_hop: bool,
-    last_report: u64,
+    /// The fallback, unless that is CUBIC.
+    bbr: Option<Box<Bbr>>,
+    /// `None` while there are no readings to go by.
+    guidance: Option<Guidance>,
+    /// With the time at which it last held.
+    backoff: Option<(Backoff, Time)>,
+    loss_test: LossTest,
     long_queue: LastLongQueue,
-    /// The first send since the latest report, and the last send.
-    unheard_since: Option<u64>,
-    last_send: u64,
+    distrust: Distrust,
+    usage: Usage,
+    probes: ProbeState,
+    /// An RTT and a probe interval. Twice that without data is idleness, and without a reply a failure.
+    pause: Duration,
+    /// Since the last report.
+    idle_periods: u32,
+}
+
+/// What `falcon` is on a path without readings.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// [`Cubic`].
+    #[default]
+    Cubic,
+    /// [`Bbr`].
+    Bbr,
 }
 
 impl Falcon {
-    /// What probes must ask for. Flow-control readings are used too, where there are any.
-    pub const FIELDS: Fields =
-        Fields(Fields::FORWARD_QUEUE.0 & !Fields::QUEUE_SENT.0 | Fields::QUEUE_ID.0);
+    /// What probes must ask for.
+    pub const FIELDS: Fields = Fields(
+        Fields::FORWARD_QUEUE.0 & !Fields::QUEUE_SENT.0
+            | Fields::DROPS.0
+            | Fields::QUEUE_ID.0
+            | Fields::SHARING.0,
+    );
 
     /// A controller that has had no reading.
     pub fn new(start: Start) -> Self {
@@ -74,254 +83,361 @@ impl Falcon {
     pub fn with_gains(start: Start, gains: Gains) -> Self {
         Self {
             gains,
+            initial_window: start.initial_window,
+            mtu: start.mtu,
+            latest_rtt: Duration::ZERO,
+            last_delivery: Time::ZERO,
             cubic: Cubic::new(start),
-            links: Vec::new(),
-            history: History::default(),
-            selector: ModeSelector::default(),
-            distrust: Distrust::default(),
-            rate: None,
-            flight: 0.0,
-            initial_window: start.initial_window as f64,
-            baseline: 0.0,
-            queuing: 0.0,
-            reply_len: reply_len(3, false),
-            is_partly_seen: true,
-            hidden_queue: None,
-            is_drop_reported: false,
-            has_congested_hop: false,
-            last_report: 0,
+            bbr: None,
+            guidance: None,
+            backoff: None,
+            loss_test: LossTest::default(),
             long_queue: LastLongQueue::default(),
-            unheard_since: None,
-            last_send: 0,
+            distrust: Distrust::default(),
+            usage: Usage::default(),
+            probes: ProbeState::default(),
+            pause: Duration::MAX,
+            idle_periods: 0,
         }
     }
 
-    /// The RTT without the queues that readings show.
-    fn empty_rtt(&self, path: &Path) -> f64 {
-        self.baseline.max(path.rtt.smoothed as f64 - self.queuing).max(1.0)
+    /// A controller that has had no reading, and is `fallback` wherever it gets none.
+    pub fn with_fallback(start: Start, fallback: Fallback) -> Self {
+        let bbr = (fallback == Fallback::Bbr).then(|| Box::new(Bbr::new(start)));
+        Self { bbr, ..Self::new(start) }
     }
 
-    fn full_rtt(&self, path: &Path) -> f64 {
-        (self.baseline + self.queuing).max(path.rtt.smoothed as f64).max(1.0)
+    fn blind(&self, path: &Path) -> Allowance {
+        self.bbr.as_ref().map_or_else(|| self.cubic.query(path), |bbr| bbr.query(path))
     }
 
-    fn limiting_link(&self) -> Option<&Link> {
-        self.links.iter().min_by(|one, other| one.allowed.total_cmp(&other.allowed))
-    }
-
-    /// On a path that is seen whole, only the host's own queue can surprise.
-    fn ceiling(&self) -> f64 {
-        let is_trusted = !self.is_partly_seen && self.hidden_queue.is_none();
-        self.cubic.window() * if is_trusted { TRUST } else { 1.0 }
-    }
-
-    /// Hands over to CUBIC at the present rate once readings have stopped.
-    fn check_freshness(&mut self, now: u64, path: &Path) {
-        let patience = (2.0 * self.full_rtt(path)) as u64 + 2 * self.interval(path);
-        if self.unheard_since.is_some_and(|since| now.saturating_sub(since) > patience) {
-            self.fall_back(path);
+    fn guided(&self, guidance: &Guidance, path: &Path) -> Allowance {
+        let rtt = guidance.empty_rtt.as_secs_f64();
+        let per_rtt = |rate: Rate| rate.bytes_per_sec() as f64 * rtt;
+        let rate = guidance.rate.mul_f64(1.0 / framing(path)).min(self.loss_test.limit());
+        let is_hidden = self.backoff.map_or(!guidance.is_whole_path, |it| it.0 == Backoff::Hidden);
+        if is_hidden
+            && let blind = self.blind(path)
+            && (blind.window as f64) < per_rtt(rate)
+        {
+            let capped = |known: Option<u64>| Some(known.unwrap_or(u64::MAX).min(rate.bps()));
+            return Allowance {
+                rate: capped(blind.rate),
+                pacing_rate: capped(blind.pacing_rate),
+                ..blind
+            };
         }
-    }
-
-    fn fall_back(&mut self, path: &Path) {
-        let Some(rate) = self.rate else { return };
-        if self.selector.mode() == Mode::Yielding {
-            self.cubic.resume(self.ceiling().min(rate * self.full_rtt(path)), path);
-        }
-        self.forget_readings();
-    }
-
-    fn forget_readings(&mut self) {
-        self.rate = None;
-        self.selector = ModeSelector::default();
-        self.links.clear();
-    }
-
-    fn take_readings(&mut self, now: u64, report: &PathReport, path: &Path) {
-        let is_elsewhere = |link: &&Link| !report.hops.iter().any(|hop| link.is(hop));
-        let paths = 1.0 + self.links.iter().filter(is_elsewhere).count() as f64;
-        let drops_early = self.hidden_queue.is_some() && self.is_drop_reported;
-        let gains = if drops_early { self.gains.for_short_queue() } else { self.gains };
-        let sender = Sender {
-            paths,
-            memory: self.memory(),
-            now,
-            history: &self.history,
-            gains: &gains,
-            rtt: report.rtt.max(report.baseline_rtt),
+        let ceiling = match self.backoff {
+            _ if is_hidden => self.blind(path).window as f64,
+            Some(_) => self.cubic.window(),
+            None => TRUST * self.cubic.window(),
         };
-        for hop in &report.hops {
-            match self.links.iter().position(|link| link.is(hop)) {
-                Some(known) => self.links[known].read(hop, &sender),
-                None if self.links.len() < MAX_LINKS => self.links.extend(Link::new(hop, &sender)),
-                None => {}
-            }
-        }
-        // The macroflow's other paths take turns with this one.
-        let lifetime = self.full_rtt(path) as u64 + 4 * self.interval(path);
-        self.links.retain(|link| now - link.seen <= lifetime);
-    }
-
-    fn update_mode(&mut self, now: u64, elapsed: f64, [least, rate]: [f64; 2], path: &Path) {
-        let rtt = self.empty_rtt(path);
-        let fullest = self.links.iter().max_by(|one, other| one.delay.total_cmp(&other.delay));
-        let Some(link) = fullest else { return };
-        let long = LONG_QUEUE * self.gains.queue;
-        self.long_queue.on_reading(now, link.depth, self.gains.queue);
-        let before = self.selector.mode();
-        self.selector
-            .watch(&self.links, &Observation { now, elapsed, link, least, rate, rtt, long });
-        match (before, self.selector.mode()) {
-            (_, Mode::Competing { rate }) if self.selector.is_claiming() => {
-                self.cubic.resume(rate * (rtt + self.queuing), path);
-            }
-            (Mode::Competing { .. } | Mode::Testing { .. }, Mode::Yielding) => {
-                self.cubic.restart_slow_start();
-            }
-            _ => {}
-        }
-    }
-
-    /// What the macroflow is let send, whatever sets that.
-    fn granted_rate(&self, allowance: &Allowance, path: &Path) -> f64 {
-        let of_window = allowance.window as f64 / self.empty_rtt(path);
-        allowance.rate.map_or(of_window, |bits| bits as f64 / BITS_PER_SEC)
-    }
-}
-
-impl Controller for Falcon {
-    fn query(&self, path: &Path) -> Allowance {
-        let cubic = self.cubic.query(path);
-        let Some(rate) = self.rate else { return cubic };
-        let bits = |rate: f64| (rate * BITS_PER_SEC) as u64;
-        let at_most = |known: Option<u64>, rate| Some(known.unwrap_or(u64::MAX).min(bits(rate)));
-        let capped = |rate, window, regime| Allowance {
-            window,
-            rate: at_most(cubic.rate, rate),
-            pacing_rate: at_most(cubic.pacing_rate, rate),
-            regime,
-        };
-        if let Mode::Competing { rate } | Mode::Testing { rate } = self.selector.mode() {
-            return capped(rate, cubic.window, Regime::Competing);
-        }
-        let rtt = self.empty_rtt(path);
-        let ceiling = self.ceiling();
-        let is_hidden = self.hidden_queue.map_or(self.is_partly_seen, |_| !self.is_drop_reported);
-        if is_hidden && ceiling < rate * rtt {
-            return capped(rate, cubic.window, Regime::Blind);
-        }
-        let window = self.gains.window * self.flight + SPARE_PACKETS * f64::from(path.mtu);
-        let burstiness = if self.hidden_queue.is_some() { 1.0 } else { 2.0 };
-        let rate = bits(rate.min(burstiness * ceiling / rtt));
+        let peak = guidance.peaks[0].max(guidance.peaks[1]);
+        let window = self.gains.window * per_rtt(peak) + SPARE_PACKETS * f64::from(path.mtu);
+        let rate = rate.bps().min((self.gains.window * 8.0 * ceiling / rtt) as u64);
         Allowance {
             regime: Regime::Guided,
             ..Allowance::new(window.min(ceiling) as u64, Some(rate))
         }
     }
 
-    fn notify(&mut self, now: Time, bytes: u32) {
-        let now = now.as_nanos();
-        let silence = now.saturating_sub(self.last_send.max(self.last_report)) as f64;
-        if silence > self.baseline
-            && silence > self.memory()
-            && let Some(rate) = &mut self.rate
-        {
-            // The queues have moved on, and the last rate is no worse a guess than a cold start.
-            *rate = rate.max(self.initial_window / self.baseline.max(1.0));
-            self.flight = *rate * self.baseline;
-            self.unheard_since = None;
+    fn full_rtt(&self, path: &Path) -> Duration {
+        let read = self.guidance.as_ref().map(|it| it.baseline_rtt + it.queuing);
+        read.max(path.srtt()).unwrap_or(UNKNOWN_RTT).max(Duration::from_nanos(1))
+    }
+
+    /// What the macroflow may send, in whole frames.
+    fn allowed(&self, path: &Path) -> Rate {
+        let allowance = self.query(path);
+        let of_window = Rate::of(allowance.window, self.full_rtt(path)).unwrap_or_default();
+        allowance.rate.map_or(of_window, Rate::from_bps).mul_f64(framing(path))
+    }
+
+    fn spacing(&self) -> u64 {
+        let reply_len = self.guidance.as_ref().map_or(reply_len(3), |it| it.reply_len);
+        (self.gains.spacing * reply_len as f64) as u64
+    }
+
+    fn probe_interval(&self, path: &Path) -> Duration {
+        match &self.guidance {
+            Some(guidance) => self.probes.interval(guidance, self.allowed(path), self.spacing()),
+            None => self.probes.blind_interval(self.full_rtt(path)),
         }
-        self.last_send = now;
-        self.unheard_since.get_or_insert(now);
-        self.history.add_sent(bytes);
+    }
+
+    /// Hands over to the fallback once readings have stopped.
+    fn check_freshness(&mut self, now: Time, path: &Path) {
+        let silence = self.probes.unanswered_since.map_or(Duration::ZERO, |since| now - since);
+        if self.guidance.is_some() && silence > self.pause.saturating_mul(2) {
+            self.probes.on_silence();
+            self.fall_back(path);
+        }
+    }
+
+    /// CUBIC goes on from the present rate.
+    fn fall_back(&mut self, path: &Path) {
+        let allowance = self.query(path);
+        let in_rtt = Rate::from_bps(allowance.rate.unwrap_or(0)).bytes_in(self.full_rtt(path));
+        if self.guidance.take().is_some() && allowance.regime == Regime::Guided {
+            self.cubic.resume(in_rtt.min(allowance.window) as f64, path);
+        }
+        self.backoff = None;
+    }
+
+    /// Gives the congestion that is to cut CUBIC's window.
+    fn judge_loss(&mut self, now: Time, update: &Update, path: &Path) -> Option<Congestion> {
+        let rtt = self.full_rtt(path);
+        let guidance = self.guidance.as_ref()?;
+        // A loss takes up to two RTTs to be reported, or else a timeout.
+        let memory = self.pause.saturating_mul(2).max(if guidance.has_dropping_hop {
+            LOSS_MEMORY
+        } else {
+            Duration::ZERO
+        });
+        let seen = Circumstances {
+            now,
+            path,
+            rtt,
+            is_bursty: self.usage.has_had_slack(now, LOSS_MEMORY),
+            has_long_queue: self.long_queue.is_within(now, memory),
+            has_dropping_hop: guidance.has_dropping_hop,
+            is_whole_path: guidance.is_whole_path,
+        };
+        let in_use = (path.outstanding + u64::from(update.sent)) as f64;
+        let found = match self.backoff {
+            Some((Backoff::Policer(rate), _)) if update.congestion.is_some() => {
+                // Loss at half the rate that used to pass does not depend on the rate.
+                (2.0 * self.cubic.window() > rate.bytes_in(rtt) as f64)
+                    .then_some(Backoff::Policer(rate))
+                    .or_else(|| {
+                        self.backoff = None;
+                        self.cubic.restart_slow_start();
+                        None
+                    })
+            }
+            Some((Backoff::Policer(_), _)) => None,
+            _ => self.loss_test.judge(update, &seen),
+        };
+        let Some(backoff) = found else {
+            // One stream's lost tail is no outage while the others' data arrives.
+            let is_outage = now - self.last_delivery > 2 * rtt;
+            return update.congestion.filter(|&it| it == Congestion::Timeout && is_outage);
+        };
+        if self.backoff.replace((backoff, now)).is_some() {
+            return update.congestion;
+        }
+        let passed =
+            if let Backoff::Policer(rate) = backoff { rate.bytes_in(rtt) as f64 } else { in_use };
+        self.cubic.resume(passed, path);
+        update.congestion.or(Some(Congestion::Signalled))
+    }
+
+    /// While a reading is overdue, as when the host has run out of probes, the RTT stands in for it.
+    fn follow_delay(&mut self, now: Time, path: &Path) {
+        let rtt = self.latest_rtt;
+        if self.guidance.as_ref().is_none_or(|it| now - it.adjusted < rtt) {
+            return;
+        }
+        let due = rtt + 2 * self.probe_interval(path);
+        if let Some(guidance) = self.guidance.as_mut().filter(|it| now - it.bottleneck.seen > due) {
+            guidance.follow_delay(now, rtt);
+        }
+    }
+
+    fn review_backoff(&mut self, now: Time) {
+        let Some((guidance, (backoff, held))) = self.guidance.as_ref().zip(self.backoff.as_mut())
+        else {
+            return;
+        };
+        let holds = match backoff {
+            Backoff::ShortQueue => guidance.has_dropping_hop,
+            _ => self.cubic.window() < guidance.rate.bytes_in(guidance.baseline_rtt) as f64,
+        };
+        if holds {
+            *held = now;
+        }
+        if now - *held > BACKOFF_MEMORY {
+            self.backoff = None;
+            self.cubic.restart_slow_start();
+        }
+    }
+
+    fn change_mode(&mut self, now: Time, before: &Link, path: &Path) {
+        let rtt = self.full_rtt(path);
+        let Some(guidance) = &mut self.guidance else { return };
+        let link = &guidance.bottleneck;
+        let own_queue = link.allowed.bytes_in(link.delay) as f64;
+        let clock = |link: &Link| link.reading.timestamp_ns.unwrap_or(link.seen.as_nanos() as u32);
+        let left = link.undeclared().map(|undeclared| 1.0 - undeclared);
+        let is_overfull = guidance.deepest > LONG_QUEUE || guidance.has_dropping_hop;
+        let evidence = Evidence {
+            now,
+            elapsed: now - before.seen,
+            rtt,
+            left,
+            is_overfull,
+            is_squeezed: is_overfull
+                && match left {
+                    Some(left) => left < 2.0 * self.gains.floor,
+                    None => link.delay > STANDING_DELAY && own_queue < 2.0 * self.gains.queue,
+                },
+            is_starved: is_overfull && link.is_at_floor(&self.gains),
+            has_wrapped: link.id == before.id && clock(link) < clock(before),
+        };
+        let next = guidance.mode.next(&evidence);
+        if std::mem::replace(&mut guidance.mode, next).is_competing() {
+            self.backoff = None;
+        }
+    }
+}
+
+impl Controller for Falcon {
+    fn query(&self, path: &Path) -> Allowance {
+        match &self.guidance {
+            None => self.blind(path),
+            Some(guidance) if guidance.mode.is_competing() => {
+                Allowance { regime: Regime::Competing, ..self.cubic.query(path) }
+            }
+            Some(guidance) => self.guided(guidance, path),
+        }
+    }
+
+    fn notify(&mut self, now: Time, bytes: u32) {
+        let frames = u64::from(bytes) + HEADERS * u64::from(bytes.div_ceil(self.mtu.max(1)));
+        self.probes.now = now;
+        self.probes.sent += frames;
+        // A pacer's gap is no idleness.
+        let is_silence = |gap: Duration| {
+            let rate = self.guidance.as_ref().map_or(Rate::MAX, |it| it.rate);
+            gap / 2 >= self.pause && rate.bytes_in(gap / 2) > self.mtu.into()
+        };
+        if self.usage.on_send(now, frames, is_silence) {
+            self.probes.disturb();
+            self.probes.unanswered_since = None;
+            // The queues have moved on, and no start is colder than a new macroflow's.
+            if let Some(guidance) = &mut self.guidance {
+                let cold = Rate::of(self.initial_window, guidance.baseline_rtt).unwrap_or_default();
+                guidance.rate = guidance.rate.max(cold).min(guidance.bottleneck.max_rate(false));
+                guidance.peaks = [guidance.rate; 2];
+            }
+        }
+        if !self.probes.declares() {
+            self.probes.unanswered_since.get_or_insert(now);
+        }
     }
 
     fn update(&mut self, now: Time, update: &Update, path: &Path) {
-        self.check_freshness(now.as_nanos(), path);
+        self.probes.now = now;
+        self.mtu = path.mtu;
+        self.latest_rtt = update.rtt.unwrap_or(self.latest_rtt);
+        if update.received > 0 {
+            self.last_delivery = now;
+        }
+        self.usage.on_feedback(now, path.has_requests);
+        self.check_freshness(now, path);
+        self.bbr.iter_mut().for_each(|bbr| bbr.update(now, update, path));
         let mut update = *update;
-        update.may_grow &=
-            2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
-        if update.congestion == Some(Congestion::Signalled)
-            && self.selector.ignores_loss(now.as_nanos(), self.full_rtt(path))
-        {
-            update.congestion = None;
+        let is_used = 2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
+        let Some(guidance) = self.guidance.as_ref().filter(|it| !it.mode.is_competing()) else {
+            update.may_grow &= is_used;
+            return self.cubic.update(now, &update, path);
+        };
+        if update.rtt > Some(guidance.empty_rtt.mul_f64(QUEUED_RTT) + guidance.queuing) {
+            self.probes.disturb();
         }
-        if self.rate.is_some() && self.selector.mode() == Mode::Yielding {
-            let is_explained = self.long_queue.explains_loss(now.as_nanos(), self.full_rtt(path));
-            match update.congestion {
-                Some(Congestion::Signalled) if is_explained => update.congestion = None,
-                Some(_) => {
-                    self.is_drop_reported = self.has_congested_hop && !self.is_partly_seen;
-                    let in_use = (path.outstanding + u64::from(update.sent)) as f64;
-                    if self.hidden_queue.replace(now.as_nanos()).is_none() {
-                        self.cubic.resume(in_use, path);
-                    }
-                }
-                None => {}
-            }
-        }
+        self.follow_delay(now, path);
+        update.congestion = self.judge_loss(now, &update, path);
+        update.may_grow = is_used && (update.may_grow || self.backoff.is_none());
         self.cubic.update(now, &update, path);
+        if update.congestion.is_some() && self.backoff.is_none() {
+            self.cubic.restart_slow_start();
+        }
     }
 
     fn on_idle(&mut self, periods: u32, path: &Path) {
-        self.cubic.on_idle(periods, path);
+        self.idle_periods = self.idle_periods.saturating_add(periods);
+        if self.idle_periods >= MAX_IDLE_PERIODS {
+            self.fall_back(path);
+        }
+        if self.guidance.is_none() || self.backoff.is_some() {
+            self.cubic.on_idle(periods, path);
+        }
+        self.bbr.iter_mut().for_each(|bbr| bbr.on_idle(periods, path));
     }
 
     fn on_path_report(&mut self, now: Time, report: &PathReport, path: &Path) {
-        let now = now.as_nanos().max(self.last_report);
+        self.probes.now = now;
+        self.probes.is_answered = true;
+        self.probes.unanswered_since = None;
+        self.idle_periods = 0;
         if self.distrust.update(now, report.check.explains_path) {
-            self.last_report = now;
-            self.unheard_since = None;
             return self.fall_back(path);
         }
-        let elapsed = (now - self.last_report) as f64;
-        // Of several paths the longest counts, until it has not been heard of for a while.
-        let baseline = report.baseline_rtt.as_nanos().max(1) as f64;
-        self.baseline = baseline.max(self.baseline - elapsed / 4.0);
-        self.queuing =
-            report.hops.iter().filter_map(|hop| hop.queue_delay).sum::<Duration>().as_nanos()
-                as f64;
-        if self.links.is_empty()
-            || self.links.iter().all(|link| link.is_outdated(now, self.memory()))
-        {
-            self.links.clear();
-            self.history.restart(now, self.granted_rate(&self.query(path), path));
-        }
-        self.history.advance(now);
-        self.take_readings(now, report, path);
-        self.last_report = now;
-        self.unheard_since = None;
-        // An interface without a queue counts no bytes, and holds nothing back.
-        let is_read = |hop: &HopReport| {
-            self.links.iter().any(|link| link.is(hop))
-                || (hop.reading.depth == Some(0) && hop.reading.link_sent.is_none())
+        let rtt = report.rtt.max(report.baseline_rtt).max(Duration::from_nanos(1));
+        let allowed = self.allowed(path);
+        // Slow start has allowed less than it now does: a few packets in each RTT, at least.
+        let at_first = Rate::of(self.initial_window / 4, self.full_rtt(path)).unwrap_or_default();
+        let expected = if self.guidance.is_some() { allowed } else { at_first };
+        let interval = self.guidance.as_ref().map_or(Duration::ZERO, |_| self.probe_interval(path));
+        let has_round_ended = self.usage.advance(now, expected, rtt.max(interval / 2), path);
+        self.usage.is_backlogged |=
+            path.outstanding + u64::from(path.mtu) > self.query(path).window;
+        let sender = Sender {
+            gains: &self.gains,
+            now,
+            rate: allowed,
+            used: self.usage.rate,
+            initial_rate: Rate::of(self.initial_window, rtt).unwrap_or_default(),
+            is_backlogged: self.usage.is_backlogged,
+            rtt,
+            probe_interval: interval,
         };
-        self.has_congested_hop = report.hops.iter().any(|hop| hop.reading.congested == Some(true));
-        self.is_partly_seen =
-            report.unobserved_hops > 0 || report.cut || !report.hops.iter().all(is_read);
-        let Some(link) = self.limiting_link() else { return self.forget_readings() };
-
-        let rtt = self.empty_rtt(path);
-        // A window that leaves no room for a queue stops it at once, and so spares pauses. Elsewhere it
-        // would only favour long RTTs.
-        let in_flight = if link.is_lossless { rtt } else { self.full_rtt(path) };
-        let packets = if link.is_lossless { 1.0 / LOSSLESS_SLOWER } else { 1.0 };
-        let least = (packets * f64::from(path.mtu) / in_flight).min(MIN_SHARE * link.capacity);
-        let rate = link.allowed.max(least);
-        self.reply_len = reply_len(report.hops.len(), link.is_lossless);
-        self.update_mode(now, elapsed, [least, rate], path);
-        let rate = self.selector.limit(rate).max(least);
-        self.rate = Some(rate);
-        self.flight = (rate * in_flight).max(self.history.granted_within(in_flight));
-        let allowance = self.query(path);
-        self.history.set_rate(self.granted_rate(&allowance, path));
-        self.hidden_queue = (self.hidden_queue)
-            .map(|then| if allowance.regime == Regime::Blind { now } else { then })
-            .filter(|&then| now.saturating_sub(then) < HIDDEN_MEMORY);
+        let before = self.guidance.clone();
+        let Some(mut guidance) = Guidance::of(report, before, &sender) else {
+            return self.fall_back(path);
+        };
+        // The hosts' own delays count, and the queues that readings show do not.
+        let queuing =
+            self.guidance.as_ref().map_or(Duration::ZERO, |it| it.queuing).max(guidance.queuing);
+        let measured = path.srtt().unwrap_or_default().min(self.latest_rtt);
+        // It rises slowly, since a pause or a stall that no reading shows is soon over.
+        let most = self.guidance.as_ref().map_or(guidance.baseline_rtt, |it| it.empty_rtt) * 9 / 8;
+        guidance.empty_rtt = guidance.baseline_rtt.max(measured.saturating_sub(queuing).min(most));
+        if has_round_ended {
+            guidance.peaks = [guidance.rate, guidance.peaks[0]];
+        }
+        self.long_queue.on_reading(now, guidance.deepest);
+        if !(0.8..1.25)
+            .contains(&guidance.rate.ratio(self.guidance.as_ref().map_or(Rate::ZERO, |it| it.rate)))
+        {
+            self.probes.disturb();
+        }
+        let is_whole_path = guidance.is_whole_path;
+        match self.guidance.replace(guidance) {
+            Some(before) => self.change_mode(now, &before.bottleneck, path),
+            None if is_whole_path => self.cubic.restart_slow_start(),
+            None => {}
+        }
+        self.review_backoff(now);
+        self.pause = self.full_rtt(path) + self.probe_interval(path).max(interval);
     }
 
     fn probing(&self, path: &Path) -> Option<Probing> {
-        Some(self.probes_wanted(path))
+        // One that other traffic has pressed down to the floor must still learn when that ends.
+        let is_counted = self.guidance.is_some() && self.usage.is_backlogged;
+        let price =
+            (self.spacing() as f64 * if is_counted { self.gains.floor } else { 1.0 }) as u64;
+        Some(Probing { price, ..Probing::every(self.probe_interval(path)) })
+    }
+
+    fn declare(&mut self, now: Time, path: &Path) -> Option<Declaration> {
+        self.probes.now = now;
+        self.check_freshness(now, path);
+        let guidance = self.guidance.as_ref();
+        let limited_at =
+            guidance.map(|it| if self.usage.is_backlogged { it.limited_at() } else { 0 });
+        let delay = guidance.map(|it| it.bottleneck.feedback_delay + self.probe_interval(path) / 2);
+        Some(self.probes.declare(limited_at, self.allowed(path), delay.unwrap_or_default()))
     }
 
     fn take_over(&mut self, allowance: &Allowance, path: &Path) {
@@ -330,15 +446,19 @@ impl Controller for Falcon {
     }
 }
 
-const BITS_PER_SEC: f64 = 8e9;
-/// How far beyond CUBIC's window, which is up to twice what is in use, a trusted path may jump.
+/// Frames over payload.
+fn framing(path: &Path) -> f64 {
+    1.0 + HEADERS as f64 / f64::from(path.mtu.max(1))
+}
+
+/// IPv6 and Ethernet.
+const HEADERS: u64 = 54;
+/// How far beyond CUBIC's window, which is up to twice what is in use, a path that is seen whole may jump.
 const TRUST: f64 = 4.0;
 /// For delayed acknowledgments.
 const SPARE_PACKETS: f64 = 4.0;
-/// An incast has more flows than its path holds packets.
-const LOSSLESS_SLOWER: f64 = 16.0;
-/// The floor of the rate, where an RTT holds less than a packet.
-const MIN_SHARE: f64 = 1.0 / 256.0;
-const HIDDEN_MEMORY: u64 = 10 * SECOND;
-/// Of all the paths of one macroflow.
-const MAX_LINKS: usize = 128;
+/// Without a node's count, a longer queue that is not the sender's own is taken for a rival's.
+const STANDING_DELAY: Duration = Duration::from_millis(20);
+const UNKNOWN_RTT: Duration = Duration::from_millis(100);
+const BACKOFF_MEMORY: Duration = Duration::from_millis(500);
+const MAX_IDLE_PERIODS: u32 = 10;

@@ -17,6 +17,9 @@ pub(crate) struct Division {
     /// The part of the rate that is left for grants.
     #[default(1.0)]
     pub(super) granted_part: f32,
+    /// The part that the self-paced streams may have together.
+    #[default(1.0)]
+    self_paced_part: f32,
     last: u64,
     #[default(u64::MAX)]
     pub(crate) due: u64,
@@ -40,6 +43,10 @@ struct Claim {
 }
 
 impl Macroflow {
+    pub(crate) fn self_paced_part(&self) -> f32 {
+        self.division.self_paced_part
+    }
+
     #[cold]
     pub(crate) fn divide(&mut self, now: u64, streams: &mut Table<Stream>) {
         let elapsed = now.saturating_sub(self.division.last) as f32;
@@ -51,6 +58,7 @@ impl Macroflow {
 
         let mut self_paced = 0.0;
         let mut entitled = 0.0;
+        let mut taken = 0.0;
         for Claim { stream, share, wanted } in claims {
             let stream = &mut streams[stream];
             // One that wakes up grows into its part, lest many of them take the link at once.
@@ -60,13 +68,17 @@ impl Macroflow {
                 self_paced += wanted.min(level * share);
             } else {
                 entitled += share;
+                taken += wanted.min(level * share);
             }
         }
+        // One that wakes finds at least an equal part.
+        let least = 1.0 / (self.stream_count() as u32 - self.division.self_paced + 1) as f32;
         let gap = PERIOD.max(self.stream_count() as u64 * GAP_PER_STREAM);
         self.division = match self.division.self_paced {
             0 => Division::default(),
             _ => Division {
                 granted_part: (1.0 - self_paced).max(entitled).clamp(MIN_GRANTED, 1.0),
+                self_paced_part: (1.0 - taken).max(self_paced).max(least).min(1.0),
                 last: now,
                 due: now + gap,
                 ..self.division

@@ -37,6 +37,7 @@ impl Macroflow {
             self.streams_at_mtu = 0;
         }
         self.streams_at_mtu += u32::from(stream.mtu == self.mtu);
+        self.pacer.is_held_up |= self.stream_count() == 1;
         self.band = Band::NONE;
         self.division.add_stream(stream);
         stream.begin_recovery(self.history.cuts);

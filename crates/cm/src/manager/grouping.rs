@@ -7,7 +7,7 @@ use falcon_proto::{PathReport, Rate, Time};
 
 use super::flows::Flows;
 use super::routes::Routes;
-use crate::bottleneck::LinkId;
+use crate::bottleneck::{LinkId, link_of};
 use crate::error::Result;
 use crate::macroflow::{Cap, Key, Macroflow};
 use crate::scheduler::Demand;
@@ -83,6 +83,25 @@ impl Grouping {
         }
     }
 
+    /// A report without the hops beyond the bottleneck, if other paths share its macroflow. Those hops
+    /// carry only a part of the macroflow's rate.
+    pub(super) fn common_part(
+        &self,
+        flows: &Flows,
+        id: u32,
+        report: &PathReport,
+    ) -> Option<PathReport> {
+        let stream = &flows.streams[id];
+        let macroflow = &flows.macroflows[stream.macroflow];
+        let route = self.routes.all.get(stream.route)?;
+        let (_, link) =
+            macroflow.group.filter(|_| macroflow.stream_count() > route.streams.len())?;
+        let shared = report.hops.iter().position(|hop| link_of(hop) == link)?;
+        let mut common = report.clone();
+        common.hops.truncate(shared + 1);
+        Some(common)
+    }
+
     /// Moves a route's streams, which share a macroflow now, to that of their new bottleneck.
     fn follow_bottleneck(&mut self, flows: &mut Flows, now: u64, route: u32) {
         let route = &mut self.routes.all[route];
@@ -103,6 +122,13 @@ impl Grouping {
         route.macroflow = target;
         for stream in route.streams.clone() {
             self.move_stream(flows, now, stream, target);
+        }
+        if flows
+            .macroflows
+            .get(present)
+            .is_some_and(|it| it.stream_count() == 0 && it.group.is_none())
+        {
+            self.remove(flows, present);
         }
     }
 

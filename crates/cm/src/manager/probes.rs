@@ -20,12 +20,11 @@ pub(super) fn on_send(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32,
     if pace.next_stream.and_then(turn).is_none_or(|first| turn(id) < Some(first)) {
         pace.next_stream = Some(id);
     }
-    pace.idle_probes = 0;
-    pace.bytes_to_go = pace.bytes_to_go.saturating_sub(bytes.into());
-    // A new stream is probed at once, since its path is only a guess until then.
-    if stream.probed == 0 {
-        probe(flows, routes, now, id);
-    } else if pace.due == u64::MAX || (pace.bytes_to_go == 0 && now >= pace.earliest) {
+    pace.on_send(bytes);
+    // A new path is probed at once. A new stream on a known one has the next turn.
+    let is_new = routes.all.get(stream.route).is_some_and(|route| route.probed == 0);
+    let is_due = pace.due == u64::MAX || (pace.bytes_to_go == 0 && now >= pace.earliest);
+    if (is_new || is_due) && pace.is_earned() {
         let next = pace.next_stream.unwrap_or(id);
         probe(flows, routes, now, next);
     }
@@ -50,7 +49,9 @@ pub(super) fn on_timer(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32
     pace.due = u64::MAX;
     pace.idle_probes = pace.idle_probes.saturating_add(1);
     let sender = pace.next_stream.filter(|&next| member(next).is_some());
-    if let Some(stream) = sender.or(is_busy.then_some(pace.last_stream)) {
+    if let Some(stream) =
+        sender.or(is_busy.then_some(pace.last_stream)).filter(|_| pace.is_earned())
+    {
         probe(flows, routes, now, stream);
     }
 }
@@ -58,11 +59,15 @@ pub(super) fn on_timer(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32
 /// The first report of a path, or one after a silence, may call for a probe much sooner.
 pub(super) fn reschedule(flows: &mut Flows, id: u32) {
     let macroflow = &mut flows.macroflows[id];
-    if macroflow.probes.as_ref().is_some_and(|pace| pace.due != u64::MAX)
+    if macroflow.probes.as_ref().is_some_and(|pace| pace.last_probe > 0)
         && let Some(probing) = macroflow.controller.probing(&macroflow.path())
         && let Some(pace) = &mut macroflow.probes
     {
+        let is_resting = pace.due == u64::MAX;
         pace.schedule(&probing);
+        if is_resting {
+            pace.due = u64::MAX;
+        }
         set_timer(flows, id);
     }
 }
@@ -78,9 +83,10 @@ fn probe(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32) {
     }
     let pace = macroflow.probes.get_or_insert_default();
     pace.next_stream = None;
-    pace.last_probe = now;
+    pace.last_probe = now.max(1);
     pace.last_stream = id;
     pace.bytes_to_go = probing.spacing;
+    pace.pay();
     pace.schedule(&probing);
     set_timer(flows, macroflow_id);
     flows.probes_due.push_back(StreamId(id));

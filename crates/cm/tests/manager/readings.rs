@@ -128,7 +128,7 @@ fn an_outdated_report_changes_nothing() {
     drive(&mut bench, 1000, &[(stream, &[(1, SHORT), (2, 0)])]);
     let state = |bench: &Bench| {
         let path = bench.cm.query_path(bench.now, stream).unwrap().unwrap().0.clone();
-        (bench.cm.get_macroflow(stream).unwrap(), bench.window(stream), path)
+        (bench.cm.get_macroflow(stream).unwrap(), bench.status(stream).estimate, path)
     };
     let before = state(&bench);
     let mut old_path = report(&bench, &[(1, 5_000_000), (3, 5_000_000)]);
@@ -139,7 +139,7 @@ fn an_outdated_report_changes_nothing() {
 
     old_path.is_outdated = false;
     bench.cm.path_report(bench.now, before.0, &old_path).unwrap();
-    assert_ne!(bench.window(stream), before.1);
+    assert_ne!(bench.status(stream).estimate, before.1);
 }
 
 #[test]
@@ -297,21 +297,84 @@ fn readings_that_do_not_explain_the_path_are_set_aside_for_longer_each_time() {
 }
 
 #[test]
-fn a_loss_at_a_short_queue_that_says_it_drops_lowers_the_rate_and_leaves_it_paced() {
-    for (is_congested, regime) in [(true, Regime::Guided), (false, Regime::Blind)] {
+fn a_loss_lowers_the_rate_at_a_short_queue_that_drops_or_beside_a_router_that_reports_nothing() {
+    for (drops, unobserved, regime, is_cut) in
+        [(1, 0, Regime::Guided, true), (0, 1, Regime::Blind, true), (0, 0, Regime::Guided, false)]
+    {
         let mut bench = bench();
         let stream = bench.open(1);
         let path: Path<'_> = &[(1, SHORT)];
         drive(&mut bench, 1000, &[(stream, path)]);
-        let mut dropping = report(&bench, path);
-        dropping.hops[0].reading.congested = Some(is_congested);
-        bench.cm.stream_report(bench.now, stream, &dropping).unwrap();
+        let mut latest = report(&bench, path);
+        latest.hops[0].reading.drops_per_second = Some(drops);
+        latest.unobserved_hops = unobserved;
+        bench.cm.stream_report(bench.now, stream, &latest).unwrap();
         let before = bench.cm.allowance(bench.now, stream).unwrap();
         bench.update(stream, Feedback::new(0, 0, LossMode::LOSS_FEEDBACK, None));
         let after = bench.cm.allowance(bench.now, stream).unwrap();
-        assert_eq!(after.regime, regime);
-        assert!(after.rate < before.rate, "{before:?}, {after:?}");
+        assert_eq!(
+            (after.regime, after.rate < before.rate),
+            (regime, is_cut),
+            "{before:?}, {after:?}"
+        );
     }
+}
+
+/// Ten seconds on an empty link of 80 Mb/s that loses `lost` of the bytes of each millisecond. Gives the
+/// Mb/s that arrive in the second half, and the part that is lost then.
+fn with_loss(lost: impl Fn(u32) -> u32) -> (f64, f64) {
+    let mut bench = bench();
+    let stream = bench.open(1);
+    let mut flying = VecDeque::new();
+    let mut totals = [0.0; 2];
+    for millisecond in 0..10_000 {
+        let rate = bench.cm.allowance(bench.now, stream).unwrap().rate;
+        let bytes = rate.map_or(MTU, |rate| (rate / 8000).max(1) as u32);
+        bench.cm.notify(bench.now, stream, bytes).unwrap();
+        flying.push_back(bytes);
+        if flying.len() > RTT.as_millis() as usize {
+            let sent = flying.pop_front().unwrap();
+            let mode =
+                if lost(sent) > 0 { LossMode::LOSS_FEEDBACK } else { LossMode::NO_CONGESTION };
+            bench.update(stream, Feedback::new(sent - lost(sent), lost(sent), mode, Some(RTT)));
+            if millisecond >= 5000 {
+                totals = [totals[0] + f64::from(sent), totals[1] + f64::from(lost(sent))];
+            }
+        }
+        for _ in bench.pass(ms(1)) {
+            bench.cm.stream_report(bench.now, stream, &report(&bench, &[(1, 0)])).unwrap();
+        }
+    }
+    ((totals[0] - totals[1]) * 8.0 / 5e6, totals[1] / totals[0])
+}
+
+#[test]
+fn loss_at_any_rate_is_no_congestion_but_a_policers_is() {
+    assert!(with_loss(|sent| sent / 100).0 > 75.0);
+    for megabits in [10, 40, 80] {
+        let (goodput, lost) = with_loss(|sent| sent.saturating_sub(125 * megabits));
+        assert!(
+            goodput > 0.75 * f64::from(megabits) && lost < 0.003,
+            "{megabits}: {goodput}, {lost}"
+        );
+    }
+}
+
+#[test]
+fn light_traffic_pays_for_each_probe_with_data() {
+    let mut bench = bench();
+    let stream = bench.open(1);
+    let mut probes = 0;
+    for sent in 1..=200 {
+        bench.cm.notify(bench.now, stream, MTU).unwrap();
+        bench.update(stream, Feedback::received(MTU, Some(RTT)));
+        for _ in bench.pass(ms(500)) {
+            bench.cm.stream_report(bench.now, stream, &report(&bench, &[(1, 0)])).unwrap();
+            probes += 1;
+        }
+        assert!(6 * probes <= sent, "{probes} for {sent} packets");
+    }
+    assert!(probes >= 10, "{probes}");
 }
 
 #[test]

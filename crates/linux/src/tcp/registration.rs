@@ -17,9 +17,9 @@ use super::{map_options, refused, skeleton};
 use crate::{Context, Error};
 
 /// The version in these names changes with the layout of anything that is shared.
-const OPERATIONS: &str = "falcon_tcp_v1";
-const TABLES: &str = "falcon_slots_v1";
-const RINGS: &str = "falcon_bells_v1";
+const OPERATIONS: &str = "falcon_tcp_v2";
+const TABLES: &str = "falcon_slots_v2";
+const RINGS: &str = "falcon_bells_v2";
 
 const MAX_NAMESPACES: u32 = 1024;
 
@@ -110,15 +110,15 @@ fn find_link() -> Option<OwnedFd> {
 fn register(tables: &MapHandle, rings: &MapHandle) -> libbpf_rs::Result<OwnedFd> {
     let mut object = MaybeUninit::uninit();
     let mut open = skeleton::TcpSkelBuilder::default().open(&mut object)?;
-    open.maps.falcon_slots_v1.reuse_fd(tables.as_fd())?;
-    open.maps.falcon_bells_v1.reuse_fd(rings.as_fd())?;
+    open.maps.falcon_slots_v2.reuse_fd(tables.as_fd())?;
+    open.maps.falcon_bells_v2.reuse_fd(rings.as_fd())?;
     let has_start_hook =
         Btf::from_vmlinux()?.type_by_name::<Func<'_>>("cubictcp_cwnd_event_tx_start").is_some();
-    let hooks = open.struct_ops.falcon_tcp_v1_mut();
+    let hooks = open.struct_ops.falcon_tcp_v2_mut();
     *(if has_start_hook { &mut hooks.cwnd_event } else { &mut hooks.cwnd_event_tx_start }) =
         std::ptr::null_mut();
     let mut loaded = open.load()?;
-    let link = loaded.maps.falcon_tcp_v1.attach_struct_ops()?;
+    let link = loaded.maps.falcon_tcp_v2.attach_struct_ops()?;
     Ok(link.as_fd().try_clone_to_owned()?)
 }
 

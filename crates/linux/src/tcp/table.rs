@@ -17,11 +17,22 @@ use super::{map_options, refused};
 use crate::{Context, Error};
 
 /// The most sockets that one manager knows of. Further ones are CUBIC.
-pub const MAX_SOCKETS: usize = size_of::<table>() / size_of::<slot>() - 1;
+pub const MAX_SOCKETS: usize = size_of::<table>() / size_of::<slot>() / 2 - 1;
 
 /// A socket's index in the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SlotId(u32);
+
+/// The index of a group of sockets that are paced together, and what tells it from earlier ones there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GroupId {
+    index: u32,
+    owner: u32,
+}
+
+/// A group's part of the table.
+#[derive(Debug, Clone, Copy)]
+pub struct Group<'a>(Slot<'a>);
 
 /// What a socket says of itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,6 +87,8 @@ pub struct Slot<'a>(*mut slot, PhantomData<&'a Table>);
 pub(super) struct Table {
     map: MapHandle,
     memory: MmapRaw,
+    vacant_groups: Vec<u32>,
+    last_owner: u32,
 }
 
 /// One field of a [`Slot`], which the kernel reads and writes at any time.
@@ -99,17 +112,35 @@ impl Table {
         let mut options = map_options();
         options.map_flags = libbpf_sys::BPF_F_MMAPABLE;
         let size = size_of::<slot>() as u32;
-        let count = MAX_SOCKETS as u32 + 1;
+        let count = 2 * (MAX_SOCKETS as u32 + 1);
         let map = MapHandle::create(MapType::Array, Some("falcon_table"), 4, size, count, &options)
             .map_err(refused)?;
         // The pages exist anyway. Mapped one by one, they would look like a leak.
         let fd = map.as_fd().as_raw_fd();
         let memory = MmapOptions::new().len(size_of::<table>()).populate().map_raw(fd);
-        Ok(Self { memory: memory.cannot("map the table of sockets")?, map })
+        let memory = memory.cannot("map the table of sockets")?;
+        Ok(Self { memory, map, vacant_groups: (count / 2..count).collect(), last_owner: 0 })
     }
 
     pub(super) fn slot(&self, id: SlotId) -> Slot<'_> {
         Slot(self.memory.as_mut_ptr().cast::<slot>().wrapping_add(id.0 as usize), PhantomData)
+    }
+
+    pub(super) fn add_group(&mut self) -> Option<GroupId> {
+        self.last_owner = self.last_owner.wrapping_add(1).max(1);
+        let id = GroupId { index: self.vacant_groups.pop()?, owner: self.last_owner };
+        let slot = self.group(id).0;
+        field!(slot, AtomicU32, owner).store(id.owner, Release);
+        Some(id)
+    }
+
+    pub(super) fn group(&self, id: GroupId) -> Group<'_> {
+        Group(self.slot(SlotId(id.index)))
+    }
+
+    pub(super) fn remove_group(&mut self, id: GroupId) {
+        self.group(id).0.free();
+        self.vacant_groups.push(id.index);
     }
 
     pub(super) fn heartbeat(&self, now: Time) {
@@ -174,6 +205,17 @@ impl Slot<'_> {
         field!(self, AtomicU32, is_closed).load(Acquire) != 0
     }
 
+    /// Whether it had data waiting when it last sent or had an acknowledgment.
+    pub fn has_unsent(self) -> bool {
+        field!(self, AtomicU32, has_unsent).load(Acquire) != 0
+    }
+
+    /// While that group is guided, the socket goes by it and not by [`Self::guide`].
+    pub fn join(self, group: Option<GroupId>) {
+        field!(self, AtomicU32, group_owner).store(group.map_or(0, |it| it.owner), Release);
+        field!(self, AtomicU32, group).store(group.map_or(0, |it| it.index), Release);
+    }
+
     /// Takes effect with the socket's next packet or acknowledgment. `None` leaves it to CUBIC.
     pub fn guide(self, guidance: Option<Guidance>) {
         if let Some(Guidance { window, rate, .. }) = guidance {
@@ -197,6 +239,27 @@ impl Slot<'_> {
             // SAFETY: as for any field. The word lies within the slot, which holds only integers.
             unsafe { AtomicU32::from_ptr(self.0.cast::<u32>().add(word)) }.store(0, Release);
         }
+    }
+}
+
+impl Group<'_> {
+    /// The rate is that of all its `members` together, of which `busy` have data waiting. The window is
+    /// that of each.
+    pub fn guide(self, guidance: Option<Guidance>, members: u32, busy: u32) {
+        field!(self.0, AtomicU32, members).store(members, Release);
+        field!(self.0, AtomicU32, busy).store(busy, Release);
+        field!(self.0, AtomicU64, warm_until).store(0, Release);
+        self.0.guide(guidance);
+    }
+
+    /// Lets a socket that wakes before `until` go by the latest guidance for a tenth of a second.
+    pub fn keep_warm(self, until: Time) {
+        field!(self.0, AtomicU64, warm_until).store(until.as_nanos(), Release);
+    }
+
+    /// When the socket that sent last gets its next turn.
+    pub fn free_at(self) -> Time {
+        Time::from_nanos(field!(self.0, AtomicU64, free_at).load(Acquire))
     }
 }
 

@@ -190,3 +190,25 @@ fn the_name_lasts_as_long_as_any_manager_and_a_new_one_takes_over_old_sockets() 
     });
     await_unregistered();
 }
+
+#[test]
+fn a_lone_socket_has_its_groups_whole_rate_until_the_group_is_removed() {
+    require_root!();
+    beside_others(|| {
+        let mut sockets = Sockets::open().unwrap();
+        let mut connection = Connection::to("[::1]:0");
+        let slot = connection.await_slot(&mut sockets);
+        let group = sockets.add_group().unwrap();
+        sockets.slot(slot).join(Some(group));
+        eventually(|| {
+            let expires = clock::now() + Duration::from_millis(500);
+            // The socket adds two packets to the window.
+            let guidance = Guidance { window: 75 * 1460, rate: 8000 * 1460, expires };
+            sockets.group(group).guide(Some(guidance), 1, 1);
+            connection.exchange();
+            holds(connection.window_and_rate() == OBEDIENT, connection.window_and_rate())
+        });
+        sockets.remove_group(group);
+        connection.await_independence();
+    });
+}

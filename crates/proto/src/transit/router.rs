@@ -3,8 +3,8 @@
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use falcon_wire::header::Capabilities;
-use falcon_wire::{Adjacency, Dscp, InterfaceId, Keys, Reading};
+use falcon_wire::header::{Capabilities, Declaration};
+use falcon_wire::{Adjacency, Dscp, InterfaceId, Keys, NodeId, Reading};
 
 /// What the role needs to know of the router in which it runs.
 pub trait Router {
@@ -20,6 +20,17 @@ pub trait Router {
 
     /// How long a probe or reply of this class will wait to leave by `interface`, if that is known.
     fn wait(&self, interface: InterfaceId, class: Dscp) -> Option<Duration>;
+
+    /// Has the [ledger](crate::share::Ledger::serve) of that queue, if it keeps one, add to `reading`.
+    fn share(
+        &mut self,
+        _forward: InterfaceId,
+        _class: Dscp,
+        _node: NodeId,
+        _declaration: &Declaration,
+        _reading: &mut Reading,
+    ) {
+    }
 
     /// What the clock of its readings says now, as a packet comes by `arrival`.
     fn timestamp_ns(&self, arrival: InterfaceId) -> Option<u32> {

@@ -14,6 +14,7 @@ mod protection;
 mod readings;
 mod seals;
 mod segments;
+mod share;
 mod trust;
 mod tunnels;
 mod volume;

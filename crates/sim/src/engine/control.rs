@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use falcon_cm::controller::{Acknowledgment, Congestion, Controller, Cubic, Path, Start, Update};
+use falcon_cm::controller::{
+    Acknowledgment, Bbr, Congestion, Controller, Cubic, Path, Start, Update,
+};
 use falcon_cm::{Feedback, LossMode, StreamId, Time};
 use falcon_proto::{PathReport, Rate};
 use smart_default::SmartDefault;
@@ -69,8 +71,11 @@ impl Control {
         let payload = transport.payload;
         let start = |packets: u32| Start::new((packets * payload).into(), payload);
         let mut first_packets = 0;
-        let owner = if spec.is_rival {
-            Owner::Flow(Box::new(Cubic::new(start(RIVAL_PACKETS))))
+        let owner = if let Some(rival) = spec.rival {
+            Owner::Flow(match rival {
+                traffic::Rival::Cubic => Box::new(Cubic::new(start(RIVAL_PACKETS))),
+                traffic::Rival::Bbr => Box::new(Bbr::new(start(RIVAL_PACKETS))),
+            })
         } else if spec.rate.is_some() || transport.is_managed {
             Owner::Nobody
         } else {

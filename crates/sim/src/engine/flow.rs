@@ -152,7 +152,7 @@ impl Flows {
             Sender::new(spec.size, transport.payload, scenario.recovery(spec.class), is_reliable);
         let frames = sender.size + u64::from(sender.packets) * u64::from(transport.header);
         let serialization = slowest.time_for(frames).unwrap_or(Duration::MAX);
-        let is_sampled = is_reliable && !spec.is_rival && transport.signal != Signal::Echo;
+        let is_sampled = is_reliable && spec.rival.is_none() && transport.signal != Signal::Echo;
         self.table.insert(Flow {
             sender,
             control: Control::new(scenario, &spec, line_rate, slowest, base_rtt),

@@ -70,10 +70,10 @@ impl Hosts {
         cx.flows[id].wire = wire;
         self.send_path.nics[wire].flows.push(id);
         if spec.rate.is_none() {
-            if cx.scenario.transport.is_managed && !spec.is_rival {
+            if cx.scenario.transport.is_managed && spec.rival.is_none() {
                 self.send_path.managers.open(cx, id, cx.scenario.network.link_at(port).rate);
             }
-            let is_probed = cx.scenario.has_probes() && !spec.is_rival;
+            let is_probed = cx.scenario.has_probes() && spec.rival.is_none();
             if is_probed {
                 self.send_path.probes.open(cx, id);
             }
@@ -168,8 +168,10 @@ impl Hosts {
             flow.back_off(now);
         }
         let is_marked = match &flow.sampler {
-            Some(sampler) => sampler.mark_chance > 0.0 && cx.random.f64() < sampler.mark_chance,
-            None => packet.is_marked(),
+            Some(sampler) if !cx.scenario.transport.scheme.declares => {
+                sampler.mark_chance > 0.0 && cx.random.f64() < sampler.mark_chance
+            }
+            _ => packet.is_marked(),
         };
         let mode = match (settled.lost, is_marked) {
             (0, false) => LossMode::NO_CONGESTION,

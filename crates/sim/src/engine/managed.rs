@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use falcon_cm::controller::Acknowledgment;
 use falcon_cm::{Error, Event, Feedback, Manager, StreamId, StreamInfo, Time};
 use falcon_proto::{PathReport, Rate};
+use falcon_wire::header::Declaration;
 
 use super::context::Context;
 use super::control::{Owner, Stream};
@@ -117,6 +118,14 @@ impl Managers {
             true => manager.stream_report(now, stream.id, report),
             false => manager.path_report(now, manager.get_macroflow(stream.id)?, report),
         });
+    }
+
+    pub(super) fn declare(&mut self, cx: &mut Context, flow: usize) -> Option<Declaration> {
+        let mut declaration = None;
+        self.call(cx, flow, |host, now, stream| {
+            host.manager.declare(now, stream.id).map(|declared| declaration = declared)
+        });
+        declaration
     }
 
     pub(super) fn on_timer(&mut self, cx: &mut Context, node: u16) {

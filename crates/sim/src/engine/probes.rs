@@ -14,6 +14,7 @@ use falcon_wire::{Block, DEFAULT_PORT, Datagram, Dscp, InterfaceId, NodeId, ipv6
 use fastrand::Rng;
 
 use super::context::Context;
+use super::managed::Managers;
 use super::packet::{Body, Kind, PRIORITY, Packet};
 use crate::network::host_address;
 use crate::{ETHERNET_LEN, Port, Scenario};
@@ -80,7 +81,12 @@ impl Probes {
     }
 
     /// A probe of the flow's own ECMP path, as the daemon sends it, after a check if one is due.
-    pub(super) fn probe(&mut self, cx: &mut Context, id: usize) -> Option<[Option<Packet>; 2]> {
+    pub(super) fn probe(
+        &mut self,
+        cx: &mut Context,
+        managers: &mut Managers,
+        id: usize,
+    ) -> Option<[Option<Packet>; 2]> {
         let now = cx.events.time();
         if now >= self.next_sweep {
             self.next_sweep = now + Duration::from_secs(1);
@@ -92,6 +98,7 @@ impl Probes {
         let class = cx.flows[id].spec.class;
         let check =
             set.check(now, path).and_then(|it| make_probe(cx, id, label, class, it.as_ref()));
+        set[path].prober.source.declare(managers.declare(cx, id));
         let header = set[path].prober.probe(now, Duration::ZERO);
         Some([check, make_probe(cx, id, label, PRIORITY, header.as_ref())])
     }

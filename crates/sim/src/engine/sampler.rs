@@ -33,7 +33,17 @@ impl Sampler {
         notices.baseline_rtt = Duration::from_nanos(base_rtt);
         let idle_interval = IDLE_INTERVALS * interval;
         let spacing = transport.spacing;
-        Self { interval, spacing, last_probe: now, idle_interval, notices, ..Self::default() }
+        let is_paced_by_manager =
+            transport.is_managed && transport.scheme.declares && !transport.has_fixed_probing;
+        Self {
+            is_paced_by_manager,
+            interval,
+            spacing,
+            last_probe: now,
+            idle_interval,
+            notices,
+            ..Self::default()
+        }
     }
 
     /// Follows the manager's call for a probe. Without probes, the next data packet asks for notices.

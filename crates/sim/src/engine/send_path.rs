@@ -43,7 +43,8 @@ impl SendPath {
     }
 
     pub(super) fn probe(&mut self, cx: &mut Context, id: usize) {
-        for packet in self.probes.probe(cx, id).into_iter().flatten().flatten() {
+        for packet in self.probes.probe(cx, &mut self.managers, id).into_iter().flatten().flatten()
+        {
             self.send(cx, cx.first_wire(id, cx.flows[id].label), packet);
         }
     }

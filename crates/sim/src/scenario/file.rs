@@ -10,6 +10,7 @@ use smart_default::SmartDefault;
 use super::located::{Located, Many, Optional};
 use super::shapes::{Count, Dumbbell, FatTree, LeafSpine, ParkingLot, TwoSites};
 use crate::Signal;
+use crate::traffic::Rival;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -177,6 +178,9 @@ pub(super) enum Field {
     Drops,
     Marks,
     LinkDepth,
+    QueueId,
+    Share,
+    Load,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -194,8 +198,23 @@ pub(super) struct Flow {
     pub(super) size: Optional<Size>,
     pub(super) start: Optional<Span>,
     pub(super) class: Optional<String>,
-    #[serde(default)]
-    pub(super) rival: bool,
+    pub(super) rival: Option<RivalKey>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "`rival` is true, false, \"cubic\" or \"bbr\"")]
+pub(super) enum RivalKey {
+    IsCubic(bool),
+    Named(Rival),
+}
+
+impl Flow {
+    pub(super) fn rival(&self) -> Option<Rival> {
+        match self.rival? {
+            RivalKey::IsCubic(is_rival) => is_rival.then_some(Rival::Cubic),
+            RivalKey::Named(rival) => Some(rival),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]

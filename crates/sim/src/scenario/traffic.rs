@@ -92,7 +92,7 @@ impl<'a> Builder<'a> {
         raw.require(size != ENDLESS || self.duration.is_some(), rule)?;
         let start = time(&raw.start, 0)?.unwrap_or(0);
         let class = self.classes.find(&raw.class)?;
-        let flow = Flow { size, class, is_rival: raw.rival, ..Flow::default() };
+        let flow = Flow { size, class, rival: raw.rival(), ..Flow::default() };
         for (from, to) in raw.from.pairs(&raw.to, self.network)? {
             listed.push((start, Flow { from, to, ..flow }));
         }

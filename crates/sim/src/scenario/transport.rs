@@ -75,8 +75,16 @@ impl Transport {
         };
         let payload = size(&raw.payload, 256..=16_000, if is_htsim { 4000 } else { 1000 })?;
         let signal = raw.signal.unwrap_or(scheme.signal);
-        // A model switch has one queue for each class, so an id would say nothing.
-        let usual = Fields(ProbeConfig::default().source().fields.0 & !Fields::QUEUE_ID.0);
+        let is_managed = raw.manager.unwrap_or(scheme.is_managed);
+        // A model switch has one queue for each class, so an id would say nothing. It has a share only
+        // for a controller whose probes declare its sending.
+        let declares = scheme.declares && is_managed && signal == Signal::Falcon;
+        let unused = if declares {
+            Fields::QUEUE_ID
+        } else {
+            Fields::QUEUE_ID | Fields::SHARING | Fields::DROPS
+        };
+        let usual = Fields(ProbeConfig::default().source().fields.0 & !unused.0);
         let fields = match &raw.fields {
             Some(names) => names.iter().fold(Fields(0), |all, &name| all | Fields(1 << name as u8)),
             None if is_lossless => usual | Fields::FLOW_CONTROL,
@@ -85,7 +93,6 @@ impl Transport {
         let path_choice = path_choice(raw, signal, fields)?;
         let reads_feedback_delay = signal == Signal::Falcon
             && (scheme.uses_feedback_delay || path_choice == PathChoice::Falcon);
-        let is_managed = raw.manager.unwrap_or(scheme.is_managed);
         let mut host = Host::new(raw, payload, is_managed)?;
         host.source.fields = fields;
         host.source.follows_flow_control = false;
@@ -223,9 +230,13 @@ fn parameters(raw: &file::Transport, chosen: &Scheme, schemes: &Schemes) -> Resu
     let mut parameters = chosen.parameters.clone();
     for (owner, given) in &raw.parameters {
         let scheme = schemes.0.iter().find(|scheme| scheme.name == *owner);
-        let known = &scheme.ok_or_else(|| given.error(unknown_scheme(owner, schemes)))?.parameters;
+        let scheme = scheme.ok_or_else(|| given.error(unknown_scheme(owner, schemes)))?;
+        let known = &scheme.parameters;
         let names: Vec<_> = known.iter().map(|known| known.name.as_str()).collect();
         for (name, value) in given.iter() {
+            if scheme.removed_parameters.contains(&name.as_str()) {
+                continue;
+            }
             let Some(index) = names.iter().position(|known| known == name) else {
                 let complaint = format!("`{owner}` has no parameter");
                 return Err(value.error(unknown(&complaint, name, &names)));

@@ -71,6 +71,11 @@ impl Unused {
             "`path_choice` is not `plb`",
             &[plb],
         );
+        for gain in raw.parameters.get(name).iter().flat_map(|given| given.keys()) {
+            let is_removed = transport.scheme.removed_parameters.contains(&gain.as_str());
+            let key = format!("transport.parameters.{name}.{gain}");
+            self.because(is_removed, &format!("`{name}` no longer has this gain"), &[(&key, true)]);
+        }
         for owner in raw.parameters.keys().filter(|&owner| owner != name) {
             self.0.insert(format!("transport.parameters.{owner}"), format!("`cc` is `{name}`"));
         }
@@ -107,7 +112,7 @@ impl Unused {
         let are_marks_read = transport.scheme.uses_marks
             || transport.signal != Signal::Echo
             || transport.path_choice == PathChoice::Plb
-            || scenario.flow.iter().any(|flow| flow.rival);
+            || scenario.flow.iter().any(|flow| flow.rival().is_some());
         let why = format!("`{}` does not react to marks", transport.scheme.name);
         self.because(!are_marks_read, &why, &[("switch.ecn", raw.ecn.is_some())]);
     }

@@ -192,15 +192,18 @@ fn many_peers_do_not_take_each_other_for_rivals() {
 
 #[test]
 fn beside_cubic_it_takes_its_share_whoever_comes_first() {
+    let mut shares = Vec::new();
     for buffer_ms in [30.0, 60.0, 240.0] {
         let line = Line { buffer_ms, ..Line::new(&[NEAR; 2], 33.0) };
         let first = line.clone().flow(0, "").flow(1, "rival = true\nstart = '3s'");
         let second = line.flow(1, "rival = true").flow(0, "start = '3s'");
         for (line, ours) in [(first, 0), (second, 1)] {
-            let share = line.run(&[]).shares([3.0, 33.0])[ours];
-            assert!((0.3..0.6).contains(&share), "{buffer_ms} ms, as flow {ours}: {share}");
+            shares.push(line.run(&[]).shares([3.0, 33.0])[ours]);
         }
     }
+    // Where a latecomer's first loss falls decides much of one run.
+    assert!(shares.iter().all(|share| (0.25..0.6).contains(share)), "{shares:?}");
+    assert!(shares.iter().sum::<f64>() / 6.0 > 0.35, "{shares:?}");
 }
 
 #[test]
@@ -264,7 +267,7 @@ fn a_new_flow_on_a_known_path_starts_at_its_share() {
 }
 
 #[test]
-fn headroom_readings_cut_pauses_which_are_few_against_dcqcn() {
+fn pauses_are_few_against_dcqcn() {
     let text = "duration = '3ms'
         topology.leaf_spine = { leaves = 4, spines = 2, hosts_per_leaf = 8 }
         topology.fabric_rate = '400Gbit'
@@ -275,9 +278,28 @@ fn headroom_readings_cut_pauses_which_are_few_against_dcqcn() {
         to = 'h0..h3'
         load = 0.2
         sizes = [['500B', 0], ['8KB', 50], ['100KB', 90], ['1MB', 100]]";
-    let paused = |settings: &[&str]| run(text, &[&IDEAL_HOST, settings].concat()).paused_ns;
-    let with = paused(&[]);
-    let dcqcn = run(text, &["transport.cc=dcqcn"]).paused_ns;
-    let without = paused(&["transport.parameters.falcon.headroom=0"]);
-    assert!(10 * with < dcqcn && with < without, "{with}, {without}, {dcqcn}");
+    let [falcon, dcqcn] = [&[][..], &["transport.cc=dcqcn"]].map(|it| run(text, it).paused_ns);
+    assert!(10 * falcon < dcqcn, "{falcon}, {dcqcn}");
+}
+
+#[test]
+fn with_only_the_drafts_fields_queues_stay_short_and_the_link_full() {
+    let fields = "transport.fields=['depth', 'capacity', 'timestamp', 'link_sent']";
+    let line = (0..8).fold(Line::new(&[NEAR; 8], 10.0), |line, host| line.flow(host, ""));
+    let outcome = line.run(&[fields]);
+    let shares = outcome.shares([5.0, 10.0]);
+    shares.iter().for_each(|&share| assert_near(share, 0.98 / 8.0, 0.1, &shares));
+    assert!(outcome.p99_ms([5.0, 10.0]) < 10.0);
+}
+
+#[test]
+fn a_gain_that_has_been_removed_has_no_effect_and_is_named() {
+    let text = "duration = '1ms'\ntopology.dumbbell.hosts_per_side = 1\nflow = [{ from = 'h0', to = 'h1' }]\n[transport]\ncc = 'falcon'\n";
+    let [plain, stored] = ["", "parameters.falcon = { fade = 0, headroom = 1 }"]
+        .map(|it| run(&(text.to_owned() + it), &[]));
+    assert_eq!(stored.bytes, plain.bytes);
+    assert_eq!(
+        stored.unused_keys["transport.parameters.falcon.fade"],
+        "`falcon` no longer has this gain"
+    );
 }

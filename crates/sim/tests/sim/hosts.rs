@@ -30,18 +30,18 @@ const RECORDED: &[(&str, &[&str], [u64; 4])] = &[
     (
         "slow-link",
         &["duration=1ms", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [1_000_000, 52_169_987, 240_429_314, 80_696],
+        [1_000_000, 49_483_978, 226_871_208, 129_952],
     ),
     ("deadlock", &[], [236_464, 800_000, 5_077_960, 204_360]),
     (
         "incast",
         &["transport.cc=falcon", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [2_744_601, 32_000_000, 73_083_818, 421_296],
+        [2_717_865, 32_000_000, 71_563_656, 416_056],
     ),
     (
         "long-path",
         &["transport.cc=falcon", "duration=4s", PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [4_000_000_000, 17_411_800, 77_017_114, 17_566],
+        [4_000_000_000, 17_379_600, 77_259_766, 14_902],
     ),
 ];
 
@@ -65,7 +65,8 @@ fn each_key_of_an_ideal_host_is_off_by_default() {
     assert!(ideal.unused_keys.is_empty());
     for left_out in IDEAL_HOST {
         let others: Vec<_> = IDEAL_HOST.into_iter().filter(|&key| key != left_out).collect();
-        assert!(run(text, &others) != ideal, "{left_out}");
+        // These few flows stay within the probe budget.
+        assert!(left_out == UNLIMITED || run(text, &others) != ideal, "{left_out}");
     }
     for key in [CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK] {
         let hpcc = ["transport.cc=hpcc", "transport.signal=falcon"];
@@ -83,8 +84,9 @@ fn a_host_keeps_to_the_daemons_probe_budget() {
             self.0 += u32::from(port.node == 0);
         }
     }
-    let text = "duration = '100ms'\ntransport.cc = 'falcon'\nflow = [{ from = 'h0', to = 'h1' }]
-        topology = { dumbbell.hosts_per_side = 1, rate = '10Gbit' }";
+    let text =
+        "duration = '100ms'\ntransport.cc = 'falcon'\nflow = [{ from = 'h0', to = 'h20..h39' }]
+        topology = { dumbbell.hosts_per_side = 20, rate = '10Gbit', fabric_rate = '100Gbit' }";
     let [limited, unlimited] = [&[][..], &[UNLIMITED]].map(|settings| {
         let mut probes = Probes(0);
         parse(text, settings).run(&mut probes).unwrap();

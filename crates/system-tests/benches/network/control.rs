@@ -6,8 +6,10 @@
 pub(crate) mod beside;
 pub(crate) mod fair;
 pub(crate) mod kill;
+pub(crate) mod loads;
 pub(crate) mod wave;
 
+mod connections;
 mod quic;
 mod sheet;
 

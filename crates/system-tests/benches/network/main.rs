@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 19] = [
+    let benchmarks: [(&str, fn()); 26] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
@@ -63,6 +63,13 @@ fn main() -> ExitCode {
         ("control-plain", control::wave::plain),
         ("control-beside", control::beside::run),
         ("control-fair", control::fair::run),
+        ("control-aqm", control::wave::under_aqm),
+        ("control-requests", control::loads::requests),
+        ("control-sockets", control::loads::sockets),
+        ("control-light", control::loads::light),
+        ("control-loss", control::loads::loss),
+        ("control-lan", control::loads::lan),
+        ("control-fallback", control::loads::fallback),
         ("control-kill", control::kill::run),
     ];
     // The soak takes twenty minutes.

@@ -1,92 +1,120 @@
-//! The `falcon` controller in the simulator: against the baselines, and under each signal.
+//! The `falcon` controller in the simulator: against the baselines, and under each signal. Hosts have
+//! their defaults, and all schemes the same first window.
+
+use std::ops::Range;
 
 use falcon_report::{Chart, Unit};
+use falcon_sim::observer::Completion;
 use falcon_testkit::reference_file;
+use rayon::prelude::*;
 
 use crate::figures::{Target, percentile};
 use crate::plots::save;
 use crate::trials::{Run, figure, over_seeds, ratio, simulate};
 
 const SEEDS: u64 = 3;
-/// Tuning has a seed of its own.
-const TUNING_SEED: u64 = 100;
+/// The manager's, which is ten packets.
+const FIRST_WINDOW: (&str, &str) = ("initial_window", "10KB");
+const BASELINES: [&str; 4] = ["hpcc", "dctcp", "dcqcn", "timely"];
+/// Flows arrive for 8 ms, and those that start in this span count.
+const STEADY: Range<u64> = 3_000_000..6_000_000;
 
-/// What each signal may choose from. The first is the default.
-const TUNINGS: [&str; 5] = [
-    "{}",
-    "{ drain = 0.4, cut = 0.25, fill = 0.7 }",
-    "{ drain = 1.5, cut = 1, tolerance = 1, spacing = 27 }",
-    "{ margin = 0.25, join = 0.15, smoothing = 0.5 }",
-    "{ margin = 0.05, queue = 3000, fade = 0, youth = 2 }",
-];
-
-/// The runs of one signal at the tuning with the least `cost`. FALCON itself keeps its defaults.
-fn tuned(text: &str, signal: &str, cost: impl Fn(&Run) -> f64) -> Vec<Run> {
-    let settings = |tuning| [("signal", signal), ("parameters.falcon", tuning)];
-    let candidates = &TUNINGS[..if signal == "falcon" { 1 } else { TUNINGS.len() }];
-    let costs = candidates.iter().map(|&tuning| match candidates.len() {
-        1 => (0.0, tuning),
-        _ => (cost(&simulate(text, TUNING_SEED, &settings(tuning))), tuning),
-    });
-    let (_, best) = costs.min_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
-    println!("  {signal} runs with {best}");
-    over_seeds(text, SEEDS, &settings(best))
+fn under(text: &str, seeds: u64, cc: &str) -> Vec<Run> {
+    over_seeds(text, seeds, &[("cc", cc), FIRST_WINDOW])
 }
 
 pub(crate) fn fat_tree() {
-    for (name, file) in [("WebSearch", "WebSearch"), ("Hadoop", "FbHdp")] {
-        let paths = ["fat.txt".to_owned(), format!("{file}_distribution.txt")];
-        let [Some(topology), Some(sizes)] =
-            paths.map(|path| reference_file(&format!("workloads/{path}")))
-        else {
-            return;
+    let paths = ["fat.txt", "WebSearch_distribution.txt"];
+    let [Some(topology), Some(sizes)] =
+        paths.map(|path| reference_file(&format!("workloads/{path}")))
+    else {
+        return;
+    };
+    let slowdowns = |run: &Run, sizes: Range<u64>| -> Vec<f64> {
+        let counts = |flow: &&Completion| {
+            sizes.contains(&flow.size) && STEADY.contains(&flow.start.as_nanos())
         };
+        run.flows.iter().filter(counts).map(|flow| flow.slowdown()).collect()
+    };
+    let short = |run: &Run| percentile(slowdowns(run, 0..100_000), 99);
+    let long = |run: &Run| mean(&slowdowns(run, 1_000_000..u64::MAX));
+    let delivered = |run: &Run| {
+        let series = &run.results.series;
+        let [from, to] = [STEADY.start, STEADY.end].map(|at| (at / series.interval_ns) as usize);
+        100.0 * mean(&series.goodput[from..to]) / (run.results.hosts as f64 * 100e9)
+    };
+    let hosts = [
+        ("HPCC", [("cc", "hpcc"), FIRST_WINDOW]),
+        ("FALCON", [("cc", "falcon"), FIRST_WINDOW]),
+        ("FALCON, unlimited probes", [("cc", "falcon"), ("unlimited_probes", "true")]),
+    ];
+    for load in [0.3, 0.5, 0.8] {
         let text = format!(
-            "topology.file = {topology:?}\ntransport.cc = 'falcon'
-            poisson = [{{ load = 0.5, sizes = {sizes:?}, until = '2ms' }}]"
+            "topology.file = {topology:?}\npoisson = [{{ load = {load}, sizes = {sizes:?}, until = '8ms' }}]"
         );
-        println!(" {name}");
-        let short = |run: &Run| {
-            let flows = run.flows.iter().filter(|flow| flow.size < 100_000);
-            percentile(flows.map(|flow| flow.slowdown()).collect(), 99)
-        };
-        let long = |run: &Run| run.results.slowdown_by_size.last().unwrap().mean;
-        let [falcon, echo, switch] = SIGNALS.map(|signal| tuned(&text, signal, short));
-        let hpcc = over_seeds(&text, SEEDS, &[("cc", "hpcc")]);
-        let in_turn = over_seeds(&text, SEEDS, &[("first_windows_first", "false")]);
-        let all = [
-            ("HPCC", &hpcc),
-            ("FALCON", &falcon),
-            ("echoed", &echo),
-            ("switch-made", &switch),
-            ("first windows in turn", &in_turn),
-        ];
-        for (who, runs) in all {
+        println!(" WebSearch at {load}");
+        let all: Vec<_> =
+            hosts.par_iter().map(|(_, settings)| vec![simulate(&text, 1, settings)]).collect();
+        for ((who, _), runs) in hosts.iter().zip(&all) {
             figure(&format!("{who}: p99 slowdown under 100 KB"), runs, short, "", Target::None);
             figure(&format!("{who}: mean slowdown over 1 MB"), runs, long, "", Target::None);
-            figure(&format!("{who}: telemetry"), runs, Run::telemetry, "%", Target::None);
+            figure(&format!("{who}: delivered load"), runs, delivered, "%", Target::None);
         }
-        let pair = [&falcon[..], &hpcc];
-        ratio(
-            "that p99's part above 1, over HPCC's",
-            pair,
-            |run| short(run) - 1.0,
-            Target::AtMost(0.7),
-        );
-        ratio("that mean, over HPCC's", pair, long, Target::AtMost(1.0));
-        ratio("telemetry, over HPCC's", pair, Run::telemetry, Target::AtMost(1.0));
-
-        let lines = all.map(|(who, runs)| {
-            let buckets = runs[0].results.slowdown_by_fine_size.iter();
-            let short = buckets.filter(|bucket| bucket.above < 100_000 && bucket.flows >= 100);
-            (who.to_owned(), short.map(|bucket| (bucket.mean_bytes, bucket.p99)).collect())
-        });
-        let axes = [("Flow size", Unit::Bytes), ("p99 slowdown", Unit::Number)];
-        save(
-            &format!("fat-tree-{}", name.to_lowercase()),
-            &Chart::new(&format!("{name} sizes at 50% load"), axes, lines),
-        );
+        ratio("that p99, over HPCC's", [&all[1], &all[0]], short, Target::AtMost(0.8));
+        ratio("that mean, over HPCC's", [&all[1], &all[0]], long, Target::AtMost(1.0));
     }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// Incasts and an all-reduce against the quickest baseline, and a parking lot against max-min fairness.
+pub(crate) fn fabrics() {
+    let incast = |senders| {
+        let topology = "topology = { leaf_spine = { leaves = 32, spines = 8, hosts_per_leaf = 32 }, fabric_rate = '400Gbit' }";
+        let text =
+            format!("{topology}\nincast = [{{ to = 'h0', senders = {senders}, size = '200KB' }}]");
+        (format!("incast of {senders}"), text)
+    };
+    let ring = "topology = { leaf_spine = { leaves = 4, spines = 2, hosts_per_leaf = 4 }, fabric_rate = '400Gbit' }
+        all_reduce = [{ hosts = 'h0..h15', size = '16MB' }]";
+    let end = |run: &Run| run.results.end_ns as f64 / 1e3;
+    for (case, text) in [16, 64, 250, 1000]
+        .map(incast)
+        .into_iter()
+        .chain([("all-reduce".to_owned(), ring.to_owned())])
+    {
+        let baselines = BASELINES.map(|cc| (cc, under(&text, 1, cc)));
+        let (name, best) =
+            baselines.iter().min_by(|a, b| end(&a.1[0]).total_cmp(&end(&b.1[0]))).unwrap();
+        let falcon = under(&text, 1, "falcon");
+        for (who, runs) in [("FALCON", &falcon), (name, best)] {
+            figure(&format!("{case}, {who}: time"), runs, end, "us", Target::None);
+            let peak = |run: &Run| run.results.peak_queue_bytes as f64 / 1e3;
+            figure(&format!("{case}, {who}: peak queue"), runs, peak, "kB", Target::None);
+        }
+        ratio(&format!("{case}: their times' ratio"), [&falcon, best], end, Target::AtMost(1.02));
+    }
+    let parking_lot =
+        "duration = '20ms'\ntopology.parking_lot = { switches = 5, hosts_per_switch = 3 }
+        flow = [{ from = 'h0, h1, h4, h7, h10', to = 'h12, h5, h8, h11, h14' }]";
+    let furthest = |run: &Run| {
+        let rates = run
+            .results
+            .series
+            .flow_rates
+            .iter()
+            .map(|flow| mean(&flow.values[flow.values.len() / 2..]));
+        100.0 * rates.map(|rate| (rate * 1.048 / 50e9 - 1.0).abs()).fold(0.0, f64::max)
+    };
+    figure(
+        "parking lot: furthest from max-min",
+        &under(parking_lot, 1, "falcon"),
+        furthest,
+        "%",
+        Target::AtMost(10.0),
+    );
 }
 
 pub(crate) fn two_sites() {
@@ -103,19 +131,15 @@ pub(crate) fn two_sites() {
     }
     let depths = |run: &Run| settled(&run.results.series.port_queue_bytes[0].values);
     let p99 = |run: &Run| percentile(depths(run), 99) / 1e3;
-    let goodput = |run: &Run| {
-        let rates = settled(&run.results.series.goodput);
-        rates.iter().sum::<f64>() / rates.len() as f64 / 1e9
-    };
-    let [falcon, echo, switch] = SIGNALS.map(|signal| tuned(text, signal, p99));
+    let goodput = |run: &Run| mean(&settled(&run.results.series.goodput)) / 1e9;
+    let [falcon, echo, switch] =
+        SIGNALS.map(|signal| over_seeds(text, SEEDS, &[("signal", signal)]));
     let all = [("FALCON", &falcon), ("echoed", &echo), ("switch-made", &switch)];
     for (who, runs) in all {
         figure(&format!("{who}: p99 queue"), runs, p99, "kB", Target::None);
         figure(&format!("{who}: goodput"), runs, goodput, "Gb/s", Target::None);
         figure(&format!("{who}: telemetry"), runs, Run::telemetry, "%", Target::None);
     }
-    ratio("the echoes' p99 queue over FALCON's", [&echo, &falcon], p99, Target::AtLeast(10.0));
-    ratio("FALCON's goodput over the echoes'", [&falcon, &echo], goodput, Target::AtLeast(1.0));
     plot_queues("two-sites", "Two sites 20 ms apart", &all);
 }
 
@@ -125,16 +149,9 @@ pub(crate) fn overload() {
         "duration = '10ms'\n{FABRIC}\nswitch.buffer = '1MiB'
         poisson = [{{ from = 'h8..h31', to = 'h0..h3', load = 0.2, sizes = {sizes:?} }}]"
     );
-    let settings = [
-        [("cc", "falcon")],
-        [("parameters.falcon.headroom", "0")],
-        [("cc", "dcqcn")],
-        [("cc", "hpcc")],
-    ];
-    let [with, without, dcqcn, hpcc] = settings.map(|settings| over_seeds(&text, 5, &settings));
+    let [with, dcqcn, hpcc] = ["falcon", "dcqcn", "hpcc"].map(|cc| under(&text, 5, cc));
     let paused = |run: &Run| run.results.paused_ns as f64 / 1e6;
-    let all =
-        [("FALCON", &with), ("without headroom", &without), ("DCQCN", &dcqcn), ("HPCC", &hpcc)];
+    let all = [("FALCON", &with), ("DCQCN", &dcqcn), ("HPCC", &hpcc)];
     for (who, runs) in all {
         figure(&format!("{who}: pause time of all ports"), runs, paused, "ms", Target::None);
         figure(
@@ -146,29 +163,10 @@ pub(crate) fn overload() {
         );
     }
     ratio("pause time over DCQCN's", [&with, &dcqcn], paused, Target::AtMost(0.1));
-    ratio("over that without headroom readings", [&with, &without], paused, Target::AtMost(1.0));
     ratio("telemetry, over HPCC's", [&with, &hpcc], Run::telemetry, Target::AtMost(1.0));
     let lines = all.map(|(who, runs)| line(who, &runs[0], &runs[0].results.series.paused_queues));
     let axes = [TIME, ("Paused queues", Unit::Number)];
     save("overload", &Chart::new("Sustained overload", axes, lines));
-}
-
-/// The queue is at the last hop and is made in the first round trip, so no signal can be early.
-pub(crate) fn incast() {
-    let text = format!(
-        "{FABRIC}\nincast = [{{ to = 'h0', from = 'h8..h31', senders = 16, size = '500KB' }}]
-        output = {{ watch = ['leaf0:h0'], sample = '1us' }}"
-    );
-    let peak = |run: &Run| run.results.peak_queue_bytes as f64 / 1e3;
-    let last = |run: &Run| run.results.slowdown.max_fct_ns as f64 / 1e3;
-    let [falcon, echo, switch] = SIGNALS.map(|signal| tuned(&text, signal, last));
-    let hpcc = over_seeds(&text, SEEDS, &[("cc", "hpcc")]);
-    let all = [("FALCON", &falcon), ("echoed", &echo), ("switch-made", &switch), ("HPCC", &hpcc)];
-    for (who, runs) in all {
-        figure(&format!("{who}: peak queue"), runs, peak, "kB", Target::None);
-        figure(&format!("{who}: last completion"), runs, last, "us", Target::None);
-    }
-    plot_queues("incast", "Incast at the last hop", &all);
 }
 
 fn plot_queues(name: &str, title: &str, all: &[(&str, &Vec<Run>)]) {

@@ -17,6 +17,16 @@ const PLB: [&str; 4] = [
     "{ rounds = 2, delay = 0.25, pauses = true }",
 ];
 
+/// The hosts of all four, which probe more often than a daemon may.
+const IN_A_NIC: [(&str, &str); 6] = [
+    ("first_windows_first", "true"),
+    ("synchronized_clocks", "true"),
+    ("unlimited_probes", "true"),
+    ("without_checks", "true"),
+    ("pacing_slack", "0s"),
+    ("initial_window_bdp", "0.5"),
+];
+
 const SLOW: &str = "
     topology.leaf_spine = { leaves = 2, spines = 8, hosts_per_leaf = 16 }
     topology.link = [{ between = ['leaf0', 'spine0'], rate = '25Gbit' }]";
@@ -49,7 +59,8 @@ pub(crate) fn run() {
 
 fn compare(case: &str, fabric: &str, traffic: &str, has_targets: bool) {
     let text = format!("{fabric}\ntransport.cc = 'falcon'\npoisson = [{{ {traffic} }}]");
-    let under = |settings: &[(&str, &str)]| over_seeds(&text, SEEDS, settings);
+    let under =
+        |settings: &[(&str, &str)]| over_seeds(&text, SEEDS, &[&IN_A_NIC, settings].concat());
     let (ecmp, falcon) = (under(&[]), under(&[("path_choice", "falcon")]));
     let plb = PLB.map(|plb| (plb, under(&[("path_choice", "plb"), ("plb", plb)])));
     let typical = |runs: &[Run]| median(runs.iter().map(p99));

@@ -29,29 +29,12 @@ impl Observer for Flows {
     }
 }
 
-/// What `falcon` runs with here, like the baselines that run in a NIC. A lossless network also gives it a
-/// first window of half the bandwidth-delay product.
-const IDEAL_HOST: [(&str, &str); 5] = [
-    ("first_windows_first", "true"),
-    ("synchronized_clocks", "true"),
-    ("unlimited_probes", "true"),
-    ("without_checks", "true"),
-    ("pacing_slack", "0s"),
-];
-
-/// `transport` sets keys of that table. The scenario's own scheme is `falcon`.
+/// `transport` sets keys of that table.
 pub(crate) fn simulate(text: &str, seed: u64, transport: &[(&str, &str)]) -> Run {
     let set = |file: File, (key, value): &(&str, &str)| {
         file.with(Override::new(&format!("transport.{key}"), value, *key))
     };
-    let mut file = File::new("case", &format!("seed = {seed}\n{text}"));
-    if transport.iter().all(|&(key, value)| key != "cc" || value == "falcon") {
-        file = IDEAL_HOST.iter().fold(file, set);
-        if !text.contains("flow_control = 'none'") {
-            file = set(file, &("initial_window_bdp", "0.5"));
-        }
-    }
-    let file = transport.iter().fold(file, set);
+    let file = transport.iter().fold(File::new("case", &format!("seed = {seed}\n{text}")), set);
     let mut flows = Flows(Vec::new());
     let scenario = Scenario::parse(&file, Path::new("."), &Schemes::default()).unwrap();
     let results = scenario.run(&mut flows).unwrap();

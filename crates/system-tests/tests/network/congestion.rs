@@ -167,7 +167,7 @@ fn mistakes_get_one_sentence() {
     let net = Net::up("s:host d:host", &["s d"]);
     for (arguments, cause, fix) in [
         ("perf fd00:fa1c::2", "Connection refused", "start `falcon perf --server`"),
-        ("perf fd00:fa1c::2 --cc bbr", "no controller `bbr`", "aimd, cubic"),
+        ("perf fd00:fa1c::2 --cc vegas", "no controller `vegas`", "aimd, bbr, cubic"),
         ("perf fd00:fa1c::2 --weights 0", "a weight", "1 to 255"),
         (
             "perf fd00:fa1c::2 --manager",

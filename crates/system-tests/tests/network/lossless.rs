@@ -10,7 +10,7 @@ use falcon_wire::header::{Header, Kind};
 use falcon_wire::{Dscp, Fields, Packet};
 use serde_json::{Value, json};
 
-use crate::net::{Net, Process, column, number};
+use crate::net::{Net, Process, column};
 
 const LOAD_LIMIT: Duration = Duration::from_secs(120);
 

@@ -58,7 +58,10 @@ impl Net {
     }
 
     pub(crate) fn of(text: &str) -> Self {
-        let topology = Topology::parse(&File::new("test", text)).unwrap();
+        Self::of_topology(Topology::parse(&File::new("test", text)).unwrap())
+    }
+
+    pub(crate) fn of_topology(topology: Topology) -> Self {
         Self(Lab::up(&unique_name(), topology, Path::new(FALCON), &Stop::new().unwrap()).unwrap())
     }
 

@@ -56,8 +56,8 @@ pub(crate) fn open_stream_to(net: &Net, peer: &str) -> Stream {
 pub(crate) fn await_report(stream: &mut Stream, mut send: impl FnMut()) -> PathReport {
     eventually(|| {
         send();
-        stream.notify(100);
-        stream.update(&Feedback::received(100, Some(Duration::from_millis(2)))).unwrap();
+        stream.notify(6000);
+        stream.update(&Feedback::received(6000, Some(Duration::from_millis(2)))).unwrap();
         stream.query_path().ok_or("no report yet".to_owned())
     })
 }
@@ -141,7 +141,7 @@ fn probes_never_bear_the_address_of_another_host() {
     let mut flow = Flow::new(Protocol::Udp, [7000, 7000]);
     (flow.source, flow.label) = (Some(net.address("r").parse().unwrap()), Some(1));
     stream.set_flow(flow).unwrap();
-    stream.notify(100);
+    stream.notify(6000);
     assert_eq!(stream.query_path(), None);
     manager.await_log("cannot probe the path");
 
@@ -177,7 +177,7 @@ fn without_privileges_the_manager_says_that_falcon_is_cubic() {
     let net = Net::up("s:host d:host", &["s d"]);
     let mut command = net.namespace("s").command("setpriv");
     let mut manager = Process::spawn(command.args(["--bounding-set=-net_raw", FALCON, "manager"]));
-    manager.await_log("behaves as CUBIC: probing needs CAP_NET_RAW");
+    manager.await_log("its fallback: probing needs CAP_NET_RAW");
     let _server = net.perf_server();
     net.perf_summary("--cc falcon --bytes 100KB --manager=default");
     assert_eq!(macroflows(&net, "s")[0]["regime"], "blind");

@@ -120,6 +120,39 @@ fn sockets_in_two_classes_of_one_interface_each_fill_their_own() {
 }
 
 #[test]
+fn busy_sockets_split_the_share_of_a_linux_node_equally_and_idle_ones_hold_none() {
+    require_root!();
+    let net = Net::up(
+        &format!("{MANAGED} r:falcon d:host"),
+        &["s r; delay = '1ms'", &format!("r d; {SLOW}")],
+    );
+    let listener = net.namespace("d").run(|| TcpListener::bind("[::]:7000")).unwrap().unwrap();
+    let connect = || TcpStream::connect(format!("[{}]:7000", net.address("d"))).unwrap();
+    let mut idle: Vec<_> = (0..20).map(|_| net.namespace("s").run(connect).unwrap()).collect();
+    idle.iter()
+        .for_each(|socket| setsockopt(socket, sockopt::TcpCongestion, &"falcon".into()).unwrap());
+    let transfers = [(); 3].map(|()| Transfer::start(&net, "s", "d"));
+    await_regime(&net, "s", &["guided"]);
+    let received = || transfers.each_ref().map(|it| it.received.load(Relaxed));
+    eventually(|| {
+        idle.iter_mut().for_each(|socket| socket.write_all(b"x").unwrap());
+        let before = received();
+        transfers[0].await_progress();
+        let after = received();
+        let parts = [0, 1, 2].map(|index| (after[index] - before[index]) as f64);
+        let hop = net.answer("")["hops"][0].take();
+        let is_full =
+            hop["utilization"].as_f64() > Some(0.9) && hop["queue_bytes"].as_u64() < Some(15_000);
+        holds(
+            is_full && parts.iter().all(|part| (part / parts[0] - 1.0).abs() < 0.15),
+            (parts, hop),
+        )
+    });
+    drop(listener);
+    transfers.into_iter().for_each(Transfer::finish);
+}
+
+#[test]
 fn a_socket_is_a_stream_of_its_user_and_class_until_it_closes() {
     require_root!();
     let net = Net::up(&format!("{MANAGED} r:falcon d:host"), &["s r", &format!("r d; {SLOW}")]);

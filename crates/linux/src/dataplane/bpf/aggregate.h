@@ -17,11 +17,6 @@ struct aggregate {
 
 _Static_assert(sizeof(struct aggregate) == AGGREGATE_LEN, "the twins differ");
 
-static __always_inline __u64 decode_delay(__u32 word)
-{
-	return word & DELAY_IN_MICROSECONDS ? (word & ~DELAY_IN_MICROSECONDS) * 1000ULL : word;
-}
-
 // A Linux node has no headroom to report, and knows of no throttling.
 static __always_inline enum outcome add_to_aggregate(struct __sk_buff *skb,
 						     const struct reading *reading, __u16 id)

@@ -5,6 +5,7 @@
 #include "aggregate.h"
 #include "firewall.h"
 #include "seal.h"
+#include "share.h"
 #include "trust.h"
 #include "udp_trace.h"
 
@@ -13,6 +14,7 @@ struct scratch {
 	struct reading_entry entry;
 	struct reading reading;
 	struct stages stages;
+	struct booking booking;
 };
 
 MAP(scratches, PERCPU_ARRAY, 1, __u32, struct scratch, 0);
@@ -74,6 +76,8 @@ __noinline int read_for(struct __sk_buff *skb, const struct packet *reply, __u32
 	}
 	read_stages(&scratch->stages, skb->ifindex, hosts, index);
 	fill_reading(&scratch->stages, bpf_ntohs(reply->option.fields), &scratch->reading);
+	if (bpf_ntohs(reply->option.fields) & FIELD_SHARE && reply->option.form != FORM_AGGREGATE)
+		add_share(skb, reply, &scratch->stages, &scratch->booking, &scratch->reading);
 	return (int)index;
 }
 

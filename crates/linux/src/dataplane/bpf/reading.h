@@ -40,6 +40,11 @@ static __always_inline __u32 encode_delay(__u64 nanoseconds)
 			 (microseconds < DELAY_IN_MICROSECONDS ? microseconds : UNAVAILABLE));
 }
 
+static __always_inline __u64 decode_delay(__u32 word)
+{
+	return word & DELAY_IN_MICROSECONDS ? (word & ~DELAY_IN_MICROSECONDS) * 1000ULL : word;
+}
+
 static __always_inline int fill_reading(const struct stages *all, __u32 fields,
 					struct reading *reading)
 {

@@ -6,6 +6,7 @@
 #include "table.h"
 
 #define MICROS_PER_SEC 1000000ULL
+#define LONGEST_GAP_US 100000
 // The kernel keeps the smoothed RTT in eighths of a microsecond.
 #define SRTT_SHIFT 3
 
@@ -79,6 +80,16 @@ static __always_inline void grow(struct sock *sk, struct acked acked)
 static __always_inline void set_rate(struct sock *sk, __u64 rate)
 {
 	sk->sk_pacing_rate = rate < sk->sk_max_pacing_rate ? rate : sk->sk_max_pacing_rate;
+}
+
+// A packet's gap cannot be shortened once it has begun, so none is longer than 100 ms or an RTT.
+static __always_inline __u64 least_rate(struct sock *sk)
+{
+	__u64 srtt = tcp_sk(sk)->srtt_us >> SRTT_SHIFT;
+
+	return tcp_sk(sk)->mss_cache * MICROS_PER_SEC /
+		       (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US)
+		   ?: 1;
 }
 
 // It sizes TSO packets, and paces only under the fq qdisc.

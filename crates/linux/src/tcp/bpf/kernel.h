@@ -29,6 +29,7 @@ struct netns_ipv4 {
 	int sysctl_tcp_pacing_ss_ratio;
 	int sysctl_tcp_pacing_ca_ratio;
 	__u8 sysctl_tcp_min_tso_segs;
+	__u8 sysctl_tcp_tso_rtt_log;
 };
 
 struct netns_sysctl_ipv6 {
@@ -76,6 +77,7 @@ struct sock {
 	unsigned long sk_pacing_rate;
 	unsigned long sk_max_pacing_rate;
 	__u32 sk_txhash;
+	unsigned int sk_gso_max_size;
 	kuid_t sk_uid;
 };
 
@@ -92,11 +94,23 @@ struct inet_connection_sock {
 	__u64 icsk_ca_priv[13];
 };
 
+struct minmax_sample {
+	__u32 v;
+};
+
+struct minmax {
+	struct minmax_sample s[3];
+};
+
 struct tcp_sock {
 	__u16 tcp_header_len;
 	__u32 data_segs_out;
 	__u64 bytes_sent;
 	__u32 snd_una;
+	__u32 snd_nxt;
+	__u32 write_seq;
+	__u64 tcp_wstamp_ns;
+	struct minmax rtt_min;
 	__u32 lsndtime;
 	__u32 mss_cache;
 	__u32 reordering;
@@ -134,6 +148,7 @@ struct tcp_congestion_ops {
 	__u32 (*min_tso_segs)(__u64 *arguments);
 	void (*cong_control)(__u64 *arguments);
 	__u32 (*undo_cwnd)(__u64 *arguments);
+	__u32 (*sndbuf_expand)(__u64 *arguments);
 	__u32 flags;
 	char name[16];
 };

@@ -26,7 +26,7 @@ static __always_inline void *find(void *outer, struct sock *sk)
 // Asks the manager to look at the socket's slot.
 static __always_inline void ring(struct sock *sk)
 {
-	void *bell = find(&falcon_bells_v1, sk);
+	void *bell = find(&falcon_bells_v2, sk);
 	__u32 index = state_of(sk)->index;
 
 	if (bell)
@@ -44,7 +44,7 @@ static __always_inline struct slot *slot_in(void *table, struct sock *sk)
 
 static __always_inline struct slot *slot_of(struct sock *sk)
 {
-	return slot_in(find(&falcon_slots_v1, sk), sk);
+	return slot_in(find(&falcon_slots_v2, sk), sk);
 }
 
 // Slot 0 is the manager's own.
@@ -124,6 +124,7 @@ static __always_inline void count(struct sock *sk, struct slot *slot)
 
 	slot->mtu = mtu;
 	slot->sent = sent;
+	slot->has_unsent = tp->write_seq != tp->snd_nxt;
 	slot->marked = tp->delivered_ce;
 	// A short packet in flight counts as a whole one, which must not take the total back.
 	if (!slot->is_described || (__s32)(settled - slot->settled) > 0)
@@ -135,7 +136,7 @@ static __always_inline void count(struct sock *sk, struct slot *slot)
 static __noinline struct slot *report(struct sock *sk)
 {
 	struct state *state = state_of(sk);
-	void *table = state->is_started ? find(&falcon_slots_v1, sk) : NULL;
+	void *table = state->is_started ? find(&falcon_slots_v2, sk) : NULL;
 	struct slot *slot = slot_in(table, sk);
 	bool is_due = coarse_ms(sk) - state->looked_at >= LOOK_PERIOD_MS;
 

@@ -5,7 +5,10 @@
 #include "kernel.h"
 
 #define TCP_SLOTS 16384
+// An expiry further off is on another clock, such as that of a time namespace.
+#define LONGEST_LEASE_NS 1000000000
 
+// Of one socket, or from TCP_SLOTS on of a group that is paced together.
 // Counters wrap. Bytes leave out the IP header and include all others.
 struct slot {
 	// The socket's random token: 0 while the slot is free. Only the manager frees it.
@@ -28,9 +31,22 @@ struct slot {
 	__u32 marked;
 	__u32 timeouts;
 	__u32 rtt_us;
+	__u32 has_unsent;
+	// The part of `sent` that the socket's group has been charged for.
+	__u32 paid;
+	// A group's: when its virtual link has sent all that its sockets have.
+	__u64 free_at;
 
 	// The rest is the manager's. While this is set, it looks only if the bell is rung.
 	__u32 is_unwatched;
+	// A socket's group, if that has this owner. Otherwise the window and the rate are its own.
+	__u32 group;
+	__u32 group_owner;
+	// A group's sockets, and those of them that have data waiting.
+	__u32 members;
+	__u32 busy;
+	// Until then, a socket that wakes may renew the group's expiry once.
+	__u64 warm_until;
 	__u64 window;
 	// Bytes a second.
 	__u64 rate;
@@ -40,7 +56,7 @@ struct slot {
 
 // Makes the types known to the Rust side.
 struct table {
-	struct slot slots[TCP_SLOTS];
+	struct slot slots[2 * TCP_SLOTS];
 };
 const struct table *table_type;
 
@@ -50,7 +66,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_HASH_OF_MAPS);
 	__uint(key_size, sizeof(__u64));
 	__uint(value_size, sizeof(__u32));
-} falcon_slots_v1 SEC(".maps"), falcon_bells_v1 SEC(".maps");
+} falcon_slots_v2 SEC(".maps"), falcon_bells_v2 SEC(".maps");
 
 // Lies behind CUBIC's state in the socket's private space.
 struct state {
@@ -83,4 +99,9 @@ static __always_inline struct state *state_of(struct sock *sk)
 static __always_inline __u32 coarse_ms(struct sock *sk)
 {
 	return tcp_sk(sk)->tcp_clock_cache >> 20;
+}
+
+static __always_inline bool is_fresh(struct sock *sk, const struct slot *slot)
+{
+	return slot->expires - tcp_sk(sk)->tcp_clock_cache <= LONGEST_LEASE_NS;
 }

@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The congestion control `falcon`: the manager's window and rate while they are fresh, else CUBIC.
 
-#include "cubic.h"
-#include "report.h"
+#include "group.h"
 
 // Enough for acknowledgments not to be delayed.
 #define MIN_WINDOW 4
-// A packet's gap cannot be shortened once it has begun, so none is longer than this or a round
-// trip.
-#define LONGEST_GAP_US 100000
-// An expiry further off is on another clock, such as that of a time namespace.
-#define LONGEST_LEASE_NS 1000000000
 // Guidance that ends within this many RTTs has not found the path's rate.
 #define START_ROUNDS 8
+// A time slice or two of the scheduler.
+#define STALLS_PER_SEC 100
+#define MAX_STALL_BYTES (4 << 20)
 
 static __always_inline void begin_pacing(struct sock *sk)
 {
@@ -31,24 +28,19 @@ static __always_inline void end_pacing(struct sock *sk)
 	state_of(sk)->has_begun_pacing = false;
 }
 
-static __always_inline void obey(struct sock *sk, const struct slot *slot)
+// `window` is in bytes, and the socket needs two bursts beyond it to keep them coming.
+static __always_inline void obey(struct sock *sk, __u64 window, __u32 burst)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct state *state = state_of(sk);
 	__u64 mtu = tp->mss_cache + tp->tcp_header_len;
-	__u64 srtt = tp->srtt_us >> SRTT_SHIFT;
-	__u64 window = (slot->window + mtu - 1) / mtu;
-	__u64 rate = slot->rate * tp->mss_cache / mtu;
-	__u64 least =
-	    tp->mss_cache * MICROS_PER_SEC / (srtt > LONGEST_GAP_US ? srtt : LONGEST_GAP_US);
 
 	if (!state->is_guided)
 		state->guided_since = coarse_ms(sk);
 	state->is_guided = true;
 	begin_pacing(sk);
-	set_rate(sk, rate > least ? rate : least);
-	window = window > MIN_WINDOW ? window : MIN_WINDOW;
-	window = window < tp->snd_cwnd_clamp ? window : tp->snd_cwnd_clamp;
+	window = larger((window + mtu - 1) / mtu + 2ULL * burst, MIN_WINDOW);
+	window = smaller(window, tp->snd_cwnd_clamp);
 	// After a timeout the socket starts from one packet, whatever the manager has yet to hear.
 	if (state->ca_state != TCP_CA_Loss || window < tp->snd_cwnd)
 		tp->snd_cwnd = window;
@@ -75,18 +67,33 @@ static __always_inline void go_alone(struct sock *sk)
 	set_ordinary_rate(sk);
 }
 
-// Tells the manager the socket's counts, and applies its answer. Says whether there is one.
-static __always_inline bool consult(struct sock *sk)
+// Tells the manager the socket's counts, and applies its answer. Gives the packets of the next
+// burst, or 0 without an answer.
+static __always_inline __u32 consult(struct sock *sk, bool is_sending)
 {
+	struct tcp_sock *tp = tcp_sk(sk);
 	struct slot *slot = report(sk);
+	struct slot *group = slot ? group_of(sk, slot) : NULL;
 
-	if (slot && slot->expires - tcp_sk(sk)->tcp_clock_cache <= LONGEST_LEASE_NS)
-		obey(sk, slot);
-	else if (state_of(sk)->is_guided)
+	if (slot && group) {
+		__u32 burst = take_turn(sk, slot, group, is_sending);
+
+		obey(sk, group->window, burst_of(group, tp->mss_cache ?: 1, 0));
+		return burst;
+	}
+	if (slot && is_fresh(sk, slot)) {
+		__u64 rate = slot->rate * tp->mss_cache / (tp->mss_cache + tp->tcp_header_len);
+
+		set_rate(sk, larger(rate, least_rate(sk)));
+		obey(sk, slot->window, 0);
+		slot->paid = slot->sent;
+		return 1;
+	}
+	if (state_of(sk)->is_guided)
 		go_alone(sk);
-	else if (tcp_sk(sk)->delivered > 1)
+	else if (tp->delivered > 1)
 		end_pacing(sk);
-	return state_of(sk)->is_guided;
+	return 0;
 }
 
 // A hook's arguments come as an array, and the first is always the socket.
@@ -107,7 +114,7 @@ void falcon_init(__u64 *arguments)
 	state->is_started = true;
 	// Linux sends the first ten packets unpaced. Pacing then sets a timer, at which the socket
 	// finds its manager's answer without waiting for the first acknowledgment.
-	if (find(&falcon_slots_v1, sk) && !tcp_sk(sk)->data_segs_out)
+	if (find(&falcon_slots_v2, sk) && !tcp_sk(sk)->data_segs_out)
 		begin_pacing(sk);
 	cubictcp_init(sk);
 	set_ordinary_rate(sk);
@@ -142,7 +149,7 @@ void falcon_control(__u64 *arguments)
 		return;
 	if (state->ca_state == TCP_CA_Loss)
 		grow(sk, acked);
-	if (consult(sk))
+	if (consult(sk, false))
 		return;
 	if (is_reducing(state->ca_state))
 		reduce(sk, acked);
@@ -157,7 +164,7 @@ __u32 falcon_tso_segs(__u64 *arguments)
 {
 	struct sock *sk = socket_in(arguments);
 
-	return consult(sk) ? 1 : sock_net(sk)->ipv4.sysctl_tcp_min_tso_segs;
+	return consult(sk, true) ?: sock_net(sk)->ipv4.sysctl_tcp_min_tso_segs;
 }
 
 SEC("struct_ops")
@@ -244,9 +251,22 @@ __u32 falcon_undo(__u64 *arguments)
 	return tcp_reno_undo_cwnd(socket_in(arguments));
 }
 
+// The send buffer, in windows. While a loss is repaired, it holds a further RTT of data that has
+// already arrived. And with no queue on the path, only it can cover for a late application.
+SEC("struct_ops")
+__u32 falcon_sndbuf(__u64 *arguments)
+{
+	struct sock *sk = socket_in(arguments);
+	__u64 window = (__u64)tcp_sk(sk)->snd_cwnd * tcp_sk(sk)->mss_cache;
+
+	if (!state_of(sk)->is_guided)
+		return 2;
+	return 3 + smaller(sk->sk_pacing_rate / STALLS_PER_SEC, MAX_STALL_BYTES) / (window ?: 1);
+}
+
 // Not restricted, or neither a user's socket nor a namespace's sysctl could choose it.
 SEC(".struct_ops.link")
-struct tcp_congestion_ops falcon_tcp_v1 = {
+struct tcp_congestion_ops falcon_tcp_v2 = {
     .init = falcon_init,
     .release = falcon_release,
     .ssthresh = falcon_ssthresh,
@@ -257,6 +277,7 @@ struct tcp_congestion_ops falcon_tcp_v1 = {
     .min_tso_segs = falcon_tso_segs,
     .cong_control = falcon_control,
     .undo_cwnd = falcon_undo,
+    .sndbuf_expand = falcon_sndbuf,
     .flags = TCP_CONG_NON_RESTRICTED,
     .name = "falcon",
 };

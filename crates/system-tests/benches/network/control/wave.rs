@@ -2,13 +2,15 @@
 
 use falcon_lab::trial::{self, BUFFER, Bottleneck, Outcome};
 use falcon_linux::Stop;
+use falcon_report::{Chart, Unit};
 
+use super::connections::Connections;
 use super::sheet::{DELAY, GOODPUT, Sheet, delay_line, goodput_line};
 use super::{Contender, at_once, milliseconds};
 use crate::Target;
 
 pub(crate) fn near() {
-    Sheet::fill(|sheet| shorter_queue(sheet, "near", &Contender::all(), 30.0, 95.0));
+    Sheet::fill(|sheet| shorter_queue(sheet, "near", &Contender::all(), 60.0, 97.0));
 }
 
 pub(crate) fn quic() {
@@ -22,6 +24,56 @@ pub(crate) fn far() {
 
 pub(crate) fn plain() {
     Sheet::fill(|sheet| no_worse(sheet, "plain", Bottleneck::Unobserved));
+}
+
+/// Needs a kernel with fq_codel, CAKE, BBR and DCTCP. The first two hold several queues, so the delay is the sender's RTT
+/// less its least.
+pub(crate) fn under_aqm() {
+    let htb = "qdisc root handle 1: htb default 1\nclass parent 1: classid 1:1 htb rate 50mbit";
+    let fq_codel = format!("{htb}\nqdisc parent 1:1 fq_codel");
+    let dctcp = format!("{htb}\nqdisc parent 1:1 fq_codel ce_threshold 1ms");
+    let fifo = format!("{htb}\nqdisc parent 1:1 bfifo limit 750000");
+    let cases = [
+        ("FIFO", fifo.as_str(), ["falcon", "bbr", "cubic"].as_slice()),
+        ("fq_codel", &fq_codel, &["falcon", "cubic"]),
+        ("CAKE", "qdisc root cake bandwidth 50mbit", &["falcon", "cubic"]),
+        ("marking at 1 ms", &dctcp, &["dctcp"]),
+    ];
+    Sheet::fill(|sheet| {
+        let mut points = Vec::new();
+        for (queue, tc, controls) in cases {
+            for &control in controls.iter().filter(|&&it| it == "falcon" || trial::is_available(it))
+            {
+                let (used, p99) = beside_wave(tc, control);
+                points.push((format!("{control}, {queue}"), vec![(used, 1e6 * p99)]));
+                let target = if control == "falcon" { Target::AtLeast(95.0) } else { Target::None };
+                sheet.add(format!("{queue}, {control}: free capacity used"), used, "%", target);
+                sheet.add(
+                    format!("{queue}, {control}: queuing delay, p99"),
+                    p99,
+                    "ms",
+                    Target::None,
+                );
+            }
+        }
+        let axes =
+            [("Free capacity used, %", Unit::Number), ("p99 queuing delay", Unit::Nanoseconds)];
+        let mut chart = Chart::new("Delay against utilization", axes, points);
+        chart.y.is_log = true;
+        sheet.save("delay-utilization", &chart);
+    });
+}
+
+fn beside_wave(tc: &str, control: &str) -> (f64, f64) {
+    let slow = format!("delay = '29800us', shaped_from = ['first'], tc = {tc:?}");
+    let net = super::loads::line(control, &slow, "", "");
+    let length = trial::WARM_UP + 6 * trial::PHASE;
+    let load = net.sender("neighbour", "receiver", 0);
+    let connections = Connections::open(&net, control, &[net.address("receiver")]);
+    let _load = load.start_square_wave(trial::RATE / 2, trial::PHASE, length).unwrap();
+    let bulk = connections.bulk(trial::WARM_UP..length);
+    let frames = bulk.goodput() * 1514.0 / 1428.0;
+    (100.0 * frames / (0.75 * trial::RATE as f64), bulk.queuing_ms(99))
 }
 
 fn shorter_queue(sheet: &mut Sheet, name: &str, all: &[Contender], times: f64, percent: f64) {
