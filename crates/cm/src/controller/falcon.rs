@@ -251,12 +251,18 @@ impl Falcon {
         };
         let holds = match backoff {
             Backoff::ShortQueue => guidance.has_dropping_hop,
+            Backoff::Bursts => {
+                guidance.has_dropping_hop && self.usage.has_had_slack(now, self.pause)
+            }
             _ => self.cubic.window() < guidance.rate.bytes_in(guidance.baseline_rtt) as f64,
         };
         if holds {
             *held = now;
         }
-        if now - *held > BACKOFF_MEMORY {
+        // No policer lets twice its rate pass.
+        let is_disproved = matches!(backoff, Backoff::Policer(rate)
+            if self.usage.rate > rate.mul_f64(2.0) && self.cubic.window() > 2.0 * rate.bytes_in(guidance.empty_rtt) as f64);
+        if is_disproved || now - *held > BACKOFF_MEMORY {
             self.backoff = None;
             self.cubic.restart_slow_start();
         }
@@ -347,7 +353,12 @@ impl Controller for Falcon {
         }
         self.follow_delay(now, path);
         update.congestion = self.judge_loss(now, &update, path);
-        update.may_grow = is_used && (update.may_grow || self.backoff.is_none());
+        update.may_grow = match self.backoff {
+            // The window limits by way of the rate, however little of it is in flight at one instant.
+            Some(_) if !is_used => self.usage.is_backlogged,
+            Some(_) => update.may_grow,
+            None => is_used,
+        };
         self.cubic.update(now, &update, path);
         if update.congestion.is_some() && self.backoff.is_none() {
             self.cubic.restart_slow_start();

@@ -12,6 +12,8 @@ use crate::controller::{Path, Update};
 pub(super) enum Backoff {
     /// A queue that reports drops or marks while it is short.
     ShortQueue,
+    /// A queue that drops where bursts meet, for as long as the macroflow sends in bursts.
+    Bursts,
     /// A router that reports nothing.
     Hidden,
     /// Loss that stops below this rate.
@@ -76,7 +78,8 @@ impl LossTest {
         }
         // Bursts come and go between readings, and no share governs them.
         if seen.is_bursty && seen.has_dropping_hop && update.mode == LossMode::LOSS_FEEDBACK {
-            return Some(Backoff::ShortQueue);
+            *self = Self { random: self.random, ..Self::default() };
+            return Some(Backoff::Bursts);
         }
         if !seen.has_long_queue && seen.is_whole_path && !seen.has_dropping_hop && !is_marked {
             return self.count(update, update.sent - update.received, seen);

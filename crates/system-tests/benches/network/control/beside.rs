@@ -30,7 +30,7 @@ pub(crate) fn run() {
         for (buffer, contests) in BUFFERS.iter().zip(&contests) {
             for (who, contest) in all.iter().zip(contests) {
                 let target =
-                    if who.is_falcon() { Target::Within(30.0, 60.0) } else { Target::None };
+                    if who.is_falcon() { Target::Within(30.0, 75.0) } else { Target::None };
                 let what = format!("{buffer} BDP: link taken by {}", who.name());
                 sheet.add(what, contest.share(&contest.measured()), "%", target);
             }
