@@ -62,6 +62,7 @@ impl PathReport {
     /// what is unexplained. Until a check has a result, it is known only if every router gives its delay.
     pub fn total_queue_delay(&self) -> Option<Duration> {
         match (self.check.unexplained_delay, self.check.doubt) {
+            _ if self.is_partial => None,
             (_, Some(Doubt::StandingQueue { .. })) | (None, Some(_)) => None,
             (None, None) => self.queue_delay().filter(|_| self.unobserved_hops == 0),
             (Some(unexplained), _) => {

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod address;
 pub mod meter;
 pub mod probing;
 pub mod receiver;

@@ -17,7 +17,8 @@ use std::ops::{Index, IndexMut};
 use crate::source::SeenFlow;
 use falcon_wire::follow::Flow;
 use falcon_wire::header::{Header, HeaderBytes};
-use falcon_wire::{Dscp, Packet, Reading};
+use falcon_wire::{Dscp, Packet, Reading, ipv4};
+use falcon_wire::{tunnel, udp::Udp};
 use slab::Slab;
 
 use self::budget::Budget;
@@ -192,7 +193,7 @@ impl<T> ProbeSet<T> {
         Ok(self[id].prober.probe_candidate(now, candidate, new_source))
     }
 
-    /// Takes in an IPv6 packet, and gives a report if it is the reply to a probe of one of the paths.
+    /// Takes in an IP packet, and gives a report if it is the reply to a probe of one of the paths.
     pub fn receive(&mut self, now: Time, packet: &[u8]) -> Option<(PathId, Reply)> {
         let id = self.find(packet).inspect_err(|&reason| self.rejected.add(reason, 1)).ok()??;
         Some((id, self.receive_on(now, id, packet)?))
@@ -224,8 +225,14 @@ impl<T> ProbeSet<T> {
 
     /// `None` for a reply to another program, since a packet socket sees those too.
     fn find(&self, packet: &[u8]) -> Result<Option<PathId>, Rejection> {
-        let Ok(reply) = Packet::parse(packet) else { return Ok(None) };
-        let port = reply.udp().map(|udp| udp.destination_port);
+        let Ok(reply) = Packet::parse(ipv4::unwrapped(packet)) else { return Ok(None) };
+        // A direct reply that has missed a node still has its last segment swapped.
+        let to = if reply.srh.is_none_or(|srh| srh.tag() != tunnel::SWAPPED_TAG) {
+            reply.final_destination()
+        } else {
+            reply.ip.destination
+        };
+        let port = Udp::parse(reply.payload, reply.ip.source, to).map(|udp| udp.destination_port);
         let Matching::ByPeer(own_port) = self.matching else {
             return Ok(port.ok().and_then(|port| self.by_key.get(&Key::Port(port)).copied()));
         };

@@ -2,6 +2,8 @@
 
 mod budget;
 mod config;
+mod peer;
+mod relay;
 mod reverse_path;
 mod segments;
 mod unrecorded;
@@ -10,21 +12,26 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_wire::header::{
-    self, Capabilities, Declaration, Form, Header, Kind, Request, reading_words,
+    self, Capabilities, Declaration, Form, Handling, Header, Kind, Request, reading_words,
 };
 use falcon_wire::udp::Udp;
-use falcon_wire::{Datagram, Dscp, Keys, Packet, follow, ipv6, path_record, seal, srh, udp_trace};
+use falcon_wire::{
+    Datagram, Dscp, Keys, Packet, follow, ipv6, path_record, seal, srh, tunnel, udp_trace,
+};
 use siphasher::sip::SipHasher24;
 
 use self::budget::Budget;
 pub use self::config::Config;
+use self::peer::Peer;
+pub use self::relay::describe;
 use self::reverse_path::ReversePath;
 pub use self::reverse_path::fitting_fields;
 use crate::Time;
+use crate::address::is_ipv4;
 use crate::reasons::reasons;
 use crate::sid_table::SidTable;
 
-/// No reply is longer, so every IPv6 link carries it.
+/// No reply is longer, so every IPv6 link carries it. Over IPv4 that includes its envelope.
 pub const MAX_REPLY_LEN: usize = ipv6::MIN_MTU;
 /// The amplification limit: no reply is longer than this multiple of its probe (F30).
 pub const MAX_AMPLIFICATION: usize = 6;
@@ -105,7 +112,7 @@ impl Receiver {
         self.config.table = table;
     }
 
-    /// Writes the reply that answers an IPv6 packet, and gives its length.
+    /// Writes the reply that answers an IP packet, and gives its length.
     ///
     /// No SID covers the first link back: the caller sends the reply to the neighbour that the
     /// probe came from.
@@ -129,25 +136,53 @@ impl Receiver {
         host: &mut impl Host,
         out: &mut [u8; MAX_REPLY_LEN],
     ) -> Result<(usize, bool), Outcome> {
-        let config = &self.config;
+        let mut opened = [0; MAX_REPLY_LEN];
+        let (packet, envelope) = peer::open(packet, &mut opened);
         let restored = follow::restore_bare_probe(packet);
         let packet = restored.as_ref().map_or(packet, |restored| restored);
-        if !header::is_claimed(packet, config.namespace)
-            || !host.owns(ipv6::Header::parse(packet)?.destination)
-        {
+        if !header::is_claimed(packet, self.config.namespace) {
+            return Err(Outcome::NotForUs);
+        }
+        let ip = ipv6::Header::parse(packet)?;
+        let [source, destination] = envelope.map_or([ip.source, ip.destination], |it| it.ends());
+        if !host.owns(destination) || is_ipv4(source) != envelope.is_some() {
             return Err(Outcome::NotForUs);
         }
         let probe = Packet::parse(packet)?;
         let header = Header::new(probe.hop_by_hop.ok_or(Outcome::NotForUs)?)?;
-        let [source_port, own_port] = follow::own_ports(&probe)?;
+        let ports = follow::own_ports(&probe)?;
         let in_transit = probe.srh.is_some_and(|srh| srh.segments_left() > 0);
-        if header.kind() != Kind::Probe || own_port != config.port || in_transit {
+        let is_relayed = header.kind() == Kind::Return && header.relay().is_some();
+        // A node answers for any port, and a query is for a node that has not taken it.
+        let is_own_port = ports[1] == self.config.port || self.config.node.is_some();
+        if header.kind() != Kind::Probe && !is_relayed || !is_own_port || header.query().is_some() {
             return Err(Outcome::NotForUs);
         }
-        config.check_source(probe.ip.source)?;
-        let mut reverse = ReversePath::of(&probe, &header, config)?;
+        if in_transit && !is_relayed {
+            return Err(Outcome::NotForUs);
+        }
+        self.config.check_source(source)?;
+        let peer = Peer::of(&probe, envelope, ports);
+        // Behind a node's own NAT, all sources look alike.
+        let payer = if self.config.node.is_some() { probe.ip.source } else { source };
+        let account = self.budget.account(payer, &self.config);
         let now = now.as_nanos();
-        let account = self.budget.account(probe.ip.source, config);
+        if is_relayed || header.handling().contains(Handling::REFLECT) {
+            if !self.budget.allows(now, account, &self.config) {
+                return Err(Outcome::RateLimited);
+            }
+            let len = match is_relayed {
+                true => {
+                    relay::pass_on(packet, &header, &peer, host.arrival_ns(), &self.config, out)?
+                }
+                false => relay::reflect(&probe, &peer, host.timestamp_ns(), &self.config, out)?,
+            };
+            self.budget.charge(now, account, len, &self.config);
+            return Ok((len, false));
+        }
+        let config = &self.config;
+        let [source_port, own_port] = ports;
+        let mut reverse = ReversePath::of(&probe, &header, config)?;
         if !self.budget.allows(now, account, config) {
             return Err(Outcome::RateLimited);
         }
@@ -162,12 +197,24 @@ impl Receiver {
             config.keys.iter().next().filter(|_| request.capabilities.contains(Capabilities::SEAL));
         request.sealed_with = key.map(|key| key.id);
         let probe_len = ipv6::HEADER_LEN + usize::from(probe.ip.payload_len);
-        let out = &mut out[..MAX_REPLY_LEN.min(MAX_AMPLIFICATION * probe_len)];
+        let relay = header.relay();
+        let most = MAX_REPLY_LEN - peer.overhead() - relay.map_or(0, |_| relay::OVERHEAD);
+        let whole = out;
+        let out = &mut whole[..most.min(MAX_AMPLIFICATION * probe_len)];
+        // An envelope is addressed to the source anyway.
+        if !reverse.needs_locators || envelope.is_some() {
+            request.capabilities = request.capabilities.without(Capabilities::DIRECT);
+        }
+        let handling = Handling::default()
+            .with(Handling::ANSWER, config.node.is_some())
+            .with(Handling::TRANSLATED, envelope.is_some_and(|it| it.is_translated(packet)));
         let arrivals = (header.arrivals())
             .map(|arrivals| arrivals.completed(reverse.path.routers(), host.arrival_ns()));
         let declaration = header.declaration();
-        let room = out.len() - declaration.map_or(0, |_| Declaration::LEN);
-        let header = reverse.fit(&mut request, room);
+        let extensions = declaration.map_or(0, |_| Declaration::LEN)
+            + 8 * (usize::from(relay.is_some()) + usize::from(handling.0 != 0));
+        let header = reverse.fit(&mut request, out.len() - extensions).with_handling(handling);
+        let header = relay.map_or(header, |relay| header.with_relay(relay));
         let header = (declaration.filter(|_| request.takes_share()))
             .map_or(header, |declaration| header.with_declaration(&declaration));
         let timed = (arrivals.filter(|_| request.form != Form::Aggregate))
@@ -213,7 +260,10 @@ impl Receiver {
         if let Some(key) = key {
             seal::close(&mut out[..len], &key, reverse.path.hops())?;
         }
-        Ok((len, has_data))
+        if request.capabilities.contains(Capabilities::DIRECT) {
+            tunnel::swap(&mut out[..len], config.namespace, config.block);
+        }
+        Ok((peer.wrap(whole, len, config.block)?, has_data))
     }
 
     /// The path record, and any empty traces.

@@ -49,6 +49,11 @@ pub struct PathReport {
     pub is_anonymous: bool,
     /// The id of the key under which the reply proved unchanged (F36).
     pub sealed_with: Option<u16>,
+    /// Whether the last hop has answered in the destination's place. The report then says nothing of
+    /// the path beyond that hop's queue, and its RTTs are those to that hop.
+    pub is_partial: bool,
+    /// Whether NAT lies on the path.
+    pub is_translated: bool,
     /// Whether the hops explain the path, for a source that sends check probes.
     pub check: Check,
 }

@@ -4,7 +4,9 @@ mod backoff;
 mod checker;
 mod checking;
 mod config;
+mod reach;
 mod reporting;
+mod trials;
 
 pub use checking::SeenFlow;
 pub use config::{Config, ReversePath};
@@ -13,22 +15,24 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use falcon_wire::header::{
-    self, Capabilities, Declaration, Form, Header, HeaderBytes, Kind, MAX_HOPS, Request,
+    self, Capabilities, Declaration, Form, Handling, Header, HeaderBytes, Kind, MAX_HOPS, Request,
 };
-use falcon_wire::{Dscp, Fields, Keys, Packet, Reading, seal};
+use falcon_wire::{Dscp, Fields, Keys, Packet, Reading, ipv4, seal, tunnel};
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use self::backoff::Backoff;
 use self::checker::Checker;
+use self::reach::{Mode, Reach};
 use self::reporting::PathState;
+use self::trials::has_missed;
 use crate::reasons::reasons;
 use crate::report::PathReport;
 use crate::{Time, readings};
 
 /// The most probes that await a reply. With more, the oldest times out early.
 pub const MAX_OUTSTANDING: usize = 65_536;
-/// The hop limit with which the probe must be sent.
+/// The hop limit with which a probe must be sent, unless it is [standalone](Config::is_standalone).
 pub const HOP_LIMIT: u8 = 64;
 
 reasons! {
@@ -86,6 +90,10 @@ pub struct Source {
     declaration: Option<Declaration>,
     /// From the first check probe on.
     checker: Option<Box<Checker>>,
+    reach: Reach,
+    withdrawn: u64,
+    /// Whether the latest reply came through NAT, or from a node.
+    is_screened: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -115,6 +123,9 @@ impl Source {
             backoff: Backoff::default(),
             declaration: None,
             checker: None,
+            reach: Reach::default(),
+            withdrawn: 0,
+            is_screened: false,
         }
     }
 
@@ -122,7 +133,9 @@ impl Source {
     pub fn fork(&mut self) -> Self {
         let mut seed = [0; 32];
         self.nonces.fill_bytes(&mut seed);
-        Self::new(Config { measures_feedback_delays: false, ..self.config }, seed)
+        let config =
+            Config { measures_feedback_delays: false, is_standalone: false, ..self.config };
+        Self::new(config, seed)
     }
 
     /// Its settings.
@@ -175,6 +188,9 @@ impl Source {
     pub fn probe(&mut self, now: Time, local_wait: Duration) -> HeaderBytes {
         if self.outstanding.len() > MAX_OUTSTANDING {
             self.retire_oldest();
+        }
+        if self.reach.on_probe(now) {
+            self.withdraw();
         }
         let mut request = self.request(self.next_sequence());
         request.waited = local_wait;
@@ -231,17 +247,60 @@ impl Source {
         if !self.config.keys.is_empty() {
             request.capabilities = request.capabilities.with(Capabilities::SEAL);
         }
-        request.initial_hop_limit = HOP_LIMIT;
+        self.apply(self.reach.mode(), &mut request);
         request.vouched = (self.flows_class == Some(request.monitored)).then_some(0);
         request
     }
 
+    fn apply(&self, mode: Mode, request: &mut Request) {
+        request.initial_hop_limit = mode.hop_limit;
+        request.capabilities = request.capabilities.without(Capabilities::DIRECT);
+        if self.config.is_standalone && mode.is_direct {
+            request.capabilities = request.capabilities.with(Capabilities::DIRECT);
+        }
+    }
+
     fn header(&self, request: &Request) -> HeaderBytes {
-        match &self.reverse_path {
+        let is_direct = request.capabilities.contains(Capabilities::DIRECT);
+        let header = match &self.reverse_path {
+            ReversePath::RecordedIds if self.config.is_ipv4 && !is_direct => {
+                request.probe_header(self.room.min(MAX_ADDRESSES)).with_addresses()
+            }
             ReversePath::RecordedIds => request.probe_header(self.room),
             ReversePath::RecordedSids => request.probe_header_for_sids(self.room),
             ReversePath::Derived => request.probe_header(0),
             ReversePath::Supplied(segments) => request.probe_header_supplying(segments),
+        };
+        let may_be_answered =
+            self.config.is_standalone && self.reverse_path == ReversePath::RecordedIds;
+        header.with_handling(Handling::default().with(Handling::ANSWER, may_be_answered))
+    }
+
+    /// Says when a probe of any kind really left, if another host has sent it.
+    pub fn retime(&mut self, request: &Request, sent: Time) {
+        if let Some((index, probe)) = self.awaited(request) {
+            self.outstanding[index] = Some(Outstanding { sent, ..probe });
+        }
+        self.checker.iter_mut().for_each(|checker| checker.retime(request.nonce, sent));
+    }
+
+    /// Takes in any IP packet. Gives `None` for the reply to a check probe or a trial, and for one that
+    /// is [withdrawn](Self::withdrawn).
+    pub fn take_in(&mut self, now: Time, packet: &[u8]) -> Result<Option<PathReport>, Rejection> {
+        let packet = ipv4::unwrapped(packet);
+        let mut restored = Vec::new();
+        if tunnel::is_direct(packet) && tunnel::is_swapped(packet, self.config.namespace) {
+            restored.extend_from_slice(packet);
+            tunnel::restore(&mut restored, self.config.namespace);
+        }
+        let packet = if restored.is_empty() { packet } else { &restored };
+        if self.receive_trial(now, packet) || self.receive_check(now, packet) {
+            return Ok(None);
+        }
+        let withdrawn = self.withdrawn;
+        match self.receive(now, packet) {
+            Err(_) if self.withdrawn > withdrawn => Ok(None),
+            received => received.map(Some),
         }
     }
 
@@ -251,15 +310,31 @@ impl Source {
             return Err(Rejection::NotForUs);
         }
         let reply = Packet::parse(packet)?;
-        let header = reply_header(&reply)?;
+        let header = self.reply_header(&reply)?;
         let request = header.request();
         let (index, probe) = (self.awaited(request))
             .filter(|(_, probe)| now - probe.sent < self.config.timeout)
             .ok_or(Rejection::NotAwaited)?;
-        self.check_seal(packet, request)?;
+        let sealed = self.check_seal(packet, request);
+        let has_strayed = reply.srh.is_some_and(|srh| srh.segments_left() > 0);
+        if !has_strayed {
+            sealed?;
+        }
         let payload = reply.udp()?.payload;
         let (record, readings) = readings::of(&header, payload, reply.ip.hop_limit)?;
+        let rtt = now - probe.sent;
+        let is_gapped = self.config.is_standalone && record.unobserved() > 0 && !record.is_cut();
+        if is_gapped && has_missed(&readings) && self.reach.on_miss(now, rtt) {
+            self.outstanding[index] = None;
+            self.drop_answered();
+            self.withdrawn += 1;
+            return Err(Rejection::NotAwaited);
+        }
+        sealed?;
         self.check_complete(&readings)?;
+        let is_partial = header.handling().contains(Handling::ANSWER);
+        self.reach.on_reply(rtt, is_partial, record.routers());
+        self.is_screened = is_partial || header.handling().contains(Handling::TRANSLATED);
 
         self.outstanding[index] = None;
         self.drop_answered();
@@ -268,6 +343,18 @@ impl Source {
         let restrictions = Capabilities::NOTICES.without(Capabilities::LIMITED);
         self.notices = Capabilities(request.capabilities.0 & restrictions.0);
         Ok(self.report(now, probe.sent, &header, payload, record, readings))
+    }
+
+    /// A reply that is addressed to its source may come with segments left, having missed a node.
+    fn reply_header<'a>(&self, packet: &Packet<'a>) -> Result<Header<&'a [u8]>, Rejection> {
+        let header = Header::new(packet.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
+        let may_stray =
+            self.config.is_ipv4 || header.request().capabilities.contains(Capabilities::DIRECT);
+        let has_strayed = packet.srh.is_some_and(|srh| srh.segments_left() > 0);
+        if header.kind() != Kind::Return || has_strayed && !may_stray {
+            return Err(Rejection::NotForUs);
+        }
+        Ok(header)
     }
 
     /// The probe that a reply is for, and its place in `outstanding`.
@@ -343,15 +430,10 @@ impl Source {
     }
 }
 
-/// The header of a reply with no segments left.
-fn reply_header<'a>(packet: &Packet<'a>) -> Result<Header<&'a [u8]>, Rejection> {
-    let header = Header::new(packet.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
-    if header.kind() != Kind::Return || packet.srh.is_some_and(|srh| srh.segments_left() > 0) {
-        return Err(Rejection::NotForUs);
-    }
-    Ok(header)
-}
-
+/// Check probes, trials and queries have no numbers of their own, so that the others' have no gaps.
+const UNNUMBERED: u32 = 0;
+/// The entries beside which an option has room for as many addresses.
+const MAX_ADDRESSES: usize = 28;
 const ECT_0: u8 = 0b10;
 /// Longer than most RTTs, and yet well before a trace gives up.
 const OVERDUE: Duration = Duration::from_millis(250);

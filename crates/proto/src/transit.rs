@@ -6,7 +6,10 @@ mod router;
 
 pub use router::{Router, Trust};
 
+use std::net::Ipv6Addr;
+
 use falcon_wire::header::{self, Capabilities, Form, Header, Kind, Reader, Stamp};
+use falcon_wire::ipv4::{ENVELOPE_LEN, Envelope};
 use falcon_wire::srh::{self, Srh};
 use falcon_wire::{
     Adjacency, Block, Dscp, Error, InterfaceId, Namespace, NodeId, Sid, ipv6, tunnel,
@@ -62,6 +65,10 @@ reasons! {
         Misrouted = "misrouted",
         /// The copy of a probe, by which the node before had found a queue, ended here.
         CopyDiscarded = "copy_discarded",
+        /// A probe or reply ended here, and went to the node's daemon to be answered.
+        Diverted = "diverted",
+        /// The same, but the daemon was behind, or had been asked too much.
+        Overrun = "overrun",
     }
 }
 
@@ -86,11 +93,11 @@ impl Transit {
             id,
             block: Block::DEFAULT,
             namespace: Namespace::DEFAULT,
-            capabilities: Capabilities::ALL,
+            capabilities: Capabilities::ALL.with(Capabilities::DIRECT),
         }
     }
 
-    /// Handles an IPv6 packet as it arrives, before routing. The outcome is `None` for a packet that
+    /// Handles an IP packet as it arrives, before routing. The outcome is `None` for a packet that
     /// asks nothing of this node.
     ///
     /// A malformed packet is dropped only if it is addressed to one of this node's SIDs.
@@ -100,19 +107,61 @@ impl Transit {
         arrival: InterfaceId,
         router: &mut impl Router,
     ) -> (Action, Option<Outcome>) {
+        let Some(mut envelope) = self.open(packet) else {
+            let hidden = tunnel::direct_sid(packet, self.namespace);
+            if hidden.is_none_or(|sid| self.local_sid(sid).is_some()) {
+                tunnel::restore(packet, self.namespace);
+            }
+            return self.handle(packet, None, arrival, router);
+        };
+        let inner = &mut packet[ENVELOPE_LEN..];
+        let before = ipv6::Header::parse(inner);
+        let last = envelope.displaced.unwrap_or(envelope.destination);
+        let ends = [envelope.source, last].map(|address| address.to_ipv6_mapped());
+        let handled = self.handle(inner, Some(ends), arrival, router);
+        if let (Ok(before), Ok(after)) = (before, ipv6::Header::parse(inner)) {
+            envelope.ttl = after.hop_limit;
+            if after.destination != before.destination {
+                envelope.aim(after.destination, self.block);
+            }
+        }
+        envelope.update(packet);
+        handled
+    }
+
+    /// The envelope of an IPv4 packet of this domain's, which then has the same TTL and class within.
+    fn open(&self, packet: &mut [u8]) -> Option<Envelope> {
+        let envelope = Envelope::parse(packet)?;
+        let inner = &mut packet[ENVELOPE_LEN..];
+        (header::is_claimed(inner, self.namespace) || header::is_copy(inner, self.namespace))
+            .then(|| envelope.copy_into(inner))
+            .map(|()| envelope)
+    }
+
+    fn local_sid(&self, address: Ipv6Addr) -> Option<Sid> {
+        self.block.sid(address).filter(|sid| sid.node == self.id)
+    }
+
+    /// `ends` are those of an envelope, which count in place of the addresses within.
+    fn handle(
+        &self,
+        packet: &mut [u8],
+        ends: Option<[Ipv6Addr; 2]>,
+        arrival: InterfaceId,
+        router: &mut impl Router,
+    ) -> (Action, Option<Outcome>) {
         if header::is_copy(packet, self.namespace) {
             return (Action::Drop, Some(Outcome::CopyDiscarded));
         }
-        tunnel::restore(packet, self.namespace);
         let Some(ip) = self.claimed(packet) else {
             return (Action::Continue, None);
         };
-        let local_sid = self.block.sid(ip.destination).filter(|sid| sid.node == self.id);
+        let local_sid = self.local_sid(ip.destination);
         let kind = payload(packet, &ip).and_then(Header::new).map(|header| header.kind());
         let handled = match (kind, local_sid) {
             (Err(error), _) => Err(error.into()),
-            (Ok(Kind::Probe), _) => self.record(packet, &ip, arrival, router),
-            (Ok(_), Some(sid)) => self.end_x(packet, &ip, arrival, sid.adjacency, router),
+            (Ok(Kind::Probe), _) => self.record(packet, &ip, ends, arrival, router),
+            (Ok(_), Some(sid)) => self.end_x(packet, &ip, ends, arrival, sid.adjacency, router),
             (Ok(_), None) => return (Action::Continue, None),
         };
         match handled {
@@ -122,8 +171,19 @@ impl Transit {
         }
     }
 
-    /// Handles a forwarded IPv6 packet just before it joins a queue of `departure`.
+    /// Handles a forwarded IP packet just before it joins a queue of `departure`.
     pub fn depart(&self, packet: &mut [u8], departure: InterfaceId, router: &impl Router) {
+        if let Some(envelope) = self.open(packet) {
+            self.note_departure(&mut packet[ENVELOPE_LEN..], departure, router);
+            return envelope.update(packet);
+        }
+        self.note_departure(packet, departure, router);
+        if tunnel::is_direct(packet) {
+            tunnel::swap(packet, self.namespace, self.block);
+        }
+    }
+
+    fn note_departure(&self, packet: &mut [u8], departure: InterfaceId, router: &impl Router) {
         let Some(ip) = self.claimed(packet) else {
             return;
         };
@@ -145,11 +205,14 @@ impl Transit {
         &self,
         packet: &mut [u8],
         ip: &ipv6::Header,
+        ends: Option<[Ipv6Addr; 2]>,
         arrival: InterfaceId,
         router: &mut impl Router,
     ) -> Result<(Action, Outcome), Outcome> {
         let mut header = Header::new(payload(packet, ip)?)?;
-        header.add_notice(Trust::between([ip.source, ip.destination], router).notice());
+        header.add_notice(
+            Trust::between(ends.unwrap_or([ip.source, ip.destination]), router).notice(),
+        );
         let hop_limit = ip.hop_limit.saturating_sub(1);
         let Some(adjacency) = router.arrival_adjacency(arrival) else {
             return Ok((Action::Continue, Outcome::NeighboursFull));
@@ -184,6 +247,7 @@ impl Transit {
         &self,
         packet: &mut [u8],
         ip: &ipv6::Header,
+        ends: Option<[Ipv6Addr; 2]>,
         arrival: InterfaceId,
         adjacency: Adjacency,
         router: &mut impl Router,
@@ -204,7 +268,7 @@ impl Transit {
             return Err(Outcome::HopLimitExceeded);
         }
         let request = *header.request();
-        let trust = Trust::between([ip.source, srh.final_segment()], router);
+        let trust = Trust::between(ends.unwrap_or([ip.source, srh.final_segment()]), router);
         let is_anonymous = request.capabilities.contains(Capabilities::ANONYMOUS);
         if (trust > Trust::Full && request.form != Form::Aggregate)
             || (trust == Trust::Anonymous && !is_anonymous)

@@ -22,7 +22,7 @@ use core::net::Ipv6Addr;
 use crate::bytes::{get_u16, put, reserve, take};
 use crate::header::{Arrivals, HeaderBytes, Request};
 use crate::udp::{self, Udp};
-use crate::{Dscp, Error, Packet, ipv6};
+use crate::{Dscp, Error, Packet, ipv4, ipv6};
 
 /// The Next Header value of Destination Options.
 pub const DESTINATION_OPTIONS: u8 = 60;
@@ -48,7 +48,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    fn of(next_header: u8) -> Option<Self> {
+    pub(crate) fn of(next_header: u8) -> Option<Self> {
         [Self::Tcp, Self::Udp].into_iter().find(|&protocol| protocol as u8 == next_header)
     }
 }
@@ -69,10 +69,14 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The flow and the header of a TCP or UDP packet without extension headers, from its first 44 bytes.
+    /// The flow and the header of a TCP or UDP packet without options or extension headers, from
+    /// its first 44 bytes. IPv4 addresses are mapped.
     pub fn of_packet(packet: &[u8]) -> Option<(Self, ipv6::Header)> {
-        let ip = ipv6::Header::parse(packet).ok()?;
-        let ports = packet.get(ipv6::HEADER_LEN..ipv6::HEADER_LEN + 4)?;
+        let (ip, len) = match ipv4::as_ipv6(packet) {
+            Some(ip) => (ip, ipv4::HEADER_LEN),
+            None => (ipv6::Header::parse(packet).ok()?, ipv6::HEADER_LEN),
+        };
+        let ports = packet.get(len..len + 4)?;
         let flow = Self {
             source: ip.source,
             destination: ip.destination,
@@ -180,7 +184,7 @@ pub fn own_ports(probe: &Packet<'_>) -> Result<[u16; 2], Error> {
 const OPTION_TYPE: u8 = 0x5e;
 const BARE_HEADER_LEN: usize = 64;
 const BARE_LEN: usize = ipv6::HEADER_LEN + BARE_PAYLOAD_LENS[0];
-const TCP_ACK: u8 = 0x10;
+pub(crate) const TCP_ACK: u8 = 0x10;
 const TCP_LEN: usize = 20;
 const TCP_OFFSET_AT: usize = 12;
 const TCP_CHECKSUM_AT: usize = 16;

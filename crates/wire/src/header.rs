@@ -21,12 +21,14 @@ mod declaration;
 pub mod extension;
 
 mod arrivals;
+mod handling;
 mod request;
 mod stamp;
 
 pub use arrivals::Arrivals;
 pub use declaration::Declaration;
 pub use extension::Ranging;
+pub use handling::{Handling, Query, Relay};
 pub use request::{Capabilities, Form, HeaderBytes, Kind, Request};
 pub use stamp::{ANONYMOUS_NODE, Reader, Stamp};
 
@@ -244,6 +246,7 @@ const SEQUENCE_AT: usize = 16;
 const NONCE_AT: usize = 20;
 const FORM_AT: usize = 28;
 pub(crate) const CAPABILITIES_AT: usize = 29;
-const INITIAL_HOP_LIMIT_AT: usize = 30;
+/// The offset of the hop limit with which a probe is sent.
+pub const INITIAL_HOP_LIMIT_AT: usize = 30;
 const MARK_COUNT_AT: usize = 31;
 static NO_TRACE: [u8; ioam::HEADER_LEN] = [ioam::OPTION_TYPE, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];

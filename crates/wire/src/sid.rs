@@ -5,7 +5,7 @@
 //! ```
 
 use core::fmt;
-use core::net::Ipv6Addr;
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Adjacency, NodeId};
 
@@ -49,7 +49,7 @@ impl Block {
     /// A container without its first SID, or `None` if that was its last.
     pub fn shifted(self, container: Ipv6Addr) -> Option<Ipv6Addr> {
         let rest = container.to_bits() as u64;
-        (rest != 0).then(|| Ipv6Addr::from(u128::from(self.0) << 96 | u128::from(rest) << 32))
+        (rest >> 32 != 0).then(|| Ipv6Addr::from(u128::from(self.0) << 96 | u128::from(rest) << 32))
     }
 
     /// The SID that an address names, or `None` outside the block. Of a container it is the first.
@@ -57,6 +57,17 @@ impl Block {
         let [high, low, node, adjacency, ..] = address.segments();
         (u32::from(high) << 16 | u32::from(low) == self.0)
             .then_some(Sid { node: NodeId(node), adjacency: Adjacency(adjacency) })
+    }
+
+    /// A SID that ends with its node's IPv4 address, to which an [envelope](crate::ipv4) is then sent.
+    pub fn address_with_ipv4(self, sid: Sid, node: Ipv4Addr) -> Ipv6Addr {
+        Ipv6Addr::from(self.address(sid).to_bits() | u128::from(node.to_bits()))
+    }
+
+    /// The IPv4 address in such a SID.
+    pub fn ipv4_of(self, address: Ipv6Addr) -> Option<Ipv4Addr> {
+        let rest = u32::try_from(address.to_bits() as u64).ok().filter(|&rest| rest != 0)?;
+        self.sid(address).map(|_| rest.into())
     }
 
     /// The first address of a node's locator, a prefix of [`Self::LOCATOR_LEN`] bits.

@@ -1,11 +1,13 @@
-//! A reply on a link that picks and admits packets by their addresses, as WireGuard and tun do.
+//! A reply where there is a route to its source, but none to the SID block: across a router without
+//! FALCON, or a link that picks and admits packets by their addresses, as WireGuard and tun do.
 //!
-//! Such a link carries the source's address, but not the SID block. So the reply crosses it with its
-//! destination address and Segment List\[0\] swapped, and says so in the SRH's tag. Seals and checksums
+//! It travels with its destination address and Segment List\[0\] swapped, and says so in the SRH's tag. Seals and checksums
 //! are over the unswapped form.
 
+use core::net::Ipv6Addr;
+
 use crate::bytes::{array, get_address, put};
-use crate::header::{self, Header, Kind};
+use crate::header::{self, Capabilities, Header, Kind};
 use crate::srh::{self, Srh};
 use crate::{Block, Namespace, ipv6};
 
@@ -40,6 +42,19 @@ pub fn restore(packet: &mut [u8], namespace: Namespace) -> bool {
 /// Whether [`restore`] would change the packet.
 pub fn is_swapped(packet: &[u8], namespace: Namespace) -> bool {
     srh_of_reply(packet, namespace).is_some_and(|(_, srh)| srh.tag() == SWAPPED_TAG)
+}
+
+/// The SID that a swapped reply is on its way to, if it is [direct](Capabilities::DIRECT). Only that
+/// SID's node restores it.
+pub fn direct_sid(packet: &[u8], namespace: Namespace) -> Option<Ipv6Addr> {
+    let (_, srh) = srh_of_reply(packet, namespace).filter(|(_, srh)| srh.tag() == SWAPPED_TAG)?;
+    is_direct(packet).then(|| srh.final_segment())
+}
+
+/// Whether a probe or reply is [direct](Capabilities::DIRECT).
+pub fn is_direct(packet: &[u8]) -> bool {
+    let capabilities = packet.get(ipv6::HEADER_LEN + header::CAPABILITIES_AT);
+    capabilities.is_some_and(|&bits| Capabilities(bits).contains(Capabilities::DIRECT))
 }
 
 /// The SRH of a well-formed reply, and its offset.

@@ -81,7 +81,7 @@ pub(crate) fn checksum_of(sum: u64) -> u16 {
     }
 }
 
-fn fold(mut sum: u64) -> u16 {
+pub(crate) fn fold(mut sum: u64) -> u16 {
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }

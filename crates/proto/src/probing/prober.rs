@@ -100,13 +100,11 @@ impl Prober {
         source.probe(now, Duration::ZERO)
     }
 
-    /// Takes in an IPv6 packet. The reply to a check probe gives `None`: its result is in later reports.
+    /// Takes in an IP packet. The reply to a check probe gives `None`: its result is in later reports.
     pub fn receive(&mut self, now: Time, packet: &[u8]) -> Result<Option<Reply>, Rejection> {
-        if self.source.receive_check(now, packet) {
-            return Ok(None);
-        }
-        let reply = match self.source.receive(now, packet) {
-            Ok(report) => Reply { candidate: None, report },
+        let reply = match self.source.take_in(now, packet) {
+            Ok(None) => return Ok(None),
+            Ok(Some(report)) => Reply { candidate: None, report },
             Err(reason) => self.receive_candidate(now, packet).ok_or(reason)?,
         };
         let has_readings = !reply.report.hops.is_empty();

@@ -9,6 +9,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use siphasher::sip::SipHasher13;
 
 use super::Config;
+use crate::address::{covers, is_ipv4};
 
 #[derive(Debug)]
 pub(super) struct Budget {
@@ -56,10 +57,12 @@ impl Budget {
     pub(super) fn account(&self, source: Ipv6Addr, config: &Config) -> Account {
         let cell = |bytes: &[u8]| self.hasher.hash(bytes) as usize % CELLS;
         let reserves = config.reserved.iter().enumerate();
-        let reserve = (reserves.filter(|(_, (prefix, _))| prefix.contains(&source)))
+        let reserve = (reserves.filter(|(_, (prefix, _))| covers(prefix, source)))
             .max_by_key(|(_, (prefix, _))| prefix.prefix_len())
             .map(|(index, _)| index);
-        Account { source: cell(&source.octets()), subnet: cell(&source.octets()[..8]), reserve }
+        // A /24, or a /64.
+        let subnet = &source.octets()[..if is_ipv4(source) { 15 } else { 8 }];
+        Account { source: cell(&source.octets()), subnet: cell(subnet), reserve }
     }
 
     /// A source that has used little may draw deeper on the total, so a noisy one cannot starve it.

@@ -3,17 +3,18 @@
 use std::net::Ipv6Addr;
 use std::num::{NonZeroU32, NonZeroU64};
 
-use falcon_wire::{Block, Dscp, Keys, Namespace};
+use falcon_wire::{Block, Dscp, Keys, Namespace, NodeId};
 use ipnet::Ipv6Net;
 
 use super::Outcome;
+use crate::address::{covers, is_unicast};
 use crate::sid_table::SidTable;
 
 /// Whom a receiver answers, and how.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// The sources that get a reply.
+    /// The sources that get a reply. IPv4 prefixes are [mapped](crate::address).
     pub allow: Vec<Ipv6Net>,
     /// The most replies a second, over all sources (F30).
     pub rate: NonZeroU32,
@@ -44,6 +45,8 @@ pub struct Config {
     pub keys: Keys,
     /// Random bits, which keep the hashing of sources and the digests of anonymous paths secret.
     pub seed: [u8; 16],
+    /// The node that this receiver is part of, if it answers in the place of others.
+    pub node: Option<NodeId>,
 }
 
 impl Config {
@@ -68,6 +71,7 @@ impl Config {
             reserved: Vec::new(),
             keys: Keys::default(),
             seed: [0; 16],
+            node: None,
         }
     }
 
@@ -76,12 +80,16 @@ impl Config {
         self.block.sid(sid).is_some() || self.other_blocks.iter().any(|block| block.contains(&sid))
     }
 
+    pub(super) fn allows(&self, address: Ipv6Addr) -> bool {
+        self.allow.iter().any(|prefix| covers(prefix, address))
+    }
+
     /// F33: the last segment is the probe's source, which must not lead anywhere but to one host.
     pub(super) fn check_source(&self, source: Ipv6Addr) -> Result<(), Outcome> {
-        if source.is_multicast() || source.is_unspecified() || self.is_in_domain(source) {
+        if !is_unicast(source) || self.is_in_domain(source) {
             return Err(Outcome::BadSource);
         }
-        if !self.allow.iter().any(|prefix| prefix.contains(&source)) {
+        if !self.allows(source) {
             return Err(Outcome::NotAllowed);
         }
         Ok(())

@@ -20,6 +20,8 @@ pub(super) struct ReversePath {
     /// The source cannot check that in an aggregate, and after a router without a SID it is up to
     /// routing.
     is_pinned: bool,
+    /// Whether a router without a SID lies before a node, and all SIDs are the nodes' own.
+    pub(super) needs_locators: bool,
 }
 
 impl ReversePath {
@@ -48,6 +50,7 @@ impl ReversePath {
             segments,
             nodes: routers.into(),
             is_pinned: false,
+            needs_locators: false,
         })
     }
 
@@ -64,6 +67,8 @@ impl ReversePath {
         let mut latest = u16::from(routers) + 1;
         let mut has_gap = false;
         let mut is_pinned = true;
+        let mut needs_locators = false;
+        let mut has_stock_sids = false;
         for (age, (entry, mark)) in header.marked_entries().enumerate() {
             let distance = entry.hop_limit().and_then(|left| initial.checked_sub(left));
             let node = entry.node().and_then(|id| id.try_into().ok()).map(NodeId);
@@ -79,6 +84,7 @@ impl ReversePath {
                     && !is_falcons_too(header, age, entry.hop_limit())
                 {
                     segments.push(sid, config)?;
+                    has_stock_sids = true;
                     has_gap |= u16::from(distance) + 1 != latest;
                     latest = distance.into();
                 }
@@ -90,16 +96,27 @@ impl ReversePath {
                 ingress: entry.ingress().ok_or(Outcome::BadPath)?,
                 egress,
             };
+            let follows_gap = u16::from(hop.distance) + 1 != latest;
+            let own = Sid { node: hop.node, adjacency };
+            // A probe must not have its reply sent to just any address.
+            let address = (header.recorded_address(age))
+                .filter(|address| follows_gap && config.allows(address.to_ipv6_mapped()));
+            needs_locators |= follows_gap;
+            has_stock_sids |= provisioned.is_some();
             match (header.recorded_sid(age), provisioned) {
                 (Some(sid), _) => segments.push_own(sid, config)?,
                 (None, Some(sid)) => {
                     segments.push(sid, config)?;
                     is_pinned = false;
                 }
-                (None, None) => segments
-                    .push_own(config.block.address(Sid { node: hop.node, adjacency }), config)?,
+                (None, None) => match address {
+                    Some(node) => {
+                        segments.push(config.block.address_with_ipv4(own, node), config)?
+                    }
+                    None => segments.push_own(config.block.address(own), config)?,
+                },
             }
-            is_pinned &= !has_gap && u16::from(hop.distance) + 1 == latest;
+            is_pinned &= !has_gap && !follows_gap;
             hops[nodes] = Some(hop);
             latest = hop.distance.into();
             nodes += 1;
@@ -108,7 +125,14 @@ impl ReversePath {
         for hop in hops.into_iter().rev().flatten() {
             path.push(hop).map_err(|_| Outcome::BadPath)?;
         }
-        Ok(Self { path, segments, nodes, is_pinned: is_pinned && nodes > 0 && !path.is_cut() })
+        let is_pinned = is_pinned && nodes > 0 && !path.is_cut();
+        Ok(Self {
+            path,
+            segments,
+            nodes,
+            is_pinned,
+            needs_locators: needs_locators && !has_stock_sids,
+        })
     }
 
     /// Turns the probe's request into that of the reply, with the form and the fields that this

@@ -119,6 +119,10 @@ impl Checker {
         check.on_probe(now, [nonce, self.pairs.back()?.nonce], flows?)
     }
 
+    pub(super) fn retime(&mut self, nonce: u64, sent: Time) {
+        self.pairs.iter_mut().filter(|pair| pair.nonce == nonce).for_each(|pair| pair.sent = sent);
+    }
+
     pub(super) fn on_probe(&mut self) {
         self.schedule.on_probe();
     }

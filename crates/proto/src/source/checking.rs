@@ -4,7 +4,7 @@ use falcon_wire::header::{self, Arrivals, HeaderBytes, Kind};
 use falcon_wire::{Packet, Reading, follow, ipv6};
 
 use super::checker::{Checker, QueueRead, Timestamps};
-use super::{Rejection, Source, reply_header};
+use super::{Rejection, Source, UNNUMBERED};
 use crate::{HopReport, Time, readings};
 
 /// A flow of the monitored traffic.
@@ -15,9 +15,6 @@ pub struct SeenFlow {
     /// Whether it takes a long bare probe to stand for it.
     pub is_long: bool,
 }
-
-/// Check probes have no numbers of their own, so that those of the others have no gaps.
-const CHECK_SEQUENCE: u32 = 0;
 
 impl Source {
     /// Whether a check probe should go ahead of the next probe. The first is due at once; after it,
@@ -35,7 +32,7 @@ impl Source {
     /// `uplink` is the sending host's own queue for that class, as far as it is known. A check probe
     /// never times out, and its reply is for [`Self::receive_check`].
     pub fn check(&mut self, now: Time, uplink: &Reading) -> HeaderBytes {
-        let request = self.request(CHECK_SEQUENCE);
+        let request = self.request(UNNUMBERED);
         let sequence = self.next_sequence();
         let checker = self.checker.get_or_insert_with(|| Box::new(Checker::new(now)));
         checker.on_check(now, request.nonce, sequence, uplink);
@@ -50,10 +47,12 @@ impl Source {
         now: Time,
         flows: Option<&[SeenFlow]>,
     ) -> Option<(usize, HeaderBytes)> {
-        let mut request = self.request(CHECK_SEQUENCE);
+        let mut request = self.request(UNNUMBERED);
         // No node sees it, and yet they pass a reply only if it has their notices.
         request.capabilities = request.capabilities.with(self.notices);
         let is_followed = self.flows_class == Some(self.config.monitored);
+        // NAT takes a bare probe for invalid, and no node answers one.
+        let flows = if self.is_screened { Some(&[][..]) } else { flows };
         let index = self.checker.as_mut()?.on_flow(now, request.nonce, flows, is_followed)?;
         Some((index, follow::bare_header(request)))
     }
@@ -68,7 +67,7 @@ impl Source {
             return false;
         };
         // An ordinary probe has that number when the count wraps.
-        if request.sequence != CHECK_SEQUENCE || self.awaited(&request).is_some() {
+        if request.sequence != UNNUMBERED || self.awaited(&request).is_some() {
             return false;
         }
         // A rejected reply counts as a lost check probe.
@@ -82,7 +81,7 @@ impl Source {
 
     fn accept_check(&mut self, now: Time, packet: &[u8]) -> Result<(), Rejection> {
         let reply = Packet::parse(packet)?;
-        let header = reply_header(&reply)?;
+        let header = self.reply_header(&reply)?;
         let request = header.request();
         let sent = (self.checker.as_ref().and_then(|checker| checker.awaited(request.nonce)))
             .ok_or(Rejection::NotAwaited)?;

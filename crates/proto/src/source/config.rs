@@ -32,6 +32,14 @@ pub struct Config {
     pub measures_feedback_delays: bool,
     /// With any, only a reply that one of them has sealed is accepted (F36).
     pub keys: Keys,
+    /// Whether probes are packets of their own, sent with the hop limit in their header, and the caller
+    /// sends [trials](super::Source::trial) too. A node may then answer them, and their replies need no
+    /// routes to locators.
+    pub is_standalone: bool,
+    /// Whether trials look for a node that answers for a silent destination.
+    pub seeks_last_node: bool,
+    /// Whether probes travel in [envelopes](falcon_wire::ipv4).
+    pub is_ipv4: bool,
 }
 
 impl Default for Config {
@@ -47,6 +55,9 @@ impl Default for Config {
             namespace: Namespace::DEFAULT,
             measures_feedback_delays: false,
             keys: Keys::default(),
+            is_standalone: false,
+            seeks_last_node: false,
+            is_ipv4: false,
         }
     }
 }

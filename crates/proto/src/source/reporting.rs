@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use falcon_wire::Reading;
-use falcon_wire::header::{Capabilities, Header, MAX_HOPS};
+use falcon_wire::header::{Capabilities, Handling, Header, MAX_HOPS};
 use falcon_wire::path_record::{self, PathRecord};
 
 use super::Source;
@@ -121,6 +121,8 @@ impl Source {
             is_restricted: has_notice(Capabilities::RESTRICTED),
             is_anonymous: has_notice(Capabilities::ANONYMOUS),
             sealed_with: request.sealed_with.filter(|_| !self.config.keys.is_empty()),
+            is_partial: header.handling().contains(Handling::ANSWER),
+            is_translated: header.handling().contains(Handling::TRANSLATED),
             check: Check::default(),
         };
         if let Some(checker) = self.checker.as_mut().filter(|_| !is_outdated) {

@@ -29,8 +29,16 @@ pub const SEAL: u8 = 5;
 pub const ARRIVALS: u8 = 6;
 /// The type of [`super::Declaration`].
 pub const DECLARATION: u8 = 7;
+/// The type of [`super::Handling`].
+pub const HANDLING: u8 = 8;
+/// The type that has a place for the IPv4 address of each entry in P.
+pub const ADDRESSES: u8 = 9;
+/// The type of [`super::Relay`].
+pub const RELAY: u8 = 10;
+/// The type of [`super::Query`].
+pub const QUERY: u8 = 11;
 /// The extensions that are looked at.
-pub const MAX_EXTENSIONS: usize = 4;
+pub const MAX_EXTENSIONS: usize = 8;
 /// The most entries of a P in which nodes record their SIDs.
 pub const MAX_RECORDED_SIDS: usize = 21;
 /// The most addresses that a source can supply.

@@ -72,6 +72,9 @@ impl Capabilities {
     pub const ALL: Self = Self(7);
     /// Keep up a [seal](crate::seal), for which it holds keys (F36).
     pub const SEAL: Self = Self(8);
+    /// Address P' to its source on every link, so that other routers need no route to a locator. In
+    /// P' it says that this is done.
+    pub const DIRECT: Self = Self(0x10);
     /// A node allows P' an aggregate only (F35).
     pub const RESTRICTED: Self = Self(0x20);
     /// And that without node ids.
@@ -150,9 +153,20 @@ impl HeaderBytes {
         self.extended(Declaration::LEN, |out| declaration.emit(out))
     }
 
-    fn extended(mut self, added: usize, emit: impl FnOnce(&mut [u8])) -> Self {
-        let at = trace_at(&self.bytes);
-        if at + added > MAX_OPTION {
+    pub(super) fn extended(self, added: usize, emit: impl FnOnce(&mut [u8])) -> Self {
+        self.inserted(trace_at(&self.bytes), added, emit)
+    }
+
+    pub(super) fn prefixed(self, added: usize, emit: impl FnOnce(&mut [u8])) -> Self {
+        let kind = Kind::of(self.bytes[KIND_AT]).zip(Form::of(self.bytes[FORM_AT]));
+        let marks = self.bytes[MARK_COUNT_AT].into();
+        kind.map_or(self, |(kind, form)| {
+            self.inserted(extension::start(kind, form, marks), added, emit)
+        })
+    }
+
+    fn inserted(mut self, at: usize, added: usize, emit: impl FnOnce(&mut [u8])) -> Self {
+        if trace_at(&self.bytes) + added > MAX_OPTION {
             return self;
         }
         self.bytes.copy_within(at..self.end, at + added);
