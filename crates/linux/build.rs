@@ -9,7 +9,8 @@ use std::{env, fs};
 use falcon_proto::Reason;
 use falcon_proto::transit::Outcome;
 use falcon_wire::{
-    Aggregate, Dscp, Fields, Keys, follow, header, ioam, ipv6, path_record, seal, srh, udp_trace,
+    Aggregate, Dscp, Fields, Keys, follow, header, ioam, ipv4, ipv6, path_record, seal, srh,
+    udp_trace,
 };
 use libbpf_cargo::SkeletonBuilder;
 
@@ -82,6 +83,17 @@ fn constants() -> Result<String, std::fmt::Error> {
         ("EXTENSION_VOUCHED", header::extension::VOUCHED.into()),
         ("EXTENSION_ARRIVALS", header::extension::ARRIVALS.into()),
         ("EXTENSION_DECLARATION", header::extension::DECLARATION.into()),
+        ("EXTENSION_HANDLING", header::extension::HANDLING.into()),
+        ("EXTENSION_ADDRESSES", header::extension::ADDRESSES.into()),
+        ("EXTENSION_RELAY", header::extension::RELAY.into()),
+        ("EXTENSION_QUERY", header::extension::QUERY.into()),
+        ("HANDLING_ANSWER", header::Handling::ANSWER.0.into()),
+        ("HANDLING_REFLECT", header::Handling::REFLECT.0.into()),
+        ("CAPABILITY_DIRECT", header::Capabilities::DIRECT.0.into()),
+        ("IPV4_VERSION_AND_LEN", ipv4::VERSION_AND_LEN.into()),
+        ("ENVELOPE_LEN", ipv4::ENVELOPE_LEN),
+        ("ENVELOPE_MAGIC", ipv4::MAGIC as usize),
+        ("MAX_ENVELOPED_LEN", ipv4::MAX_LEN),
         ("MAX_EXTENSIONS", header::extension::MAX_EXTENSIONS),
         ("PATH_HOP_LEN", path_record::HOP_LEN),
         ("MAX_UDP_TRACES", udp_trace::MAX_TRACES),

@@ -1,4 +1,4 @@
-use std::net::Ipv6Addr;
+use std::net::IpAddr;
 
 /// Why a service cannot start or go on. Each message is one sentence with the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -52,10 +52,8 @@ pub enum Error {
     )]
     PortTaken(u16),
     /// The prober's host cannot send to the destination.
-    #[error(
-        "this host has no IPv6 route to {0}; check the address, or add a route with `ip -6 route add`"
-    )]
-    NoRoute(Ipv6Addr),
+    #[error("this host has no route to {0}; check the address, or add one with `ip route add`")]
+    NoRoute(IpAddr),
     /// A file of the provisioned table is wrong.
     #[error(transparent)]
     Table(#[from] falcon_config::Error),
@@ -69,7 +67,7 @@ pub enum Error {
     #[error(
         "no packet of that flow to {0} has left this machine in {1:?}; check its ports, or raise --timeout"
     )]
-    SilentFlow(Ipv6Addr, std::time::Duration),
+    SilentFlow(IpAddr, std::time::Duration),
 }
 
 impl From<falcon_linux::RuntimeError> for Error {

@@ -13,9 +13,11 @@ pub mod responder;
 pub mod sid_files;
 pub mod trace;
 
+mod disguise;
 mod error;
 mod fault_log;
 mod flow_survey;
+mod mirror;
 mod uplinks;
 
 pub use error::Error;

@@ -16,7 +16,7 @@ use falcon_config::Names;
 use falcon_linux::{clock, wait_readable};
 use falcon_metrics::{Buckets, Exporter};
 use falcon_proto::{Time, source};
-use falcon_wire::Dscp;
+use falcon_wire::{Block, Dscp};
 use tracing::info;
 
 use self::rounds::Monitor;
@@ -29,6 +29,10 @@ pub struct Config {
     pub destinations: Vec<Destination>,
     /// The classes whose queues are read, each by probes of its own. No two are the same.
     pub classes: Vec<Dscp>,
+    /// Whether each is read from the destination to this host too.
+    pub reads_reverse: bool,
+    /// The domain's SID block, which only that needs.
+    pub block: Block,
     /// The time between the probes of one destination and class.
     pub interval: Duration,
     /// The class in which the probe travels.
@@ -52,7 +56,7 @@ pub struct Config {
 pub struct Destination {
     /// Its name in metric labels.
     pub name: String,
-    /// The responder.
+    /// The responder. An IPv4 address is mapped.
     pub address: SocketAddrV6,
 }
 
@@ -71,8 +75,12 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
         let is_resting = now < rest_until;
         let replies = if is_resting { stop.as_fd() } else { monitor.as_fd() };
         let deadline = if is_resting { rest_until } else { monitor.next_deadline() };
-        let fds = [replies, exporter.as_fd(), signals.hangup(), stop.as_fd()];
-        let [has_replies, is_scraped, hung_up, _] = wait_readable(fds, Some(deadline - now))?;
+        let [a, b] = monitor.relayed_probes().unwrap_or([stop.as_fd(); 2]);
+        let fds = [replies, exporter.as_fd(), signals.hangup(), a, b, stop.as_fd()];
+        let [has_replies, is_scraped, hung_up, a, b, _] = wait_readable(fds, Some(deadline - now))?;
+        if a || b {
+            monitor.answer()?;
+        }
         let now = clock::now();
         if now >= rest_until && (has_replies || now >= monitor.next_deadline()) {
             let is_done = monitor.work()?;

@@ -1,6 +1,7 @@
-//! The router's daemon. It sees no packets: it keeps the data plane and the boundary filter attached,
-//! and tells the first which queues there are and how fast each is served.
+//! The router's daemon. It keeps the data plane and the boundary filter attached, tells the first which
+//! queues there are and how fast each is served, and answers the few packets that are for the node itself.
 
+mod answers;
 mod claims;
 mod edge;
 mod metrics;
@@ -20,10 +21,11 @@ use falcon_linux::queues::Settings;
 use falcon_linux::{Context, NodeClaim, clock, wait_readable};
 use falcon_metrics::Exporter;
 use falcon_proto::transit::Outcome;
-use falcon_proto::{Time, Transit};
+use falcon_proto::{Time, Transit, receiver};
 use ipnet::Ipv6Net;
 use tracing::{info, warn};
 
+use self::answers::Answers;
 use self::claims::Claims;
 use self::edge::Edge;
 use self::ports::Ports;
@@ -36,6 +38,10 @@ use crate::{Error, Signals};
 pub struct Config {
     /// Its id and its domain, which no reload can change.
     pub transit: Transit,
+    /// Whether it derives its id from the machine, in the place of that one.
+    pub derives_id: bool,
+    /// What it calls itself, if not by its host name.
+    pub name: Option<String>,
     /// The interfaces that it serves, unless they are boundaries. A bond is served by its members (F28),
     /// unless it has a qdisc of its own.
     pub interfaces: Vec<(String, Settings)>,
@@ -70,8 +76,15 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
     exporter.iter().for_each(Exporter::announce);
     on_ready();
 
-    let expected =
-        &[Outcome::Recorded, Outcome::Returned, Outcome::Unrecorded, Outcome::CopyDiscarded];
+    let expected = &[
+        Outcome::Recorded,
+        Outcome::Returned,
+        Outcome::Unrecorded,
+        Outcome::CopyDiscarded,
+        Outcome::Diverted,
+    ];
+    let mut refusals =
+        FaultLog::new("answers", &[receiver::Outcome::Answered, receiver::Outcome::NotForUs]);
     let mut faults = FaultLog::new("packets", expected);
     let mut drops = FaultLog::new("at the boundary", &[Verdict::Remarked]);
     let [mut measuring, mut counting, mut guarding, mut surveying] = [clock::now(); 4];
@@ -85,11 +98,16 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
             unless_resting(new_links.as_fd(), guarding),
             signals.hangup(),
             exporter.as_ref().map_or(stop.as_fd(), AsFd::as_fd),
+            node.plane.diversions(),
             stop.as_fd(),
         ];
         let rests = [guarding, surveying].into_iter().filter(|&until| now < until);
         let due = rests.fold(measuring, Time::min);
-        let [changed, has_new_links, hung_up, is_scraped, _] = wait_readable(fds, Some(due - now))?;
+        let [changed, has_new_links, hung_up, is_scraped, is_asked, _] =
+            wait_readable(fds, Some(due - now))?;
+        if is_asked {
+            node.answers.serve(&node.plane);
+        }
         if has_new_links {
             new_links.clear();
             let took = timed(|| node.guard());
@@ -115,6 +133,7 @@ pub fn run(config: Config, signals: &Signals<Config>, on_ready: &dyn Fn()) -> Re
         if now >= counting {
             counting = now + COUNTING_GAP;
             faults.update(now, &node.plane.counters()?);
+            refusals.update(now, &node.answers.counters);
             drops.update(now, &node.edge.filter.counters()?);
         }
     }
@@ -137,6 +156,7 @@ fn timed(task: impl FnOnce() -> Result<(), Error>) -> Duration {
 struct Node {
     config: Config,
     plane: DataPlane,
+    answers: Answers,
     edge: Edge,
     netlink: Netlink,
     claims: Claims,
@@ -145,9 +165,12 @@ struct Node {
 }
 
 impl Node {
-    fn start(config: Config) -> Result<Self, Error> {
+    fn start(mut config: Config) -> Result<Self, Error> {
         let mut netlink = Netlink::open()?;
         let mut claims = Claims::default();
+        if config.derives_id {
+            config.transit.id = falcon_linux::own_node_id(&netlink.links()?);
+        }
         let transit = config.transit;
         // A failure is the only line of output, so the interfaces are claimed before any is logged.
         let boundary = claim_all(&config, None, &mut netlink, &mut claims)?;
@@ -160,9 +183,19 @@ impl Node {
             .cannot("claim the domain")?
             .ok_or(Error::DomainTaken)?;
         let plane = DataPlane::load(transit, NEIGHBOUR_LIFETIME)?;
-        let edge = Edge::load(&config, &boundary)?;
-        let mut node =
-            Self { config, plane, edge, netlink, claims, _domain, ports: Ports::default() };
+        let mut edge = Edge::load(&config, &boundary)?;
+        edge.filter.own_mark = plane.own_mark();
+        let answers = Answers::new(&config)?;
+        let mut node = Self {
+            config,
+            plane,
+            answers,
+            edge,
+            netlink,
+            claims,
+            _domain,
+            ports: Ports::default(),
+        };
         node.enforce()?;
         node.survey()?;
         node.plane.measure(&mut node.netlink, clock::now())?;
@@ -183,7 +216,10 @@ impl Node {
         Ok(node)
     }
 
-    fn reconfigure(&mut self, config: Config) -> Result<(), Error> {
+    fn reconfigure(&mut self, mut config: Config) -> Result<(), Error> {
+        if config.derives_id && self.config.derives_id {
+            config.transit.id = self.config.transit.id;
+        }
         if config.transit != self.config.transit {
             return Err(Error::NeedsRestart("the id, block or namespace"));
         }
@@ -191,6 +227,7 @@ impl Node {
             return Err(Error::NeedsRestart("the metrics' address"));
         }
         let boundary = claim_all(&config, Some(&self.config), &mut self.netlink, &mut self.claims)?;
+        self.answers.reconfigure(&config);
         self.config = config;
         // From here on the new settings hold, and a failure is tried again as any other is.
         let opened = self.edge.links.clone();
@@ -227,7 +264,11 @@ impl Node {
         self.plane.read_hash_policy();
         let qdiscs = self.netlink.qdiscs()?;
         let boundary = &self.edge.links;
-        let all = roles::assign(&mut self.netlink, &self.config.interfaces, boundary, &qdiscs)?;
+        let mut all = roles::assign(&mut self.netlink, &self.config.interfaces, boundary, &qdiscs)?;
+        // The filter does the rest, so a boundary needs programs only to show its queue.
+        if !roles::has_tunnels(&all) && !self.plane.answers() {
+            all.retain(|_, assigned| assigned.role != Role::Boundary);
+        }
         self.claims.keep(|ifindex| {
             all.get(&ifindex).is_some_and(|assigned| assigned.is_named)
                 || boundary.iter().any(|link| link.index == ifindex)

@@ -236,8 +236,7 @@ impl receiver::Host for Host {
     }
 
     fn arrival_ns(&self) -> Option<u32> {
-        let waited = self.arrived.and_then(|arrived| arrived.elapsed().ok()).unwrap_or_default();
-        Some(clock::timestamp_ns().wrapping_sub(waited.as_nanos() as u32))
+        Some(clock::timestamp_at(self.arrived))
     }
 
     fn wait(&mut self, class: Dscp) -> Option<Duration> {

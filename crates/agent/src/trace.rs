@@ -1,6 +1,8 @@
 //! `falcon trace` for one destination: probes at a fixed interval, whatever the RTT, and gives each
 //! reply or timeout as it happens.
 
+mod listing;
+mod queries;
 mod route;
 mod silence;
 
@@ -15,23 +17,29 @@ use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::queues::Settings;
 use falcon_linux::socket::{Batch, PacketSocket, Probe};
 use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::address::is_ipv4;
 use falcon_proto::probing::{Policy, Prober};
 use falcon_proto::source::{Rejection, ReversePath};
 use falcon_proto::trace::{Event, Local, Reply, Route};
+use falcon_proto::traceroute::Router;
 use falcon_proto::{Counters, PathReport, Time, source};
 use falcon_runtime::probes::new_source;
-use falcon_wire::header::Kind;
-use falcon_wire::{Dscp, Fields, Packet};
+use falcon_wire::header::{HeaderBytes, Kind};
+use falcon_wire::message::Message;
+use falcon_wire::{Block, Dscp, Fields, Packet, ipv4};
 
+use self::listing::Listing;
+use self::queries::Queries;
 use self::route::Routing;
 use crate::Error;
+use crate::mirror::Mirror;
 use crate::uplinks::Uplinks;
 
 /// What to probe, and how often.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// The responder.
+    /// The responder. An IPv4 address is mapped.
     pub destination: SocketAddrV6,
     /// The time between probes.
     pub interval: Duration,
@@ -56,6 +64,10 @@ pub struct Config {
     pub reverse_path: ReversePath,
     /// Whether the class of a followed flow is monitored, in place of the one in `source`.
     pub monitors_flows_class: bool,
+    /// Whether congested nodes are asked who fills their queues.
+    pub wants_talkers: bool,
+    /// The domain's SID block, which only a source in reverse needs.
+    pub block: Block,
 }
 
 impl Config {
@@ -76,6 +88,8 @@ impl Config {
             segments: Vec::new(),
             reverse_path: ReversePath::default(),
             monitors_flows_class: false,
+            wants_talkers: false,
+            block: Block::DEFAULT,
         }
     }
 }
@@ -87,6 +101,11 @@ pub struct Tracer {
     prober: Prober,
     routing: Routing,
     listener: PacketSocket,
+    /// In reverse.
+    mirror: Option<Mirror>,
+    /// Unless echo requests would take another way than the probes.
+    listing: Option<Listing>,
+    queries: Queries,
     changes: Changes,
     uplinks: Uplinks,
     /// The ifindex of the route to the destination, and when that was looked up.
@@ -103,10 +122,18 @@ pub struct Tracer {
 
 impl Tracer {
     /// Opens the sockets. The first probe leaves with the first [`Self::next_event`].
-    pub fn open(config: Config) -> Result<Self, Error> {
+    pub fn open(mut config: Config) -> Result<Self, Error> {
         prerequisites::require("probing", &[Capability::NetRaw])?;
         let routing = Routing::open(&config)?;
         clock::sharpen_timers();
+        config.source.is_ipv4 = is_ipv4(*config.destination.ip());
+        config.source.is_standalone = config.segments.is_empty();
+        config.source.seeks_last_node = true;
+        let port = routing.local().port();
+        let is_reverse = config.source.is_reverse;
+        let mirror = is_reverse.then(|| Mirror::open(&config.source, config.block, port));
+        let is_listed = !is_reverse && config.segments.is_empty() && config.route != Route::All;
+        let listing = is_listed.then(|| Listing::open(config.destination, port));
         let mut source = new_source(config.source).cannot("get random bytes")?;
         source.set_reverse_path(config.reverse_path.clone());
         // A check takes many probes of the same path.
@@ -118,6 +145,9 @@ impl Tracer {
             prober: Prober::new(source, policy),
             routing,
             listener: PacketSocket::listen(Kind::Return, config.source.namespace)?,
+            mirror: mirror.transpose()?,
+            listing: listing.transpose()?,
+            queries: Queries::default(),
             changes: Changes::open()?,
             uplinks: Uplinks::open(config.uplink.clone())?,
             route: (None, Time::ZERO),
@@ -139,11 +169,13 @@ impl Tracer {
         loop {
             if let Some(report) = self.replies.pop_front() {
                 let local = self.read_uplink(report.monitored);
+                let nodes = self.queries.nodes(clock::now(), &report);
                 return Ok(Some(Event::Reply(Box::new(Reply {
                     report,
                     local,
                     timestamp_ns: clock::timestamp_ns(),
                     route: self.config.route,
+                    nodes,
                 }))));
             }
             let now = clock::now();
@@ -153,21 +185,41 @@ impl Tracer {
             if self.config.slows_down {
                 self.next_probe = self.next_probe.max(self.prober.source.next_probe());
             }
+            let counted = self.sent - self.prober.source.withdrawn();
             let next_probe =
-                self.config.count.is_none_or(|count| self.sent < count).then_some(self.next_probe);
-            let Some(deadline) = next_probe
-                .into_iter()
-                .chain(self.prober.source.next_timeout())
-                .min()
-                .filter(|_| !stop.is_given())
-            else {
-                return Ok(None);
-            };
+                self.config.count.is_none_or(|count| counted < count).then_some(self.next_probe);
+            let awaited = next_probe.into_iter().chain(self.prober.source.next_timeout()).min();
+            let Some(deadline) = awaited.filter(|_| !stop.is_given()) else { return Ok(None) };
+            let deadline =
+                self.prober.source.next_trial().map_or(deadline, |due| due.min(deadline));
             self.await_replies(deadline - now, stop)?;
+            if let Some(header) = self.prober.source.trial(clock::now()) {
+                self.send(&header, self.config.probe_class.traffic_class());
+            }
             if self.replies.is_empty() && next_probe.is_some_and(|due| due <= clock::now()) {
                 self.send_probe()?;
             }
         }
+    }
+
+    /// Whether it reads the path towards this host.
+    pub fn is_reverse(&self) -> bool {
+        self.config.source.is_reverse
+    }
+
+    /// The routers as ICMP shows them, while replies leave some out or do not come.
+    pub fn routers(&self) -> Vec<Router> {
+        self.listing.as_ref().map(Listing::routers).unwrap_or_default()
+    }
+
+    /// Waits for those, if the last probe has come back before them.
+    pub fn await_routers(&mut self, stop: &Stop) -> Result<(), Error> {
+        while !stop.is_given()
+            && self.listing.as_ref().is_some_and(|it| it.is_starting(clock::now()))
+        {
+            self.await_replies(Duration::from_millis(10), stop)?;
+        }
+        Ok(())
     }
 
     /// The packets to this prober's port that were no acceptable reply.
@@ -176,29 +228,28 @@ impl Tracer {
     }
 
     fn await_replies(&mut self, timeout: Duration, stop: &Stop) -> Result<(), Error> {
+        let [a, b] = self.mirror.as_ref().map_or([stop.as_fd(); 2], |it| it.listener.descriptors());
         let fds = [
             self.listener.as_fd(),
             self.routing.sender().as_fd(),
             self.changes.as_fd(),
+            self.listing.as_ref().map_or(stop.as_fd(), AsFd::as_fd),
+            a,
+            b,
             stop.as_fd(),
         ];
-        let [has_packets, has_error, changed, _] = wait_readable(fds, Some(timeout))?;
+        let listing_due = self.listing.as_ref().and_then(Listing::next_deadline);
+        let timeout = listing_due.map_or(timeout, |due| timeout.min(due - clock::now()));
+        let [has_packets, has_error, changed, has_icmp, a, b, _] =
+            wait_readable(fds, Some(timeout))?;
+        if let Some(mirror) = self.mirror.as_mut().filter(|_| a || b) {
+            mirror.answer(|packet| self.prober.source.is_relayed_probe(packet))?;
+        }
         if has_packets {
-            self.listener.receive(&mut self.batch)?;
-            let now = clock::now();
-            if self.config.is_synchronized {
-                self.prober.source.synchronize(now, clock::timestamp_ns());
-            }
-            for (packet, _) in self.batch.iter() {
-                match self.prober.receive(now, packet) {
-                    Ok(reply) => self.replies.extend(reply.map(|reply| reply.report)),
-                    Err(reason) if is_for(packet, self.routing.local()) => {
-                        self.rejection = Some(reason);
-                        self.rejected.add(reason, 1);
-                    }
-                    Err(_) => {}
-                }
-            }
+            self.receive()?;
+        }
+        if let Some(listing) = &mut self.listing {
+            listing.serve(has_icmp, self.prober.source.monitored());
         }
         if has_error {
             self.last_error = self.routing.sender().take_error().or(self.last_error.take());
@@ -210,7 +261,45 @@ impl Tracer {
         Ok(())
     }
 
+    fn receive(&mut self) -> Result<(), Error> {
+        self.listener.receive(&mut self.batch)?;
+        let now = clock::now();
+        if self.config.is_synchronized {
+            self.prober.source.synchronize(now, clock::timestamp_ns());
+        }
+        let mut latest_port = None;
+        for (packet, _) in self.batch.iter() {
+            if let Some((nonce, Message::Description(node))) = source::message_in(packet) {
+                self.queries.receive(now, nonce, &node);
+                continue;
+            }
+            match self.prober.receive(now, packet) {
+                Ok(None) => {}
+                Ok(Some(reply)) => {
+                    self.replies.push_back(reply.report);
+                    latest_port = Some(port_of(packet));
+                }
+                Err(reason) if port_of(packet) == Some(self.routing.local().port()) => {
+                    self.rejection = Some(reason);
+                    self.rejected.add(reason, 1);
+                }
+                Err(_) => {}
+            }
+        }
+        let Some((report, port)) = self.replies.back().zip(latest_port) else { return Ok(()) };
+        self.routing.on_reply(now, report);
+        self.listing.iter_mut().for_each(|listing| listing.on_reply(now, report));
+        let source = &mut self.prober.source;
+        for query in self.queries.after(now, report, self.config.wants_talkers, source) {
+            self.routing.send_next_from(port);
+            self.send(&query, self.config.probe_class.traffic_class());
+        }
+        Ok(())
+    }
+
     fn send_probe(&mut self) -> Result<(), Error> {
+        self.routing.on_probe(clock::now());
+        self.listing.iter_mut().for_each(|listing| listing.on_probe(clock::now()));
         if let Some(class) = self.routing.update_flow()? {
             self.prober.source.follow(class);
             if self.config.monitors_flows_class {
@@ -223,12 +312,12 @@ impl Tracer {
             let class = self.prober.source.monitored();
             let uplink = self.read_uplink(class).map(|local| local.reading).unwrap_or_default();
             let header = self.prober.source.check(clock::now(), &uplink);
-            self.send(Probe::check(&header, &self.prober.source));
+            self.send(&header, class.traffic_class());
             self.routing.check_flow(&mut self.prober.source);
         }
         let now = clock::now();
         let header = self.prober.probe(now, wait.unwrap_or_default());
-        self.send(Probe::ordinary(&header, &self.prober.source, self.config.probe_class));
+        self.send(&header, self.prober.source.traffic_class(self.config.probe_class));
         self.sent += 1;
         // After a stall the missed probes are skipped, since a burst would all read the same instant.
         let on_schedule = self.next_probe + self.config.interval;
@@ -236,7 +325,15 @@ impl Tracer {
         Ok(())
     }
 
-    fn send(&mut self, probe: Probe<'_>) {
+    fn send(&mut self, header: &HeaderBytes, traffic_class: u8) {
+        let class = Dscp::of_traffic_class(traffic_class);
+        let request = self.mirror.as_ref().map(|_| self.prober.source.relay(header, class));
+        let probe = match &request {
+            Some((header, payload)) => {
+                Probe { payload, ..Probe::new(header, self.config.probe_class.traffic_class()) }
+            }
+            None => Probe::new(header, traffic_class),
+        };
         self.last_error = self.routing.send(probe).or(self.last_error.take());
     }
 
@@ -249,6 +346,9 @@ impl Tracer {
     fn uplink(&mut self) -> Option<u32> {
         let destination = self.config.destination;
         let now = clock::now();
+        if self.config.source.is_reverse {
+            return None;
+        }
         if let Some((_, departure)) = self.routing.flow() {
             return Some(departure.next_hop.ifindex);
         }
@@ -264,10 +364,8 @@ impl Tracer {
 }
 
 /// Every source on a host sees the replies to all the others too.
-fn is_for(packet: &[u8], source: SocketAddrV6) -> bool {
-    let port =
-        Packet::parse(packet).and_then(|packet| packet.udp()).map(|udp| udp.destination_port);
-    port == Ok(source.port())
+fn port_of(packet: &[u8]) -> Option<u16> {
+    Some(Packet::parse(ipv4::unwrapped(packet)).ok()?.udp().ok()?.destination_port)
 }
 
 /// Asking again is cheaper than hearing of every change to a full routing table.

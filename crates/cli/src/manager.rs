@@ -86,7 +86,7 @@ pub(crate) struct Options {
     #[arg(skip)]
     paths: Vec<privileged::Paths>,
 
-    /// The peers to probe: prefixes, `private` for fc00::/7, and `on-link` for those on this host's own
+    /// The peers to probe: prefixes, `private` for fc00::/7 and RFC 1918, and `on-link` for those on this host's own
     /// links. Towards all others `falcon` is its fallback [default: private,on-link]
     #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
     probe: Option<Vec<privileged::Peers>>,

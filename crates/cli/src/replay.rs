@@ -60,7 +60,7 @@ impl Replay {
         }
         match self.view.report {
             Some(format) => format.print(&session)?,
-            None => printer.print(&session)?,
+            None => printer.print_last(&session)?,
         }
         warn_if_cut(&reader);
         Ok(())

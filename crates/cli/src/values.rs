@@ -1,13 +1,14 @@
 //! How flags spell their values. A configuration file spells them the same way.
 
 use std::fmt::Display;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use falcon_proto::address::mapped_prefix;
 use falcon_view::class_name;
 use falcon_wire::{Block, Dscp, Namespace};
-use ipnet::Ipv6Net;
+use ipnet::{IpNet, Ipv6Net};
 use serde::{Deserialize, Deserializer};
 
 use crate::daemon::BadSetting;
@@ -63,14 +64,12 @@ spelling!(Block, |text| {
         })
 });
 
+// IPv4 is mapped.
 spelling!(Ipv6Net, |text| {
-    if text.split('/').next().is_some_and(|address| address.parse::<Ipv4Addr>().is_ok()) {
-        return Err(format!(
-            "`{text}` is IPv4, but FALCON runs over IPv6 only; give an IPv6 prefix"
-        ));
-    }
-    (text.parse().or_else(|_| text.parse::<Ipv6Addr>().map(Ipv6Net::from)))
-        .map_err(|_| wrong(text, "a prefix", "one such as 2001:db8::/32, or a single address"))
+    let prefix = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    prefix.map(mapped_prefix).map_err(|_| {
+        wrong(text, "a prefix", "one such as 192.0.2.0/24 or 2001:db8::/32, or a single address")
+    })
 });
 
 /// Refuses a list of more than `max` of these `things`.

@@ -106,9 +106,15 @@ impl Printer {
         if is_due { self.print(session) } else { Ok(()) }
     }
 
-    pub(crate) fn print(&mut self, session: &Session) -> io::Result<()> {
+    fn print(&mut self, session: &Session) -> io::Result<()> {
         let gap = if self.printed_ns.replace(session.now_ns()).is_some() { "\n" } else { "" };
         io::stdout().write_all(format!("{gap}{}", text::of(session)).as_bytes())
+    }
+
+    /// The same, and then the worst of the whole run.
+    pub(crate) fn print_last(&mut self, session: &Session) -> io::Result<()> {
+        self.print(session)?;
+        io::stdout().write_all(text::worst(session).as_bytes())
     }
 }
 

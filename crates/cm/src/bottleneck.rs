@@ -88,6 +88,16 @@ impl Bottleneck {
         std::mem::replace(&mut self.link, winner) != winner
     }
 
+    /// The same for one that ends at a node. Only streams under a ceiling may share that node's link, since
+    /// the others' paths go on to bottlenecks that no report shows.
+    pub(crate) fn on_partial_report(&mut self, report: &PathReport, is_ceiling: bool) -> bool {
+        let exit = report.hops.last().filter(|_| is_ceiling).map(link_of);
+        let is_known = (exit.zip(self.link)).is_some_and(|((node, egress, queue), known)| {
+            queue.is_none() && (node, egress) == (known.0, known.1)
+        });
+        !is_known && std::mem::replace(&mut self.link, exit) != exit
+    }
+
     fn explain(&mut self, report: &PathReport) {
         let rtt = report.baseline_rtt.saturating_add(report.queue_delay().unwrap_or_default());
         self.explained_rtt = self.explained_rtt.max(rtt);

@@ -164,6 +164,9 @@ pub struct StreamInfo {
     /// It sends by [`Manager::allowance`](crate::Manager::allowance), and its counts are beyond its
     /// application's reach, as a kernel socket's are. They are neither clamped nor audited.
     pub is_self_paced: bool,
+    /// It can keep to a congestion window of its own. Where readings end before its destination, it then
+    /// shares a [ceiling](crate::Manager::is_ceiling) with all such streams that leave by the same link.
+    pub has_own_window: bool,
 }
 
 impl StreamInfo {
@@ -180,6 +183,7 @@ impl StreamInfo {
             controller: None,
             policy: Policy::default(),
             is_self_paced: false,
+            has_own_window: false,
         }
     }
 

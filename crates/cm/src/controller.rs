@@ -111,12 +111,16 @@ pub struct Start {
     pub initial_window: u64,
     /// The first stream's MTU.
     pub mtu: u32,
+    /// Whether only its rate will count, as a ceiling over streams that have
+    /// [windows of their own](crate::StreamInfo::has_own_window). Their RTTs and losses are then of many
+    /// different paths.
+    pub is_ceiling: bool,
 }
 
 impl Start {
     /// For whoever runs a controller without a manager, as a simulated NIC does.
     pub fn new(initial_window: u64, mtu: u32) -> Self {
-        Self { initial_window, mtu }
+        Self { initial_window, mtu, is_ceiling: false }
     }
 }
 

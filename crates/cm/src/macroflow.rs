@@ -30,6 +30,7 @@ pub(crate) struct Key {
     pub(crate) dscp: Dscp,
     pub(crate) user: u32,
     pub(crate) controller: u32,
+    pub(crate) is_ceiling: bool,
 }
 
 impl Key {
@@ -90,7 +91,8 @@ pub(crate) struct Cap {
 
 impl Macroflow {
     pub(crate) fn new(now: u64, key: Key, mtu: u32, config: &Config) -> Self {
-        let start = Start::new(u64::from(config.initial_window) * u64::from(mtu), mtu);
+        let mut start = Start::new(u64::from(config.initial_window) * u64::from(mtu), mtu);
+        start.is_ceiling = key.is_ceiling;
         let mut macroflow = Self {
             key,
             controller: config.controllers[key.controller as usize].1(start),

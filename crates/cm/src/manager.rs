@@ -17,7 +17,7 @@ use self::grouping::Grouping;
 use crate::controller::{Acknowledgment, Allowance};
 use crate::error::{Result, require};
 use crate::loss::{LONG_QUEUE, LOSS_MEMORY, may_drop};
-use crate::macroflow::Macroflow;
+use crate::macroflow::{Key, Macroflow};
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
 use crate::status::MacroflowStatus;
@@ -76,8 +76,9 @@ impl Manager {
         if stream.is_isolated {
             return Err(Error::Isolated(id));
         }
-        let key = flows.macroflows[stream.macroflow].key;
-        let may_join = |target: &Macroflow| target.key.user == key.user && target.cap.is_none();
+        let key = Key { is_ceiling: false, ..flows.macroflows[stream.macroflow].key };
+        let may_join =
+            |it: &Macroflow| it.key.user == key.user && it.cap.is_none() && !it.key.is_ceiling;
         let target = match target {
             None => grouping::create(flows, now.as_nanos(), key, stream.mtu)?,
             Some(target) if flows.macroflows.get(target.0).is_some_and(may_join) => target.0,
@@ -211,6 +212,12 @@ impl Manager {
         let macroflow = &mut self.flows.macroflows[id.0];
         macroflow.age(now.as_nanos());
         Ok(macroflow.allowance().part(macroflow.self_paced_part()))
+    }
+
+    /// Whether a macroflow's allowance is only a ceiling on its streams' rate, which holds while it is
+    /// [guided](crate::controller::Regime::Guided). Each keeps to its own window besides.
+    pub fn is_ceiling(&self, id: MacroflowId) -> bool {
+        self.flows.macroflows.get(id.0).is_some_and(|macroflow| macroflow.key.is_ceiling)
     }
 
     /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.

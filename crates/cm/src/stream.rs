@@ -61,6 +61,7 @@ pub(crate) struct Stream {
     #[default(true)]
     pub(crate) is_probed: bool,
     pub(crate) is_self_paced: bool,
+    pub(crate) has_own_window: bool,
     pub(crate) usage: Usage,
 }
 
@@ -99,8 +100,10 @@ impl Watch {
 }
 
 impl Stream {
-    pub(crate) fn new(&StreamInfo { mtu, policy, is_self_paced, .. }: &StreamInfo) -> Self {
-        Self { mtu, policy, is_self_paced, ..Self::default() }
+    pub(crate) fn new(
+        &StreamInfo { mtu, policy, is_self_paced, has_own_window, .. }: &StreamInfo,
+    ) -> Self {
+        Self { mtu, policy, is_self_paced, has_own_window, ..Self::default() }
     }
 
     /// The bytes that count against its macroflow's window.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv6Addr};
 
 use falcon_cm::{Dscp, Error, Event, StreamId, StreamInfo, Time};
+use falcon_proto::address::mapped;
 use rustc_hash::FxHashMap;
 
 use crate::left_out::{LeftOut, Peer};
@@ -113,10 +114,11 @@ impl Streams {
 
     /// Ends the requests for a stream's probes, since its peer is outside the domain.
     pub fn leave_out(&mut self, stream: StreamId) {
-        if let Some(&Origin { uid, destination: IpAddr::V6(address), .. }) = self.origin(stream)
+        if let Some(&Origin { uid, destination, .. }) = self.origin(stream)
             && self.core.set_probed(stream, false).is_ok()
         {
-            self.left_out.insert(stream, Peer { user: self.user_of(uid), address });
+            self.left_out
+                .insert(stream, Peer { user: self.user_of(uid), address: mapped(destination) });
         }
     }
 

@@ -15,7 +15,7 @@ use nix::unistd::{getpid, getppid};
 
 use crate::Error;
 use crate::network::Network;
-use crate::topology::{Kind, PREFIX, Topology};
+use crate::topology::{Kind, Topology};
 
 #[derive(Debug)]
 pub(crate) struct Daemons(Vec<Daemon>);
@@ -125,14 +125,20 @@ fn name(node: &str, command: &str) -> String {
 /// The command line of each daemon that a node runs.
 fn arguments(topology: &Topology, index: usize) -> Vec<Vec<String>> {
     let node = &topology.nodes[index];
+    let prefix = topology.family.prefix();
     let mut daemons = Vec::new();
     if node.kind == Kind::Falcon && topology.ends_of(index).next().is_some() {
-        let own = ["node".to_owned(), format!("--id={}", node.id)];
+        let own = [
+            "node".to_owned(),
+            format!("--id={}", node.id),
+            format!("--name={}", node.name),
+            format!("--talkers={prefix}"),
+        ];
         let ends = topology.ends_of(index).map(|(_, end)| format!("--interface={}", end.interface));
         daemons.push(own.into_iter().chain(ends).collect());
     }
     if node.responder {
-        daemons.push(vec!["responder".to_owned(), format!("--allow={PREFIX}")]);
+        daemons.push(vec!["responder".to_owned(), format!("--allow={prefix}")]);
     }
     if let Some(flags) = &node.manager {
         daemons.push([&["manager".to_owned()], flags.as_slice()].concat());

@@ -64,9 +64,12 @@ impl Lab {
     ///
     /// # Panics
     ///
-    /// If its nodes are not the lab's.
+    /// If its family or its nodes are not the lab's.
     pub fn replace_links(&mut self, topology: Topology, stop: &Stop) -> Result<(), Error> {
-        assert_eq!(topology.nodes, self.topology.nodes);
+        assert_eq!(
+            (topology.family, &topology.nodes),
+            (self.topology.family, &self.topology.nodes)
+        );
         let old = std::mem::replace(&mut self.topology, topology);
         self.network.replace_links(&old, &self.topology, stop)
     }
@@ -81,11 +84,11 @@ impl Lab {
         &self.topology
     }
 
-    /// The namespace and the address of the node with this name.
+    /// The namespace and the address of the node with this name. An IPv4 address is mapped.
     pub fn node(&self, name: &str) -> Result<(&NetworkNamespace, Ipv6Addr), Error> {
         let known = self.topology.nodes.iter().map(|node| node.name.as_str());
         let index = self.topology.index_of(name).ok_or_else(|| Error::no_such_node(name, known))?;
-        Ok((self.network.namespace(index), topology::node_address(index)))
+        Ok((self.network.namespace(index), self.topology.family.node_address(index)))
     }
 
     /// Where the daemons' logs are.

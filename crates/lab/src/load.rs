@@ -16,6 +16,7 @@ pub const FRAME_LEN: u32 = 1262;
 #[derive(Debug)]
 pub struct Sender {
     socket: UdpSocket,
+    payload_len: usize,
     _sink: PortGuard,
 }
 
@@ -33,14 +34,15 @@ impl Sender {
             set_class(&socket, class).map(|()| socket)
         };
         let socket = lab.node(from)?.0.run(connect)?.cannot("open the load's socket")?;
-        Ok(Self { socket, _sink: sink })
+        let payload_len = FRAME_LEN as usize - HEADERS_LEN - lab.topology.family.header_len();
+        Ok(Self { socket, payload_len, _sink: sink })
     }
 
     /// Sends `frames` back to back.
     pub fn burst(&self, frames: u64) {
         for _ in 0..frames {
             // A full queue drops the frame, as intended.
-            let _ = self.socket.send(&[0; FRAME_LEN as usize - HEADERS_LEN]);
+            let _ = self.socket.send(&[0; FRAME_LEN as usize][..self.payload_len]);
         }
     }
 
@@ -83,8 +85,8 @@ impl Sender {
     }
 }
 
-/// Ethernet, IPv6 and UDP.
-const HEADERS_LEN: usize = 14 + 40 + 8;
+/// Ethernet and UDP.
+const HEADERS_LEN: usize = 14 + 8;
 const TICK: Duration = Duration::from_micros(500);
 const MAX_BURST: u64 = 1000;
 const SOCKET_BYTES: usize = 16 << 20;

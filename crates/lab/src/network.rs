@@ -15,7 +15,7 @@ use self::cabling::Cabling;
 use self::stack::Stack;
 use self::tools::Tools;
 use crate::routes::Routes;
-use crate::topology::{Encapsulation, Kind, Topology, link_address, node_address};
+use crate::topology::{Encapsulation, Family, Kind, Topology, spelled};
 use crate::{Error, delay_line, routes, switch};
 
 #[derive(Debug)]
@@ -31,15 +31,24 @@ pub(crate) struct Network {
 impl Network {
     pub(crate) fn build(topology: &Topology, stop: &Stop) -> Result<Self, Error> {
         let lans = NetworkNamespace::new()?;
-        set_sysctls(&lans, &[("conf/default/disable_ipv6", 1)])?;
+        set_sysctls(&lans, &[("ipv6/conf/default/disable_ipv6", 1)])?;
         let mut nodes = Vec::new();
         for node in &topology.nodes {
             let namespace = NetworkNamespace::new()?;
+            let is_ipv4 = topology.family == Family::Ipv4;
+            let forwards = node.kind != Kind::Host;
             let settings = [
-                ("conf/all/forwarding", (node.kind != Kind::Host).into()),
-                ("conf/default/accept_dad", 0),
-                ("conf/default/accept_ra", 0),
-                ("conf/default/disable_ipv6", (node.kind == Kind::Switch).into()),
+                ("ipv6/conf/all/forwarding", (forwards && !is_ipv4).into()),
+                ("ipv6/conf/all/disable_ipv6", is_ipv4.into()),
+                ("ipv6/conf/default/accept_dad", 0),
+                ("ipv6/conf/default/accept_ra", 0),
+                ("ipv6/conf/default/disable_ipv6", (is_ipv4 || node.kind == Kind::Switch).into()),
+                // A new namespace copies the machine's IPv4 settings.
+                ("ipv4/ip_forward", (forwards && is_ipv4).into()),
+                ("ipv4/conf/all/rp_filter", 0),
+                ("ipv4/conf/default/rp_filter", 0),
+                ("ipv4/conf/all/send_redirects", 0),
+                ("ipv4/conf/default/send_redirects", 0),
             ];
             set_sysctls(&namespace, &settings)?;
             nodes.push(namespace);
@@ -97,8 +106,12 @@ impl Network {
             if let [Encapsulation::Wireguard, ..] = link.encapsulation[..]
                 && let [one, other] = &link.ends[..]
             {
-                let ends = [one, other]
-                    .map(|end| (Stack { index, link, end }, self.tools(topology, end.node)));
+                let ends = [one, other].map(|end| {
+                    (
+                        Stack { family: topology.family, index, link, end },
+                        self.tools(topology, end.node),
+                    )
+                });
                 Stack::pair_wireguard(ends)?;
             }
         }
@@ -137,11 +150,11 @@ impl Network {
         node: usize,
         routes: &Routes,
     ) -> Result<(), Error> {
-        let own = node_address(node);
+        let family = topology.family;
+        let own = family.node_address(node).to_canonical();
         let mut devices = Vec::new();
         let mut tc = Vec::new();
-        let mut ip =
-            vec!["link set lo up".to_owned(), format!("address replace {own}/128 dev lo nodad")];
+        let mut ip = vec!["link set lo up".to_owned(), format!("address replace {own} dev lo")];
         let mut sessions = Vec::new();
         for stack in stacks(topology, node) {
             if stack.link.encapsulation.first() == Some(&Encapsulation::Pppoe) {
@@ -156,13 +169,17 @@ impl Network {
         let policy = topology.nodes[node].hash_policy;
         for (prefix, by_node) in routes.iter().filter(|(_, by_node)| !by_node[node].is_empty()) {
             let used = by_node[node].iter().take(if policy.is_some() { usize::MAX } else { 1 });
-            let via = used.map(|hop| format!(" nexthop via {}", link_address(hop.link, hop.node)));
-            ip.push(format!("route add {prefix} src {own}{}", via.collect::<String>()));
+            let via = used.map(|hop| {
+                format!(" nexthop via {}", family.link_address(hop.link, hop.node).to_canonical())
+            });
+            ip.push(format!("route add {} src {own}{}", spelled(*prefix), via.collect::<String>()));
         }
         if let Some(policy) = policy {
             let settings = [
-                ("fib_multipath_hash_policy", policy.into()),
-                ("fib_multipath_hash_fields", ADDRESSES_AND_PORTS),
+                ("ipv4/fib_multipath_hash_policy", policy.into()),
+                ("ipv4/fib_multipath_hash_fields", ADDRESSES_AND_PORTS),
+                ("ipv6/fib_multipath_hash_policy", policy.into()),
+                ("ipv6/fib_multipath_hash_fields", ADDRESSES_AND_PORTS),
             ];
             set_sysctls(&self.nodes[node], &settings)?;
             // Without a seed of its own, as before Linux 6.11, each stage repeats the choices of the last.
@@ -172,6 +189,9 @@ impl Network {
         }
         let tools = self.tools(topology, node);
         tools.batch("ip", &devices)?;
+        for device in stacks(topology, node).filter_map(Stack::ipv6_underlay) {
+            set_sysctls(&self.nodes[node], &[(&format!("ipv6/conf/{device}/disable_ipv6"), 0)])?;
+        }
         tools.batch("tc", &tc)?;
         let rules = queues::nft_script(topology.ends_of(node).map(|(_, end)| end));
         if !rules.is_empty() {
@@ -191,11 +211,11 @@ impl Network {
         let Some(id) = topology.nodes[node].ioam_namespace else { return Ok(()) };
         self.tools(topology, node).batch("ip", &[format!("ioam namespace add {}", id.0)])?;
         let namespace = &self.nodes[node];
-        set_sysctls(namespace, &[("ioam6_id", topology.nodes[node].id.0.into())])?;
+        set_sysctls(namespace, &[("ipv6/ioam6_id", topology.nodes[node].id.0.into())])?;
         let links = namespace.run(|| Netlink::open()?.links())??;
         for link in links.iter().filter(|link| link.is_ethernet || link.is_bare) {
             let [enabled, id] =
-                ["enabled", "id"].map(|it| format!("conf/{}/ioam6_{it}", link.name));
+                ["enabled", "id"].map(|it| format!("ipv6/conf/{}/ioam6_{it}", link.name));
             set_sysctls(namespace, &[(&enabled, 1), (&id, link.index)])?;
         }
         Ok(())
@@ -203,14 +223,19 @@ impl Network {
 }
 
 fn stacks(topology: &Topology, node: usize) -> impl Iterator<Item = Stack<'_>> {
-    topology.ends_of(node).map(|(index, end)| Stack { index, link: &topology.links[index], end })
+    topology.ends_of(node).map(|(index, end)| Stack {
+        family: topology.family,
+        index,
+        link: &topology.links[index],
+        end,
+    })
 }
 
 /// `/proc/sys/net` shows the namespace of the thread that opens it.
 fn set_sysctls(namespace: &NetworkNamespace, settings: &[(&str, u32)]) -> Result<(), Error> {
     let set = |&(name, value): &(&str, u32)| {
-        fs::write(format!("/proc/sys/net/ipv6/{name}"), value.to_string())
-            .cannot(format!("set net/ipv6/{name} in the lab"))
+        fs::write(format!("/proc/sys/net/{name}"), value.to_string())
+            .cannot(format!("set net/{name} in the lab"))
     };
     Ok(namespace.run(|| settings.iter().try_for_each(set))??)
 }

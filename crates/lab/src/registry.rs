@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::strays::{Identity, wait_until};
 use crate::Error;
 use crate::network::Network;
-use crate::topology::{Topology, is_valid_name, node_address};
+use crate::topology::{Topology, is_valid_name};
 
 /// A lab that some process holds.
 #[derive(Debug, Clone)]
@@ -166,7 +166,12 @@ impl Entry {
                 path: namespace.path(),
                 identity: Identity::of(namespace)?,
             });
-            let _ = writeln!(hosts, "{} {}", node_address(index), node.name);
+            let _ = writeln!(
+                hosts,
+                "{} {}",
+                topology.family.node_address(index).to_canonical(),
+                node.name
+            );
         }
         hosts += &fs::read_to_string("/etc/hosts").unwrap_or_default();
         fs::write(self.directory.join(HOSTS), hosts).cannot("write the lab's hosts file")?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use falcon_wire::Block;
 use ipnet::Ipv6Net;
 
-use crate::topology::{Kind, Topology, link_prefix, node_address};
+use crate::topology::{Family, Kind, Topology};
 
 /// A step towards a destination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,13 +19,12 @@ pub(crate) struct NextHop {
 /// Each prefix in the lab, with each node's best next hops towards it.
 pub(crate) type Routes = BTreeMap<Ipv6Net, Vec<Vec<NextHop>>>;
 
-/// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators. A reply needs
-/// the locators only to cross a router without FALCON.
+/// The prefixes are the nodes' addresses, the links, and the FALCON nodes' locators.
 pub(crate) fn all(topology: &Topology) -> Routes {
     let mut targets: BTreeMap<Ipv6Net, Vec<usize>> = BTreeMap::new();
     for (index, node) in topology.nodes.iter().enumerate() {
-        targets.insert(node_address(index).into(), vec![index]);
-        if matches!(node.kind, Kind::Falcon | Kind::Switch) {
+        targets.insert(topology.family.node_address(index).into(), vec![index]);
+        if topology.family == Family::Ipv6 && matches!(node.kind, Kind::Falcon | Kind::Switch) {
             let locator = Ipv6Net::new_assert(Block::DEFAULT.locator(node.id), Block::LOCATOR_LEN);
             targets.entry(locator).or_default().push(index);
         }
@@ -37,7 +36,7 @@ pub(crate) fn all(topology: &Topology) -> Routes {
             link.ends.iter().map(|end| end.node).filter(|&node| forwards(topology, node)).collect();
         let mut next_hops = towards(topology, &routers);
         link.ends.iter().for_each(|end| next_hops[end.node].clear());
-        routes.insert(Ipv6Net::new_assert(link_prefix(index), 64), next_hops);
+        routes.insert(topology.family.link_prefix(index), next_hops);
     }
     routes
 }

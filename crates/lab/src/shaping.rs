@@ -5,10 +5,10 @@
 
 use falcon_wire::Dscp;
 
-use crate::topology::{Class, Shaping};
+use crate::topology::{Class, Family, Shaping};
 
-/// The lines for `tc -batch`. A port sees packets `encapsulated`, with a tag or in IPv4.
-pub(crate) fn commands(interface: &str, shaping: &Shaping, encapsulated: bool) -> Vec<String> {
+/// The lines for `tc -batch`. A port has no one `family`: it sees packets with a tag, or in a tunnel.
+pub(crate) fn commands(interface: &str, shaping: &Shaping, family: Option<Family>) -> Vec<String> {
     let Shaping { rate, buffer, .. } = *shaping;
     let burst = burst_at(rate);
     if !shaping.priority && shaping.classes.is_empty() {
@@ -34,14 +34,15 @@ pub(crate) fn commands(interface: &str, shaping: &Shaping, encapsulated: bool) -
             "qdisc add dev {interface} parent 1:{minor:x} handle {minor:x}: bfifo limit {buffer}"
         ));
         let tos = u16::from(dscp.traffic_class());
-        let selectors = match minor {
-            DEFAULT_LEAF => Vec::new(),
+        let selectors = match family {
+            _ if minor == DEFAULT_LEAF => Vec::new(),
             // The IP version and the DSCP are in the first two bytes of either header.
-            _ if encapsulated => vec![
+            None => vec![
                 format!("all prio 1 u32 match u16 {:#x} 0xffc0 at 0", 0x6000 | tos << 4),
                 format!("all prio 1 u32 match u16 {:#x} 0xf0fc at 0", 0x4000 | tos),
             ],
-            _ => vec![format!("ipv6 prio 1 u32 match ip6 priority {tos:#x} 0xfc")],
+            Some(Family::Ipv4) => vec![format!("ip prio 1 u32 match ip dsfield {tos:#x} 0xfc")],
+            Some(Family::Ipv6) => vec![format!("ipv6 prio 1 u32 match ip6 priority {tos:#x} 0xfc")],
         };
         commands.extend(selectors.iter().map(|selector| {
             format!("filter add dev {interface} parent 1: protocol {selector} flowid 1:{minor:x}")

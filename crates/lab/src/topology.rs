@@ -1,14 +1,16 @@
-//! What a lab consists of, and the names and addresses that follow from it.
+//! What a lab consists of, and the names that follow from it.
 
+mod addresses;
 mod check;
 mod devices;
 mod encapsulation;
 mod file;
 mod switches;
 
+pub(crate) use addresses::spelled;
+pub use addresses::{Family, link_mac};
 pub use encapsulation::Encapsulation;
 
-use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use falcon_switch::config::FlowControl;
@@ -16,8 +18,6 @@ use falcon_wire::{Dscp, Namespace, NodeId};
 
 /// The version of the topology format.
 pub const VERSION: u32 = 1;
-/// Covers every address in a lab.
-pub const PREFIX: &str = "fd00:fa1c::/32";
 /// What names of labs and nodes are made of.
 pub(crate) const NAME_RULE: &str =
     "a name has up to 32 letters, digits, `-` and `_`, and does not start with `-`";
@@ -25,6 +25,8 @@ pub(crate) const NAME_RULE: &str =
 /// A checked topology.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Topology {
+    /// Its IP version.
+    pub family: Family,
     /// The hosts and routers, in the file's order.
     pub nodes: Vec<Node>,
     /// The links, in the file's order.
@@ -192,28 +194,6 @@ impl End {
     pub fn is_shaped(&self) -> bool {
         self.shaping.is_some() || !self.tc.is_empty()
     }
-}
-
-/// A node's own address, which does not depend on any link.
-pub fn node_address(node: usize) -> Ipv6Addr {
-    Ipv6Addr::new(0xfd00, 0xfa1c, 0, 0, 0, 0, 0, node as u16 + 1)
-}
-
-/// The first address of a link's /64.
-pub fn link_prefix(link: usize) -> Ipv6Addr {
-    Ipv6Addr::new(0xfd00, 0xfa1c, link as u16 + 1, 0, 0, 0, 0, 0)
-}
-
-/// A node's address on a link.
-pub fn link_address(link: usize, node: usize) -> Ipv6Addr {
-    link_prefix(link) | node_address(node)
-}
-
-/// A node's MAC address on a link.
-pub fn link_mac(link: usize, node: usize) -> [u8; 6] {
-    let [a, b] = (link as u16 + 1).to_be_bytes();
-    let [c, d] = (node as u16 + 1).to_be_bytes();
-    [0x02, 0xfa, a, b, c, d]
 }
 
 /// Names become file names, host names and arguments, so they hold nothing that means more there.

@@ -79,6 +79,9 @@ pub struct Filter {
     policies: MapHandle,
     other_blocks: MapHandle,
     counters: MapHandle,
+    /// The [mark](crate::dataplane::DataPlane::own_mark) of packets that may come in, from the next
+    /// [`Self::enforce`] on. 0 for none.
+    pub own_mark: u32,
 }
 
 /// The filters of any daemon, living or not, by program id.
@@ -111,6 +114,7 @@ impl Filter {
                 policies: MapHandle::try_from(&maps.policies)?,
                 other_blocks: MapHandle::try_from(&maps.other_blocks)?,
                 counters: MapHandle::try_from(&maps.counters)?,
+                own_mark: 0,
             })
         })
     }
@@ -122,7 +126,8 @@ impl Filter {
             ([&bits[..], &block.network().octets()].concat(), vec![0])
         };
         maps::replace(&self.other_blocks, &other_blocks.iter().map(entry).collect())?;
-        let policy = [maps::class_bits(return_classes), other_blocks.len() as u64];
+        let policy =
+            [maps::class_bits(return_classes), other_blocks.len() as u64, self.own_mark.into()];
         maps::update(&self.policies, &[0; 4], policy.map(u64::to_ne_bytes).as_flattened())
     }
 

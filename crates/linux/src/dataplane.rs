@@ -1,5 +1,6 @@
 //! Loads the eBPF data plane, attaches it and tells it which queues there are.
 
+mod diversions;
 mod gauges;
 mod hooks;
 mod interface;
@@ -7,11 +8,13 @@ mod metered;
 mod policy;
 mod queue_table;
 mod table;
+mod talkers;
 mod taps;
 mod test_run;
 
+pub use diversions::Diverted;
 pub use interface::{Interface, Role};
-pub use policy::{Allotment, MAX_UNTRUSTED, Policy};
+pub use policy::{Allotment, MAX_GRANTS, MAX_UNTRUSTED, Policy};
 pub use queue_table::MAX_QUEUES;
 pub use test_run::{EmptyProgram, TestRun};
 
@@ -31,6 +34,7 @@ use falcon_wire::{InterfaceId, Reading};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle, Program};
 
+use self::diversions::Diversions;
 use self::gauges::Gauges;
 use self::hooks::Hooks;
 use self::queue_table::QueueTable;
@@ -66,19 +70,23 @@ pub struct DataPlane {
     counters: MapHandle,
     policies: MapHandle,
     keys: MapHandle,
-    untrusted: MapHandle,
+    prefixes: MapHandle,
+    asks: MapHandle,
+    diversions: Diversions,
+    own_mark: u32,
     policy: Policy,
     needs_copies: bool,
     /// By ifindex.
     described: HashMap<u32, Described>,
     free_slots: Vec<u32>,
-    hashing: hashing,
+    /// Of IPv6, and of IPv4.
+    hashing: [hashing; 2],
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Described {
     slot: u32,
-    /// Of one that is served.
+    /// Of one that is served, or by which the node answers.
     id: Option<InterfaceId>,
 }
 
@@ -103,13 +111,16 @@ impl DataPlane {
             .rodata_data
             .as_deref_mut()
             .ok_or_else(|| io::Error::other("no settings section"))?;
+        let own_mark = RandomState::new().hash_one(()) as u32 | 1;
         constants.settings = skeleton::types::settings {
             seed: RandomState::new().hash_one(()),
             block: transit.block.0,
             cpus: libbpf_rs::num_possible_cpus()? as u32,
             neighbour_lifetime: neighbour_lifetime.as_secs().min(i32::MAX as u64) as u32,
+            own_mark,
             node: transit.id.0,
             ioam_namespace: transit.namespace.0,
+            ..Default::default()
         };
         let loaded = open.load()?;
         let programs = &loaded.progs;
@@ -148,12 +159,15 @@ impl DataPlane {
             counters: MapHandle::try_from(&maps.counters)?,
             policies: MapHandle::try_from(&maps.policies)?,
             keys: MapHandle::try_from(&maps.keys)?,
-            untrusted: MapHandle::try_from(&maps.untrusted)?,
+            prefixes: MapHandle::try_from(&maps.prefixes)?,
+            asks: MapHandle::try_from(&maps.asks)?,
+            diversions: Diversions::open(&maps.diversions, keep(&programs.falcon_inject)?)?,
+            own_mark,
             policy: Policy::default(),
             needs_copies: false,
             described: HashMap::new(),
             free_slots: (0..maps.interfaces.max_entries()).rev().collect(),
-            hashing: hashing::HASHING_UNKNOWN,
+            hashing: [hashing::HASHING_UNKNOWN; 2],
         })
     }
 
@@ -162,14 +176,15 @@ impl DataPlane {
         self.gauges.can_time()
     }
 
-    /// Tells the programs of an interface and its queues. Gives the id of one that is served: its
-    /// ifindex where that fits, else the highest free one.
+    /// Tells the programs of an interface and its queues. Gives the id of one that is served, or by
+    /// which the node answers: its ifindex where that fits, else the highest free one.
     pub fn describe(&mut self, interface: Interface) -> Result<Option<InterfaceId>, Error> {
         let ifindex = interface.link.index;
         let known = self.described.get(&ifindex).copied();
         let slot = known.map(|known| known.slot).or_else(|| self.free_slots.pop());
         let slot = slot.ok_or(io::ErrorKind::QuotaExceeded).cannot("read one more interface")?;
-        let id = (interface.role == Role::Served)
+        let is_exit = matches!(interface.role, Role::Outside | Role::Boundary | Role::Parent);
+        let id = (interface.role == Role::Served || is_exit && self.answers())
             .then(|| known.and_then(|known| known.id).or_else(|| self.free_id(ifindex)))
             .flatten();
         self.described.insert(ifindex, Described { slot, id });
@@ -193,13 +208,36 @@ impl DataPlane {
     /// Reads this namespace's ECMP policy, which holds for the interfaces that are described from
     /// now on. Until then, the programs neither steer a probe that follows a flow nor vouch for it.
     pub fn read_hash_policy(&mut self) {
-        let policy = std::fs::read_to_string("/proc/sys/net/ipv6/fib_multipath_hash_policy");
-        self.hashing = match policy.as_deref().map(str::trim) {
-            Ok("0") => hashing::HASHING_FIRST_HEADER,
-            Ok("1") => hashing::HASHING_REUSED,
-            Ok("2" | "3") => hashing::HASHING_FIELDS,
-            _ => hashing::HASHING_UNKNOWN,
-        };
+        let families = [
+            ("ipv6", [hashing::HASHING_FIRST_HEADER, hashing::HASHING_FIELDS]),
+            ("ipv4", [hashing::HASHING_ADDRESSES; 2]),
+        ];
+        self.hashing = families.map(|(family, [of_0, of_2])| {
+            let path = format!("/proc/sys/net/{family}/fib_multipath_hash_policy");
+            match std::fs::read_to_string(path).as_deref().map(str::trim) {
+                Ok("0") => of_0,
+                Ok("1") => hashing::HASHING_REUSED,
+                Ok("2") => of_2,
+                Ok("3") => hashing::HASHING_FIELDS,
+                _ => hashing::HASHING_UNKNOWN,
+            }
+        });
+    }
+
+    /// Whether the policy has it answer any probes, for which every interface must be described.
+    pub fn answers(&self) -> bool {
+        !self.policy.answered.is_empty()
+    }
+
+    /// The firewall mark by which the boundary filter knows what [`Self::inject`] makes arrive.
+    pub fn own_mark(&self) -> u32 {
+        self.own_mark
+    }
+
+    /// The interface that has this id.
+    pub fn interface(&self, id: InterfaceId) -> Option<&Interface> {
+        let (ifindex, _) = self.described.iter().find(|(_, it)| it.id == Some(id))?;
+        self.gauges.interfaces().get(ifindex).map(|metered| &metered.interface)
     }
 
     /// Gives an interface the programs of its role, unless it has them.

@@ -14,6 +14,7 @@ pub mod tcp;
 
 mod claim;
 mod error;
+mod identity;
 mod limits;
 mod maps;
 mod netns;
@@ -23,6 +24,7 @@ mod worker;
 pub use claim::NodeClaim;
 pub use error::{Context, Error};
 pub use falcon_runtime::{Error as RuntimeError, Stop, clock, wait_readable};
+pub use identity::{host_name, own_node_id, utc_offset};
 pub use limits::raise_descriptor_limit;
 pub use netns::NetworkNamespace;
 pub use worker::Worker;

@@ -18,7 +18,7 @@ pub use tc::{Handle, Qdisc, ShapedClass};
 pub use tuning::{HtbTuning, Tuning};
 
 use std::io;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{
@@ -112,19 +112,24 @@ impl Netlink {
     }
 }
 
-/// Becomes readable when a link, qdisc, class or IPv6 address changes.
+/// Becomes readable when a link, qdisc, class or address changes.
 #[derive(Debug)]
 pub struct Changes(Socket);
 
 impl Changes {
     /// Subscribes.
     pub fn open() -> Result<Self, Error> {
-        Self::of(libc::RTMGRP_LINK | libc::RTMGRP_TC | libc::RTMGRP_IPV6_IFADDR)
+        Self::of(
+            libc::RTMGRP_LINK
+                | libc::RTMGRP_TC
+                | libc::RTMGRP_IPV6_IFADDR
+                | libc::RTMGRP_IPV4_IFADDR,
+        )
     }
 
-    /// Subscribes to links and IPv6 routes instead. An address shows by its routes.
+    /// Subscribes to links and routes instead. An address shows by its routes.
     pub fn of_routes() -> Result<Self, Error> {
-        Self::of(libc::RTMGRP_LINK | libc::RTMGRP_IPV6_ROUTE)
+        Self::of(libc::RTMGRP_LINK | libc::RTMGRP_IPV6_ROUTE | libc::RTMGRP_IPV4_ROUTE)
     }
 
     /// Subscribes to links alone.
@@ -168,8 +173,11 @@ fn u32_attribute(attributes: &[u8], kind: u16) -> Option<u32> {
     u32_at(attribute(attributes, kind)?, 0)
 }
 
+/// An IPv4 address is mapped.
 fn address_attribute(attributes: &[u8], kind: u16) -> Option<Ipv6Addr> {
-    <[u8; 16]>::try_from(attribute(attributes, kind)?).ok().map(Ipv6Addr::from)
+    let bytes = attribute(attributes, kind)?;
+    let ipv4 = <[u8; 4]>::try_from(bytes).map(|it| Ipv4Addr::from(it).to_ipv6_mapped());
+    ipv4.or_else(|_| <[u8; 16]>::try_from(bytes).map(Ipv6Addr::from)).ok()
 }
 
 fn text(value: &[u8]) -> String {

@@ -1,11 +1,17 @@
 //! Addresses and prefixes of both families as one type: IPv4 is mapped into IPv6.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// The bits before a mapped IPv4 address.
 pub const MAPPED_BITS: u8 = 96;
+
+/// All of IPv6, and all of IPv4.
+pub const EVERYBODY: [Ipv6Net; 2] = [
+    Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0),
+    Ipv6Net::new_assert(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped(), MAPPED_BITS),
+];
 
 /// An address of either family.
 pub fn mapped(address: IpAddr) -> Ipv6Addr {
@@ -13,6 +19,19 @@ pub fn mapped(address: IpAddr) -> Ipv6Addr {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
     }
+}
+
+/// The same with a port.
+pub fn mapped_socket(address: SocketAddr) -> SocketAddrV6 {
+    match address {
+        SocketAddr::V4(it) => SocketAddrV6::new(it.ip().to_ipv6_mapped(), it.port(), 0, 0),
+        SocketAddr::V6(it) => it,
+    }
+}
+
+/// An address and a port as people write them, and as a socket without IPv6 takes them.
+pub fn canonical_socket(address: SocketAddrV6) -> SocketAddr {
+    address.ip().to_ipv4_mapped().map_or(address.into(), |ip| (ip, address.port()).into())
 }
 
 /// A prefix of either family.

@@ -15,7 +15,9 @@ pub mod receiver;
 pub mod share;
 pub mod sid_table;
 pub mod source;
+pub mod talkers;
 pub mod trace;
+pub mod traceroute;
 pub mod transit;
 
 mod backpressure;

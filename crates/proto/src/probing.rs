@@ -16,7 +16,7 @@ use std::ops::{Index, IndexMut};
 
 use crate::source::SeenFlow;
 use falcon_wire::follow::Flow;
-use falcon_wire::header::{Header, HeaderBytes};
+use falcon_wire::header::{Handling, Header, HeaderBytes, Kind};
 use falcon_wire::{Dscp, Packet, Reading, ipv4};
 use falcon_wire::{tunnel, udp::Udp};
 use slab::Slab;
@@ -66,7 +66,7 @@ pub struct Account {
 pub enum Matching {
     /// Each path has a UDP port of its own.
     ByPort,
-    /// All share this port, and differ in destination or monitored class.
+    /// All share this port, and differ in destination, monitored class or direction.
     ByPeer(u16),
     /// The caller knows the path and uses [`ProbeSet::receive_on`], so the set keeps no index.
     ByCaller,
@@ -84,7 +84,8 @@ pub enum Withheld {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Port(u16),
-    Peer(Ipv6Addr, Dscp),
+    /// With whether it is read in reverse.
+    Peer(Ipv6Addr, Dscp, bool),
 }
 
 impl<T> ProbeSet<T> {
@@ -115,7 +116,10 @@ impl<T> ProbeSet<T> {
     pub fn insert(&mut self, account: Account, port: u16, prober: Prober, data: T) -> PathId {
         let key = match self.matching {
             Matching::ByPort => Some(Key::Port(port)),
-            Matching::ByPeer(_) => Some(Key::Peer(account.destination, prober.source.monitored())),
+            Matching::ByPeer(_) => {
+                let source = &prober.source;
+                Some(Key::Peer(account.destination, source.monitored(), source.config().is_reverse))
+            }
             Matching::ByCaller => None,
         };
         let id = PathId(self.paths.insert(Path { prober, data, account, key }) as u32);
@@ -199,7 +203,12 @@ impl<T> ProbeSet<T> {
         Some((id, self.receive_on(now, id, packet)?))
     }
 
-    /// The same for a packet that is known to be for this path.
+    /// [`Source::is_relayed_probe`] for any of the paths.
+    pub fn is_relayed_probe(&self, packet: &[u8]) -> bool {
+        matches!(self.find(packet), Ok(Some(id)) if self[id].prober.source.is_relayed_probe(packet))
+    }
+
+    /// The same as [`Self::receive`] for a packet that is known to be for this path.
     pub fn receive_on(&mut self, now: Time, id: PathId, packet: &[u8]) -> Option<Reply> {
         let Path { prober, account, .. } = &mut self.paths[id.0 as usize];
         if let Some((then, timestamp_ns)) = self.clock {
@@ -240,7 +249,9 @@ impl<T> ProbeSet<T> {
             return Ok(None);
         }
         let header = Header::new(reply.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
-        let key = Key::Peer(reply.ip.source, header.request().monitored);
+        let is_reverse =
+            header.kind() == Kind::Probe || header.handling().contains(Handling::MESSAGE);
+        let key = Key::Peer(reply.ip.source, header.request().monitored, is_reverse);
         self.by_key.get(&key).map(|&id| Some(id)).ok_or(Rejection::NotAwaited)
     }
 }

@@ -137,18 +137,20 @@ impl Receiver {
         out: &mut [u8; MAX_REPLY_LEN],
     ) -> Result<(usize, bool), Outcome> {
         let mut opened = [0; MAX_REPLY_LEN];
-        let (packet, envelope) = peer::open(packet, &mut opened);
+        let (packet, envelope) = peer::open(packet, self.config.namespace, &mut opened);
         let restored = follow::restore_bare_probe(packet);
         let packet = restored.as_ref().map_or(packet, |restored| restored);
         if !header::is_claimed(packet, self.config.namespace) {
             return Err(Outcome::NotForUs);
         }
+        let probe = Packet::parse(packet);
         let ip = ipv6::Header::parse(packet)?;
-        let [source, destination] = envelope.map_or([ip.source, ip.destination], |it| it.ends());
+        let last = probe.as_ref().map_or(ip.destination, Packet::final_destination);
+        let [source, destination] = envelope.map_or([ip.source, last], |it| it.ends());
         if !host.owns(destination) || is_ipv4(source) != envelope.is_some() {
             return Err(Outcome::NotForUs);
         }
-        let probe = Packet::parse(packet)?;
+        let probe = probe?;
         let header = Header::new(probe.hop_by_hop.ok_or(Outcome::NotForUs)?)?;
         let ports = follow::own_ports(&probe)?;
         let in_transit = probe.srh.is_some_and(|srh| srh.segments_left() > 0);

@@ -49,8 +49,8 @@ pub struct PathReport {
     pub is_anonymous: bool,
     /// The id of the key under which the reply proved unchanged (F36).
     pub sealed_with: Option<u16>,
-    /// Whether the last hop has answered in the destination's place. The report then says nothing of
-    /// the path beyond that hop's queue, and its RTTs are those to that hop.
+    /// Whether the last hop has answered in the destination's place, or in reverse the first has stood
+    /// in for the peer. The report then says nothing of the path beyond that hop, and its RTTs are those to that hop.
     pub is_partial: bool,
     /// Whether NAT lies on the path.
     pub is_translated: bool,

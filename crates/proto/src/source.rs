@@ -5,11 +5,13 @@ mod checker;
 mod checking;
 mod config;
 mod reach;
+mod relayed;
 mod reporting;
 mod trials;
 
 pub use checking::SeenFlow;
 pub use config::{Config, ReversePath};
+pub use relayed::message_in;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -94,6 +96,8 @@ pub struct Source {
     withdrawn: u64,
     /// Whether the latest reply came through NAT, or from a node.
     is_screened: bool,
+    /// What turns a [`Time`] into a timestamp of the peer that relays its probes.
+    peers_clock: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -126,6 +130,7 @@ impl Source {
             reach: Reach::default(),
             withdrawn: 0,
             is_screened: false,
+            peers_clock: None,
         }
     }
 
@@ -276,18 +281,13 @@ impl Source {
         header.with_handling(Handling::default().with(Handling::ANSWER, may_be_answered))
     }
 
-    /// Says when a probe of any kind really left, if another host has sent it.
-    pub fn retime(&mut self, request: &Request, sent: Time) {
-        if let Some((index, probe)) = self.awaited(request) {
-            self.outstanding[index] = Some(Outstanding { sent, ..probe });
-        }
-        self.checker.iter_mut().for_each(|checker| checker.retime(request.nonce, sent));
-    }
-
     /// Takes in any IP packet. Gives `None` for the reply to a check probe or a trial, and for one that
     /// is [withdrawn](Self::withdrawn).
     pub fn take_in(&mut self, now: Time, packet: &[u8]) -> Result<Option<PathReport>, Rejection> {
-        let packet = ipv4::unwrapped(packet);
+        let (now, packet) = match self.config.is_reverse {
+            true => self.open_message(now, packet)?,
+            false => (now, ipv4::unwrapped(packet)),
+        };
         let mut restored = Vec::new();
         if tunnel::is_direct(packet) && tunnel::is_swapped(packet, self.config.namespace) {
             restored.extend_from_slice(packet);
@@ -332,7 +332,7 @@ impl Source {
         }
         sealed?;
         self.check_complete(&readings)?;
-        let is_partial = header.handling().contains(Handling::ANSWER);
+        let is_partial = header.is_partial();
         self.reach.on_reply(rtt, is_partial, record.routers());
         self.is_screened = is_partial || header.handling().contains(Handling::TRANSLATED);
 

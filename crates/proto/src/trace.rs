@@ -1,9 +1,12 @@
 //! What a trace learns from each probe: a [`PathReport`] with what the host adds, or a timeout.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use falcon_wire::Reading;
 use falcon_wire::follow::Protocol;
+use falcon_wire::message::{Description, Talker};
+use falcon_wire::path_record::Hop;
 
 use crate::source::Unanswered;
 use crate::{HopReport, PathReport};
@@ -46,6 +49,37 @@ pub struct Reply {
     pub timestamp_ns: u32,
     /// Which path the probe was to take.
     pub route: Route,
+    /// What some of its nodes have said of themselves.
+    pub nodes: Vec<Node>,
+}
+
+/// A node, as it has described itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Where the probes cross it.
+    pub hop: Hop,
+    /// The address of its that faces this host, if it has one in the path's family.
+    pub address: Option<IpAddr>,
+    /// Its host name, and those of the ingress and the egress. An unknown one is empty.
+    pub names: [String; 3],
+    /// Who fills its queue, the largest first, if it has lately been asked.
+    pub talkers: Option<Vec<Talker>>,
+    /// Whether it was asked that, and did not tell.
+    pub withholds_talkers: bool,
+}
+
+impl Node {
+    /// From its answer to a query.
+    pub fn of(hop: Hop, description: &Description<'_>) -> Self {
+        Self {
+            hop,
+            address: Some(description.address.to_canonical()).filter(|it| !it.is_unspecified()),
+            names: description.names.map(str::to_owned),
+            talkers: description.talkers.map(|all| all.into_iter().flatten().collect()),
+            withholds_talkers: false,
+        }
+    }
 }
 
 /// The sender's own uplink.
@@ -58,6 +92,11 @@ pub struct Local {
 }
 
 impl Reply {
+    /// What a hop's node has said of itself.
+    pub fn node(&self, hop: &HopReport) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.hop == hop.hop)
+    }
+
     /// The total queuing, plus the one-way baseline or else half the baseline RTT.
     pub fn path_delay(&self) -> Option<Duration> {
         let baseline = self.report.baseline_one_way.unwrap_or(self.report.baseline_rtt / 2);

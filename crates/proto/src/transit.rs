@@ -6,7 +6,7 @@ mod router;
 
 pub use router::{Router, Trust};
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use falcon_wire::header::{self, Capabilities, Form, Header, Kind, Reader, Stamp};
 use falcon_wire::ipv4::{ENVELOPE_LEN, Envelope};
@@ -174,23 +174,30 @@ impl Transit {
     /// Handles a forwarded IP packet just before it joins a queue of `departure`.
     pub fn depart(&self, packet: &mut [u8], departure: InterfaceId, router: &impl Router) {
         if let Some(envelope) = self.open(packet) {
-            self.note_departure(&mut packet[ENVELOPE_LEN..], departure, router);
+            let address = router.ipv4_address(departure);
+            self.note_departure(&mut packet[ENVELOPE_LEN..], departure, address, router);
             return envelope.update(packet);
         }
-        self.note_departure(packet, departure, router);
+        self.note_departure(packet, departure, None, router);
         if tunnel::is_direct(packet) {
             tunnel::swap(packet, self.namespace, self.block);
         }
     }
 
-    fn note_departure(&self, packet: &mut [u8], departure: InterfaceId, router: &impl Router) {
+    fn note_departure(
+        &self,
+        packet: &mut [u8],
+        departure: InterfaceId,
+        address: Option<Ipv4Addr>,
+        router: &impl Router,
+    ) {
         let Some(ip) = self.claimed(packet) else {
             return;
         };
         let Ok(mut header) = payload(packet, &ip).and_then(Header::new) else {
             return;
         };
-        header.record_departure(ip.hop_limit, self.id, departure);
+        header.record_departure_from(ip.hop_limit, self.id, departure, address);
         if let Some(wait) = router.wait(departure, Dscp::of_traffic_class(ip.traffic_class)) {
             header.add_wait(wait);
         }

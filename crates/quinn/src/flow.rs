@@ -95,10 +95,8 @@ impl Flow {
         options.policy = policy;
         self.state = State::Opening(Box::pin(async move {
             let stream = manager.open(&options).await?;
-            if options.destination.is_ipv6() {
-                let ports = [route.local_port, route.peer.port()];
-                stream.set_flow(falcon_host::Flow::new(Protocol::Udp, ports))?;
-            }
+            let ports = [route.local_port, route.peer.port()];
+            stream.set_flow(falcon_host::Flow::new(Protocol::Udp, ports))?;
             Ok(stream)
         }));
         self.accounting.restart(Some(0));

@@ -8,6 +8,8 @@ use falcon_output::Kind;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use crate::clock;
+
 /// A chart with at least one point.
 #[derive(Debug, Clone)]
 pub struct Chart {
@@ -45,6 +47,8 @@ pub enum Unit {
     Bytes,
     /// A time.
     Nanoseconds,
+    /// A time of day, in nanoseconds since a midnight.
+    Clock,
     /// A rate.
     BitsPerSec,
 }
@@ -54,7 +58,7 @@ pub enum Unit {
 pub struct Line {
     /// Its label in the legend.
     pub name: String,
-    /// Its points, as x and y.
+    /// Its points, as x and y. No line is drawn across one whose y is NaN.
     pub points: Vec<(f64, f64)>,
     /// A bound is grey and dashed.
     pub is_bound: bool,
@@ -125,7 +129,7 @@ impl Chart {
         let mut plot = ChartBuilder::on(area)
             .caption(Printable(&self.title).to_string(), (FONT, 20))
             .margin(8)
-            .margin_right(28)
+            .margin_right(if self.x.unit == Unit::Clock { 44 } else { 28 })
             .x_label_area_size(42)
             .y_label_area_size(84)
             .build_cartesian_2d(x, y)?;
@@ -137,17 +141,22 @@ impl Chart {
             .max_light_lines(0)
             .draw()?;
         for (index, line) in self.lines.iter().enumerate() {
-            let placed =
-                line.points.iter().map(|&(x, y)| (self.x.coordinate(x), self.y.coordinate(y)));
             let is_sparse = line.points.len() <= 32;
             let style = color(index, line).stroke_width(if is_sparse { 2 } else { 1 });
-            if line.is_bound {
-                plot.draw_series(DashedLineSeries::new(placed.clone(), 6, 4, style))?;
-            } else {
-                plot.draw_series(LineSeries::new(placed.clone(), style))?;
-            }
-            if is_sparse {
-                plot.draw_series(placed.map(|point| Circle::new(point, 3, style.filled())))?;
+            for stretch in line.points.split(|point| point.1.is_nan()).filter(|it| !it.is_empty()) {
+                let placed =
+                    stretch.iter().map(|&(x, y)| (self.x.coordinate(x), self.y.coordinate(y)));
+                if line.is_bound {
+                    plot.draw_series(DashedLineSeries::new(placed.clone(), 6, 4, style))?;
+                } else {
+                    plot.draw_series(LineSeries::new(placed.clone(), style))?;
+                }
+                if is_sparse || stretch.len() == 1 {
+                    let radius = if is_sparse { 3 } else { 1 };
+                    plot.draw_series(
+                        placed.map(|point| Circle::new(point, radius, style.filled())),
+                    )?;
+                }
             }
         }
         Ok(())
@@ -214,6 +223,10 @@ impl Axis {
             let margin = ((max - min) * 0.04).max(0.02);
             let start = ticks.clone().take_while(|&tick| tick <= min).last().unwrap_or(0.0);
             (start.min(min - margin)..max.max(start + 0.1) + margin, ticks.collect())
+        } else if self.unit == Unit::Clock {
+            let range = min..max.max(min + 1e6);
+            let (ticks, _) = clock::ticks(range.start as u64..range.end as u64, CLOCK_TICKS);
+            (range, ticks.map(|tick| tick as f64).collect())
         } else if self.unit == Unit::Count {
             let step = ((max - min) / 12.0).ceil().max(1.0);
             (min - 0.3..max + 0.3, (0..=12).map(|tick| min + f64::from(tick) * step).collect())
@@ -250,6 +263,11 @@ impl Ranged for Scale {
 
 impl plotters::coord::ranged1d::ValueFormatter<f64> for Scale {
     fn format_ext(&self, at: &f64) -> String {
+        if self.axis.unit == Unit::Clock {
+            let (_, step) =
+                clock::ticks(self.range.start as u64..self.range.end as u64, CLOCK_TICKS);
+            return clock::time_of_day(*at as u64, step);
+        }
         self.axis.unit.show(if self.axis.is_log { 10f64.powf(*at) } else { *at })
     }
 }
@@ -259,6 +277,7 @@ impl Unit {
     pub fn show(self, value: f64) -> String {
         let whole = value.round() as u64;
         match self {
+            Self::Clock => clock::time_of_day(whole, 1_000_000_000),
             _ if value == 0.0 => "0".to_owned(),
             Self::Number | Self::Count => ((value * 1000.0).round() / 1000.0).to_string(),
             Self::Bytes => Size(whole).to_string(),
@@ -281,5 +300,6 @@ fn color(index: usize, line: &Line) -> RGBColor {
 
 const WIDTH: u32 = 640;
 const HEIGHT: u32 = 340;
+const CLOCK_TICKS: u64 = 5;
 const LEGEND_LEFT: i32 = 92;
 const FONT: &str = "sans-serif";

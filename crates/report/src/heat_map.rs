@@ -3,21 +3,23 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use crate::Unit;
 use crate::escape::escaped;
+use crate::{Unit, clock};
 
 /// A figure in which all rows have the same number of columns.
 #[derive(Debug, Clone)]
 pub struct HeatMap {
     /// Its heading.
     pub title: String,
+    /// The time of day at which the first column starts, as [`Unit::Clock`] has it.
+    pub start_ns: u64,
     /// The time that a column covers.
     pub column_ns: u64,
     /// The longest delay of the page, so that its maps share their shades.
     pub worst_ns: u64,
     /// Each row's name and its delays, which an unobserved row lacks.
     pub rows: Vec<(String, Option<Vec<Option<u64>>>)>,
-    /// Whether a probe timed out in each column.
+    /// Whether a probe of each column timed out.
     pub timeouts: Vec<bool>,
 }
 
@@ -77,8 +79,9 @@ impl HeatMap {
 
     fn cells(&self, columns: Range<usize>, y: usize, fill: &str, about: &str) -> String {
         let [left, right] = [columns.start, columns.end].map(|column| self.x(column as f64));
-        let [from, to] =
-            [columns.start, columns.end].map(|column| time(column as u64 * self.column_ns));
+        let [from, to] = [columns.start, columns.end].map(|column| {
+            clock::time_of_day(self.start_ns + column as u64 * self.column_ns, self.column_ns)
+        });
         format!(
             "<rect x=\"{left:.1}\" y=\"{y}\" width=\"{:.1}\" height=\"{}\" fill=\"{fill}\" shape-rendering=\"crispEdges\"><title>{}, from {from} to {to}</title></rect>\n",
             right - left + 0.1,
@@ -89,15 +92,15 @@ impl HeatMap {
 
     fn axis(&self, y: usize) -> String {
         let end = self.column_ns * self.timeouts.len() as u64;
-        let step = round_numbers().find(|step| end / step < 10).unwrap_or(end);
+        let (ticks, step) = clock::ticks(self.start_ns..self.start_ns + end, 9);
         let mut svg = format!("<path d=\"M{LEFT} {y}H{}\" stroke=\"#222\"/>\n", WIDTH - RIGHT);
-        for tick in (0..=end / step).map(|tick| tick * step) {
-            let x = self.x(tick as f64 / self.column_ns as f64);
+        for tick in ticks {
+            let x = self.x((tick - self.start_ns) as f64 / self.column_ns as f64);
             let _ = writeln!(
                 svg,
                 "<path d=\"M{x:.1} {y}v5\" stroke=\"#222\"/><text x=\"{x:.1}\" y=\"{}\" text-anchor=\"middle\">{}</text>",
                 y + 21,
-                time(tick)
+                clock::time_of_day(tick, step)
             );
         }
         svg
@@ -157,7 +160,7 @@ const SHADES: [&str; 9] = [
 const UNOBSERVED: &str = "#c4c4c4";
 const WIDTH: usize = 1320;
 const LEFT: usize = 220;
-const RIGHT: usize = 30;
+const RIGHT: usize = 48;
 const TOP: usize = 4;
 const ROW: usize = 28;
 const MAX_NAME_CHARS: usize = 26;

@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod chart;
+mod clock;
 mod escape;
 mod heat_map;
 mod page;
 mod table;
 
 pub use chart::{Axis, Chart, Line, Unit};
+pub use clock::time_of_day;
 pub use heat_map::HeatMap;
 pub use page::Page;
 pub use table::Table;

@@ -1,6 +1,6 @@
 //! The host's clocks.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use falcon_proto::Time;
 use nix::time::ClockId;
@@ -14,6 +14,12 @@ pub fn now() -> Time {
 /// The TAI clock, as a reading's timestamp holds it.
 pub fn timestamp_ns() -> u32 {
     nanos(ClockId::CLOCK_TAI) as u32
+}
+
+/// What that said at a recent time of the wall clock, such as a packet's arrival, or else now.
+pub fn timestamp_at(time: Option<SystemTime>) -> u32 {
+    let age = time.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    timestamp_ns().wrapping_sub(age.as_nanos() as u32)
 }
 
 /// The CPU time that this thread has used. Unlike the other clocks, it stands still while the thread waits.

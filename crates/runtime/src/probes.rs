@@ -17,18 +17,20 @@ pub fn new_source(config: source::Config) -> io::Result<Source> {
 /// Appends the control messages that give one datagram this whole Hop-by-Hop header and, if it is
 /// given, another traffic class than its socket's.
 pub fn push_controls(controls: &mut Vec<u8>, traffic_class: Option<u8>, hop_by_hop: &[u8]) {
-    // Each is the kernel's `struct cmsghdr`, then its data.
-    let mut push = |kind: libc::c_int, data: &[u8]| {
-        controls.extend((size_of::<libc::cmsghdr>() + data.len()).to_ne_bytes());
-        controls.extend(libc::IPPROTO_IPV6.to_ne_bytes());
-        controls.extend(kind.to_ne_bytes());
-        controls.extend_from_slice(data);
-        controls.resize(controls.len().next_multiple_of(size_of::<usize>()), 0);
-    };
     if let Some(class) = traffic_class {
-        push(libc::IPV6_TCLASS, &libc::c_int::from(class).to_ne_bytes());
+        let class = libc::c_int::from(class).to_ne_bytes();
+        push_control(controls, libc::IPPROTO_IPV6, libc::IPV6_TCLASS, &class);
     }
-    push(libc::IPV6_HOPOPTS, hop_by_hop);
+    push_control(controls, libc::IPPROTO_IPV6, libc::IPV6_HOPOPTS, hop_by_hop);
+}
+
+/// Appends the kernel's `struct cmsghdr`, and then its data.
+pub fn push_control(controls: &mut Vec<u8>, level: libc::c_int, kind: libc::c_int, data: &[u8]) {
+    controls.extend((size_of::<libc::cmsghdr>() + data.len()).to_ne_bytes());
+    controls.extend(level.to_ne_bytes());
+    controls.extend(kind.to_ne_bytes());
+    controls.extend_from_slice(data);
+    controls.resize(controls.len().next_multiple_of(size_of::<usize>()), 0);
 }
 
 /// Sends such a datagram on a connected UDP socket.

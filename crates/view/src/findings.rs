@@ -69,6 +69,16 @@ pub(crate) fn caveats(reply: &Reply) -> Vec<String> {
         let start = if is_measured { "Only check probes see" } else { "The figures leave out" };
         sentences.push(format!("{start} the unobserved routers: {unobserved} of {routers}."));
     }
+    if reply.partial {
+        let last = if reply.reverse { reply.hops.first() } else { reply.hops.last() };
+        let last = last.map_or("a node".to_owned(), |hop| node(&hop.node));
+        sentences.push(match reply.reverse {
+            true => format!("The path is read from {last} on, which stands in for the peer."),
+            false => {
+                format!("The path is read as far as {last}, which answers for the destination.")
+            }
+        });
+    }
     if reply.restricted {
         sentences
             .push("The routers allow this host or its destination aggregates only.".to_owned());
@@ -106,7 +116,9 @@ pub(crate) fn verdict_without_delay(reply: &Reply) -> Option<&'static str> {
         _ if queues(reply).any(|(queue, _)| queue.is_dropping()) => return None,
         _ if is_congested => "A node is congested, though its queue is empty at this instant.",
         _ if reply.queuing_ns.is_none() => "Some queues cannot be read; the others are empty.",
-        _ if reply.cut => "No queue at the nodes that were read; the others may have one.",
+        _ if reply.cut || reply.partial => {
+            "No queue at the nodes that were read; the others may have one."
+        }
         _ if reply.unobserved > 0 && is_explained => {
             "No queue at any FALCON node, and check probes meet none elsewhere."
         }

@@ -53,6 +53,18 @@ impl History {
         self.merge(time_ns, value);
     }
 
+    /// Raises the slot of an earlier time than that of the last [`Self::add`].
+    pub(crate) fn raise(&mut self, time_ns: u64, value: u64) {
+        let start = time_ns - time_ns % self.slot_ns;
+        match self.slots.binary_search_by_key(&start, |slot| slot.0) {
+            Ok(at) => self.slots[at].1 = self.slots[at].1.max(value),
+            Err(at) => self.slots.insert(at, (start, value)),
+        }
+        if self.slots.len() as u64 > Self::SLOTS {
+            self.slots.pop_front();
+        }
+    }
+
     fn merge(&mut self, time_ns: u64, value: u64) {
         let start = time_ns - time_ns % self.slot_ns;
         if let Some((_, highest)) = self.slots.back_mut().filter(|(last, _)| *last == start) {

@@ -5,11 +5,12 @@
 use std::time::Duration;
 
 use falcon_proto::trace::{Event, Reply};
+use falcon_proto::traceroute::Router;
 use falcon_proto::{HopReport, PathReport};
 use falcon_wire::{InterfaceId, Reading, Utilization};
 use serde::Serialize;
 
-use crate::sample::{Root, Target};
+use crate::sample::{self, Root, Target};
 
 /// Rises only if a field changes its meaning or goes; new ones may appear at any time.
 const VERSION: u32 = 1;
@@ -28,6 +29,7 @@ macro_rules! object {
 /// One probe's line, with its newline. It names its target if that is one `among_several`.
 pub fn line(
     event: &Event,
+    routers: &[Router],
     with_ages: bool,
     among_several: Option<&Target>,
 ) -> serde_json::Result<Vec<u8>> {
@@ -75,8 +77,14 @@ pub fn line(
         unexplained_stretch: report.zip(check.stretch).map(|(it, part)| stretch(it, part)),
         unexplained_is_estimate: check.unexplained_delay.map(|_| check.is_estimate),
         doubt: report.and_then(doubt),
+        partial: report.map(|it| it.is_partial),
+        translated: report.map(|it| it.is_translated),
+        routers: Vec::from_iter(routers.iter().map(router)),
         #[serde(flatten)]
-        target: among_several.map(|target| object! { destination: target.address, }),
+        target: among_several.map(|target| object! {
+            destination: target.address,
+            direction: target.direction(),
+        }),
     })?;
     bytes.push(b'\n');
     Ok(bytes)
@@ -84,6 +92,9 @@ pub fn line(
 
 fn hop(reply: &Reply, report: &HopReport, with_ages: bool) -> impl Serialize {
     let HopReport { hop, reading, .. } = report;
+    let node = reply.node(report);
+    let name = |index: usize| node.map(|node| &node.names[index]).filter(|name| !name.is_empty());
+    let talkers = node.and_then(|node| node.talkers.as_ref());
     object! {
         node: hop.node.0,
         distance: hop.distance,
@@ -100,6 +111,36 @@ fn hop(reply: &Reply, report: &HopReport, with_ages: bool) -> impl Serialize {
         throttling: reading.throttling,
         throttled: reading.throttled,
         throttled_share: reading.throttled_permille.map(|share| f64::from(share) / 1000.0),
+        name: name(0),
+        address: node.and_then(|node| node.address),
+        ingress_name: name(1),
+        egress_name: name(2),
+        talkers: talkers.map(|all| Vec::from_iter(all.iter().map(|it| talker(it.into())))),
+    }
+}
+
+fn talker(talker: sample::Talker) -> impl Serialize {
+    object! {
+        protocol: talker.protocol,
+        source: talker.source,
+        source_port: talker.source_port,
+        destination: talker.destination,
+        destination_port: talker.destination_port,
+        share: f64::from(talker.permille) / 1000.0,
+    }
+}
+
+fn router(router: &Router) -> impl Serialize {
+    let listed = sample::Router::from(router);
+    object! {
+        distance: listed.distance,
+        address: listed.address,
+        answered: listed.answered,
+        lost: listed.lost,
+        rtt_us: router.rtt.map(micros),
+        mean_rtt_us: router.mean_rtt().map(micros),
+        worst_rtt_us: router.worst_rtt.map(micros),
+        end: listed.end,
     }
 }
 

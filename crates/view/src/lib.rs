@@ -17,6 +17,7 @@ pub mod screen;
 pub mod summary;
 pub mod text;
 
+mod details;
 mod findings;
 mod history;
 mod name;
@@ -24,6 +25,7 @@ mod path;
 mod series;
 mod session;
 mod words;
+mod worst;
 
 pub use findings::duplicate_warning;
 pub use history::{History, Keep};

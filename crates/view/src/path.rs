@@ -3,7 +3,7 @@
 use crate::Series;
 use crate::findings::{self, Backpressure};
 use crate::history::Moment;
-use crate::sample::{Hop, Label, Local, Queue, Reply, Root, Stretch};
+use crate::sample::{Hop, Label, Local, Queue, Reply, Root, Stretch, Talker};
 use crate::words::{cell, label};
 
 /// The statistics of the replies that came over the same links.
@@ -23,6 +23,8 @@ pub struct Path {
     unread: Option<Series>,
     /// Where the readings last failed to explain the path.
     unread_at: Option<(Stretch, String)>,
+    /// Who filled the longest queue whose talkers are known: its delay, its hop's location, and when.
+    pub(crate) worst_talkers: Option<(Option<u64>, String, u64, Vec<Talker>)>,
     local: Series,
     hops: Vec<Series>,
 }
@@ -32,6 +34,7 @@ pub struct Path {
 pub(crate) struct Route {
     routers: u8,
     is_aggregate: bool,
+    is_partial: bool,
     hops: Vec<(u8, [Option<u16>; 3])>,
 }
 
@@ -133,6 +136,16 @@ impl Path {
         for (series, hop) in self.hops.iter_mut().zip(&reply.hops) {
             series.add(now, &hop.queue);
         }
+        for hop in reply.hops.iter().filter(|hop| !hop.talkers.is_empty()) {
+            if self.worst_talkers.as_ref().is_none_or(|worst| hop.queue.delay_ns >= worst.0) {
+                self.worst_talkers = Some((
+                    hop.queue.delay_ns,
+                    findings::location(hop),
+                    now.time_ns,
+                    hop.talkers.clone(),
+                ));
+            }
+        }
         if let Some(latest) = findings::backpressure(&reply) {
             let before = self.backpressure.take().map_or(0, |(_, replies)| replies);
             self.backpressure = Some((latest, before + 1));
@@ -149,6 +162,18 @@ impl Path {
         whole_queue(&self.latest).congested
             || hops.iter().any(|hop| hop.victim)
             || local.as_ref().is_some_and(|local| local.queue.congested)
+    }
+
+    pub(crate) fn has_addresses(&self) -> bool {
+        self.latest.hops.iter().any(|hop| hop.address.is_some())
+    }
+
+    /// The index of the row that says most: the sum, or where that is unknown the longest queue.
+    pub(crate) fn main_row(&self) -> usize {
+        let rows = self.rows();
+        let mean = |&index: &usize| rows[index].series.and_then(|series| series.delays.mean());
+        let longest = (0..rows.len() - 1).filter(|_| self.latest.partial).max_by_key(mean);
+        longest.unwrap_or(rows.len() - 1)
     }
 
     /// Whether any of its nodes has had flow control.
@@ -168,7 +193,12 @@ impl Route {
             (hop.distance, [ingress.and_then(|ingress| ingress.id), hop.node.id, hop.egress.id])
         });
         let is_aggregate = reply.aggregate.is_some();
-        Self { routers: reply.routers, is_aggregate, hops: hops.collect() }
+        Self {
+            routers: reply.routers,
+            is_aggregate,
+            is_partial: reply.partial,
+            hops: hops.collect(),
+        }
     }
 }
 
@@ -204,6 +234,13 @@ impl Row<'_> {
         }
     }
 
+    pub(crate) fn address(&self) -> String {
+        match self.kind {
+            Kind::Node(hop) => cell(hop.address),
+            _ => String::new(),
+        }
+    }
+
     pub(crate) fn interfaces(&self) -> String {
         match self.kind {
             Kind::Local(interface) => cell(Some(interface)),
@@ -235,7 +272,8 @@ fn whole_queue(reply: &Reply) -> Queue {
     let sum = |of: fn(&Queue) -> Option<u32>| {
         let parts = || reply.hops.iter().map(|hop| of(&hop.queue));
         let sum = parts().flatten().reduce(u32::saturating_add)?;
-        (sum > 0 || reply.unobserved == 0 && parts().all(|part| part.is_some())).then_some(sum)
+        (sum > 0 || reply.unobserved == 0 && !reply.partial && parts().all(|part| part.is_some()))
+            .then_some(sum)
     };
     let of_hops = || Queue {
         bytes: reply.hops.iter().filter_map(|hop| hop.queue.bytes).max(),

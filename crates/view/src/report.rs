@@ -2,7 +2,7 @@
 
 use falcon_report::{Chart, HeatMap, Page, Table, Unit};
 
-use crate::{History, Kind, Path, Row, Session, Trace, summary};
+use crate::{History, Kind, Path, Row, Session, Trace, details, summary};
 
 /// The most paths of one target that a page shows. It takes those with the most replies.
 const MAX_PATHS: usize = 8;
@@ -17,12 +17,19 @@ pub fn page(session: &Session, is_cut: bool) -> Page {
     let interval = Unit::Nanoseconds.show(run.interval_ns as f64);
     let mut note =
         format!("Recorded for {length} from {}, with a probe every {interval}.", run.date(0));
+    note += &format!(" Clock times are in {}.", run.zone());
     if is_cut {
         note += " The recording was cut off, and is shown up to its last whole sample.";
     }
-    let title = format!("Queues on the way to {}", hosts.join(", "));
-    let mut page =
-        Page { title, notes: vec![note], heat_maps: vec![], tables: vec![], charts: vec![] };
+    let ways = if run.targets.iter().any(|it| it.reverse) { "to and from" } else { "to" };
+    let title = format!("Queues on the way {ways} {}", hosts.join(", "));
+    let mut page = Page {
+        title,
+        notes: vec![note, crate::worst::worst(session).trim_end().to_owned()],
+        heat_maps: vec![],
+        tables: vec![],
+        charts: vec![],
+    };
     for trace in traces {
         add(&mut page, session, trace);
     }
@@ -42,7 +49,9 @@ fn add(page: &mut Page, session: &Session, trace: &Trace) {
     if let [only] = paths[..] {
         sentences.extend(summary::verdict(only));
     }
-    page.notes.push(format!("To {title}: {}", sentences.join(" ")));
+    sentences.extend(details::ending(trace));
+    page.notes.push(format!("{} {title}: {}", trace.preposition(), sentences.join(" ")));
+    let title = if trace.target.reverse { format!("from {title}") } else { title };
     for &path in paths.iter().take(MAX_PATHS) {
         let mut title = title.clone();
         if let Some(which) = summary::path_title(trace, path) {
@@ -54,6 +63,7 @@ fn add(page: &mut Page, session: &Session, trace: &Trace) {
             |row: &Row<'_>| row.series.map(|series| columns(session, &series.delays.history));
         page.heat_maps.push(HeatMap {
             title: format!("Queuing by hop and time: {title}"),
+            start_ns: session.run().start_of_day_ns(),
             column_ns: session.slot_ns(),
             worst_ns: 0,
             rows: rows.iter().map(|row| (name(row), delays(row))).collect(),
@@ -62,6 +72,14 @@ fn add(page: &mut Page, session: &Session, trace: &Trace) {
         let cells = rows.iter().map(|row| summary::cells(path, row));
         page.tables
             .push(Table::new(&format!("Hops: {title}"), summary::headings(path)).with_rows(cells));
+        if let Some((_, location, time_ns, talkers)) = &path.worst_talkers {
+            let title = format!("Who filled {location} at {}", session.run().time_of_day(*time_ns));
+            let rows = talkers.iter().map(|talker| vec![talker.flow(), talker.percent()]);
+            page.tables.push(Table::new(&title, ["Flow", "Share"]).with_rows(rows));
+        }
+    }
+    if let Some((headings, rows)) = details::routers(trace).split_first() {
+        page.tables.push(Table::new(&format!("Pings: {title}"), headings).with_rows(rows.to_vec()));
     }
     if let Some(path) = paths.first() {
         let which = (paths.len() > 1).then(|| format!(", path {}", path.number));
@@ -81,9 +99,11 @@ fn charts(session: &Session, trace: &Trace, path: &Path, which: &str) -> Vec<Cha
 
     let points = |history: &History, scale: f64| -> Vec<_> {
         let point = |(value, slot): (Option<u64>, u64)| {
-            Some(((slot * session.slot_ns()) as f64, value? as f64 * scale))
+            let time = session.run().start_of_day_ns() + slot * session.slot_ns();
+            (time as f64, value.map_or(f64::NAN, |value| value as f64 * scale))
         };
-        columns(session, history).into_iter().zip(0..).filter_map(point).collect()
+        let points: Vec<_> = columns(session, history).into_iter().zip(0..).map(point).collect();
+        if points.iter().all(|point| point.1.is_nan()) { Vec::new() } else { points }
     };
     let delays =
         queues.iter().map(|(name, series)| (name.clone(), points(&series.delays.history, 1.0)));
@@ -91,8 +111,12 @@ fn charts(session: &Session, trace: &Trace, path: &Path, which: &str) -> Vec<Cha
         queues.iter().map(|(name, series)| (name.clone(), points(&series.utilization, 0.1)));
     let rtt = vec![("RTT".to_owned(), points(&trace.rtt.history, 1.0))];
     let chart = |what: &str, which: &str, y, caption, lines: Vec<_>| {
-        let title = format!("{what}: {}{}{which}", trace.host(), trace.class_suffix());
-        Chart { caption, ..Chart::new(&title, [("Time", Unit::Nanoseconds), y], lines) }
+        let title = format!(
+            "{what}: {}{}{which}",
+            if trace.target.reverse { trace.way() } else { trace.host() },
+            trace.class_suffix()
+        );
+        Chart { caption, ..Chart::new(&title, [("Time", Unit::Clock), y], lines) }
     };
     let mut charts = vec![
         chart("Queuing", which, ("Delay", Unit::Nanoseconds), QUEUING, delays.collect()),

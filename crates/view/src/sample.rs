@@ -4,7 +4,7 @@ mod from_event;
 
 pub use from_event::nanoseconds;
 
-use std::net::Ipv6Addr;
+use std::net::IpAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use falcon_config::Names;
@@ -19,6 +19,15 @@ pub struct Run {
     pub started_unix_ms: u64,
     /// The time between the probes of each target.
     pub interval_ns: u64,
+    /// How long after a probe it timed out.
+    #[serde(default = "usual_timeout_ns")]
+    pub timeout_ns: u64,
+    /// The seconds by which its host's local time was ahead of UTC as it began.
+    #[serde(default)]
+    pub utc_offset_s: i32,
+    /// Whether `--talkers` was given.
+    #[serde(default)]
+    pub asks_for_talkers: bool,
     /// Whether the probes were meant to take different paths.
     #[serde(default)]
     pub all_paths: bool,
@@ -34,10 +43,13 @@ pub struct Run {
 pub struct Target {
     /// The host name that was typed, unless an address was.
     pub name: Option<Name>,
-    /// The responder's address.
-    pub address: Ipv6Addr,
+    /// The peer's address.
+    pub address: IpAddr,
     /// The monitored class; `None` for that of a followed flow.
     pub dscp: Option<u8>,
+    /// Whether the path is that from the peer to this host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reverse: bool,
 }
 
 /// One probe.
@@ -56,6 +68,38 @@ pub struct Sample {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "answer")]
     pub reply: Option<Reply>,
+    /// The routers as ICMP shows them, if that has changed since the target's last sample.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routers: Option<Vec<Router>>,
+}
+
+/// A flow that fills a queue, or without ports all that one host sends to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Talker {
+    /// Its IP protocol.
+    pub protocol: u8,
+    /// Who sends it.
+    pub source: IpAddr,
+    /// From which port.
+    pub source_port: Option<u16>,
+    /// To whom.
+    pub destination: IpAddr,
+    /// To which port.
+    pub destination_port: Option<u16>,
+    /// Its share of the bytes that come to the queue.
+    pub permille: u16,
+}
+
+/// Why pings go no further.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    /// They have arrived.
+    Destination,
+    /// The router has no way on.
+    Unreachable,
+    /// Its rules forbid it.
+    Prohibited,
 }
 
 /// Declares structs whose fields a recording leaves out while they are absent, false or empty.
@@ -101,6 +145,10 @@ sparse! {
         restricted: bool,
         /// Whether a flow was followed, and some router is not sure to be on its path.
         unverified: bool,
+        /// Whether it is of the path from the peer to this host.
+        reverse: bool,
+        /// Whether a node has stood in for the peer, so that nothing beyond that node was read.
+        partial: bool,
         /// What check probes have shown, in a run that sends any.
         check: Option<Check>,
     }
@@ -169,13 +217,41 @@ sparse! {
         age_ns: Option<u64>,
         /// Whether a flow was followed, and this node is not sure to be on its path.
         unverified: bool,
+        /// The node's address that faces this host.
+        address: Option<IpAddr>,
+        /// Who fills its queue, the largest first.
+        talkers: Vec<Talker>,
+        /// Whether it was asked that, and did not tell.
+        talkers_withheld: bool,
+    }
+
+    /// What answers pings at one distance.
+    struct Router {
+        /// From 1.
+        distance: u8,
+        /// Who answers.
+        address: Option<IpAddr>,
+        /// The pings that it has answered.
+        answered: u32,
+        /// Those that it has not.
+        lost: u32,
+        /// Whether the latest was lost.
+        silent: bool,
+        /// The latest RTT.
+        rtt_ns: Option<u64>,
+        /// The mean of all.
+        mean_rtt_ns: Option<u64>,
+        /// The longest.
+        worst_rtt_ns: Option<u64>,
+        /// Why the path ends here, if it does.
+        end: Option<End>,
     }
 
     /// A node or an interface.
     struct Label {
         /// Its id in packets, if they tell it.
         id: Option<u16>,
-        /// What the names file calls it.
+        /// What the names file calls it, or else the node itself.
         name: Option<Name>,
     }
 
@@ -235,6 +311,37 @@ impl Run {
         let since = Duration::from_millis(self.started_unix_ms) + Duration::from_nanos(time_ns);
         humantime::format_rfc3339_seconds(UNIX_EPOCH + since.min(LAST_DATE)).to_string()
     }
+
+    /// The local time of day at which it began, in nanoseconds.
+    pub fn start_of_day_ns(&self) -> u64 {
+        let local_ms = i128::from(self.started_unix_ms) + 1000 * i128::from(self.utc_offset_s);
+        local_ms.rem_euclid(24 * 3600 * 1000) as u64 * 1_000_000
+    }
+
+    /// The local time of day, to the second, at `time_ns` into the run.
+    pub fn time_of_day(&self, time_ns: u64) -> String {
+        falcon_report::time_of_day(self.start_of_day_ns() + time_ns, 1_000_000_000)
+    }
+
+    /// Such as `UTC+01:00`.
+    pub fn zone(&self) -> String {
+        let minutes = self.utc_offset_s.unsigned_abs() / 60;
+        match self.utc_offset_s.signum() {
+            0 => "UTC".to_owned(),
+            sign => format!(
+                "UTC{}{:02}:{:02}",
+                if sign > 0 { '+' } else { '-' },
+                minutes / 60,
+                minutes % 60
+            ),
+        }
+    }
+}
+
+impl Target {
+    pub(crate) fn direction(&self) -> &'static str {
+        if self.reverse { "reverse" } else { "forward" }
+    }
 }
 
 impl Sample {
@@ -258,7 +365,9 @@ impl Sample {
 impl Reply {
     /// The queuing on the whole path. A run without check probes has only the routers' sum.
     pub(crate) fn total_ns(&self) -> Option<u64> {
-        self.check.as_ref().map_or(self.queuing_ns, |check| check.total_ns)
+        self.check
+            .as_ref()
+            .map_or(self.queuing_ns.filter(|_| !self.partial), |check| check.total_ns)
     }
 
     /// The queuing that the readings miss and where it is, if they do not explain the path.
@@ -283,6 +392,11 @@ impl Label {
     fn name_by<'a>(&mut self, look_up: impl FnOnce(u16) -> Option<&'a str>) {
         self.name = self.id.and_then(look_up).map(Name::from).or(self.name.take());
     }
+}
+
+/// The default, for a recording that does not say.
+fn usual_timeout_ns() -> u64 {
+    2_000_000_000
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

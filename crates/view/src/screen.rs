@@ -11,6 +11,7 @@ mod tone;
 use ratatui::buffer::Buffer;
 pub use ratatui::crossterm::event::KeyCode as Key;
 
+use crate::sample::Target;
 use crate::{History, Path, Session, Trace};
 
 /// The state of the screen.
@@ -36,7 +37,7 @@ pub struct View {
 struct Choice {
     /// The number of the shown path; `None` for the one that probes take.
     path: Option<usize>,
-    /// The index of the charted row; `None` for the whole path.
+    /// The index of the charted row; `None` for the one that says most.
     row: Option<usize>,
 }
 
@@ -150,9 +151,10 @@ impl View {
         let trace = self.trace(session);
         let path = self.shown_path(session);
         match (tab, path) {
-            (Tab::Hops, Some(path)) => {
-                let rows = path.rows().len();
-                self.choice.row = Some(step_index(self.charted_row(rows), rows, is_forward));
+            (Tab::Hops, Some(_)) => {
+                let shown = self.directions(session);
+                let rows = shown.iter().map(|(_, path)| path.rows().len()).sum();
+                self.choice.row = Some(step_index(self.charted_row(&shown), rows, is_forward));
             }
             (Tab::Paths, Some(path)) => {
                 let index = trace.paths.iter().position(|other| other.number == path.number);
@@ -180,8 +182,35 @@ impl View {
         chosen.or(if session.run().all_paths { trace.paths.first() } else { trace.path() })
     }
 
-    fn charted_row(&self, rows: usize) -> usize {
-        self.choice.row.unwrap_or(usize::MAX).min(rows - 1)
+    /// The shown path, and that of the other direction if it is read too. The way out comes first.
+    fn directions<'a>(&self, session: &'a Session) -> Vec<(&'a Trace, &'a Path)> {
+        let shown = self.trace(session);
+        let other = Target { reverse: !shown.target.reverse, ..shown.target.clone() };
+        let other = session.traces().iter().find(|trace| trace.target == other);
+        let mut both: Vec<_> = [
+            Some(shown).zip(self.shown_path(session)),
+            other.and_then(|it| Some((it, it.path()?))),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+        both.sort_by_key(|(trace, _)| trace.target.reverse);
+        both
+    }
+
+    /// Among the rows of all `directions`. Unless one has been chosen, it is of the worse direction.
+    fn charted_row(&self, directions: &[(&Trace, &Path)]) -> usize {
+        let mut before = 0;
+        let mut main = (None, 0);
+        for (_, path) in directions {
+            let (rows, index) = (path.rows(), path.main_row());
+            let mean = rows[index].series.and_then(|series| series.delays.mean());
+            if before == 0 || mean > main.0 {
+                main = (mean, before + index);
+            }
+            before += rows.len();
+        }
+        self.choice.row.unwrap_or(main.1).min(before - 1)
     }
 
     /// The indexes of the shown destination's classes, or of the shown class's destinations.
@@ -189,7 +218,7 @@ impl View {
         let all = &session.run().targets;
         let shown = &self.trace(session).target;
         let is_listed = |&index: &usize| match (tab, &all[index]) {
-            (Tab::Classes, other) => (&other.name, other.address) == (&shown.name, shown.address),
+            (Tab::Classes, other) => Target { dscp: shown.dscp, ..other.clone() } == *shown,
             (_, other) => other.dscp == shown.dscp,
         };
         (0..all.len()).filter(is_listed).collect()

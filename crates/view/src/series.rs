@@ -42,6 +42,8 @@ pub struct Delays {
     pub history: History,
     /// The highest of all.
     pub worst: Option<u64>,
+    /// When that was.
+    pub(crate) worst_at_ns: u64,
     pub(crate) min: Option<u64>,
     pub(crate) last: Option<u64>,
     sum: u128,
@@ -90,7 +92,10 @@ impl Delays {
         self.last = delay_ns.map(|delay| delay.min(MAX_NS));
         let Some(delay) = self.last else { return };
         self.history.add(now, delay);
-        self.worst = self.worst.max(self.last);
+        if self.last > self.worst {
+            self.worst = self.last;
+            self.worst_at_ns = now.time_ns;
+        }
         self.min = self.min.into_iter().chain(self.last).min();
         self.sum += u128::from(delay);
         let new = || Histogram::new(DIGITS).expect("a histogram can have that many digits");

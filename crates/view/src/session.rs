@@ -2,7 +2,7 @@
 
 use crate::history::Moment;
 use crate::path::{Path, Route};
-use crate::sample::{Reply, Run, Sample, Target};
+use crate::sample::{Reply, Router, Run, Sample, Target};
 use crate::{Delays, History, Keep, words};
 
 /// The statistics of a run.
@@ -19,7 +19,7 @@ pub struct Session {
 pub struct Trace {
     /// Its RTTs.
     pub rtt: Delays,
-    /// 1 in each slot of time in which a probe timed out, and else 0.
+    /// 1 in each slot of time in which a probe left that then timed out, and else 0.
     pub losses: History,
     pub(crate) target: Target,
     pub(crate) answered: u64,
@@ -35,6 +35,8 @@ pub struct Trace {
     /// In the order in which they were found.
     pub(crate) paths: Vec<Path>,
     pub(crate) forgotten_paths: usize,
+    /// As ICMP shows them.
+    pub(crate) routers: Vec<Router>,
     /// The latest reply's number, and the index of its path.
     latest: Option<(u32, usize)>,
 }
@@ -51,10 +53,17 @@ impl Session {
         let now = Moment { time_ns: self.now_ns, slot_ns: self.slot_ns(), keep: self.keep };
         let max_queues = MAX_QUEUES / self.traces.len().max(1);
         let Some(trace) = self.traces.get_mut(sample.target) else { return };
-        trace.losses.add(now, (sample.reply.is_none() && !sample.limited).into());
+        trace.losses.add(now, 0);
+        if sample.reply.is_none() && !sample.limited {
+            trace.losses.raise(now.time_ns.saturating_sub(self.run.timeout_ns), 1);
+        }
+        if let Some(routers) = sample.routers {
+            trace.routers = routers;
+        }
         match sample.reply {
             Some(reply) if reply.outdated => trace.answered += 1,
-            Some(reply) => {
+            Some(mut reply) => {
+                reply.reverse = trace.target.reverse;
                 trace.is_limited = sample.limited;
                 let index = trace.path_index(&reply, max_queues);
                 trace.latest = Some((sample.seq, index));
@@ -67,6 +76,11 @@ impl Session {
                 trace.lost_in_a_row += u64::from(trace.latest.is_some_and(is_later));
             }
         }
+    }
+
+    /// Takes in a target's routers, as a sample may have them.
+    pub fn list(&mut self, target: usize, routers: Vec<Router>) {
+        self.traces[target].routers = routers;
     }
 
     /// Lets time pass. It never runs backwards.
@@ -109,6 +123,21 @@ impl Trace {
     /// Such as `receiver (2001:db8::7), class AF11`.
     pub fn title(&self) -> String {
         self.destination() + &self.class_suffix()
+    }
+
+    /// Whether any router has answered a ping.
+    pub fn has_routers(&self) -> bool {
+        self.routers.iter().any(|router| router.address.is_some())
+    }
+
+    /// `To`, or in reverse `From`.
+    pub(crate) fn preposition(&self) -> &'static str {
+        if self.target.reverse { "From" } else { "To" }
+    }
+
+    /// Such as `from receiver`.
+    pub(crate) fn way(&self) -> String {
+        format!("{} {}", self.preposition().to_lowercase(), self.host())
     }
 
     /// Such as `, class AF11`, once the class is known.
@@ -157,6 +186,7 @@ impl Trace {
             queuing: Delays::default(),
             paths: Vec::new(),
             forgotten_paths: 0,
+            routers: Vec::new(),
             latest: None,
         }
     }

@@ -7,25 +7,30 @@ use unicode_width::UnicodeWidthStr;
 pub use self::csv::csv;
 use crate::findings::{self, Backpressure};
 use crate::words::{cell, padded, per_second, percent, share, size, span};
-use crate::{Kind, Path, Row, Series, Session, Trace};
+use crate::worst::worst;
+use crate::{Kind, Path, Row, Series, Session, Trace, details};
 
 /// The headings of a path's [`cells`]. Only a path with flow control has headroom.
 pub fn headings(path: &Path) -> Vec<&'static str> {
-    let first = ["Hop", "Node", "In>out", "Deepest", "Last", "Mean", "P99", "Worst", "Util"];
+    let names =
+        ["Hop", "Node", "In>out"].into_iter().chain(path.has_addresses().then_some(ADDRESS));
+    let first = names.chain(["Deepest", "Last", "Mean", "P99", "Worst", "Util"]);
     let headroom = path.has_headroom().then_some("Headroom");
-    first.into_iter().chain(["Drops/s", "Marks/s"]).chain(headroom).chain(["Congested"]).collect()
+    first.chain(["Drops/s", "Marks/s"]).chain(headroom).chain(["Congested"]).collect()
 }
 
 /// With aligned columns, for a terminal or a mail.
 pub fn table(session: &Session) -> String {
-    let table = |mut rows: Vec<Vec<String>>| {
-        rows[0].iter_mut().for_each(|heading| heading.make_ascii_uppercase());
-        aligned(rows, 0)
-            .iter()
-            .fold(String::new(), |text, cells| text + cells.join(" ").trim_end() + "\n")
-    };
-    let parts = parts(session, |title| format!("To {title}\n"), |line| format!("{line}\n"), table);
-    parts.map(|blocks| blocks.concat()).collect::<Vec<_>>().join("\n")
+    let table = |rows| lines(rows).join("\n") + "\n";
+    let parts = parts(session, |title| format!("{title}\n"), |line| format!("{line}\n"), table);
+    parts.map(|blocks| blocks.concat()).collect::<Vec<_>>().join("\n") + "\n" + &worst(session)
+}
+
+/// A table whose first row is its headings, in aligned columns.
+pub(crate) fn lines(rows: Vec<Vec<String>>) -> Vec<String> {
+    let mut rows = aligned(rows, 0);
+    rows[0].iter_mut().for_each(|heading| heading.make_ascii_uppercase());
+    rows.iter().map(|cells| cells.join(" ").trim_end().to_owned()).collect()
 }
 
 /// With the tables of GitHub's Markdown.
@@ -34,15 +39,15 @@ pub fn markdown(session: &Session) -> String {
         rows[1..].iter_mut().flatten().for_each(|cell| *cell = escaped(cell));
         let mut rows = aligned(rows, 3);
         let rule = |(column, heading): (usize, &String)| {
-            "-".repeat(heading.len() - 1) + if is_left(column) { "-" } else { ":" }
+            "-".repeat(heading.len() - 1) + if is_left(column, heading) { "-" } else { ":" }
         };
         let rules = rows[0].iter().enumerate().map(rule).collect();
         rows.insert(1, rules);
         rows.iter().map(|cells| format!("| {} |\n", cells.join(" | "))).collect()
     };
-    let heading = |title: &str| format!("## To {}\n", escaped(title));
+    let heading = |title: &str| format!("## {}\n", escaped(title));
     let parts = parts(session, heading, |line| escaped(line) + "\n", table);
-    parts.flatten().collect::<Vec<_>>().join("\n")
+    parts.flatten().chain([escaped(&worst(session))]).collect::<Vec<_>>().join("\n")
 }
 
 /// What became of a target's probes, in sentences.
@@ -104,6 +109,17 @@ pub fn verdict(path: &Path) -> Vec<String> {
     [sentences, findings::caveats(reply)].concat()
 }
 
+/// Who filled a path's longest queue, or how to learn that.
+pub(crate) fn talkers(session: &Session, path: &Path) -> Vec<String> {
+    let Some((_, location, time_ns, talkers)) = &path.worst_talkers else {
+        return details::talkers(&path.latest, session.run().asks_for_talkers);
+    };
+    details::listed(
+        &format!("Who filled {location} at {}:", session.run().time_of_day(*time_ns)),
+        talkers,
+    )
+}
+
 fn queuing(row: &Row<'_>, series: &Series, class: &str) -> String {
     let what = match row.kind {
         Kind::Unread { between, .. } => format!("{between} was in no queue that we can read"),
@@ -120,6 +136,7 @@ fn queuing(row: &Row<'_>, series: &Series, class: &str) -> String {
 /// the least.
 pub fn cells(path: &Path, row: &Row<'_>) -> Vec<String> {
     let mut cells = vec![row.distance(), row.node(), row.interfaces()];
+    cells.extend(path.has_addresses().then(|| row.address()));
     if let Some(series) = row.series {
         cells.push(cell(series.deepest.map(size)));
         cells.extend(series.delays.figures().map(|delay| cell(delay.map(span))));
@@ -140,7 +157,7 @@ fn parts(
     table: impl Fn(Vec<Vec<String>>) -> String,
 ) -> impl Iterator<Item = Vec<String>> {
     session.traces().iter().map(move |trace| {
-        let mut blocks = vec![heading(&trace.title())];
+        let mut blocks = vec![heading(&format!("{} {}", trace.preposition(), trace.title()))];
         blocks.extend(probes(trace).iter().map(|line| sentence(line)));
         for path in trace.busiest_paths() {
             blocks.extend(path_title(trace, path).map(|title| sentence(&format!("{title}:"))));
@@ -148,7 +165,10 @@ fn parts(
             rows.extend(path.rows().iter().map(|row| cells(path, row)));
             blocks.push(table(rows));
             blocks.extend(verdict(path).iter().map(|line| sentence(line)));
+            blocks.extend(talkers(session, path).iter().map(|line| sentence(line)));
         }
+        blocks.extend(Some(details::routers(trace)).filter(|rows| !rows.is_empty()).map(&table));
+        blocks.extend(details::ending(trace).map(|line| sentence(&line)));
         blocks
     })
 }
@@ -156,15 +176,16 @@ fn parts(
 fn aligned(mut rows: Vec<Vec<String>>, min_width: usize) -> Vec<Vec<String>> {
     for column in 0..rows[0].len() {
         let width = rows.iter().map(|cells| cells[column].width()).fold(min_width, usize::max);
+        let is_left = is_left(column, &rows[0][column]);
         for cells in &mut rows {
-            cells[column] = padded(&cells[column], width, is_left(column));
+            cells[column] = padded(&cells[column], width, is_left);
         }
     }
     rows
 }
 
-fn is_left(column: usize) -> bool {
-    matches!(column, 1 | 2)
+fn is_left(column: usize, heading: &str) -> bool {
+    matches!(column, 1 | 2) || heading.trim_end() == ADDRESS
 }
 
 /// No line starts with a name, so only what has a meaning within a line is escaped, bare links included.
@@ -180,3 +201,5 @@ fn escaped(text: &str) -> String {
     }
     escaped
 }
+
+const ADDRESS: &str = "Address";

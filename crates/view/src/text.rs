@@ -4,25 +4,37 @@ use falcon_config::Rate;
 use unicode_width::UnicodeWidthStr;
 
 use crate::words::{cell, padded, percent, size, span};
-use crate::{Kind, Path, Row, Session, Trace, findings};
+use crate::{Kind, Path, Row, Session, Trace, details, findings};
+
+pub use crate::worst::worst;
 
 /// A table for each target, with a blank line between two.
 pub fn of(session: &Session) -> String {
     let run = session.run();
     let traces = session.traces();
     let lines = |trace: &Trace| match trace.path() {
-        None => vec![heading(trace)],
+        None => [vec![heading(trace)], details::router_lines(trace)].concat(),
         Some(_) if run.all_paths => {
             (traces.len() > 1).then(|| heading(trace)).into_iter().chain(paths(trace)).collect()
         }
-        Some(path) => hops(trace, path, run.synchronized_clocks),
+        Some(path) => {
+            let talkers = details::talkers(&path.latest, run.asks_for_talkers);
+            [hops(trace, path, run.synchronized_clocks), talkers, details::router_lines(trace)]
+                .concat()
+        }
     };
     traces.iter().map(|trace| lines(trace).join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
 fn heading(trace: &Trace) -> String {
     let class = trace.dscp().map(|dscp| format!(", DSCP {dscp}")).unwrap_or_default();
-    format!("To {}{class}: {} answered, {} lost", trace.destination(), trace.answered, trace.lost)
+    format!(
+        "{} {}{class}: {} answered, {} lost",
+        trace.preposition(),
+        trace.destination(),
+        trace.answered,
+        trace.lost
+    )
 }
 
 fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
@@ -35,12 +47,16 @@ fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
     };
     let node_width = width(5, &|row| row.node());
     let link_width = width(7, &|row| row.interfaces());
-    let line = |[hop, node, link, queue, delay, mean, worst, busy, last]: [String; 9]| {
-        let names = [padded(&node, node_width, true), padded(&link, link_width, true)].join(" ");
+    let address_width = width(7, &|row| row.address());
+    let line = |[hop, node, link, address, queue, delay, mean, worst, busy, last]: [String; 10]| {
+        let mut names = vec![padded(&node, node_width, true), padded(&link, link_width, true)];
+        names.extend(path.has_addresses().then(|| padded(&address, address_width, true)));
+        let names = names.join(" ");
         format!("{hop:>3}  {names} {queue:>7} {delay:>7} {mean:>7} {worst:>7} {busy:>4} {last:>9}")
     };
     let last = if with_ages { "AGE" } else { "CAPACITY" };
-    let headings = ["HOP", "NODE", "IN>OUT", "QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last];
+    let headings =
+        ["HOP", "NODE", "IN>OUT", "ADDRESS", "QUEUE", "DELAY", "MEAN", "WORST", "UTIL", last];
     let rtts = format!("RTT {}, baseline {}", span(reply.rtt_ns), span(reply.baseline_ns));
     let mut lines = vec![heading(trace), rtts, line(headings.map(Into::into))];
     for row in &rows {
@@ -56,8 +72,18 @@ fn hops(trace: &Trace, path: &Path, with_ages: bool) -> Vec<String> {
         };
         let depth = cell(row.queue.bytes.map(size));
         let busy = cell(row.queue.utilization.map(percent));
-        let cells =
-            [row.distance(), row.node(), row.interfaces(), depth, delay, mean, worst, busy, last];
+        let cells = [
+            row.distance(),
+            row.node(),
+            row.interfaces(),
+            row.address(),
+            depth,
+            delay,
+            mean,
+            worst,
+            busy,
+            last,
+        ];
         let is_congested = row.queue.congested && !matches!(row.kind, Kind::Unread { .. });
         lines.push(line(cells) + if is_congested { " congested" } else { "" });
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use falcon_host::daemon::Streams;
 use falcon_linux::netlink::{Changes, Netlink};
 use falcon_proto::Time;
+use falcon_proto::address::covers;
 use ipnet::Ipv6Net;
 use tracing::info;
 
@@ -18,14 +19,11 @@ use crate::Error;
 pub enum Peers {
     /// Those on this host's own links, whatever its addresses and routes are at the time.
     OnLink,
-    /// Those in a prefix.
+    /// Those with unique local addresses (RFC 4193) or private ones (RFC 1918), which the Internet does
+    /// not route.
+    Private,
+    /// Those in a prefix, which is mapped for IPv4.
     Prefix(Ipv6Net),
-}
-
-impl Peers {
-    /// The unique local addresses (RFC 4193), which the Internet does not route.
-    pub const PRIVATE: Self =
-        Self::Prefix(Ipv6Net::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0), 7));
 }
 
 #[derive(Debug)]
@@ -68,10 +66,13 @@ impl Domain {
             self.verdicts.clear();
         }
         *self.verdicts.entry(peer).or_insert_with(|| {
-            self.peers
-                .iter()
-                .any(|it| matches!(it, Peers::Prefix(prefix) if prefix.contains(&peer)))
-                || (self.peers.contains(&Peers::OnLink) && self.netlink.is_on_link(peer))
+            self.peers.iter().any(|peers| match peers {
+                Peers::Private => {
+                    peer.to_ipv4_mapped().map_or(peer.is_unique_local(), |it| it.is_private())
+                }
+                Peers::Prefix(prefix) => covers(prefix, peer),
+                Peers::OnLink => false,
+            }) || (self.peers.contains(&Peers::OnLink) && self.netlink.is_on_link(peer))
         })
     }
 
@@ -86,8 +87,9 @@ impl Domain {
             0 => String::new(),
             count => format!(", as for {count} more streams since the last such line"),
         };
+        let peer = peer.to_canonical();
         info!(
-            "{peer} is outside --probe, so `falcon` is CUBIC there{others}. If it is in your domain, add its prefix: --probe private,on-link,PREFIX. `falcon manager status` lists such peers"
+            "{peer} is outside --probe, so `falcon` is its fallback there{others}. If it is in your domain, or a node answers for it, add its prefix: --probe private,on-link,PREFIX. `falcon manager status` lists such peers"
         );
     }
 

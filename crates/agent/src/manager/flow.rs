@@ -8,8 +8,11 @@ use std::time::Duration;
 use falcon_linux::netlink::Netlink;
 use falcon_linux::socket::{Departure, Probe, ProbeSender, RawSocket, Via};
 use falcon_proto::Time;
+use falcon_proto::address::is_ipv4;
 use falcon_wire::Dscp;
 use falcon_wire::follow::{Flow, Protocol};
+
+use crate::disguise::Disguise;
 
 /// A path other than the one that a flow's socket first took.
 #[derive(Debug, Clone)]
@@ -30,6 +33,7 @@ pub(super) struct FlowTracker {
     /// The ifindex by which the flow was then seen to leave.
     uplink: Option<NonZeroU32>,
     next_watch: Time,
+    pub(super) disguise: Disguise,
 }
 
 impl FlowTracker {
@@ -42,6 +46,7 @@ impl FlowTracker {
             is_multipath: false,
             uplink: None,
             next_watch: Time::ZERO,
+            disguise: Disguise::new(is_ipv4(*responder.ip())),
         })
     }
 
@@ -64,7 +69,11 @@ impl FlowTracker {
             self.uplink = None;
             self.next_watch = now;
         }
-        let declared = declared?;
+        let mut declared = declared?;
+        // IPv4 has no label, so only an unknown source address is worth a watch.
+        if is_ipv4(self.destination) {
+            declared.label = declared.source.filter(|it| !it.is_unspecified()).map(|_| 0);
+        }
         let source = declared.source.filter(|source| !source.is_unspecified());
         let flow = Flow {
             source: source.unwrap_or(*self.sender.local().ip()),
@@ -133,6 +142,7 @@ impl FlowTracker {
     ) -> io::Result<()> {
         let via = match (self.followed, target) {
             (None, _) => Via::Own,
+            _ if !self.disguise.is_worn() && !is_ipv4(self.destination) => Via::Own,
             (Some(flow), Some(Target { label, segments })) if !segments.is_empty() => {
                 Via::Segments { raw, source: flow.source, label: *label, segments }
             }
@@ -143,7 +153,7 @@ impl FlowTracker {
                 Via::Flow(raw, Flow { label, ..flow }, self.uplink)
             }
         };
-        self.sender.send(probe, via).map(drop)
+        self.sender.send(Probe { imitates: self.disguise.is_worn(), ..probe }, via).map(drop)
     }
 }
 

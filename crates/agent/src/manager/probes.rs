@@ -14,6 +14,7 @@ use falcon_linux::netlink::Netlink;
 use falcon_linux::prerequisites::{self, Capability};
 use falcon_linux::socket::{Batch, PacketSocket, Probe, RawSocket};
 use falcon_metrics::Page;
+use falcon_proto::address::{is_ipv4, is_unicast, mapped};
 use falcon_proto::probing::{Account, Matching, Path, PathId, Policy, ProbeSet, Prober, Reply};
 use falcon_proto::source::Rejection;
 use falcon_proto::{Source, Time, source};
@@ -127,7 +128,7 @@ impl Probes {
             .and_then(|id| self.try_send(now, manager, id, origin, target));
         self.stats.count(Outcome::of(&sent));
         if let Err(error) = sent {
-            self.complain(format_args!("cannot probe the path to {destination}: {error}"));
+            self.complain(format_args!("cannot probe the path to {}: {error}", origin.destination));
         }
     }
 
@@ -165,7 +166,8 @@ impl Probes {
         let replies = self.batch.iter().filter_map(|(packet, _)| {
             let (id, reply) = self.set.receive(now, packet)?;
             self.stats.replies += 1;
-            Some((self.set[id].data.stream, reply))
+            let Probed { stream, flow, .. } = &mut self.set[id].data;
+            flow.disguise.on_reply(now, &reply.report).then_some((*stream, reply))
         });
         let replies = replies.collect();
         self.faults.update(now, self.set.rejected());
@@ -279,6 +281,8 @@ impl Probes {
         }
         let mut config = self.source;
         config.monitored = class;
+        config.is_standalone = true;
+        config.is_ipv4 = is_ipv4(account.destination);
         let prober = Prober::new(new_source(config)?, Policy::MANAGER);
         let flow = FlowTracker::open(SocketAddrV6::new(account.destination, self.port, 0, 0))?;
         let port = flow.port();
@@ -302,17 +306,23 @@ fn is_late(manager: &mut Manager, stream: StreamId) -> bool {
 
 fn send_probe(Path { prober, data, .. }: &mut Path<Probed>, raw: &RawSocket) -> io::Result<()> {
     data.is_deferred = false;
+    data.flow.disguise.on_probe(clock::now());
+    if let Some(header) = prober.source.trial(clock::now()) {
+        data.send(Probe::new(&header, Dscp::PRIORITY.traffic_class()), raw)?;
+    }
     let header = prober.probe(clock::now(), Duration::ZERO);
     data.send(Probe::ordinary(&header, &prober.source, Dscp::PRIORITY), raw)
 }
 
-/// The destination, if its path can have FALCON routers: IPv6 unicast, not loopback or link-local.
+/// The destination, mapped for IPv4, if its path can have FALCON routers: unicast, and neither loopback
+/// nor link-local.
 pub(super) fn probeable(destination: IpAddr) -> Option<Ipv6Addr> {
-    let IpAddr::V6(address) = destination else {
-        return None;
+    let is_link_local = match destination {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
     };
-    let is_near = address.is_loopback() || address.is_unicast_link_local();
-    (!is_near && !address.is_multicast() && !address.is_unspecified()).then_some(address)
+    Some(mapped(destination))
+        .filter(|&it| is_unicast(it) && !is_link_local && !destination.is_loopback())
 }
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use falcon_cm::controller::{Fallback, Regime};
+use falcon_cm::controller::{Allowance, Fallback, Regime};
 use falcon_cm::{MacroflowId, StreamId};
 use falcon_host::daemon::Streams;
 use falcon_linux::clock;
@@ -173,7 +173,9 @@ impl Tcp {
             let key = |description: &Description| (description.dscp, description.uid);
             let former = socket.take_if(|socket| key(&socket.description) != key(&description));
             former.into_iter().for_each(|former| streams.close(now, former.stream));
-            socket = socket.or_else(|| Socket::open(now, streams, description, counts).ok());
+            let has_own_window = self.fallback == Fallback::Cubic;
+            socket = socket
+                .or_else(|| Socket::open(now, streams, description, counts, has_own_window).ok());
             // Its values are in range, and its stream is open.
             let _ = socket
                 .as_mut()
@@ -202,7 +204,9 @@ impl Tcp {
         group.busy = busy as u32;
         self.guide_group(now, streams, macroflow);
         let group = &self.groups[&macroflow];
-        let guides_bulk = !group.is_guided && (has_rivals || self.fallback != Fallback::Cubic);
+        let guides_bulk = !group.is_guided
+            && !streams.core.is_ceiling(macroflow)
+            && (has_rivals || self.fallback != Fallback::Cubic);
         for &slot in &group.slots {
             self.guide_socket(now, streams, slot, Some(group.id), guides_bulk);
         }
@@ -212,10 +216,15 @@ impl Tcp {
         let expires = self.expiry(now);
         let Some(group) = self.groups.get_mut(&macroflow) else { return };
         let allowance = streams.core.self_paced_allowance(now, macroflow).ok();
-        let guidance = allowance.filter(|it| it.regime != Regime::Blind).and_then(|allowance| {
+        let is_ceiling = streams.core.is_ceiling(macroflow);
+        // Under a ceiling the sockets compete by themselves.
+        let holds = |it: &Allowance| {
+            it.regime == Regime::Guided || it.regime != Regime::Blind && !is_ceiling
+        };
+        let guidance = allowance.filter(holds).and_then(|allowance| {
             // A socket may have twice its part of the window, so among several only the rate limits.
             let rate = if group.busy > 1 { allowance.rate } else { allowance.pacing_rate }?;
-            let window = 2 * allowance.window / u64::from(group.busy.max(2));
+            let window = (!is_ceiling).then(|| 2 * allowance.window / u64::from(group.busy.max(2)));
             Some(Guidance { window, rate, expires })
         });
         group.is_guided = guidance.is_some();

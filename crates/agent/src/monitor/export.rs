@@ -38,12 +38,18 @@ impl Monitor {
 
 const METRICS: &[fn(&Target, &Config, &mut Page)] = &[
     |target, _, page| {
-        page.gauge("falcon_path_info", "The address that is probed.")
-            .sample(&target.labels.clone().with("address", target.address.ip()), Some(true));
+        page.gauge("falcon_path_info", "The address that is probed.").sample(
+            &target.labels.clone().with("address", target.address.ip().to_canonical()),
+            Some(true),
+        );
     },
     |target, _, page| {
         page.gauge("falcon_path_up", "Whether the destination answers.")
             .sample(&target.labels, target.is_up);
+    },
+    |target, _, page| {
+        page.gauge("falcon_path_partial", "Whether a node answers in the destination's place.")
+            .sample(&target.labels, target.report.as_ref().map(|report| report.is_partial));
     },
     |target, _, page| {
         page.counter("falcon_path_probes_total", "Probes, by what became of them.")

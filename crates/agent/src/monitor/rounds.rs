@@ -2,18 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::iter::repeat;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use falcon_linux::prerequisites::{self, Capability};
-use falcon_linux::socket::{Burst, ProbeSender, StampedSocket};
+use falcon_linux::socket::{Burst, Probe, ProbeSender, StampedSocket};
 use falcon_linux::{Context, clock};
+use falcon_proto::address::is_ipv4;
 use falcon_proto::probing::{Account, Matching, Path, PathId, Policy, ProbeSet, Prober};
 use falcon_proto::source::Rejection;
-use falcon_proto::{Counters, Reason, Time};
+use falcon_proto::{Counters, Reason, Source, Time};
 use falcon_runtime::probes::new_source;
-use falcon_wire::Reading;
-use falcon_wire::header::Kind;
+use falcon_wire::header::{HeaderBytes, Kind};
+use falcon_wire::{Dscp, Reading};
 use tracing::{info, warn};
 
 use super::Config;
@@ -22,6 +24,7 @@ use super::target::{Outcome, Target};
 use crate::Error;
 use crate::fault_log::FaultLog;
 use crate::flow_survey::FlowSurvey;
+use crate::mirror::Mirror;
 
 pub(super) struct Monitor {
     pub(super) config: Config,
@@ -36,6 +39,7 @@ pub(super) struct Monitor {
     sender: ProbeSender,
     flows: FlowSurvey,
     listener: StampedSocket,
+    mirror: Option<Mirror>,
     burst: Burst,
     next_sweep: Time,
     faults: FaultLog<Rejection>,
@@ -57,6 +61,7 @@ impl Monitor {
             overruns: 0,
             skipped: 0,
             turns: BinaryHeap::new(),
+            mirror: None,
             burst: Burst::default(),
             next_sweep: Time::ZERO,
             faults: FaultLog::of_replies(),
@@ -71,19 +76,34 @@ impl Monitor {
         if fixed(&config) != fixed(&self.config) {
             return Err(Error::NeedsRestart("the metrics' address, the namespace or the buckets"));
         }
-        let count = config.destinations.len() * config.classes.len();
-        let mut wanted = Vec::with_capacity(count);
+        match &mut self.mirror {
+            mirror if !config.reads_reverse => *mirror = None,
+            Some(mirror) => mirror.reconfigure(&config.source, config.block),
+            none => {
+                *none =
+                    Some(Mirror::open(&config.source, config.block, self.sender.local().port())?)
+            }
+        }
+        let directions = &[false, true][..1 + usize::from(config.reads_reverse)];
+        let mut wanted = Vec::new();
         for destination in &config.destinations {
-            for &class in &config.classes {
+            for (&class, &is_reverse) in
+                config.classes.iter().flat_map(|class| repeat(class).zip(directions))
+            {
                 let mut settings = config.source;
                 settings.monitored = class;
+                settings.is_standalone = true;
+                settings.is_ipv4 = is_ipv4(*destination.address.ip());
+                settings.is_reverse = is_reverse;
                 let source = new_source(settings).cannot("get random bytes")?;
-                let target = Target::new(destination, class, &config);
+                let target = Target::new(destination, class, is_reverse, &config);
                 wanted.push((Prober::new(source, Policy::DIAGNOSTIC), target));
             }
         }
-        let key =
-            |prober: &Prober, target: &Target| (*target.address.ip(), prober.source.monitored());
+        let count = wanted.len();
+        let key = |Prober { source, .. }: &Prober, target: &Target| {
+            (*target.address.ip(), source.monitored(), source.config().is_reverse)
+        };
         let mut earlier: HashMap<_, _> =
             self.set.drain().map(|it| (key(&it.prober, &it.data), it)).collect();
         let now = clock::now();
@@ -111,12 +131,24 @@ impl Monitor {
         let rate = count as f64 / config.interval.as_secs_f64();
         info!("destinations: {}; probes a second: {rate:.1}", config.destinations.len());
         self.config = config;
-        let paths = self.set.iter().map(|it| (it.data.address, it.prober.source.monitored()));
+        let forward = self.set.iter().filter(|it| !it.prober.source.config().is_reverse);
+        let paths = forward.map(|it| (it.data.address, it.prober.source.monitored()));
         self.flows.set_paths(paths)
     }
 
     pub(super) fn next_deadline(&self) -> Time {
         self.turns.peek().map_or(self.next_sweep, |&Reverse((due, _))| due.min(self.next_sweep))
+    }
+
+    /// One of these is readable while [`Self::answer`] has work.
+    pub(super) fn relayed_probes(&self) -> Option<[BorrowedFd<'_>; 2]> {
+        self.mirror.as_ref().map(|mirror| mirror.listener.descriptors())
+    }
+
+    /// This cannot wait for a round, which would count in the RTT.
+    pub(super) fn answer(&mut self) -> Result<(), Error> {
+        let Some(mirror) = &mut self.mirror else { return Ok(()) };
+        mirror.answer(|packet| self.set.is_relayed_probe(packet))
     }
 
     /// One round. Says whether it got through all that was waiting.
@@ -156,7 +188,7 @@ impl Monitor {
     /// Sends one burst of what was due at `due`, and says whether more may be.
     fn send(&mut self, due: Time) -> bool {
         let now = clock::now();
-        // `None` for a check probe, whose send errors are not counted.
+        // `None` for a check probe or a trial, whose send errors are not counted.
         let mut senders = Vec::with_capacity(BURST);
         let mut has_more = false;
         let mut checked = None;
@@ -174,21 +206,31 @@ impl Monitor {
             }
             self.skipped += (now - target.next_probe).div_duration_f64(self.config.interval) as u64;
             if target.take_turn(now, self.config.interval, prober.source.next_probe()) {
+                let ends = target.ends(now, &self.sender);
+                let priority = self.config.probe_class;
+                let mut push = |source: &Source, header: HeaderBytes, traffic_class: u8| {
+                    if !source.config().is_reverse {
+                        return self.burst.push(ends, Probe::new(&header, traffic_class));
+                    }
+                    let (header, payload) =
+                        source.relay(&header, Dscp::of_traffic_class(traffic_class));
+                    let request = Probe::new(&header, priority.traffic_class());
+                    self.burst.push(ends, Probe { payload: &payload, ..request });
+                };
+                if let Some(header) = prober.source.trial(now) {
+                    push(&prober.source, header, priority.traffic_class());
+                    senders.push(None);
+                }
                 if is_check_due {
                     // The monitor does not read this host's uplink, so a queue there is unexplained.
                     let header = prober.source.check(now, &Reading::default());
-                    self.burst.push(
-                        target.address,
-                        prober.source.monitored().traffic_class(),
-                        header.as_ref(),
-                    );
+                    push(&prober.source, header, prober.source.monitored().traffic_class());
                     senders.push(None);
-                    checked = Some(*id);
+                    checked = Some(*id).filter(|_| !prober.source.config().is_reverse);
                     has_more = true;
                 }
                 let header = prober.probe(now, Duration::ZERO);
-                let traffic_class = prober.source.traffic_class(self.config.probe_class);
-                self.burst.push(target.address, traffic_class, header.as_ref());
+                push(&prober.source, header, prober.source.traffic_class(priority));
                 senders.push(Some(*id));
             }
             let timeout = prober.source.next_timeout();

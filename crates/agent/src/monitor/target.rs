@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddrV6;
 use std::time::Duration;
 
+use falcon_linux::socket::ProbeSender;
 use falcon_metrics::{Histogram, Labels};
+use falcon_proto::address::is_ipv4;
 use falcon_proto::source::Unanswered;
 use falcon_proto::{Check, Counters, PathReport, Reason, Time};
 use falcon_wire::Dscp;
@@ -37,6 +39,8 @@ impl Reason for Outcome {
 
 pub(super) struct Target {
     pub(super) address: SocketAddrV6,
+    /// This host's address and port towards it, once they are known, and when they were looked up.
+    local: Option<(SocketAddrV6, Time)>,
     pub(super) labels: Labels,
     pub(super) next_probe: Time,
     /// `None` until the first probe has been answered or timed out.
@@ -58,10 +62,13 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(to: &Destination, class: Dscp, config: &Config) -> Self {
+    pub(super) fn new(to: &Destination, class: Dscp, is_reverse: bool, config: &Config) -> Self {
+        let labels = Labels::of("destination", &to.name).with("dscp", class);
+        let direction = if is_reverse { "reverse" } else { "forward" };
         Self {
             address: to.address,
-            labels: Labels::of("destination", &to.name).with("dscp", class),
+            local: None,
+            labels: if config.reads_reverse { labels.with("direction", direction) } else { labels },
             next_probe: Time::ZERO,
             is_up: None,
             outcomes: Counters::default(),
@@ -76,6 +83,19 @@ impl Target {
             last_reply: Time::ZERO,
             error: None,
         }
+    }
+
+    /// The source and the destination of its probes, which leave `sender`.
+    pub(super) fn ends(&mut self, now: Time, sender: &ProbeSender) -> [SocketAddrV6; 2] {
+        let mut local = sender.local();
+        if is_ipv4(*self.address.ip()) {
+            let known = self.local.filter(|&(_, at)| now - at < ADDRESS_LIFETIME);
+            let routed =
+                || Some((ProbeSender::connect(self.address, Dscp::PRIORITY).ok()?.local(), now));
+            self.local = known.or_else(routed);
+            local.set_ip(self.local.map_or(*self.address.ip(), |(routed, _)| *routed.ip()));
+        }
+        [local, self.address]
     }
 
     /// Whether a probe is to be sent now. `backoff_end` is the earliest that the responder allows.
@@ -144,7 +164,7 @@ impl Target {
 
     pub(super) fn explain_silence(&self) -> String {
         let name = self.name.escape_debug();
-        let address = self.address.ip();
+        let address = self.address.ip().to_canonical();
         match &self.error {
             Some(error) => format!("{name}, for which no probe can leave: {error}"),
             None => format!("{name}; `falcon trace {address}` says why"),
@@ -154,5 +174,6 @@ impl Target {
 
 /// A host that has not been answering may run no responder, or be a neighbour that is down.
 const SILENT_INTERVAL: Duration = Duration::from_secs(1);
+const ADDRESS_LIFETIME: Duration = Duration::from_secs(10);
 /// One lost probe says little, however long the interval.
 const MISSES: u32 = 3;

@@ -24,6 +24,8 @@ impl Node {
             page.counter("falcon_node_boundary_packets_total", help)
                 .reasons(&Labels::default(), &verdicts);
         }
+        page.counter("falcon_node_answers_total", "Packets that it was to answer itself.")
+            .reasons(&Labels::default(), &self.answers.counters);
         self.export_interfaces(page);
         self.export_queues(page);
     }

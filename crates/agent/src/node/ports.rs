@@ -1,6 +1,7 @@
 //! The node's hold on the machine's interfaces: their programs, and what the data plane knows of each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::Ipv6Addr;
 
 use falcon_linux::dataplane::{DataPlane, Role};
 use falcon_linux::netlink::{Netlink, Qdisc};
@@ -50,7 +51,8 @@ impl Ports {
         plane.retain(|ifindex| all.contains_key(&ifindex));
         let mut by_link: HashMap<u32, Vec<Qdisc>> = HashMap::new();
         qdiscs.into_iter().for_each(|qdisc| by_link.entry(qdisc.ifindex).or_default().push(qdisc));
-        let has_tunnels = has_tunnels(&all);
+        let reads_all = has_tunnels(&all) || plane.answers();
+        let addresses = netlink.addresses()?;
 
         // Those that are served come last, or a probe could be recorded and then leak, or be
         // recorded by both a bond and its member.
@@ -59,10 +61,10 @@ impl Ports {
         let mut result = Ok(());
         for assigned in others.into_iter().chain(served) {
             let qdiscs = by_link.remove(&assigned.link.index).unwrap_or_default();
-            let is_read = assigned.role != Role::Outside || has_tunnels;
+            let is_read = assigned.role != Role::Outside || reads_all;
             let claimed = if assigned.is_named { claims.serve(&assigned.link) } else { Ok(()) };
             let held = claimed.and_then(|()| {
-                self.hold(&assigned, is_read.then_some(&qdiscs[..]), netlink, plane)
+                self.hold(&assigned, is_read.then_some(&qdiscs[..]), &addresses, netlink, plane)
             });
             // One that has gone meanwhile needs nothing.
             if held.is_err() && netlink.link_at(assigned.link.index)?.is_some() {
@@ -76,6 +78,7 @@ impl Ports {
         &mut self,
         assigned: &Assigned,
         qdiscs: Option<&[Qdisc]>,
+        addresses: &[(u32, Ipv6Addr)],
         netlink: &mut Netlink,
         plane: &mut DataPlane,
     ) -> Result<(), Error> {
@@ -85,7 +88,9 @@ impl Ports {
             plane.forget(link.index);
             return Ok(());
         };
-        let interface = assigned.survey(netlink, qdiscs)?;
+        let mut interface = assigned.survey(netlink, qdiscs)?;
+        let own = addresses.iter().filter(|it| it.0 == link.bond.unwrap_or(link.index));
+        interface.addresses = own.map(|it| it.1).take(MAX_ADDRESSES).collect();
         let problems = interface.problems.clone();
         let described = plane.describe(interface);
         plane.attach(link, *role)?;
@@ -118,3 +123,6 @@ impl Ports {
         Ok(())
     }
 }
+
+/// Of one interface. One of each family is used.
+const MAX_ADDRESSES: usize = 256;

@@ -100,11 +100,6 @@ pub(crate) fn assign(
         }
     }
     open_what_is_under(&mut all, &ports);
-
-    // The filter does the rest, so a boundary needs programs only to show a tunnel's queue.
-    if !has_tunnels(&all) {
-        all.retain(|_, assigned| assigned.role != Role::Boundary);
-    }
     Ok(all)
 }
 

@@ -28,6 +28,7 @@ pub fn import(id: Option<NodeId>, is_falcon: bool) -> Result<String, Error> {
         let id = ioam_id(&format!("conf/{}/", link.name)).or(link.index.try_into().ok());
         let Some(id) = id else { continue };
         let own = addresses.iter().filter(|(ifindex, _)| *ifindex == link.index);
+        let own = own.filter(|(_, address)| address.to_ipv4_mapped().is_none());
         let own: Vec<_> = own.map(|(_, address)| format!("\"{address}\"")).collect();
         let end_x: Vec<_> = (routes.extract_if(.., |route| route.ifindex == Some(link.index)))
             .map(|route| format!("{{ sid = \"{}\", via = \"{}\" }}", route.sid, route.via))

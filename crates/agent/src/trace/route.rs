@@ -9,14 +9,16 @@ use falcon_linux::socket::{
     Departure, FlowWatch, PacketSocket, Probe, ProbeSender, RawSocket, Traffic, Via,
 };
 use falcon_linux::{Context, Stop, clock, wait_readable};
+use falcon_proto::address::is_ipv4;
 use falcon_proto::source::SeenFlow;
 use falcon_proto::trace::Route;
-use falcon_proto::{Source, Time};
+use falcon_proto::{PathReport, Source, Time};
 use falcon_wire::Dscp;
 use falcon_wire::follow::Flow;
 
 use super::Config;
 use crate::Error;
+use crate::disguise::Disguise;
 use crate::flow_survey::FlowSurvey;
 
 #[derive(Debug)]
@@ -24,8 +26,12 @@ pub(super) struct Routing {
     /// One for each flow of [`Route::All`], and else just one.
     senders: Vec<ProbeSender>,
     turn: usize,
+    /// The one that the next packet leaves by, out of turn.
+    chosen: Option<usize>,
     kind: Kind,
     responder: SocketAddrV6,
+    /// Over IPv4. Over IPv6, a probe that follows a flow always looks like it.
+    disguise: Option<Disguise>,
 }
 
 #[derive(Debug)]
@@ -44,8 +50,8 @@ impl Routing {
     pub(super) fn open(config: &Config) -> Result<Self, Error> {
         let destination = *config.destination.ip();
         let connect = |_| match ProbeSender::connect(config.destination, config.probe_class) {
-            Err(error) if is_unreachable(&error) => Err(Error::NoRoute(destination)),
-            connected => Ok(connected.cannot(format!("send to {}", config.destination))?),
+            Err(error) if is_unreachable(&error) => Err(Error::NoRoute(destination.to_canonical())),
+            connected => Ok(connected.cannot(format!("send to {}", destination.to_canonical()))?),
         };
         let count = if config.route == Route::All { Route::VARIANTS } else { 1 };
         let senders = (0..count).map(connect).collect::<Result<_, _>>()?;
@@ -58,14 +64,26 @@ impl Routing {
                 link: PacketSocket::sender()?,
                 seen: None,
             },
-            Route::All => Kind::Own(None),
+            _ if config.route == Route::All || config.source.is_reverse => Kind::Own(None),
             _ => {
                 let mut survey = FlowSurvey::open()?;
                 survey.set_paths([(config.destination, config.source.monitored)].into_iter())?;
                 Kind::Own(Some(survey))
             }
         };
-        Ok(Self { senders, turn: 0, kind, responder: config.destination })
+        let disguise = is_ipv4(destination).then(|| Disguise::new(true));
+        Ok(Self { senders, turn: 0, chosen: None, kind, responder: config.destination, disguise })
+    }
+
+    pub(super) fn on_probe(&mut self, now: Time) {
+        self.turn = (self.turn + 1) % self.senders.len();
+        self.disguise.iter_mut().for_each(|disguise| disguise.on_probe(now));
+    }
+
+    pub(super) fn on_reply(&mut self, now: Time, report: &PathReport) {
+        if let Some(disguise) = &mut self.disguise {
+            disguise.on_reply(now, report);
+        }
     }
 
     /// The followed flow, as last seen.
@@ -79,7 +97,7 @@ impl Routing {
         let Kind::Following { watch, seen: None, .. } = &self.kind else { return Ok(()) };
         wait_readable([watch.as_fd(), stop.as_fd()], Some(timeout))?;
         if self.update_flow()?.is_none() && !stop.is_given() {
-            return Err(Error::SilentFlow(*self.responder.ip(), timeout));
+            return Err(Error::SilentFlow(self.responder.ip().to_canonical(), timeout));
         }
         Ok(())
     }
@@ -127,6 +145,11 @@ impl Routing {
         &self.senders[self.turn]
     }
 
+    /// Has the next packet take the path of the probes from this port.
+    pub(super) fn send_next_from(&mut self, port: Option<u16>) {
+        self.chosen = self.senders.iter().position(|sender| Some(sender.local().port()) == port);
+    }
+
     /// Sends a probe, and gives any error about it or an earlier one.
     pub(super) fn send(&mut self, probe: Probe<'_>) -> Option<io::Error> {
         let via = match &self.kind {
@@ -137,12 +160,11 @@ impl Routing {
                 let (flow, departure) = self.flow()?;
                 Via::NextHop(link, flow, departure.next_hop)
             }
-            Kind::Own(_) => {
-                self.turn = (self.turn + 1) % self.senders.len();
-                Via::Own
-            }
+            Kind::Own(_) => Via::Own,
         };
-        self.sender().send(probe, via).unwrap_or_else(Some)
+        let imitates = self.disguise.as_ref().is_none_or(Disguise::is_worn);
+        let sender = self.chosen.take().unwrap_or(self.turn);
+        self.senders[sender].send(Probe { imitates, ..probe }, via).unwrap_or_else(Some)
     }
 }
 

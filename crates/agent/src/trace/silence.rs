@@ -3,16 +3,17 @@
 use std::io;
 
 use falcon_proto::source::{Rejection, ReversePath};
+use falcon_proto::traceroute::{End, Router};
 
 use super::Tracer;
 
 impl Tracer {
     /// One sentence on why nothing has been answered, and what to do about it.
     pub fn explain_silence(&self) -> String {
-        let destination = self.config.destination.ip();
+        let destination = self.config.destination.ip().to_canonical();
         let port = self.config.destination.port();
-        let own = *self.routing.local().ip();
-        let responder = format!("`falcon responder --allow {own}/128`");
+        let own = self.routing.local().ip().to_canonical();
+        let responder = format!("`falcon responder --allow {own}`");
         let segments: Vec<_> = self.config.segments.iter().map(ToString::to_string).collect();
         let (through, served) = if segments.is_empty() {
             (String::new(), "")
@@ -20,6 +21,7 @@ impl Tracer {
             let served = "each of --segments is routed and served, that ";
             (format!(" through {}", segments.join(",")), served)
         };
+        let at_hop = self.name_the_hop(&responder);
         match &self.last_error {
             _ if self.rejection == Some(Rejection::Unsealed) => format!(
                 "the replies from {destination} have no seal; give --keys to its responder and to every node on the way"
@@ -37,9 +39,10 @@ impl Tracer {
             ),
             Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 format!(
-                    "no responder listens on UDP port {port} of {destination}; start {responder} there"
+                    "no responder listens on UDP port {port} of {destination}; start {responder} there, or give --answer {own} to the last node"
                 )
             }
+            _ if at_hop.is_some() => at_hop.unwrap_or_default(),
             Some(error) => format!(
                 "probes do not reach {destination}{through} ({error}); check the routes and filters on the way"
             ),
@@ -47,12 +50,57 @@ impl Tracer {
                 "no reply from {destination}{through}; check that {served}{responder} runs there, and whether it logs \
                  `bad_sid` for a SID that it does not know, or `bad_path` for a list that misses a router"
             ),
+            None if self.config.source.is_reverse => format!(
+                "no probe has come back from {destination}; check that {responder} of this release runs there, and \
+                 that firewalls pass UDP to and from port {port}"
+            ),
             None => format!(
                 "no reply from {destination}{through}; check that {served}{responder} runs there, that firewalls \
-                 pass UDP to and from port {port}, that any router without FALCON passes Hop-by-Hop headers, \
-                 and that those, and any nodes that a \
-                 long path leaves no room to record, have routes to the nodes' locators"
+                 pass UDP to and from port {port}, and that any router without FALCON passes Hop-by-Hop headers"
             ),
         }
+    }
+
+    /// Where probes end, as far as ICMP shows that.
+    fn name_the_hop(&self, responder: &str) -> Option<String> {
+        let destination = self.config.destination.ip().to_canonical();
+        let port = self.config.destination.port();
+        let routers = self.routers();
+        let last = routers.iter().rfind(|router| router.address.is_some())?;
+        let name = |router: &Router| {
+            let address = router.address.map(|address| format!(" ({})", address.to_canonical()));
+            format!("hop {}{}", router.distance, address.unwrap_or_default())
+        };
+        let firewall = format!("a firewall that drops UDP port {port}");
+        let reached =
+            routers.iter().rfind(|it| it.has_seen_probes && it.end != Some(End::Destination));
+        let beyond = reached.map_or(0, |router| router.distance);
+        let is_passed = routers
+            .iter()
+            .any(|it| it.distance > beyond && it.end.is_none() && it.address.is_some());
+        let place = reached.map_or("this host".to_owned(), name);
+        let cause = match last.end {
+            _ if self.config.reverse_path != ReversePath::RecordedIds => return None,
+            Some(End::Unreachable) => format!("{} says that it is unreachable", name(last)),
+            Some(End::Prohibited) => {
+                format!("a firewall at {} refuses all traffic to it", name(last))
+            }
+            _ if is_passed => {
+                let others = if destination.is_ipv4() { "" } else { " or Hop-by-Hop headers" };
+                format!(
+                    "probes get no further than {place}, though pings do. The likely cause there is {firewall}{others}, \
+                     or a node that is the domain's boundary and lacks --answer"
+                )
+            }
+            Some(End::Destination) => format!(
+                "it answers pings, and probes get as far as {place}. The likely cause is {firewall} from there on or \
+                 on the way back, unless no {responder} runs at the destination"
+            ),
+            None => format!(
+                "the path ends after {}, for pings too. The likely cause is a firewall or a dead link beyond that",
+                name(last)
+            ),
+        };
+        Some(format!("no reply from {destination}: {cause}"))
     }
 }

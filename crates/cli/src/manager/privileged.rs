@@ -16,7 +16,7 @@ use crate::values::{Typed, at_most, spelling, untyped, within};
 pub(super) type Peers = Typed<manager::Peers>;
 
 spelling!(manager::Peers, |text| match text {
-    "private" => Ok(manager::Peers::PRIVATE),
+    "private" => Ok(manager::Peers::Private),
     "on-link" => Ok(manager::Peers::OnLink),
     _ => (text.parse().map(|Typed(prefix)| manager::Peers::Prefix(prefix)))
         .map_err(|fault: String| format!("{fault}, or `private` or `on-link`")),
@@ -38,6 +38,9 @@ impl TryFrom<SpelledPaths> for Paths {
     type Error = String;
 
     fn try_from(spelled: SpelledPaths) -> Result<Self, String> {
+        if falcon_proto::address::is_ipv4(spelled.to.0.addr()) {
+            return Err("segment lists need IPv6; give `to` an IPv6 prefix".to_owned());
+        }
         SegmentLists::new(spelled.to.0, spelled.segments).map(Self)
     }
 }
@@ -92,7 +95,7 @@ fn fixed_part(all: Options) -> String {
     format!("{:?}", Options { keys: None, probe: None, probe_rate: None, _version: None, ..all })
 }
 
-const DEFAULT_PEERS: [manager::Peers; 2] = [manager::Peers::PRIVATE, manager::Peers::OnLink];
+const DEFAULT_PEERS: [manager::Peers; 2] = [manager::Peers::Private, manager::Peers::OnLink];
 const MAX_PEERS: usize = 1024;
 /// In probes a second.
 const MAX_RATE: u32 = 1_000_000;

@@ -31,7 +31,7 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             "cut": is_cut,
             "macroflows": macroflows,
             "left_out": {
-                "peers": left_out,
+                "peers": Vec::from_iter(left_out.iter().map(Ipv6Addr::to_canonical)),
                 "cut": left_out.len() == MAX_LEFT_OUT,
                 "fix": (!left_out.is_empty()).then_some(HOW_TO_ADD),
             },
@@ -55,9 +55,9 @@ fn describe_left_out(out: &mut impl Write, peers: &[Ipv6Addr]) -> io::Result<()>
     if peers.is_empty() {
         return Ok(());
     }
-    writeln!(out, "\nThese peers are outside --probe, so `falcon` is CUBIC towards them:")?;
+    writeln!(out, "\nThese peers are outside --probe, so `falcon` is its fallback towards them:")?;
     for peer in peers.iter().take(PEERS_SHOWN) {
-        writeln!(out, "  {peer}")?;
+        writeln!(out, "  {}", peer.to_canonical())?;
     }
     if peers.len() > PEERS_SHOWN {
         let at_least = if peers.len() == MAX_LEFT_OUT { "at least " } else { "" };

@@ -84,7 +84,7 @@ fn each_mistake_is_refused_with_its_line_and_the_likely_fix() {
         (NODE, "AF11", "AF51", "a name such as AF11"),
         (RESPONDER, "allow", "alow", "did you mean `allow`?"),
         (RESPONDER, "'100Mbit'", "100 Mbit", "write \"100 Mbit\""),
-        (RESPONDER, "2001:db8::/32", "10.0.0.0/8", "give an IPv6 prefix"),
+        (RESPONDER, "2001:db8::/32", "10.0.0/8", "such as 192.0.2.0/24"),
         (MANAGER, "'priority'", "'Priorty'", "did you mean `priority`?"),
         (MANAGER, "true", "yes", "did you mean `true`?"),
         (MANAGER, "true", "'true'", "without quotes"),

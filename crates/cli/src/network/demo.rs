@@ -70,9 +70,12 @@ fn watch(lab: &Lab, stop: &Stop) -> anyhow::Result<Freshness> {
     let run = Run {
         started_unix_ms: 0,
         interval_ns: 1,
+        timeout_ns: 0,
+        utc_offset_s: 0,
+        asks_for_talkers: false,
         all_paths: false,
         synchronized_clocks: true,
-        targets: vec![Target { name: None, address: receiver, dscp: None }],
+        targets: vec![Target { name: None, address: receiver.into(), dscp: None, reverse: false }],
     };
     let mut session = Session::new(run, Keep::Recent);
     let started = Instant::now();

@@ -64,7 +64,15 @@ enum RoleName {
 spelling!(Peer, |text| {
     let (id, host) = text.split_once('=').map_or((text, None), |(id, host)| (id, Some(host)));
     let Typed(id) = id.parse()?;
-    let address = host.map(|host| destination::resolve(host.trim(), 0)).transpose();
+    let address = host
+        .map(|host| {
+            destination::resolve(
+                host.trim(),
+                0,
+                destination::Family { is_ipv4: false, is_ipv6: true },
+            )
+        })
+        .transpose();
     let address = address.map_err(|error| error.to_string())?.map(|address| *address.ip());
     Ok(Peer { id, name: None, address })
 });
@@ -105,7 +113,10 @@ fn plan(arguments: &Arguments) -> anyhow::Result<(Plan, Option<String>)> {
         },
     };
     let settings = arguments.settings.over(found)?;
-    let forwards = fs::read("/proc/sys/net/ipv6/conf/all/forwarding").is_ok_and(|it| it != b"0\n");
+    let is_on = |family| {
+        fs::read(format!("/proc/sys/net/{family}/conf/all/forwarding")).is_ok_and(|it| it != b"0\n")
+    };
+    let forwards = is_on("ipv4") || is_on("ipv6");
     let role = match arguments.role {
         Some(RoleName::Host) => Role::Host,
         Some(RoleName::Router) => Role::Router,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use falcon_config::{File, Rate, Span};
 use falcon_lab::registry::{self, Running};
-use falcon_lab::topology::{End, Kind, Link, Node, node_address};
+use falcon_lab::topology::{End, Kind, Link, Node};
 use falcon_lab::{Lab, Topology};
 use falcon_linux::Stop;
 
@@ -124,7 +124,7 @@ pub(super) fn own_path() -> anyhow::Result<PathBuf> {
 }
 
 fn describe(name: &str, lab: &Lab) -> String {
-    let Topology { nodes, links, .. } = lab.topology();
+    let Topology { family, nodes, links, .. } = lab.topology();
     let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or(0);
     let mut text =
         format!("Lab {name} is up. The daemons' logs are in {}.\n\n", lab.directory().display());
@@ -137,7 +137,7 @@ fn describe(name: &str, lab: &Lab) -> String {
             Kind::Plain => "plain router".to_owned(),
         };
         let responder = if node.responder { ", responder" } else { "" };
-        let address = node_address(index).to_string();
+        let address = family.node_address(index).to_canonical().to_string();
         text += &format!("  {:width$}  {address:<14} {role}{responder}\n", node.name);
     }
     text.push('\n');

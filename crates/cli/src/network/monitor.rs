@@ -13,7 +13,7 @@ use falcon_agent::monitor::{self, Config};
 use falcon_config::{Names, Span};
 use falcon_metrics::Buckets;
 use falcon_proto::source;
-use falcon_wire::{Dscp, Namespace};
+use falcon_wire::{Block, Dscp, Namespace};
 
 use self::list::Entry;
 use super::values::{Typed, classes_or, list_or, seconds};
@@ -24,7 +24,7 @@ use crate::values::{untyped, within};
 #[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// IPv6 addresses or host names, where `falcon responder` runs. NAME labels the metrics
+    /// Addresses or host names, where `falcon responder` runs or for which a node answers. NAME labels the metrics
     #[arg(value_name = "[NAME=]DEST")]
     destinations: Vec<Typed<Entry>>,
 
@@ -39,6 +39,10 @@ pub(crate) struct Arguments {
     /// The classes whose queues are read, each by probes of its own [default: 0]
     #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
     dscp: Vec<Typed<Dscp>>,
+
+    /// Read the path from each destination to this host too, and label the series with their direction
+    #[arg(long)]
+    reverse: bool,
 
     /// Have the routers add their readings up, and so keep no series of hops
     #[arg(long)]
@@ -80,6 +84,10 @@ pub(crate) struct Arguments {
     /// The responders' UDP port [default: 31260]
     #[arg(long)]
     port: Option<NonZeroU16>,
+
+    /// The domain's SID block, for --reverse [default: 5f00::/32]
+    #[arg(long, value_name = "PREFIX")]
+    block: Option<Typed<Block>>,
 
     /// The domain's IOAM namespace [default: 0x7A1C]
     #[arg(long, value_name = "ID")]
@@ -128,10 +136,17 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
     let listen = args.metrics.unwrap_or(Listen::LOOPBACK);
 
     let entries = list::gather(untyped(&args.destinations), list.as_deref())?;
-    check_volume(entries.len() * classes.len(), interval)?;
+    check_volume(entries.len() * classes.len() * (1 + usize::from(args.reverse)), interval)?;
+    ensure_setting!(
+        "block",
+        args.reverse || args.block.is_none(),
+        "--block has no effect without --reverse; leave it out"
+    );
     let port = args.port.map_or(falcon_wire::DEFAULT_PORT, NonZeroU16::get);
     Ok(Config {
         classes,
+        reads_reverse: args.reverse,
+        block: args.block.map_or(Block::DEFAULT, |block| block.0),
         interval,
         probe_class: class(args.probe_dscp),
         source,
@@ -153,7 +168,7 @@ fn check_volume(paths: usize, interval: Duration) -> anyhow::Result<()> {
     );
     ensure!(
         paths <= MAX_PATHS,
-        "the destinations times the classes are {paths}, but one monitor takes {MAX_PATHS}; share \
+        "the destinations times the classes and directions are {paths}, but one monitor takes {MAX_PATHS}; share \
          them among several"
     );
     let min = Span(Duration::from_secs(paths as u64) / MAX_PROBES_PER_SEC);

@@ -3,29 +3,34 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use caps::Capability;
 use falcon_agent::node::{self, Config};
-use falcon_linux::dataplane::{Allotment, MAX_INTERFACES, MAX_UNTRUSTED, Policy};
+use falcon_linux::dataplane::{Allotment, MAX_GRANTS, MAX_INTERFACES, MAX_UNTRUSTED, Policy};
 use falcon_linux::queues::Settings;
 use falcon_proto::Transit;
 use falcon_proto::meter::Threshold;
 use falcon_proto::transit::Trust;
+use falcon_wire::message::MAX_TEXT_LEN;
 use falcon_wire::{Block, Dscp, Namespace, NodeId};
 use ipnet::Ipv6Net;
 
 use super::values::{Capacity, QueueName, Typed, list_or, other_blocks};
 use crate::daemon::{self, Flags, Sources, ensure_setting};
-use crate::values::untyped;
+use crate::values::{at_most, untyped};
 
 const METRICS_PORT: u16 = 31262;
 
 #[derive(Debug, Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// This router's id, 1 to 65535, unique in the domain
+    /// This router's id, 1 to 65535, unique in the domain [default: one that is derived from this machine]
     #[arg(long, value_name = "N")]
     id: Option<Typed<NodeId>>,
+
+    /// What traces call this router [default: its host name]
+    #[arg(long)]
+    name: Option<String>,
 
     /// The interfaces inside the domain. Falcon's own packets pass no others
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
@@ -34,6 +39,14 @@ pub(crate) struct Arguments {
     /// The interfaces that lead out of it. Their filter stays when the daemon ends
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
     boundary: Vec<String>,
+
+    /// Answer the probes of these sources where they would leave the domain, or their host is silent
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    answer: Vec<Typed<Ipv6Net>>,
+
+    /// Tell these sources which addresses and ports fill a queue
+    #[arg(long, value_name = "PREFIX[,PREFIX]", value_delimiter = ',')]
+    talkers: Vec<Typed<Ipv6Net>>,
 
     /// Put the filter on --boundary, and exit
     #[arg(long, conflicts_with = "detach")]
@@ -118,8 +131,7 @@ pub(super) fn run(flags: Flags<Arguments>) -> anyhow::Result<()> {
 }
 
 fn attach(args: Arguments, sources: &mut Sources) -> anyhow::Result<()> {
-    // The filter is the same for every id.
-    let config = config(Arguments { id: Some(Typed(NodeId(1))), ..args }, sources)?;
+    let config = config(args, sources)?;
     ensure_setting!(
         "boundary",
         !config.boundary.is_empty(),
@@ -145,9 +157,7 @@ fn detach(args: Arguments, _: &mut Sources) -> anyhow::Result<()> {
 }
 
 fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
-    let missing = "the node has no id; give it one that is unique in the domain with --id";
-    let Typed(id) = args.id.context(missing)?;
-    let mut transit = Transit::new(id);
+    let mut transit = Transit::new(args.id.map_or(NodeId(1), |id| id.0));
     transit.block = args.block.map_or(transit.block, |block| block.0);
     transit.namespace = args.namespace.map_or(transit.namespace, |namespace| namespace.0);
     let Arguments { interface: inside, boundary, .. } = &args;
@@ -170,7 +180,22 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
         untrusted.len() <= MAX_UNTRUSTED,
         "--untrusted and --anonymous take at most {MAX_UNTRUSTED} prefixes together; merge some"
     );
+    for (key, prefixes) in [("answer", &args.answer), ("talkers", &args.talkers)] {
+        at_most(key, prefixes.len(), MAX_GRANTS, "prefixes")?;
+        ensure_setting!(
+            key,
+            prefixes.is_empty() || !inside.is_empty(),
+            "--{key} has no effect unless probes come in; name their interfaces with --interface"
+        );
+    }
+    ensure_setting!(
+        "name",
+        args.name.as_ref().is_none_or(|name| (1..=MAX_TEXT_LEN).contains(&name.len())),
+        "--name takes 1 to {MAX_TEXT_LEN} bytes"
+    );
     let policy = Policy {
+        answered: untyped(&args.answer),
+        told_of_talkers: untyped(&args.talkers),
         return_classes: list_or(untyped(&args.return_dscp), Policy::default().return_classes),
         allotment: args.police.map(|limit| limit.0).unwrap_or_default(),
         untrusted,
@@ -178,8 +203,19 @@ fn config(args: Arguments, sources: &mut Sources) -> anyhow::Result<Config> {
     };
     let other_blocks = other_blocks(&args.other_blocks)?;
     let metrics = args.metrics.and_then(|it| it.at(METRICS_PORT));
-    let Arguments { boundary, await_interfaces: awaits_interfaces, .. } = args;
-    Ok(Config { transit, interfaces, boundary, other_blocks, awaits_interfaces, policy, metrics })
+    let Arguments { id, name, boundary, await_interfaces: awaits_interfaces, .. } = args;
+    let derives_id = id.is_none();
+    Ok(Config {
+        transit,
+        derives_id,
+        name,
+        interfaces,
+        boundary,
+        other_blocks,
+        awaits_interfaces,
+        policy,
+        metrics,
+    })
 }
 
 fn interfaces(args: &Arguments) -> anyhow::Result<Vec<(String, Settings)>> {

@@ -7,6 +7,7 @@ use caps::Capability;
 use falcon_agent::responder;
 use falcon_agent::sid_files::MAX_FILES;
 use falcon_config::Rate;
+use falcon_proto::address::{canonical_prefix, covers};
 use falcon_proto::receiver::Config;
 use falcon_wire::{Block, Dscp, Namespace};
 use ipnet::Ipv6Net;
@@ -149,8 +150,12 @@ fn check_reserves(config: &Config) -> anyhow::Result<()> {
     for (prefix, _) in &config.reserved {
         ensure_setting!(
             "allow",
-            config.allow.iter().any(|allowed| allowed.contains(prefix) || prefix.contains(allowed)),
-            "{prefix} has a reserve, but would get no reply; add it to --allow"
+            config
+                .allow
+                .iter()
+                .any(|allowed| covers(allowed, prefix.addr()) || covers(prefix, allowed.addr())),
+            "{} has a reserve, but would get no reply; add it to --allow",
+            canonical_prefix(*prefix)
         );
     }
     Ok(())

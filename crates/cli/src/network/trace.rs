@@ -5,7 +5,7 @@ mod recorder;
 mod segments;
 mod watch;
 
-use std::net::SocketAddrV6;
+use std::net::{Ipv4Addr, SocketAddrV6};
 use std::num::{NonZeroU16, NonZeroU64};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use falcon_config::{Rate, Span};
 use falcon_linux::Stop;
 use falcon_proto::trace::Route;
 use falcon_view::sample::{self, Run, Target};
-use falcon_wire::{Dscp, Namespace};
+use falcon_wire::{Block, Dscp, Namespace};
 
 use super::values::{QueueName, Typed, seconds};
 use crate::values::within;
@@ -25,7 +25,7 @@ use crate::view;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// IPv6 addresses or host names, where `falcon responder` runs
+    /// Addresses or host names. The whole path is read if `falcon responder` runs there
     #[arg(value_name = "DEST", required = true)]
     destinations: Vec<String>,
 
@@ -41,6 +41,17 @@ pub(crate) struct Arguments {
     /// The classes whose queues are read [default: that of the followed flow, else 0]
     #[arg(long, value_name = "D[,D]", value_delimiter = ',')]
     dscp: Vec<Typed<Dscp>>,
+
+    /// Read the path from DEST to this host too, and show both
+    #[arg(long, conflicts_with_all = ["follow", "all_paths", "synchronized_clocks", "segments", "reverse_path"])]
+    reverse: bool,
+
+    /// Ask congested nodes who fills their queues, as the live view does by itself
+    #[arg(long, conflicts_with = "aggregate")]
+    talkers: bool,
+
+    #[command(flatten)]
+    family: destination::Family,
 
     /// Take the path of a flow to DEST that this machine sends or forwards
     #[arg(long, value_name = "udp|tcp:SPORT:DPORT")]
@@ -102,6 +113,10 @@ pub(crate) struct Arguments {
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: NonZeroU16,
 
+    /// The domain's SID block, for --reverse [default: 5f00::/32]
+    #[arg(long, value_name = "PREFIX", requires = "reverse")]
+    block: Option<Typed<Block>>,
+
     /// The domain's IOAM namespace
     #[arg(long, default_value = "0x7A1C", value_name = "ID")]
     namespace: Typed<Namespace>,
@@ -120,6 +135,9 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let run = Run {
         started_unix_ms: UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
         interval_ns: sample::nanoseconds(arguments.interval().0),
+        timeout_ns: sample::nanoseconds(arguments.timeout.0),
+        utc_offset_s: falcon_linux::utc_offset(),
+        asks_for_talkers: arguments.talkers,
         all_paths: arguments.all_paths,
         synchronized_clocks: arguments.synchronized_clocks,
         targets,
@@ -135,7 +153,7 @@ impl Arguments {
     }
 
     fn target_count(&self) -> usize {
-        self.destinations.len() * self.dscp.len().max(1)
+        self.destinations.len() * self.dscp.len().max(1) * (1 + usize::from(self.reverse))
     }
 
     /// Each class of each destination, once.
@@ -146,15 +164,25 @@ impl Arguments {
         }
         let mut targets: Vec<(Target, _)> = Vec::new();
         for typed in &self.destinations {
-            let destination = destination::resolve(typed, self.port.get())?;
+            let destination = destination::resolve(typed, self.port.get(), self.family)?;
             // A link-local address keeps its interface, which tells it from others.
-            let is_name = !typed.contains(':') || destination.scope_id() != 0;
+            let is_name = !typed.contains(':') && typed.parse::<Ipv4Addr>().is_err()
+                || destination.scope_id() != 0;
             let name = is_name.then(|| typed.as_str().into());
-            let address = *destination.ip();
+            let address = destination.ip().to_canonical();
             for &class in &classes {
-                let target = Target { name: name.clone(), address, dscp: class.map(Dscp::value) };
-                if targets.iter().all(|(other, _)| *other != target) {
-                    targets.push((target, self.config(destination, class)?));
+                for &reverse in &[false, true][..1 + usize::from(self.reverse)] {
+                    let target = Target {
+                        name: name.clone(),
+                        address,
+                        dscp: class.map(Dscp::value),
+                        reverse,
+                    };
+                    if targets.iter().all(|(other, _)| *other != target) {
+                        let mut config = self.config(destination, class)?;
+                        config.source.is_reverse = reverse;
+                        targets.push((target, config));
+                    }
                 }
             }
         }
@@ -166,7 +194,7 @@ impl Arguments {
         let max = Run::MAX_TARGETS;
         ensure!(
             count <= max,
-            "destinations times classes make {count}, but one trace takes at most {max}; name fewer"
+            "destinations times classes and directions make {count}, but one trace takes at most {max}; name fewer"
         );
         ensure!(
             self.record.as_ref().is_none_or(|path| path.as_os_str() != "-"),
@@ -199,6 +227,8 @@ impl Arguments {
         let unfollowed = if self.all_paths { Route::All } else { Route::Own };
         config.route = self.follow.map_or(unfollowed, |route| route.0);
         config.is_synchronized = self.synchronized_clocks;
+        config.wants_talkers = self.talkers || !self.json && self.view.is_live();
+        config.block = self.block.map_or(config.block, |block| block.0);
         config.source.aggregate = self.aggregate;
         config.source.measures_feedback_delays = self.loops;
         config.source.timeout = self.timeout.0;

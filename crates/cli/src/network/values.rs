@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use falcon_config::{Rate, Size, Span};
 use falcon_linux::dataplane::Allotment;
 use falcon_linux::netlink::Handle;
+use falcon_proto::address::{canonical_prefix, is_ipv4};
 use falcon_proto::meter::Threshold;
 use falcon_proto::trace::Route;
 use falcon_wire::follow::Protocol;
@@ -42,11 +43,14 @@ pub(super) struct Reserve(pub(super) Ipv6Net, pub(super) NonZeroU32);
 pub(super) fn other_blocks(blocks: &[Typed<Ipv6Net>]) -> anyhow::Result<Vec<Ipv6Net>> {
     at_most("other_blocks", blocks.len(), MAX_OTHER_BLOCKS, "prefixes")?;
     for Typed(block) in blocks {
-        let is_unicast = !block.addr().is_multicast() && !block.network().is_unspecified();
+        let is_unicast = !block.addr().is_multicast()
+            && !block.network().is_unspecified()
+            && !is_ipv4(block.addr());
         ensure_setting!(
             "other_blocks",
             is_unicast && block.prefix_len() >= 16,
-            "{block} is not a SID block; give --other-blocks unicast prefixes of at least 16 bits"
+            "{} is not a SID block; give --other-blocks unicast IPv6 prefixes of at least 16 bits",
+            canonical_prefix(*block)
         );
     }
     Ok(untyped(blocks))

@@ -6,6 +6,7 @@ mod guidance;
 mod law;
 mod loss;
 mod mode;
+mod partial;
 mod probing;
 mod usage;
 
@@ -21,6 +22,7 @@ use self::guidance::{Guidance, QUEUED_RTT};
 use self::law::{Link, Sender};
 use self::loss::{Backoff, Circumstances, LossTest};
 use self::mode::Evidence;
+use self::partial::LeastRtt;
 use self::probing::{ProbeState, reply_len};
 use self::usage::Usage;
 use super::{Allowance, Bbr, Congestion, Controller, Cubic, Path, Probing, Regime, Start, Update};
@@ -33,7 +35,10 @@ pub struct Falcon {
     gains: Gains,
     initial_window: u64,
     mtu: u32,
+    /// As [`Start::is_ceiling`].
+    is_ceiling: bool,
     latest_rtt: Duration,
+    least_rtt: LeastRtt,
     last_delivery: Time,
     /// While readings guide, it is a ceiling that only a [`Backoff`] lowers.
     cubic: Cubic,
@@ -85,7 +90,9 @@ impl Falcon {
             gains,
             initial_window: start.initial_window,
             mtu: start.mtu,
+            is_ceiling: start.is_ceiling,
             latest_rtt: Duration::ZERO,
+            least_rtt: LeastRtt::default(),
             last_delivery: Time::ZERO,
             cubic: Cubic::new(start),
             bbr: None,
@@ -109,6 +116,23 @@ impl Falcon {
 
     fn blind(&self, path: &Path) -> Allowance {
         self.bbr.as_ref().map_or_else(|| self.cubic.query(path), |bbr| bbr.query(path))
+    }
+
+    /// Without guidance it is what the streams take by themselves.
+    fn ceiling(&self, path: &Path) -> Allowance {
+        let taken = self
+            .usage
+            .rate
+            .max(Rate::of(self.initial_window, self.full_rtt(path)).unwrap_or_default());
+        let (regime, rate) = match &self.guidance {
+            None => (Regime::Blind, taken),
+            Some(guidance) if guidance.mode.is_competing() => (Regime::Competing, taken),
+            Some(guidance) => (Regime::Guided, guidance.rate),
+        };
+        Allowance {
+            regime,
+            ..Allowance::new(NO_WINDOW, Some(rate.mul_f64(1.0 / framing(path)).bps()))
+        }
     }
 
     fn guided(&self, guidance: &Guidance, path: &Path) -> Allowance {
@@ -300,6 +324,7 @@ impl Falcon {
 impl Controller for Falcon {
     fn query(&self, path: &Path) -> Allowance {
         match &self.guidance {
+            _ if self.is_ceiling => self.ceiling(path),
             None => self.blind(path),
             Some(guidance) if guidance.mode.is_competing() => {
                 Allowance { regime: Regime::Competing, ..self.cubic.query(path) }
@@ -341,6 +366,10 @@ impl Controller for Falcon {
         }
         self.usage.on_feedback(now, path.has_requests);
         self.check_freshness(now, path);
+        if self.is_ceiling {
+            return;
+        }
+        update.rtt.into_iter().for_each(|sample| self.least_rtt.add(sample));
         self.bbr.iter_mut().for_each(|bbr| bbr.update(now, update, path));
         let mut update = *update;
         let is_used = 2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
@@ -384,6 +413,9 @@ impl Controller for Falcon {
         if self.distrust.update(now, report.check.explains_path) {
             return self.fall_back(path);
         }
+        let completed =
+            (report.is_partial && !self.is_ceiling).then(|| self.least_rtt.complete(report));
+        let Some(report) = completed.as_ref().map_or(Some(report), Option::as_ref) else { return };
         let rtt = report.rtt.max(report.baseline_rtt).max(Duration::from_nanos(1));
         let allowed = self.allowed(path);
         // Slow start has allowed less than it now does: a few packets in each RTT, at least.
@@ -470,6 +502,8 @@ const TRUST: f64 = 4.0;
 const SPARE_PACKETS: f64 = 4.0;
 /// Without a node's count, a longer queue that is not the sender's own is taken for a rival's.
 const STANDING_DELAY: Duration = Duration::from_millis(20);
+/// More than any streams have in flight.
+const NO_WINDOW: u64 = 1 << 40;
 const UNKNOWN_RTT: Duration = Duration::from_millis(100);
 const BACKOFF_MEMORY: Duration = Duration::from_millis(500);
 const MAX_IDLE_PERIODS: u32 = 10;

@@ -11,7 +11,7 @@ use crate::bottleneck::{LinkId, link_of};
 use crate::error::Result;
 use crate::macroflow::{Cap, Key, Macroflow};
 use crate::scheduler::Demand;
-use crate::stream::Stream;
+use crate::stream::{NO_ROUTE, Stream};
 use crate::table::Table;
 use crate::{Error, StreamInfo};
 
@@ -37,19 +37,47 @@ impl Grouping {
             return Err(Error::Full { what: "streams", limit: Table::<Stream>::CAPACITY });
         }
         let destination = info.destination.to_canonical();
-        let key = Key { destination, dscp: info.dscp, user: info.user, controller };
-        let macroflow = match self.routes.likely_macroflow(flows, &key) {
-            Some(macroflow) => macroflow,
-            None => match self.by_key.entry(key) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => *new.insert(create(flows, now, key, info.mtu)?),
-            },
-        };
+        let own =
+            Key { destination, dscp: info.dscp, user: info.user, controller, is_ceiling: false };
+        let shared = Key { is_ceiling: true, ..own };
+        let is_capped =
+            info.has_own_window && self.routes.likely_macroflow(flows, &shared).is_some();
+        let key = if is_capped { shared } else { own };
+        let macroflow = self.macroflow_for(flows, now, key, info.mtu)?;
         let id = flows.streams.insert(Stream::new(info));
         join(flows, now, id, macroflow, Demand::Idle);
         flows.macroflows[macroflow].first_bytes = flows.config.initial_window * info.mtu;
         self.routes.enter(flows, id, key, false);
         Ok(id)
+    }
+
+    fn macroflow_for(&mut self, flows: &mut Flows, now: u64, key: Key, mtu: u32) -> Result<u32> {
+        if let Some(macroflow) = self.routes.likely_macroflow(flows, &key) {
+            return Ok(macroflow);
+        }
+        Ok(match self.by_key.entry(key) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(create(flows, now, key, mtu)?),
+        })
+    }
+
+    /// Puts a stream that has a window of its own, and its like on the same route, under a ceiling
+    /// if the report is partial, and else takes them from under it.
+    fn follow_coverage(&mut self, flows: &mut Flows, now: u64, id: u32, report: &PathReport) {
+        let stream = &flows.streams[id];
+        let route = &self.routes.all[stream.route];
+        if !stream.has_own_window || route.is_pinned || route.key.is_ceiling == report.is_partial {
+            return;
+        }
+        let key = Key { is_ceiling: report.is_partial, ..route.key };
+        let mut moving = route.streams.clone();
+        moving.retain(|&id| flows.streams[id].has_own_window);
+        let Ok(target) = self.macroflow_for(flows, now, key, stream.mtu) else { return };
+        for id in moving {
+            self.routes.leave(flows, now, id);
+            self.move_stream(flows, now, id, target);
+            self.routes.enter(flows, id, key, false);
+        }
     }
 
     pub(super) fn close(&mut self, flows: &mut Flows, now: u64, id: u32) {
@@ -63,6 +91,7 @@ impl Grouping {
     /// Moves a stream to a macroflow, from which no measured bottleneck moves it again.
     pub(super) fn pin(&mut self, flows: &mut Flows, now: u64, id: u32, target: u32) {
         let key = self.routes.leave(flows, now, id).unwrap_or(flows.macroflows[target].key);
+        let key = Key { is_ceiling: false, ..key };
         self.move_stream(flows, now, id, target);
         self.routes.enter(flows, id, key, true);
     }
@@ -70,6 +99,10 @@ impl Grouping {
     /// Stores a report of a stream's path. That may move the stream to another route, and the route's
     /// streams to the macroflow of their bottleneck.
     pub(super) fn on_report(&mut self, flows: &mut Flows, now: u64, id: u32, report: &PathReport) {
+        self.follow_coverage(flows, now, id, report);
+        if flows.streams[id].route == NO_ROUTE {
+            return;
+        }
         let split = |flows: &mut Flows, key| split_off(flows, now, key, &[id]);
         if let Some(target) = self.routes.follow_path(flows, now, id, report, split) {
             self.move_stream(flows, now, id, target);
@@ -78,7 +111,11 @@ impl Grouping {
         let (received, latest) = route.report.get_or_insert_default();
         *received = now;
         latest.clone_from(report);
-        if route.bottleneck.on_report(now, report) && !route.is_pinned {
+        let has_changed = match report.is_partial {
+            true => route.bottleneck.on_partial_report(report, route.key.is_ceiling),
+            false => route.bottleneck.on_report(now, report),
+        };
+        if has_changed && !route.is_pinned {
             self.follow_bottleneck(flows, now, flows.streams[id].route);
         }
     }

@@ -4,6 +4,7 @@
 use super::flows::{Flows, Timer};
 use super::routes::Routes;
 use crate::StreamId;
+use crate::rtt::SECOND;
 use crate::stream::Stream;
 
 /// Called after a send by a stream that is on a route.
@@ -73,6 +74,7 @@ pub(super) fn reschedule(flows: &mut Flows, id: u32) {
 }
 
 fn probe(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32) {
+    let id = stand_in(flows, routes, now, id).unwrap_or(id);
     let stream = &mut flows.streams[id];
     let macroflow_id = stream.macroflow;
     let macroflow = &mut flows.macroflows[macroflow_id];
@@ -92,6 +94,25 @@ fn probe(flows: &mut Flows, routes: &mut Routes, now: u64, id: u32) {
     flows.probes_due.push_back(StreamId(id));
 }
 
+/// All paths under a ceiling end at the same link. So one stream's probes serve for as long as it sends,
+/// and another's path is only looked at now and then.
+fn stand_in(flows: &Flows, routes: &Routes, now: u64, id: u32) -> Option<u32> {
+    let stream = &flows.streams[id];
+    let macroflow = Some(&flows.macroflows[stream.macroflow]).filter(|it| it.key.is_ceiling)?;
+    let last = macroflow.probes.as_ref()?.last_stream;
+    let is_fresh = routes
+        .all
+        .get(stream.route)
+        .is_some_and(|it| it.probed > 0 && now - it.probed < RECHECK_GAP);
+    let sends = |it: &&Stream| now.saturating_sub(it.last_active) < macroflow.idle_timeout();
+    let serves = flows
+        .streams
+        .get(last)
+        .filter(sends)
+        .is_some_and(|it| takes_turns_in(it, stream.macroflow));
+    (is_fresh && serves).then_some(last)
+}
+
 fn set_timer(flows: &mut Flows, id: u32) {
     if let Some(pace) = flows.macroflows[id].probes.as_mut().filter(|pace| pace.due < pace.timer) {
         let due = pace.due;
@@ -103,3 +124,5 @@ fn set_timer(flows: &mut Flows, id: u32) {
 fn takes_turns_in(stream: &Stream, macroflow: u32) -> bool {
     stream.macroflow == macroflow && stream.is_probed
 }
+
+const RECHECK_GAP: u64 = 30 * SECOND;

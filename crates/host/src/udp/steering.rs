@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::task::Context;
 
 use falcon_cm::Time;
+use falcon_proto::address::mapped_socket;
 use falcon_runtime::clock;
 use falcon_wire::srh::{self, Srh, Style};
 use tokio::time::{Instant, Sleep};
@@ -34,11 +35,16 @@ impl Steering {
         ends: [SocketAddr; 2],
         can_move: bool,
     ) -> io::Result<Option<Self>> {
-        let [SocketAddr::V6(source), SocketAddr::V6(receiver)] = ends else { return Ok(None) };
+        let [source, receiver] = ends.map(mapped_socket);
+        // IPv4 has no label to move by.
+        let can_move = can_move && ends[1].is_ipv6();
         let mut flow = Flow::new(Protocol::Udp, [source.port(), receiver.port()]);
         flow.source = Some(*source.ip());
         flow.can_move = can_move;
         stream.set_flow(flow).map_err(io::Error::other)?;
+        if ends[1].is_ipv4() {
+            return Ok(None);
+        }
         let timer = Box::pin(tokio::time::sleep_until(Instant::now()));
         let last_send = Time::ZERO;
         Ok(Some(Self { last_send, flow, receiver, detour: None, first_steered: None, timer }))

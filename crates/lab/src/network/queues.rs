@@ -22,7 +22,11 @@ pub(super) fn tc_commands(stack: Stack, has_default_qdisc: bool) -> Vec<String> 
     }
     let Some(sender) = sender else { return commands };
     if let Some(shaping) = &sender.shaping {
-        commands.extend(shaping::commands(&device, shaping, link.shape_on == ShapeOn::Port));
+        commands.extend(shaping::commands(
+            &device,
+            shaping,
+            (link.shape_on != ShapeOn::Port).then_some(stack.family),
+        ));
     }
     for (object, rest) in sender.tc.iter().filter_map(|line| line.split_once(char::is_whitespace)) {
         commands.push(format!("{object} add dev {device} {rest}"));

@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::TAP_FRAMES;
 use super::tools::Tools;
 use crate::Error;
-use crate::topology::{Encapsulation, End, Link, link_address, link_mac};
+use crate::topology::{Encapsulation, End, Family, Link, link_mac};
 
 /// A device's depth is 0 for the interface, and grows towards the port.
 #[derive(Clone, Copy)]
 pub(super) struct Stack<'a> {
+    pub(super) family: Family,
     /// The link's index in the topology.
     pub(super) index: usize,
     pub(super) link: &'a Link,
@@ -49,7 +50,8 @@ impl<'a> Stack<'a> {
                     format!("type {kind} {endpoints} tos inherit ttl 64")
                 }
                 Encapsulation::Ip6tnl => {
-                    format!("type ip6tnl mode ip6ip6 {endpoints} tclass inherit encaplimit none")
+                    let mode = if self.family == Family::Ipv4 { "ipip6" } else { "ip6ip6" };
+                    format!("type ip6tnl mode {mode} {endpoints} tclass inherit encaplimit none")
                 }
                 _ => format!("type {kind}"),
             };
@@ -79,8 +81,15 @@ impl<'a> Stack<'a> {
         }
         let settings = if layers.is_empty() { self.settings(0) } else { String::new() };
         commands.push(format!("link set {} {settings} txqueuelen {TAP_FRAMES} up", self.name(0)));
-        commands.extend(self.address(0, |stack| link_address(stack.index, stack.end.node).into()));
+        commands.extend(self.address(0, |stack| {
+            stack.family.link_address(stack.index, stack.end.node).to_canonical()
+        }));
         commands
+    }
+
+    /// The device under an ip6tnl, which needs IPv6 in any lab.
+    pub(super) fn ipv6_underlay(self) -> Option<String> {
+        (self.link.encapsulation.first() == Some(&Encapsulation::Ip6tnl)).then(|| self.name(1))
     }
 
     /// Gives the two ends of a WireGuard link new keys, and each the other as its peer.
@@ -95,7 +104,7 @@ impl<'a> Stack<'a> {
             let port = FIRST_WIREGUARD_PORT + stack.index;
             let settings = format!(
                 "[Interface]\nPrivateKey = {}\nListenPort = {port}\n\
-                 [Peer]\nPublicKey = {}\nAllowedIPs = ::/0\nEndpoint = {}:{port}",
+                 [Peer]\nPublicKey = {}\nAllowedIPs = ::/0, 0.0.0.0/0\nEndpoint = {}:{port}",
                 keys[own].0,
                 keys[other].1,
                 ends[other].0.underlay(0)
@@ -147,7 +156,7 @@ impl<'a> Stack<'a> {
     fn underlay(self, depth: usize) -> IpAddr {
         if self.link.encapsulation[depth] == Encapsulation::Ip6tnl {
             let subnet = Ipv6Addr::new(0, 0, 0, 1, 0, 0, 0, 0);
-            return (link_address(self.index, self.end.node) | subnet).into();
+            return (Family::Ipv6.link_address(self.index, self.end.node) | subnet).into();
         }
         Ipv4Addr::new(10, depth as u8, self.index as u8, self.end.node as u8 + 1).into()
     }

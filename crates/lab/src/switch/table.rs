@@ -4,7 +4,6 @@ use std::net::Ipv6Addr;
 
 use ipnet::Ipv6Net;
 
-use crate::topology::link_address;
 use crate::{Topology, routes};
 
 /// Prefixes with their ports, the longest first.
@@ -18,7 +17,7 @@ impl Table {
         });
         let neighbours = topology.ends_of(node).enumerate().flat_map(|(port, (link, _))| {
             let others = topology.links[link].ends.iter().filter(move |end| end.node != node);
-            others.map(move |end| (link_address(link, end.node).into(), port))
+            others.map(move |end| (topology.family.link_address(link, end.node).into(), port))
         });
         let mut routes: Vec<(Ipv6Net, _)> = routed.chain(neighbours).collect();
         routes.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.prefix_len()));

@@ -10,8 +10,8 @@ use toml::Spanned;
 
 use super::file::{self, Buffer, span};
 use super::{
-    Class, End, Kind, Link, NAME_RULE, Node, Shaping, Topology, VERSION, devices, is_valid_name,
-    switches,
+    Class, End, Family, Kind, Link, NAME_RULE, Node, Shaping, Topology, VERSION, devices,
+    is_valid_name, switches,
 };
 use crate::routes;
 
@@ -34,8 +34,9 @@ const HAS_NO_QUEUE: &str =
 impl Topology {
     /// Reads and checks a topology file.
     pub fn parse(file: &File) -> Result<Self, Error> {
-        let typed = file.parse(VERSION)?;
-        let topology = Self { nodes: Vec::new(), links: Vec::new(), is_punctual: true };
+        let typed: file::Topology = file.parse(VERSION)?;
+        let topology =
+            Self { family: typed.family, nodes: Vec::new(), links: Vec::new(), is_punctual: true };
         let topology = Checker { file, topology }.topology(&typed)?;
         switches::check(file, &typed, &topology).map(|()| topology)
     }
@@ -91,6 +92,12 @@ impl Checker<'_> {
             let message =
                 "a host has no `id` or `ioam_namespace`; remove it, or make the node a router";
             return self.refuse(setting, message);
+        }
+        let needs_ipv6 =
+            matches!(typed.kind, Kind::Ioam | Kind::Switch) || typed.ioam_namespace.is_some();
+        if needs_ipv6 && self.topology.family == Family::Ipv4 {
+            let message = "kernel IOAM and the model switch have no IPv4; make the node `falcon` or `plain`, without an `ioam_namespace`";
+            return self.refuse(&typed.name, message);
         }
         let is_free = |id: &u16| {
             self.topology.nodes.iter().all(|node| node.id.0 != *id)

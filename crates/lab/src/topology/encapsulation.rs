@@ -20,7 +20,7 @@ pub enum Encapsulation {
     Gretap,
     /// IP in GRE over IPv4.
     Gre,
-    /// IPv6 in IPv6.
+    /// IP in IPv6.
     Ip6tnl,
     /// WireGuard over IPv4.
     Wireguard,

@@ -9,13 +9,15 @@ use falcon_switch::config::FlowControl;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::{Kind, ShapeOn};
+use super::{Family, Kind, ShapeOn};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Topology {
     #[serde(rename = "version")]
     _version: Option<u32>,
+    #[serde(default)]
+    pub(super) family: Family,
     #[serde(default)]
     pub(super) node: Vec<Node>,
     #[serde(default)]

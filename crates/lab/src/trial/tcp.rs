@@ -12,7 +12,7 @@ use crate::{Error, Lab};
 
 /// Whether the kernel has this congestion control, or can load it.
 pub fn is_available(control: &str) -> bool {
-    open(control).is_ok()
+    open(Domain::IPV4, control).is_ok()
 }
 
 /// Connects, and sends for `length` under the kernel's congestion control of this name.
@@ -23,8 +23,10 @@ pub fn tcp(
     length: Duration,
 ) -> Result<Transfer, Error> {
     let (namespace, address) = lab.node(to)?;
+    let address = address.to_canonical();
     let listener = namespace.run(|| TcpListener::bind((address, 0)))?.cannot("listen for TCP")?;
-    let sender = lab.node(from)?.0.run(|| open(control))?;
+    let sender =
+        lab.node(from)?.0.run(|| open(Domain::for_address((address, 0).into()), control))?;
     let sender = sender.cannot(format!("choose the congestion control `{control}`"))?;
     let connect = || {
         let address: SocketAddr = listener.local_addr()?;
@@ -35,7 +37,7 @@ pub fn tcp(
     };
     let receiver = connect().cannot(format!("connect {from} to {to}"))?;
 
-    let cargo = Cargo::new(length, FRAME_PAYLOAD);
+    let cargo = Cargo::new(length, FRAME_PAYLOAD - lab.topology.family.header_len() as u32);
     let spawn = |name, socket, work: fn(TcpStream, &Cargo, &Stop) -> io::Result<()>| {
         let cargo = cargo.clone();
         Worker::spawn(name, move |stop| {
@@ -47,8 +49,8 @@ pub fn tcp(
     Ok(Transfer::new(cargo, workers))
 }
 
-fn open(control: &str) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::IPV6, Type::STREAM, None)?;
+fn open(domain: Domain, control: &str) -> io::Result<Socket> {
+    let socket = Socket::new(domain, Type::STREAM, None)?;
     socket.set_tcp_congestion(control.as_bytes()).map(|()| socket)
 }
 
@@ -83,7 +85,7 @@ fn unless_waiting(result: io::Result<usize>) -> io::Result<Option<usize>> {
     }
 }
 
-/// After Ethernet, IPv6, and TCP with timestamps.
-const FRAME_PAYLOAD: u32 = 1428;
+/// After Ethernet, and TCP with timestamps, with the IP header.
+const FRAME_PAYLOAD: u32 = 1468;
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 const STOP_CHECK: Duration = Duration::from_millis(50);

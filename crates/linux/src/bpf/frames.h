@@ -11,10 +11,15 @@
 #include "constants.h"
 
 #define NEXT_PROGRAM (-1)
+#define ACCEPT 0
 #define DROP 2
+#define FAMILY_IPV4 2
 #define FAMILY_IPV6 10
+#define ETHERTYPE_IPV4 0x0800
 #define ETHERTYPE_IPV6 0x86dd
 #define NEXT_TCP 6
+#define MORE_FRAGMENTS 0x2000
+#define FRAGMENT_OFFSET 0x1fff
 #define TAG_LEN 4
 // Beside the outermost, which the kernel has taken off.
 #define MAX_TAGS 4
@@ -22,6 +27,33 @@
 #define IOAM_END_TO_END_OPTION 0x11
 
 #define LOAD(skb, at, into) bpf_skb_load_bytes(skb, at, into, sizeof(*(into)))
+
+struct ipv4 {
+	__u8 version_and_len;
+	__u8 tos;
+	__be16 total_len;
+	__be16 id;
+	__be16 fragment;
+	__u8 ttl;
+	__u8 protocol;
+	__be16 checksum;
+	__be32 source;
+	__be32 destination;
+};
+
+// What a probe or reply has before it over IPv4.
+struct envelope {
+	struct ipv4 ip;
+	__be32 ports;
+	// Zero if it imitates a flow.
+	__be16 udp_len;
+	__be16 udp_checksum;
+	__be32 magic;
+	__u8 tcp_offset;
+	__u8 tcp_flags;
+	__be16 zero;
+	__be32 displaced;
+};
 
 // The start of an IPv6 option.
 struct option {
@@ -59,4 +91,34 @@ static __always_inline bool is_bare_probe(struct __sk_buff *skb, __u32 at, __be1
 
 	return is_bare_len(payload_len) && !LOAD(skb, at + BARE_HEADER_AT, &start) &&
 	       start == bpf_htonl(BARE_SIGNATURE);
+}
+
+static __always_inline bool starts_like_envelope(const struct ipv4 *ip)
+{
+	return ip->version_and_len == IPV4_VERSION_AND_LEN &&
+	       (ip->protocol == NEXT_UDP || ip->protocol == NEXT_TCP) &&
+	       !(ip->fragment & bpf_htons(FRAGMENT_OFFSET));
+}
+
+static __always_inline bool has_magic(const struct envelope *envelope)
+{
+	return envelope->magic == bpf_htonl(ENVELOPE_MAGIC) && !envelope->tcp_offset &&
+	       starts_like_envelope(&envelope->ip);
+}
+
+static __always_inline bool is_envelope(const struct envelope *envelope)
+{
+	return has_magic(envelope) && !(envelope->ip.fragment & bpf_htons(MORE_FRAGMENTS));
+}
+
+// Whether it is a first fragment that could be reassembled into an envelope. `at` is where it
+// starts.
+static __always_inline bool may_hide_envelope(struct __sk_buff *skb, __u32 at,
+					      const struct ipv4 *ip)
+{
+	struct envelope envelope;
+
+	return starts_like_envelope(ip) && ip->fragment & bpf_htons(MORE_FRAGMENTS) &&
+	       (bpf_ntohs(ip->total_len) < ENVELOPE_LEN || LOAD(skb, at, &envelope) ||
+		has_magic(&envelope));
 }

@@ -51,7 +51,11 @@ impl Hooks {
         let result = [Hook::Egress, Hook::Ingress].into_iter().try_for_each(|hook| {
             let program = self.program(role, link.is_ethernet, hook);
             let is_needed =
-                hook == Hook::Egress || matches!(role, Role::Outside | Role::Parent | Role::Served);
+                hook == Hook::Egress || !matches!(role, Role::Port | Role::Passage | Role::Ifb);
+            if role == Role::Boundary {
+                // A new link comes before the filter, which keeps the interface closed meanwhile.
+                attached.links[hook as usize] = None;
+            }
             match &mut attached.links[hook as usize] {
                 held if !is_needed => *held = None,
                 Some(held) => tcx::relink(held.as_fd(), program)?,

@@ -1,6 +1,7 @@
 //! What the data plane is told of one interface.
 
 use std::iter::successors;
+use std::net::Ipv6Addr;
 
 use falcon_proto::meter::{Limits, Threshold};
 use falcon_wire::Dscp;
@@ -40,6 +41,8 @@ pub struct Interface {
     pub is_stacked: bool,
     /// The rate of the link itself in bits a second, if that is known.
     pub speed: Option<u64>,
+    /// Its own or its bond's, with IPv4 mapped. A survey leaves them to its caller.
+    pub addresses: Vec<Ipv6Addr>,
     /// Its queues.
     pub leaves: Vec<Leaf>,
     /// The index among those that the operator has named for a DSCP. `None` if there is no such queue.
@@ -84,7 +87,17 @@ impl Interface {
             }
         }
         let threshold = settings.threshold;
-        Ok(Self { link, role, is_stacked, speed, leaves, named, problems, threshold })
+        Ok(Self {
+            link,
+            role,
+            is_stacked,
+            speed,
+            addresses: Vec::new(),
+            leaves,
+            named,
+            problems,
+            threshold,
+        })
     }
 
     /// The rates of all its classes together.

@@ -1,5 +1,6 @@
 //! What a node allows, which can change while it runs.
 
+use falcon_proto::address::canonical_prefix;
 use falcon_proto::transit::Trust;
 use falcon_wire::{Dscp, Keys};
 use ipnet::Ipv6Net;
@@ -10,8 +11,10 @@ use crate::{Error, maps};
 
 /// The most prefixes in [`Policy::untrusted`].
 pub const MAX_UNTRUSTED: usize = 4096;
+/// The most in [`Policy::answered`], and in [`Policy::told_of_talkers`].
+pub const MAX_GRANTS: usize = 256;
 
-/// What the data plane enforces.
+/// What the data plane enforces. IPv4 prefixes are mapped.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     /// The classes that have priority for the sake of replies (F34).
@@ -20,6 +23,10 @@ pub struct Policy {
     pub allotment: Allotment,
     /// The hosts that learn less than all (F35). Of several prefixes, the strictest counts.
     pub untrusted: Vec<(Ipv6Net, Trust)>,
+    /// The hosts whose probes the node answers where they would leave the domain, or end here.
+    pub answered: Vec<Ipv6Net>,
+    /// The hosts that may learn who fills a queue.
+    pub told_of_talkers: Vec<Ipv6Net>,
     /// Those with which seals are kept up (F36).
     pub keys: Keys,
 }
@@ -30,6 +37,8 @@ impl Default for Policy {
             return_classes: vec![Dscp::PRIORITY],
             allotment: Allotment::default(),
             untrusted: Vec::new(),
+            answered: Vec::new(),
+            told_of_talkers: Vec::new(),
             keys: Keys::default(),
         }
     }
@@ -67,28 +76,38 @@ impl DataPlane {
             .iter()
             .map(|key| (u32::from(key.id).to_ne_bytes().into(), key.secret.into()));
         maps::replace(&self.keys, &keys.collect())?;
-        let prefixes = policy.untrusted.iter().filter_map(|&(prefix, level)| {
-            let level = match level {
-                Trust::Full => return None,
-                Trust::Aggregate => trust::TRUST_AGGREGATE,
-                Trust::Anonymous => trust::TRUST_ANONYMOUS,
-            };
-            let bits = u32::BITS + u32::from(prefix.prefix_len());
-            let key = [&bits.to_ne_bytes()[..], &level.0.to_ne_bytes(), &prefix.network().octets()];
-            Some((key.concat(), vec![0]))
+        let untrusted = policy.untrusted.iter().filter_map(|&(prefix, level)| match level {
+            Trust::Full => None,
+            Trust::Aggregate => Some((prefix, trust::TRUST_AGGREGATE.0)),
+            Trust::Anonymous => Some((prefix, trust::TRUST_ANONYMOUS.0)),
         });
-        maps::replace(&self.untrusted, &prefixes.collect())?;
+        let grants = [
+            (&policy.answered, trust::GRANT_ANSWER),
+            (&policy.told_of_talkers, trust::GRANT_TALKERS),
+        ];
+        let grants = grants.into_iter().flat_map(|(prefixes, grant)| {
+            prefixes.iter().map(move |&prefix| {
+                let is_ipv4 = canonical_prefix(prefix).addr().is_ipv4();
+                (prefix, grant.0 | if is_ipv4 { trust::GRANT_TO_IPV4.0 } else { 0 })
+            })
+        });
+        let entries = untrusted.chain(grants).map(|(prefix, level)| {
+            let bits = u32::BITS + u32::from(prefix.prefix_len());
+            let key = [&bits.to_ne_bytes()[..], &level.to_ne_bytes(), &prefix.network().octets()];
+            (key.concat(), vec![0])
+        });
+        maps::replace(&self.prefixes, &entries.collect())?;
         self.policy = policy.clone();
         self.write_policy()
     }
 
     pub(super) fn write_policy(&self) -> Result<(), Error> {
-        let Policy { keys, untrusted, return_classes, .. } = &self.policy;
-        let [has_keys, has_untrusted] =
-            [keys.is_empty(), untrusted.is_empty()].map(|no| u32::from(!no).to_ne_bytes());
-        let classes = maps::class_bits(return_classes).to_ne_bytes();
-        let needs_copies = u64::from(self.needs_copies).to_ne_bytes();
-        let value = [&classes[..], &has_keys, &has_untrusted, &needs_copies].concat();
+        let Policy { keys, untrusted, return_classes, told_of_talkers, .. } = &self.policy;
+        let has_grants = self.answers() || !told_of_talkers.is_empty();
+        let flags = [!keys.is_empty(), !untrusted.is_empty(), self.needs_copies, has_grants];
+        let flags = flags.map(|flag| u32::from(flag).to_ne_bytes());
+        let value =
+            [&maps::class_bits(return_classes).to_ne_bytes(), flags.as_flattened()].concat();
         maps::update(&self.policies, &[0; 4], &value)
     }
 }

@@ -12,7 +12,7 @@ impl Entry {
     pub(super) fn new(
         id: Option<InterfaceId>,
         metered: &Metered,
-        hashing: types::hashing,
+        [hashing, ipv4_hashing]: [types::hashing; 2],
         allotment: Allotment,
     ) -> Self {
         let interface = &metered.interface;
@@ -30,6 +30,9 @@ impl Entry {
                 Role::Ifb => role::ROLE_IFB,
             },
             hashing,
+            ipv4_hashing,
+            ipv4_address: (interface.addresses.iter().find_map(|it| it.to_ipv4_mapped()))
+                .map_or(0, |it| u32::from_ne_bytes(it.octets())),
             routed_as: link.bond.unwrap_or(link.index),
             byte_time: 8_000_000_000_000u64.div_ceil(rate.max(1)).try_into().unwrap_or(u32::MAX),
             link: metered.slot,

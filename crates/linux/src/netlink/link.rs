@@ -3,11 +3,11 @@
 use std::net::Ipv6Addr;
 use std::os::fd::AsRawFd;
 
+use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::AddressMessage;
 use netlink_packet_route::link::{
     LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
 };
-use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::{Netlink, address_attribute, attribute, text, u32_at, u32_attribute, u64_at};
 use crate::{Context, Error};
@@ -113,10 +113,8 @@ impl Netlink {
             .then_some(u64::from(megabits) * 1_000_000)
     }
 
-    /// Every IPv6 address of this host, each after its ifindex.
+    /// Every address of this host, each after its ifindex. Those of IPv4 are mapped.
     pub fn addresses(&mut self) -> Result<Vec<(u32, Ipv6Addr)>, Error> {
-        let mut request = AddressMessage::default();
-        request.header.family = AddressFamily::Inet6;
         let parse = |payload: &[u8]| {
             let attributes = payload.get(ADDRESS_HEADER_LEN..)?;
             // On a point-to-point link, IFA_ADDRESS is the peer's.
@@ -124,7 +122,8 @@ impl Netlink {
                 .or_else(|| address_attribute(attributes, libc::IFA_ADDRESS))?;
             Some((u32_at(payload, ADDRESS_INDEX_AT)?, own))
         };
-        self.dump(RouteNetlinkMessage::GetAddress(request), parse).cannot("list the addresses")
+        self.dump(RouteNetlinkMessage::GetAddress(AddressMessage::default()), parse)
+            .cannot("list the addresses")
     }
 
     fn link(&mut self, request: LinkMessage) -> Result<Option<Link>, Error> {

@@ -1,8 +1,10 @@
-//! IPv6 routes.
+//! Routes. IPv4 addresses and prefixes are mapped, and only single lookups and [`Netlink::ipv4_routes`]
+//! have them.
 
 use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
+use falcon_proto::address::MAPPED_BITS;
 use ipnet::Ipv6Net;
 use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
@@ -19,7 +21,7 @@ pub struct NextHop {
     pub gateway: Option<Ipv6Addr>,
 }
 
-/// An IPv6 route of the main table.
+/// A route of the main table.
 #[derive(Debug, Clone, Copy)]
 pub struct Route {
     /// Where it leads.
@@ -34,6 +36,7 @@ pub struct Route {
 
 /// The fields of a `struct rtmsg` that are in use, and the attributes after it.
 pub(super) struct Message<'a> {
+    is_ipv4: bool,
     prefix_len: u8,
     table: u8,
     protocol: u8,
@@ -62,7 +65,8 @@ impl Netlink {
     /// default route may lack one, and no route into a tunnel needs one.
     pub fn is_on_link(&mut self, address: Ipv6Addr) -> bool {
         let direct = self.look_up(address, RouteFlags::FibMatch, |route| {
-            let is_direct = !INDIRECT.iter().any(|&kind| route.has(kind));
+            let is_wide = route.is_ipv4 && route.prefix_len < MAPPED_BITS + IPV4_SITE_LEN;
+            let is_direct = !is_wide && !INDIRECT.iter().any(|&kind| route.has(kind));
             is_direct.then_some((route.kind, route.protocol, route.prefix_len, route.ifindex()?))
         });
         match direct {
@@ -90,13 +94,22 @@ impl Netlink {
         self.routes(|route| route.in_main_table().filter(&wanted))
     }
 
+    /// The same for IPv4.
+    pub fn ipv4_routes(&mut self, wanted: impl Fn(&Route) -> bool) -> Result<Vec<Route>, Error> {
+        let parse = |bytes: &[u8]| Message::parse(bytes)?.in_main_table().filter(&wanted);
+        self.dump(RouteNetlinkMessage::GetRoute(request(AddressFamily::Inet)), parse)
+            .cannot("list the routes")
+    }
+
     /// What `parse` gives for the routes of every table.
     pub(super) fn routes<T>(
         &mut self,
         mut parse: impl FnMut(Message<'_>) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
-        self.dump(RouteNetlinkMessage::GetRoute(request()), |bytes| parse(Message::parse(bytes)?))
-            .cannot("list the routes")
+        self.dump(RouteNetlinkMessage::GetRoute(request(AddressFamily::Inet6)), |bytes| {
+            parse(Message::parse(bytes)?)
+        })
+        .cannot("list the routes")
     }
 
     /// Asks for the one route that matches, since a router's table is too long to dump.
@@ -106,10 +119,14 @@ impl Netlink {
         flags: RouteFlags,
         parse: impl Fn(Message<'_>) -> Option<T>,
     ) -> Option<T> {
-        let mut request = request();
-        request.header.destination_prefix_length = 128;
+        let (family, len, address) = match address.to_ipv4_mapped() {
+            Some(address) => (AddressFamily::Inet, 32, RouteAddress::Inet(address)),
+            None => (AddressFamily::Inet6, 128, RouteAddress::Inet6(address)),
+        };
+        let mut request = request(family);
+        request.header.destination_prefix_length = len;
         request.header.flags = flags;
-        request.attributes.push(RouteAttribute::Destination(RouteAddress::Inet6(address)));
+        request.attributes.push(RouteAttribute::Destination(address));
         let parse = |bytes: &[u8]| parse(Message::parse(bytes)?);
         self.get(RouteNetlinkMessage::GetRoute(request), parse).ok()?
     }
@@ -118,8 +135,10 @@ impl Netlink {
 impl<'a> Message<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, attributes) = bytes.split_first_chunk::<HEADER_LEN>()?;
-        let [_, prefix_len, _, _, table, protocol, _, kind, ..] = *header;
-        Some(Self { prefix_len, table, protocol, kind, attributes })
+        let [family, prefix_len, _, _, table, protocol, _, kind, ..] = *header;
+        let is_ipv4 = i32::from(family) == libc::AF_INET;
+        let prefix_len = prefix_len.checked_add(if is_ipv4 { MAPPED_BITS } else { 0 })?;
+        Some(Self { is_ipv4, prefix_len, table, protocol, kind, attributes })
     }
 
     pub(super) fn ifindex(&self) -> Option<u32> {
@@ -131,11 +150,15 @@ impl<'a> Message<'a> {
     }
 
     fn in_main_table(&self) -> Option<Route> {
+        let all = if self.is_ipv4 {
+            Ipv4Addr::UNSPECIFIED.to_ipv6_mapped()
+        } else {
+            Ipv6Addr::UNSPECIFIED
+        };
         let address = address_attribute(self.attributes, libc::RTA_DST);
         (self.table == libc::RT_TABLE_MAIN).then_some(Route {
-            destination: Ipv6Net::new(address.unwrap_or(Ipv6Addr::UNSPECIFIED), self.prefix_len)
-                .ok()?,
-            metric: u32_attribute(self.attributes, libc::RTA_PRIORITY)?,
+            destination: Ipv6Net::new(address.unwrap_or(all), self.prefix_len).ok()?,
+            metric: u32_attribute(self.attributes, libc::RTA_PRIORITY).unwrap_or(0),
             ifindex: self.ifindex(),
             is_advertised: self.protocol == RTPROT_RA,
         })
@@ -157,9 +180,9 @@ impl<'a> Message<'a> {
     }
 }
 
-fn request() -> RouteMessage {
+fn request(family: AddressFamily) -> RouteMessage {
     let mut request = RouteMessage::default();
-    request.header.address_family = AddressFamily::Inet6;
+    request.header.address_family = family;
     request
 }
 
@@ -167,8 +190,10 @@ fn request() -> RouteMessage {
 const SUBNET_LEN: u8 = 64;
 /// The same for a LAN. Anything shorter leads to the Internet through a proxy.
 const SITE_LEN: u8 = 48;
+const IPV4_SITE_LEN: u8 = 8;
 
 const HEADER_LEN: usize = 12;
 const RTPROT_RA: u8 = 9;
 pub(super) const RTA_ENCAP: u16 = 22;
-const INDIRECT: [u16; 3] = [libc::RTA_GATEWAY, libc::RTA_MULTIPATH, RTA_ENCAP];
+const RTA_VIA: u16 = 18;
+const INDIRECT: [u16; 4] = [libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH, RTA_ENCAP];

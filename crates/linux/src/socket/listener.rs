@@ -10,7 +10,7 @@ use falcon_wire::header::Kind;
 use ipnet::Ipv6Net;
 use socket2::SockFilter;
 
-use super::options::switch_on;
+use super::filter::Family;
 use super::stamped::Stamp;
 use super::{Batch, PacketSocket, filter};
 use crate::netlink::Link;
@@ -23,7 +23,7 @@ pub struct Listener {
     kind: Kind,
     namespace: Namespace,
     direct: PacketSocket,
-    /// Open only while there are bonds, since every IPv6 packet runs its filter.
+    /// Open only while there are bonds, since every packet runs its filter.
     bonded: Option<PacketSocket>,
     bonds: Vec<u32>,
     is_bonds_turn: bool,
@@ -40,7 +40,7 @@ impl Listener {
         prefixes: &[Ipv6Net],
         among: bool,
     ) -> Result<Self, Error> {
-        let direct = PacketSocket::sender()?.bound(&filter::nothing())?;
+        let direct = PacketSocket::sender()?.bound(|_| filter::nothing().into())?;
         Stamp::switch_on(&direct)?;
         let bonds = Vec::new();
         let sources = (Vec::new(), among);
@@ -52,8 +52,8 @@ impl Listener {
     /// Replaces those prefixes.
     pub fn set_prefixes(&mut self, prefixes: &[Ipv6Net]) -> Result<(), Error> {
         self.sources.0 = prefixes.to_vec();
-        self.direct.filter(&self.filter(false))?;
-        self.bonded.iter().try_for_each(|bonded| bonded.filter(&self.filter(true)))
+        self.direct.filter(self.filter(false))?;
+        self.bonded.iter().try_for_each(|bonded| bonded.filter(self.filter(true)))
     }
 
     /// Takes note of the bonds among `links`, which are all of the host's.
@@ -64,16 +64,17 @@ impl Listener {
             return Ok(());
         }
         self.bonds = bonds;
-        self.direct.filter(&self.filter(false))?;
+        self.direct.filter(self.filter(false))?;
         match &self.bonded {
             _ if self.bonds.is_empty() => self.bonded = None,
-            Some(bonded) => bonded.filter(&self.filter(true))?,
+            Some(bonded) => bonded.filter(self.filter(true))?,
             None => {
                 let socket = PacketSocket::sender()?;
-                switch_on(&socket, libc::SOL_PACKET, PACKET_ORIGDEV)
+                socket
+                    .switch_on(libc::SOL_PACKET, PACKET_ORIGDEV)
                     .cannot("tell a bond's members apart")?;
                 Stamp::switch_on(&socket)?;
-                self.bonded = Some(socket.bound(&self.filter(true))?);
+                self.bonded = Some(socket.bound(self.filter(true))?);
             }
         }
         Ok(())
@@ -108,13 +109,15 @@ impl Listener {
         self.bonded.iter().chain([&self.direct]).map(PacketSocket::take_overruns).sum()
     }
 
-    fn filter(&self, on_bonds: bool) -> Vec<SockFilter> {
-        // Ordinary packets fail the first test.
-        let mut program = filter::likely_probes();
-        program.extend(filter::by_interface(&self.bonds, on_bonds));
-        program.extend(filter::by_source(&self.sources.0, self.sources.1));
-        program.extend(filter::only(self.kind, self.namespace));
-        program
+    fn filter(&self, on_bonds: bool) -> impl Fn(Family) -> Vec<SockFilter> {
+        move |family| {
+            // Ordinary packets fail the first test.
+            let mut program = filter::likely_probes(family);
+            program.extend(filter::by_interface(&self.bonds, on_bonds));
+            program.extend(filter::by_source(&self.sources.0, self.sources.1, family));
+            program.extend(filter::only(self.kind, self.namespace, family));
+            program
+        }
     }
 }
 

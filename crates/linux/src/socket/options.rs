@@ -7,12 +7,17 @@ use std::os::fd::{AsFd, AsRawFd};
 use falcon_wire::Dscp;
 use nix::errno::Errno;
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{MsgHdrMut, SockAddr, SockRef};
+use socket2::{Domain, MsgHdrMut, SockAddr, SockRef};
 use zerocopy::FromBytes;
 
 /// Sends all of a socket's packets in `class`.
 pub fn set_class(socket: &impl AsFd, class: Dscp) -> io::Result<()> {
-    SockRef::from(socket).set_tclass_v6(class.traffic_class().into())
+    let socket = SockRef::from(socket);
+    socket.set_tos_v4(class.traffic_class().into())?;
+    match socket.domain()? {
+        Domain::IPV6 => socket.set_tclass_v6(class.traffic_class().into()),
+        _ => Ok(()),
+    }
 }
 
 /// Asks for `bytes` of buffer in each direction. Without CAP_NET_ADMIN, the system's cap applies.

@@ -1,25 +1,28 @@
 //! The socket by which probes leave a host.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{Ipv6Addr, SocketAddrV6};
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use falcon_proto::Source;
-use falcon_proto::source::HOP_LIMIT;
+use falcon_proto::address::{canonical_socket, is_ipv4, mapped_socket};
 use falcon_runtime::probes;
 use falcon_wire::follow::{self, Flow};
-use falcon_wire::header::HeaderBytes;
+use falcon_wire::header::{self, HeaderBytes};
+use falcon_wire::ipv4::{self, Envelope};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Datagram, Dscp, ipv6};
-use socket2::{SockAddr, Socket};
+use falcon_wire::{Datagram, Dscp, Error};
+use socket2::{MsgHdr, SockAddr, Socket};
 
-use super::udp::deaf_socket;
-use super::{Neighbour, PacketSocket, RawSocket, set_buffers, set_class};
+use super::udp::{bind_to_all, deaf_socket};
+use super::{Neighbour, PacketSocket, RawSocket, set_buffers, set_option};
 
 /// Sends probes, which needs CAP_NET_RAW, and holds the UDP port to which their replies come. It never
 /// blocks. A packet socket reads the replies, so this one is readable only for an ICMP error.
+///
+/// IPv4 addresses are mapped.
 #[derive(Debug)]
 pub struct ProbeSender {
     socket: Socket,
@@ -58,18 +61,27 @@ pub struct Probe<'a> {
     pub traffic_class: u8,
     /// If it is [bare](follow::make_bare), whether it is long. Only one with a flow's fields can be.
     pub bare: Option<bool>,
+    /// What UDP carries, if it has no flow's fields.
+    pub payload: &'a [u8],
+    /// Over IPv4, whether one with a flow's fields has them in its envelope too. NAT and stateful
+    /// firewalls take that for invalid.
+    pub imitates: bool,
 }
 
 impl<'a> Probe<'a> {
+    /// One with this DSCP and these ECN bits.
+    pub fn new(header: &'a HeaderBytes, traffic_class: u8) -> Self {
+        Self { header: header.as_ref(), traffic_class, bare: None, payload: &[], imitates: true }
+    }
+
     /// The source's latest ordinary probe, in `class`.
     pub fn ordinary(header: &'a HeaderBytes, source: &Source, class: Dscp) -> Self {
-        Self { header: header.as_ref(), traffic_class: source.traffic_class(class), bare: None }
+        Self::new(header, source.traffic_class(class))
     }
 
     /// A check probe of the source's.
     pub fn check(header: &'a HeaderBytes, source: &Source) -> Self {
-        let traffic_class = source.monitored().traffic_class();
-        Self { header: header.as_ref(), traffic_class, bare: None }
+        Self::new(header, source.monitored().traffic_class())
     }
 
     /// A bare probe of the source's.
@@ -78,20 +90,100 @@ impl<'a> Probe<'a> {
     }
 }
 
+impl Probe<'_> {
+    fn hop_limit(&self) -> u8 {
+        self.header[header::INITIAL_HOP_LIMIT_AT]
+    }
+
+    /// Writes the IP packet that it is between these ends, and gives its length.
+    fn emit(
+        &self,
+        [from, to]: [SocketAddrV6; 2],
+        via: Via<'_>,
+        out: &mut [u8; ipv4::MAX_LEN],
+    ) -> Result<usize, Error> {
+        let ports = [from.port(), to.port()];
+        let dscp = Dscp::of_traffic_class(self.traffic_class);
+        let own = Datagram {
+            source: *from.ip(),
+            segments: &[*to.ip()],
+            dscp,
+            flow_label: 0,
+            hop_limit: self.hop_limit(),
+            hop_by_hop: self.header,
+            udp: Udp { source_port: ports[0], destination_port: ports[1], payload: self.payload },
+        };
+        let (len, flow) = match via {
+            Via::Own => (own.emit(out)?, None),
+            Via::Segments { source, label: flow_label, segments, .. } => {
+                let segments = &[segments, own.segments].concat();
+                (Datagram { source, flow_label, segments, ..own }.emit(out)?, None)
+            }
+            Via::Flow(_, flow, _) | Via::NextHop(_, flow, _) => {
+                let len = flow.emit_probe(self.header, dscp, self.hop_limit(), ports, out)?;
+                let packet = out.first_chunk_mut().expect("an envelope has room for the longest");
+                (self.bare.map_or(len, |is_long| follow::make_bare(packet, is_long)), Some(flow))
+            }
+        };
+        // The ECN bits, which no checksum covers.
+        out[1] |= self.traffic_class << 4;
+        if !is_ipv4(*to.ip()) {
+            return Ok(len);
+        }
+        let inner = *out;
+        let source = flow.map_or(*from.ip(), |flow| flow.source);
+        let envelope = match flow.filter(|_| self.imitates) {
+            Some(flow) => Envelope::following(&inner, &flow)?,
+            None => Envelope::between(&inner, [(source, ports[0]), (*to.ip(), ports[1])])?,
+        };
+        envelope.emit(&inner[..len], out)
+    }
+}
+
 /// Datagrams that leave together.
 #[derive(Debug, Default)]
 pub struct Burst {
-    /// Each with the index of its control message.
-    destinations: Vec<(SockAddr, Range<usize>)>,
+    /// Each with its part of `controls`, and of `payloads`.
+    destinations: Vec<(SockAddr, Range<usize>, Range<usize>)>,
     controls: Vec<u8>,
+    payloads: Vec<u8>,
 }
 
 impl Burst {
-    /// Adds a datagram with this traffic class and whole Hop-by-Hop header.
-    pub fn push(&mut self, to: SocketAddrV6, traffic_class: u8, hop_by_hop: &[u8]) {
-        let start = self.controls.len();
-        probes::push_controls(&mut self.controls, Some(traffic_class), hop_by_hop);
-        self.destinations.push((to.into(), start..self.controls.len()));
+    /// Adds a probe, as a UDP flow of its own. Only one over IPv4 needs to know its source address.
+    pub fn push(&mut self, [from, to]: [SocketAddrV6; 2], probe: Probe<'_>) {
+        let starts = (self.controls.len(), self.payloads.len());
+        let mut packet = [0; ipv4::MAX_LEN];
+        if is_ipv4(*to.ip()) {
+            let len = probe.emit([from, to], Via::Own, &mut packet).unwrap_or(ipv4::MAGIC_AT);
+            self.payloads.extend_from_slice(&packet[ipv4::MAGIC_AT..len]);
+        } else {
+            probes::push_controls(&mut self.controls, None, probe.header);
+            self.payloads.extend_from_slice(probe.payload);
+        }
+        push_class_and_hop_limit(
+            &mut self.controls,
+            *to.ip(),
+            probe.traffic_class,
+            probe.hop_limit(),
+        );
+        let parts = (starts.0..self.controls.len(), starts.1..self.payloads.len());
+        self.destinations.push((canonical_socket(to).into(), parts.0, parts.1));
+    }
+}
+
+pub(super) fn push_class_and_hop_limit(
+    controls: &mut Vec<u8>,
+    to: Ipv6Addr,
+    class: u8,
+    hop_limit: u8,
+) {
+    let (level, kinds) = match is_ipv4(to) {
+        true => (libc::IPPROTO_IP, [libc::IP_TOS, libc::IP_TTL]),
+        false => (libc::IPPROTO_IPV6, [libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT]),
+    };
+    for (kind, value) in kinds.into_iter().zip([class, hop_limit]) {
+        probes::push_control(controls, level, kind, &libc::c_int::from(value).to_ne_bytes());
     }
 }
 
@@ -99,8 +191,8 @@ impl ProbeSender {
     /// For [`Self::send`] to one responder, mostly in `class`. Fails if there is no route.
     pub fn connect(responder: SocketAddrV6, class: Dscp) -> io::Result<Self> {
         let socket = deaf_socket()?;
-        set_class(&socket, class)?;
-        socket.connect(&responder.into())?;
+        super::set_class(&socket, class)?;
+        socket.connect(&canonical_socket(responder).into())?;
         Self::new(socket, Some(responder))
     }
 
@@ -108,15 +200,16 @@ impl ProbeSender {
     pub fn bind() -> io::Result<Self> {
         let socket = deaf_socket()?;
         set_buffers(&socket, BUFFER_BYTES);
-        socket.bind(&SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, 0, 0, 0).into())?;
+        bind_to_all(&socket, 0)?;
         Self::new(socket, None)
     }
 
     fn new(socket: Socket, responder: Option<SocketAddrV6>) -> io::Result<Self> {
-        socket.set_unicast_hops_v6(HOP_LIMIT.into())?;
+        // Nodes change an envelope's payload.
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, 1)?;
         socket.set_nonblocking(true)?;
-        let local = socket.local_addr()?.as_socket_ipv6().ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { socket, local, responder })
+        let local = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { socket, local: mapped_socket(local), responder })
     }
 
     /// Its source address, and the port to which replies come.
@@ -141,57 +234,51 @@ impl ProbeSender {
         probe: Probe<'_>,
         via: Via<'_>,
     ) -> io::Result<Option<io::Error>> {
-        let Probe { header, traffic_class, bare } = probe;
-        let ports = [self.local.port(), responder.port()];
-        let dscp = Dscp::of_traffic_class(traffic_class);
-        let mut packet = [0; ipv6::MIN_MTU];
-        let len = match via {
-            Via::Own => {
-                let send = || probes::send(&self.socket, Some(traffic_class), header, &[]);
-                // A pending ICMP error fails one send, which clears it.
-                return send().err().map(|earlier| send().map(|()| earlier)).transpose();
-            }
-            Via::Segments { source, label, segments, .. } => Datagram {
-                source,
-                segments: &[segments, &[*responder.ip()]].concat(),
-                dscp,
-                flow_label: label,
-                hop_limit: HOP_LIMIT,
-                hop_by_hop: header,
-                udp: Udp { source_port: ports[0], destination_port: ports[1], payload: &[] },
-            }
-            .emit(&mut packet),
-            Via::Flow(_, flow, _) | Via::NextHop(_, flow, _) => {
-                (flow.emit_probe(header, dscp, HOP_LIMIT, ports, &mut packet))
-                    .map(|len| bare.map_or(len, |is_long| follow::make_bare(&mut packet, is_long)))
-            }
-        };
-        let packet = &mut packet[..len.map_err(io::Error::other)?];
-        // The ECN bits, which no checksum covers.
-        packet[1] |= traffic_class << 4;
+        let ends = [self.local, responder];
+        let mut packet = [0; ipv4::MAX_LEN];
+        let mut emit = || probe.emit(ends, via, &mut packet).map_err(io::Error::other);
         match via {
-            Via::Own => {}
-            Via::Segments { raw, .. } => raw.send(packet)?,
-            Via::Flow(raw, flow, uplink) => raw.send_as(&flow, uplink, packet)?,
-            Via::NextHop(link, _, next_hop) => (link.send_to(next_hop, packet))
-                .map_err(|_| io::Error::other("the flow's interface refuses them"))?,
+            Via::Own => {
+                let mut burst = Burst::default();
+                burst.push(ends, probe);
+                let payload = [IoSlice::new(&burst.payloads)];
+                let message = MsgHdr::new().with_buffers(&payload).with_control(&burst.controls);
+                let send = || self.socket.sendmsg(&message, 0);
+                // A pending ICMP error fails one send, which clears it.
+                return send().err().map(|earlier| send().map(|_| earlier)).transpose();
+            }
+            Via::Segments { raw, .. } => emit().and_then(|len| raw.send(&packet[..len]))?,
+            Via::Flow(raw, flow, uplink) => {
+                emit().and_then(|len| raw.send_as(&flow, uplink, &packet[..len]))?
+            }
+            Via::NextHop(link, _, next_hop) => {
+                let len = emit()?;
+                (link.send_to(next_hop, &packet[..len]))
+                    .map_err(|_| io::Error::other("the flow's interface refuses them"))?;
+            }
         }
         Ok(None)
     }
 
     /// Sends and empties `burst`. `refused` gets the index and the error of each that did not leave.
     pub fn send_burst(&self, burst: &mut Burst, mut refused: impl FnMut(usize, io::Error)) {
-        let message = |(to, control): &(SockAddr, Range<usize>)| {
-            // SAFETY: the type holds only integers and raw pointers, for which zero is a value.
-            let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };
-            message.msg_hdr.msg_name = to.as_ptr().cast_mut().cast();
-            message.msg_hdr.msg_namelen = to.len();
-            message.msg_hdr.msg_control =
-                burst.controls[control.clone()].as_ptr().cast_mut().cast();
-            message.msg_hdr.msg_controllen = control.len() as _;
-            message
-        };
-        let mut messages: Vec<_> = burst.destinations.iter().map(message).collect();
+        let payloads: Vec<_> = (burst.destinations.iter())
+            .map(|(.., payload)| IoSlice::new(&burst.payloads[payload.clone()]))
+            .collect();
+        let message =
+            |((to, control, _), payload): (&(SockAddr, Range<usize>, _), &IoSlice<'_>)| {
+                // SAFETY: the type holds only integers and raw pointers, for which zero is a value.
+                let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };
+                message.msg_hdr.msg_name = to.as_ptr().cast_mut().cast();
+                message.msg_hdr.msg_namelen = to.len();
+                message.msg_hdr.msg_control =
+                    burst.controls[control.clone()].as_ptr().cast_mut().cast();
+                message.msg_hdr.msg_controllen = control.len() as _;
+                message.msg_hdr.msg_iov = std::ptr::from_ref(payload).cast_mut().cast();
+                message.msg_hdr.msg_iovlen = 1;
+                message
+            };
+        let mut messages: Vec<_> = burst.destinations.iter().zip(&payloads).map(message).collect();
         let mut done = 0;
         while let rest @ [_, ..] = &mut messages[done..] {
             // SAFETY: each message points into `burst`, which the kernel only reads and which outlives
@@ -207,6 +294,7 @@ impl ProbeSender {
         }
         burst.destinations.clear();
         burst.controls.clear();
+        burst.payloads.clear();
     }
 }
 

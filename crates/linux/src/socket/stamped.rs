@@ -7,8 +7,8 @@ use falcon_proto::Time;
 use falcon_wire::Namespace;
 use falcon_wire::header::Kind;
 
-use super::options::{ControlHeader, switch_on};
-use super::{Batch, PacketSocket, set_buffers};
+use super::options::ControlHeader;
+use super::{Batch, PacketSocket};
 use crate::{Context, Error, clock};
 
 /// Like [`PacketSocket::listen`].
@@ -32,7 +32,7 @@ pub(super) struct Stamp {
 impl Stamp {
     /// Has the kernel stamp each packet that comes to `socket`.
     pub(super) fn switch_on(socket: &PacketSocket) -> Result<(), Error> {
-        switch_on(socket, libc::SOL_SOCKET, SO_TIMESTAMPNS_NEW).cannot("have packets stamped")
+        socket.switch_on(libc::SOL_SOCKET, SO_TIMESTAMPNS_NEW).cannot("have packets stamped")
     }
 
     /// Makes it the place for the stamp of `message`.
@@ -54,7 +54,7 @@ impl StampedSocket {
         let emptied = clock::now();
         let socket = PacketSocket::listen(kind, namespace)?;
         Stamp::switch_on(&socket)?;
-        set_buffers(&socket, BUFFER_BYTES);
+        socket.set_buffers(BUFFER_BYTES);
         Ok(Self { socket, batch: Batch::default(), emptied })
     }
 

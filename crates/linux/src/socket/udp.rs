@@ -4,7 +4,7 @@
 //! with "port unreachable".
 
 use std::io;
-use std::net::{Ipv6Addr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use socket2::{Domain, Socket, Type};
 
@@ -15,11 +15,10 @@ use super::filter;
 pub struct PortGuard(Socket);
 
 impl PortGuard {
-    /// Binds `port` on every IPv6 address.
+    /// Binds `port` on every address.
     pub fn bind(port: u16) -> io::Result<Self> {
         let socket = deaf_socket()?;
-        socket.bind(&SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, port, 0, 0).into())?;
-        Ok(Self(socket))
+        bind_to_all(&socket, port).map(|()| Self(socket))
     }
 
     /// The port, which the kernel chose if 0 was asked for.
@@ -28,9 +27,20 @@ impl PortGuard {
     }
 }
 
+/// For both families, or for IPv4 on a kernel without IPv6.
 pub(super) fn deaf_socket() -> io::Result<Socket> {
-    let socket = Socket::new(Domain::IPV6, Type::DGRAM, None)?;
-    socket.set_only_v6(true)?;
+    let socket = match Socket::new(Domain::IPV6, Type::DGRAM, None) {
+        Ok(socket) => socket.set_only_v6(false).map(|()| socket)?,
+        Err(_) => Socket::new(Domain::IPV4, Type::DGRAM, None)?,
+    };
     socket.attach_filter(&filter::nothing())?;
     Ok(socket)
+}
+
+pub(super) fn bind_to_all(socket: &Socket, port: u16) -> io::Result<()> {
+    let all: IpAddr = match socket.domain()? {
+        Domain::IPV6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    socket.bind(&SocketAddr::new(all, port).into())
 }

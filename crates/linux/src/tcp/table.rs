@@ -71,8 +71,8 @@ pub struct Counts {
 /// What a socket is to do in place of CUBIC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Guidance {
-    /// The bytes that it may have in flight.
-    pub window: u64,
+    /// The bytes that it may have in flight. A group without any leaves each socket to its own CUBIC.
+    pub window: Option<u64>,
     /// Its pace, in bits a second.
     pub rate: u64,
     /// From then on it is CUBIC again. At most a second ahead.
@@ -219,7 +219,8 @@ impl Slot<'_> {
     /// Takes effect with the socket's next packet or acknowledgment. `None` leaves it to CUBIC.
     pub fn guide(self, guidance: Option<Guidance>) {
         if let Some(Guidance { window, rate, .. }) = guidance {
-            field!(self, AtomicU64, window).store(window.min(LARGEST), Release);
+            field!(self, AtomicU64, window)
+                .store(window.map_or(u64::MAX, |it| it.min(LARGEST)), Release);
             field!(self, AtomicU64, rate).store((rate / 8).min(LARGEST), Release);
         }
         let expires = guidance.map_or(0, |guidance| guidance.expires.as_nanos());

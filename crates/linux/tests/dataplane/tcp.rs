@@ -79,7 +79,7 @@ impl Connection {
         eventually(|| {
             let expires = clock::now() + Duration::from_millis(500);
             sockets.slot(slot).guide(Some(Guidance {
-                window: 77 * 1460,
+                window: Some(77 * 1460),
                 rate: 8000 * 1460,
                 expires,
             }));
@@ -203,7 +203,7 @@ fn a_lone_socket_has_its_groups_whole_rate_until_the_group_is_removed() {
         eventually(|| {
             let expires = clock::now() + Duration::from_millis(500);
             // The socket adds two packets to the window.
-            let guidance = Guidance { window: 75 * 1460, rate: 8000 * 1460, expires };
+            let guidance = Guidance { window: Some(75 * 1460), rate: 8000 * 1460, expires };
             sockets.group(group).guide(Some(guidance), 1, 1);
             connection.exchange();
             holds(connection.window_and_rate() == OBEDIENT, connection.window_and_rate())

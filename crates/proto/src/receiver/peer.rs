@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use falcon_wire::ipv4::{ENVELOPE_LEN, Envelope};
 use falcon_wire::udp::Udp;
-use falcon_wire::{Block, Datagram, Dscp, Error, Packet, ipv6};
+use falcon_wire::{Block, Datagram, Dscp, Error, Namespace, Packet, ipv6, tunnel};
 
 use super::MAX_REPLY_LEN;
 
@@ -19,8 +19,19 @@ pub(super) struct Peer {
 }
 
 /// The IPv6 packet of either family, with the TTL and the class that it has arrived with.
-pub(super) fn open<'a>(packet: &'a [u8], buffer: &'a mut [u8]) -> (&'a [u8], Option<Envelope>) {
-    let Some(envelope) = Envelope::parse(packet) else { return (packet, None) };
+pub(super) fn open<'a>(
+    packet: &'a [u8],
+    namespace: Namespace,
+    buffer: &'a mut [u8],
+) -> (&'a [u8], Option<Envelope>) {
+    let Some(envelope) = Envelope::parse(packet) else {
+        // A relayed reply that has missed a node still has its last segment swapped.
+        let room = buffer.get_mut(..packet.len()).filter(|_| tunnel::is_swapped(packet, namespace));
+        let Some(restored) = room else { return (packet, None) };
+        restored.copy_from_slice(packet);
+        tunnel::restore(restored, namespace);
+        return (restored, None);
+    };
     let inner = &packet[ENVELOPE_LEN..];
     let len = inner.len().min(buffer.len());
     buffer[..len].copy_from_slice(&inner[..len]);

@@ -7,7 +7,7 @@ use falcon_wire::header::{
     self, Capabilities, Form, Handling, Header, HeaderBytes, Kind, Relay, Request,
 };
 use falcon_wire::message::{Description, Message};
-use falcon_wire::{Dscp, Packet, follow, ipv6};
+use falcon_wire::{Dscp, Namespace, Packet, follow, ipv6};
 
 use super::peer::{self, Peer};
 use super::{Config, MAX_AMPLIFICATION, MAX_REPLY_LEN, Outcome, RETURN_HOP_LIMIT};
@@ -71,7 +71,7 @@ pub fn describe(
     out: &mut [u8; MAX_REPLY_LEN],
 ) -> Result<usize, Outcome> {
     let mut opened = [0; MAX_REPLY_LEN];
-    let (packet, envelope) = peer::open(query, &mut opened);
+    let (packet, envelope) = peer::open(query, Namespace::DEFAULT, &mut opened);
     let probe = Packet::parse(packet)?;
     let header = Header::new(probe.hop_by_hop.ok_or(Outcome::NotForUs)?)?;
     let source = Peer::of(&probe, envelope, follow::own_ports(&probe)?);

@@ -40,6 +40,8 @@ pub struct Config {
     pub seeks_last_node: bool,
     /// Whether probes travel in [envelopes](falcon_wire::ipv4).
     pub is_ipv4: bool,
+    /// Whether it reads the path from its peer to this host. Each probe is then [relayed](super::Source::relay).
+    pub is_reverse: bool,
 }
 
 impl Default for Config {
@@ -58,6 +60,7 @@ impl Default for Config {
             is_standalone: false,
             seeks_last_node: false,
             is_ipv4: false,
+            is_reverse: false,
         }
     }
 }

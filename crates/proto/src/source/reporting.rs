@@ -121,7 +121,7 @@ impl Source {
             is_restricted: has_notice(Capabilities::RESTRICTED),
             is_anonymous: has_notice(Capabilities::ANONYMOUS),
             sealed_with: request.sealed_with.filter(|_| !self.config.keys.is_empty()),
-            is_partial: header.handling().contains(Handling::ANSWER),
+            is_partial: header.is_partial(),
             is_translated: header.handling().contains(Handling::TRANSLATED),
             check: Check::default(),
         };
@@ -129,6 +129,10 @@ impl Source {
             let timestamps = (checker.is_paired(request.sequence))
                 .then(|| Timestamps::of([sent, now], header, payload, record, &report.hops));
             checker.on_report(now, &mut report, record, timestamps.flatten());
+        }
+        // No check probe has gone further than the node that answers.
+        if report.is_partial && report.check.explains_path == Some(true) {
+            report.check = Check::default();
         }
         report.baseline_one_way =
             reverse_path.and_then(|reverse_path| report.baseline_rtt.checked_sub(reverse_path));

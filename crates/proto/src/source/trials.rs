@@ -1,6 +1,6 @@
 //! A source's packets that bring no report: trials of other ways, and queries to nodes.
 
-use falcon_wire::header::{self, Handling, Header, HeaderBytes, Kind, Query};
+use falcon_wire::header::{self, Header, HeaderBytes, Kind, Query};
 use falcon_wire::{Packet, Reading};
 
 use super::{Config, Rejection, Source, UNNUMBERED};
@@ -49,7 +49,7 @@ impl Source {
             let header = Header::new(reply.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
             self.check_seal(packet, header.request())?;
             let (_, readings) = readings::of(&header, reply.udp()?.payload, reply.ip.hop_limit)?;
-            Ok((header.handling().contains(Handling::ANSWER), !has_missed(&readings)))
+            Ok((header.is_partial(), !has_missed(&readings)))
         };
         if let Ok((is_partial, is_complete)) = outcome()
             && self.reach.on_trial_reply(now, request.nonce, is_partial, is_complete)

@@ -1,6 +1,6 @@
 //! What the transit role asks of its surroundings.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use falcon_wire::header::{Capabilities, Declaration};
@@ -40,6 +40,11 @@ pub trait Router {
     /// Whether a probe that follows a flow is sure to leave by that flow's link (F4).
     fn keeps_to_flows(&self) -> bool {
         false
+    }
+
+    /// An IPv4 address of an interface, to which a reply can be sent across other routers.
+    fn ipv4_address(&self, _interface: InterfaceId) -> Option<Ipv4Addr> {
+        None
     }
 
     /// The keys with which it keeps up seals (F36).

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use falcon_config::File;
 use falcon_lab::load::Sender;
+use falcon_lab::topology::Family;
 use falcon_lab::{Lab, Topology};
 use falcon_linux::socket::Batch;
 use falcon_linux::{NetworkNamespace, Stop, wait_readable};
@@ -57,6 +58,11 @@ impl Net {
         Self::of(&topology(nodes, links))
     }
 
+    pub(crate) fn over(family: Family, nodes: &str, links: &[&str]) -> Self {
+        let family = if family == Family::Ipv4 { "ipv4" } else { "ipv6" };
+        Self::of(&format!("family = '{family}'\n{}", topology(nodes, links)))
+    }
+
     pub(crate) fn of(text: &str) -> Self {
         Self::of_topology(Topology::parse(&File::new("test", text)).unwrap())
     }
@@ -70,7 +76,7 @@ impl Net {
     }
 
     pub(crate) fn address(&self, node: &str) -> String {
-        self.0.node(node).unwrap().1.to_string()
+        self.0.node(node).unwrap().1.to_canonical().to_string()
     }
 
     #[track_caller]

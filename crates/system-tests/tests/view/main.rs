@@ -22,11 +22,19 @@ const FALCON: &str = env!("CARGO_BIN_EXE_falcon-under-test");
 fn recorded(name: &str) -> TempDir {
     let address = "2001:db8::7".parse().unwrap();
     let run = Run {
+        asks_for_talkers: false,
+        timeout_ns: 0,
+        utc_offset_s: 0,
         started_unix_ms: 1_800_000_000_000,
         interval_ns: 100_000_000,
         all_paths: false,
         synchronized_clocks: false,
-        targets: vec![Target { name: Some(format!("to-{name}").into()), address, dscp: Some(10) }],
+        targets: vec![Target {
+            reverse: false,
+            name: Some(format!("to-{name}").into()),
+            address,
+            dscp: Some(10),
+        }],
     };
     let here = tempdir().unwrap();
     let mut writer =
@@ -51,7 +59,9 @@ fn recorded(name: &str) -> TempDir {
             Reply { dscp: 10, routers: 2, unobserved: 1, hops: vec![hop], ..Reply::default() };
         let reply = Some(Reply { rtt_ns: 60_000_000, queuing_ns: delay_ns, ..path });
         let time_ns = u64::from(seq) * run.interval_ns;
-        writer.add(&Sample { time_ns, target: 0, seq, limited: false, reply }).unwrap();
+        writer
+            .add(&Sample { routers: None, time_ns, target: 0, seq, limited: false, reply })
+            .unwrap();
     }
     here
 }

@@ -11,7 +11,9 @@ pub(crate) fn between(reply: &Reply, stretch: &Stretch) -> String {
         let hop = reply.hops.iter().find(|hop| hop.distance == distance);
         hop.map_or_else(|| format!("router {distance}"), |hop| node(&hop.node))
     };
-    format!("between {} and {}", end(stretch.from, "this host"), end(stretch.to, "the destination"))
+    let [first, last] =
+        if reply.reverse { ["the peer", "this host"] } else { ["this host", "the destination"] };
+    format!("between {} and {}", end(stretch.from, first), end(stretch.to, last))
 }
 
 /// The delay that no reading shows, and a sentence that says where it is.

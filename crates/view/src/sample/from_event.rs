@@ -4,10 +4,12 @@ use std::ptr;
 use std::time::Duration;
 
 use falcon_proto::trace::{self, Event, Route};
-use falcon_proto::{Doubt, HopReport, PathReport};
-use falcon_wire::{InterfaceId, Reading};
+use falcon_proto::{Doubt, HopReport, PathReport, traceroute};
+use falcon_wire::{InterfaceId, Reading, message};
 
-use super::{Aggregate, Check, Hop, Label, Local, Queue, Reply, Root, Sample, Stretch};
+use super::{
+    Aggregate, Check, End, Hop, Label, Local, Queue, Reply, Root, Router, Sample, Stretch, Talker,
+};
 
 impl Sample {
     /// The sample of a probe that returned or timed out at `time` into the run.
@@ -18,7 +20,7 @@ impl Sample {
             }
             Event::Timeout(probe) => (probe.sequence, probe.is_limited, None),
         };
-        Self { time_ns: nanoseconds(time), target, seq, limited, reply }
+        Self { time_ns: nanoseconds(time), target, seq, limited, reply, routers: None }
     }
 }
 
@@ -34,6 +36,42 @@ impl Root {
     }
 }
 
+impl From<&traceroute::Router> for Router {
+    fn from(router: &traceroute::Router) -> Self {
+        Self {
+            distance: router.distance,
+            address: router.address.map(|address| address.to_canonical()),
+            answered: router.answered,
+            lost: router.lost,
+            silent: router.is_silent,
+            rtt_ns: router.rtt.map(nanoseconds),
+            mean_rtt_ns: router.mean_rtt().map(nanoseconds),
+            worst_rtt_ns: router.worst_rtt.map(nanoseconds),
+            end: router.end.map(|end| match end {
+                traceroute::End::Destination => End::Destination,
+                traceroute::End::Unreachable => End::Unreachable,
+                traceroute::End::Prohibited => End::Prohibited,
+            }),
+        }
+    }
+}
+
+impl From<&message::Talker> for Talker {
+    fn from(talker: &message::Talker) -> Self {
+        let [source, destination] = talker.addresses.map(|address| address.to_canonical());
+        let [source_port, destination_port] =
+            talker.ports.map(|port| (talker.ports != [0; 2]).then_some(port));
+        Self {
+            protocol: talker.protocol,
+            source,
+            source_port,
+            destination,
+            destination_port,
+            permille: talker.permille,
+        }
+    }
+}
+
 /// A span as recordings have it.
 pub fn nanoseconds(span: Duration) -> u64 {
     span.as_nanos().try_into().unwrap_or(u64::MAX)
@@ -44,12 +82,34 @@ fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
     let follows = matches!(reply.route, Route::Follow(..));
     let root = Root::of(report);
     let bottleneck = report.bottleneck();
-    let interface = |id: InterfaceId| label((id != InterfaceId::UNKNOWN).then_some(id.0));
+    let known = |id: InterfaceId| (id != InterfaceId::UNKNOWN).then_some(id.0);
+    let named = |hop: &HopReport, index: usize, id: Option<u16>| {
+        let name = reply.node(hop).map(|node| &node.names[index]).filter(|name| !name.is_empty());
+        // Routers that have kept their default host name must still be told apart.
+        let is_shared = |name: &String| {
+            index == 0
+                && reply.nodes.iter().any(|it| it.hop.node != hop.hop.node && it.names[0] == *name)
+        };
+        let unique = |name: &String| {
+            if is_shared(name) { format!("{name}#{}", hop.hop.node) } else { name.clone() }
+        };
+        Label { id, name: name.map(unique).map(Into::into) }
+    };
     let hop = |hop: &HopReport| Hop {
         distance: hop.hop.distance,
-        node: label(Some(hop.hop.node.0)),
-        ingress: interface(hop.hop.ingress),
-        egress: interface(hop.hop.egress),
+        node: named(hop, 0, Some(hop.hop.node.0)),
+        ingress: named(hop, 1, known(hop.hop.ingress)),
+        egress: named(hop, 2, known(hop.hop.egress)),
+        address: reply.node(hop).and_then(|node| node.address),
+        talkers: reply
+            .node(hop)
+            .iter()
+            .flat_map(|node| &node.talkers)
+            .flatten()
+            .map(Talker::from)
+            .collect(),
+        talkers_withheld: reply.node(hop).is_some_and(|node| node.withholds_talkers)
+            && hop.reading.congested == Some(true),
         queue: queue(&hop.reading, hop.queue_delay),
         bottleneck: bottleneck.is_some_and(|worst| ptr::eq(worst, hop)),
         victim: report.victims().any(|victim| ptr::eq(victim, hop)),
@@ -59,6 +119,7 @@ fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
         unverified: follows && !reply.is_on_flows_path(hop),
     };
     Reply {
+        reverse: false,
         dscp: report.monitored.value(),
         rtt_ns: nanoseconds(report.rtt),
         baseline_ns: nanoseconds(report.baseline_rtt),
@@ -76,6 +137,7 @@ fn reply(reply: &trace::Reply, with_ages: bool) -> Reply {
         outdated: reply.is_outdated(),
         restricted: report.is_restricted,
         unverified: follows && !reply.is_all_on_flows_path(),
+        partial: report.is_partial,
         check: (reply.route != Route::All).then(|| check(report)),
     }
 }

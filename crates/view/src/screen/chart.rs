@@ -52,7 +52,14 @@ pub(super) fn draw(
         .title(Line::styled(title, view.style(Tone::Strong).not_dim()))
         .title(Line::styled(key, view.style(Tone::Congested).not_dim()).right_aligned());
     let ago = |slots: u64| format!("-{}", span(slots * session.slot_ns()));
-    let times = [ago(slots), ago(slots / 2), "now".to_owned()];
+    let clock = |slots: u64| {
+        let day_ns = 24 * 3600 * 1_000_000_000;
+        session.run().time_of_day(session.now_ns() + day_ns - slots * session.slot_ns() % day_ns)
+    };
+    let times = match view.playback {
+        None => [ago(slots), ago(slots / 2), "now".to_owned()],
+        Some(_) => [slots, slots / 2, 0].map(clock),
+    };
     let heights = [0, top / 2, top].map(|delay| format!("{:>7}", span(delay)));
     Chart::new(lines.chain([dots.data(&losses)]).collect())
         .block(block)

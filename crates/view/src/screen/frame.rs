@@ -11,7 +11,7 @@ use super::tone::Tone;
 use super::{TABS, Tab, View, chart, help, hops, lists};
 use crate::sample::Reply;
 use crate::words::span;
-use crate::{Session, findings};
+use crate::{Path, Session, Trace, details, findings};
 
 pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     let mut rest = buffer.area;
@@ -31,18 +31,23 @@ pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     let headline = Paragraph::new(notes.remove(0)).style(view.style(tone));
     headline.wrap(Wrap { trim: true }).render(take(&mut rest, 2), buffer);
 
+    let directions = view.directions(session);
+    let details = details(view, session, &directions);
     let body = match (view.tab, view.shown_path(session)) {
-        (Tab::Hops, Some(path)) => hops::body(view, session, path, width),
+        (Tab::Hops, _) if !directions.is_empty() => hops::body(view, session, width),
         (Tab::Paths, Some(path)) => lists::paths(view, session, path),
-        (Tab::Hops | Tab::Paths, None) => return,
+        (Tab::Hops | Tab::Paths, _) => return Paragraph::new(details).render(rest, buffer),
         (Tab::Classes | Tab::Destinations, _) => lists::targets(view, session),
     };
     // Lines for notes are always reserved, so that the layout does not jump.
     let height = usize::from(rest.height);
     let wanted = Grid::HEAD + body.grid.rows.len();
     let notes_height = (1 + notes.len()).clamp(3, 6).min(height.saturating_sub(wanted.min(6)));
+    let details_height = details.len().min((height - notes_height).saturating_sub(wanted));
+    let height = height - details_height;
+    let least = if details.is_empty() { wanted.min(6) } else { wanted };
     let beside_chart = (height - notes_height).saturating_sub(chart::MIN_HEIGHT);
-    let has_chart = beside_chart >= wanted.min(6);
+    let has_chart = beside_chart >= least;
     let table_height = wanted.min(if has_chart { beside_chart } else { height - notes_height });
     let lines = body.grid.lines(view, session, (width, table_height));
     Paragraph::new(lines).render(take(&mut rest, table_height), buffer);
@@ -51,21 +56,50 @@ pub(super) fn draw(view: &View, session: &Session, buffer: &mut Buffer) {
     let notes = notes.iter().map(|note| Line::from(shortened(note, width)));
     Paragraph::new([legend].into_iter().chain(notes).collect::<Vec<_>>())
         .render(take(&mut rest, notes_height), buffer);
+    Paragraph::new(details).render(take(&mut rest, details_height), buffer);
     if has_chart {
         let history = body.grid.rows[body.grid.chosen].history;
         chart::draw(view, session, (&body.subject, history), rest, buffer);
     }
 }
 
-/// At least one, and the tone of the first.
+fn details(view: &View, session: &Session, directions: &[(&Trace, &Path)]) -> Vec<Line<'static>> {
+    let talkers = directions.iter().flat_map(|(_, path)| details::talkers(&path.latest, true));
+    let out = directions.first().map_or(view.trace(session), |(trace, _)| trace);
+    let lines = talkers.chain(details::router_lines(out));
+    lines.filter(|_| view.tab == Tab::Hops).map(Line::from).collect()
+}
+
+/// At least one, and the tone of the first. Of two directions, the worse comes first.
 fn sentences(view: &View, session: &Session) -> (Vec<String>, Tone) {
     let trace = view.trace(session);
-    let Some(path) = view.shown_path(session) else {
-        return match trace.lost + trace.refused {
-            0 => (vec!["Waiting for a reply.".to_owned()], Tone::Plain),
-            _ => (vec![format!("No reply from {}.", trace.host())], Tone::Congested),
+    let mut directions = view.directions(session);
+    if directions.is_empty() {
+        let silence = format!("No FALCON reply from {}", trace.host());
+        return match (trace.lost + trace.refused, trace.has_routers()) {
+            (0, _) => (vec!["Waiting for a reply.".to_owned()], Tone::Plain),
+            (_, false) => (vec![silence + "."], Tone::Congested),
+            (_, true) => {
+                (vec![format!("{silence}, so no queue can be read. {WHAT_ANSWERS}")], Tone::Victim)
+            }
         };
-    };
+    }
+    let longest = |path: &Path| path.rows().iter().filter_map(|row| row.queue.delay_ns).max();
+    directions
+        .sort_by_key(|(_, path)| std::cmp::Reverse(path.is_congested().then(|| longest(path))));
+    let is_two_way = session.run().targets.iter().any(|target| target.reverse);
+    let each = directions.into_iter().map(|(trace, path)| {
+        let (mut sentences, tone) = of_direction(session, trace, path);
+        if is_two_way {
+            sentences[0] = format!("{} {}: {}", trace.preposition(), trace.host(), sentences[0]);
+        }
+        (sentences, tone)
+    });
+    each.reduce(|(first, tone), (second, _)| ([first, second].concat(), tone))
+        .expect("there is a direction")
+}
+
+fn of_direction(session: &Session, trace: &Trace, path: &Path) -> (Vec<String>, Tone) {
     let mut sentences = [findings::of(trace, path), findings::of_probes(trace)].concat();
     let is_taken = trace.path().is_some_and(|taken| taken.number == path.number);
     let tone = if !is_taken && !session.run().all_paths {
@@ -114,9 +148,8 @@ fn tabs(view: &View, session: &Session, width: usize) -> Line<'static> {
                 1.0 => String::new(),
                 speed => format!("{}x ", (speed * 100.0).round() / 100.0),
             };
-            let date = session.run().date(session.now_ns());
-            let time = date.split_once('T').map_or("", |(_, time)| time);
-            (if playback.has_ended { "END" } else { state }, speed + time)
+            let time = session.run().time_of_day(session.now_ns());
+            (if playback.has_ended { "END" } else { state }, speed + &time)
         }
     };
     let is_still = view.is_frozen || view.playback.is_some_and(|playback| playback.has_ended);
@@ -140,12 +173,14 @@ fn status(view: &View, session: &Session, width: usize) -> Line<'static> {
         path.filter(|_| trace.paths.len() > 1).map(|path| format!(", path {}", path.number));
     let tail = trace.class_suffix() + &which.unwrap_or_default();
 
-    let room = |right: &str| width.saturating_sub("To  ".len() + tail.len() + right.width() + 1);
+    let room = |right: &str| {
+        width.saturating_sub(trace.preposition().len() + 2 + tail.len() + right.width() + 1)
+    };
     let full = format!("{rtt}{}{counts}", baseline.unwrap_or_default());
     let destination = trace.destination();
     let right = if destination.width() <= room(&full) { full } else { rtt + &counts };
     let host = if destination.width() <= room(&right) { destination } else { trace.host() };
-    let left = format!("To {}{tail}", shortened(&host, room(&right).max(8)));
+    let left = format!("{} {}{tail}", trace.preposition(), shortened(&host, room(&right).max(8)));
     let gap = " ".repeat(width.saturating_sub(left.width() + right.width()).max(1));
     Line::from(format!("{left}{gap}{right}"))
 }
@@ -173,4 +208,5 @@ fn take(rest: &mut Rect, lines: usize) -> Rect {
     taken
 }
 
+const WHAT_ANSWERS: &str = "It takes a responder there, or a node with --answer.";
 const MIN_SIZE: (u16, u16) = (40, 10);

@@ -42,6 +42,8 @@ pub(super) enum Fit {
     Text(usize),
     /// Text of this width, left out where it would crowd the rest.
     Extra(usize),
+    /// The same, but left out only after those.
+    Address(usize),
     /// Takes what is left.
     Sparkline,
 }
@@ -100,6 +102,14 @@ impl Grid<'_> {
         lines
     }
 
+    /// Puts a line of text before a row.
+    pub(super) fn insert_title(&mut self, at: usize, title: String) {
+        self.rows.insert(at, Row { cells: vec![title], history: None, tone: Tone::Faint });
+        for index in [&mut self.chosen, &mut self.focus] {
+            *index += usize::from(*index >= at);
+        }
+    }
+
     /// Whether the column with this heading is shown at that width.
     pub(super) fn shows(&self, heading: &str, width: usize) -> bool {
         self.columns.iter().zip(self.widths(width)).any(|(column, w)| column.0 == heading && w > 0)
@@ -133,7 +143,7 @@ impl Grid<'_> {
     /// 0 for a column that is left out.
     fn widths(&self, available: usize) -> Vec<usize> {
         let natural = |(index, &(heading, fit)): (usize, &Column)| match fit {
-            Fit::Number(width) | Fit::Extra(width) => width,
+            Fit::Number(width) | Fit::Extra(width) | Fit::Address(width) => width,
             Fit::Delay | Fit::Rate => 5,
             Fit::Sparkline => MIN_SPARKLINE,
             Fit::Text(min) => (self.rows.iter())
@@ -151,6 +161,11 @@ impl Grid<'_> {
         for extra in indexes(|fit| matches!(fit, Fit::Extra(_))) {
             if total(&widths) + MIN_SPARKLINE > available {
                 widths[extra] = 0;
+            }
+        }
+        for address in indexes(|fit| matches!(fit, Fit::Address(_))) {
+            if total(&widths) > available {
+                widths[address] = 0;
             }
         }
         for _ in available..total(&widths) {

@@ -5,7 +5,7 @@ use falcon_config::Rate;
 use super::View;
 use super::grid::{self, Body, Column, DELAYS, Fit, Grid, delay_cells};
 use super::tone::Tone;
-use crate::sample::{Queue, Root};
+use crate::sample::{Hop, Queue, Root};
 use crate::words::{cell, per_second, percent, size, span};
 use crate::{Kind, Path, Row, Session, findings};
 
@@ -14,27 +14,48 @@ type Role = (char, &'static str, Tone);
 /// A column that not every path has, and what makes its cells.
 type Optional = (Column, fn(&Queue) -> String);
 
-pub(super) fn body<'a>(view: &View, session: &Session, path: &'a Path, width: usize) -> Body<'a> {
-    let rows = path.rows();
+pub(super) fn body<'a>(view: &View, session: &'a Session, width: usize) -> Body<'a> {
+    let directions = view.directions(session);
+    let paths: Vec<_> = directions.iter().map(|&(_, path)| path).collect();
     let with_ages = session.run().synchronized_clocks;
-    let has_victims = path.latest.hops.iter().any(|hop| hop.victim);
-    let roles: Vec<_> = rows.iter().map(|row| roles(path, row, has_victims)).collect();
+    let (mut rows, mut roles) = (Vec::new(), Vec::new());
+    for path in &paths {
+        let has_victims = path.latest.hops.iter().any(|hop| hop.victim);
+        roles.extend(path.rows().iter().map(|row| self::roles(path, row, has_victims)));
+        rows.extend(path.rows());
+    }
+    let has_addresses = paths.iter().any(|path| path.has_addresses());
+    let addresses = rows.iter().map(|row| row.address().len()).fold(ADDRESS.len(), usize::max);
     let distances = rows.iter().map(|row| row.distance().len()).fold(3, usize::max);
-    let optional = optional_columns(path, &rows);
+    let optional = optional_columns(paths.iter().any(|path| path.has_headroom()), &rows);
     let columns = [
         &[("", Fit::Number(2)), ("HOP", Fit::Number(distances))][..],
-        &[("NODE", Fit::Text(0)), ("IN>OUT", Fit::Text(0)), ("DEPTH", Fit::Number(7))],
+        &[("NODE", Fit::Text(0)), ("IN>OUT", Fit::Text(0))],
+        &[
+            (ADDRESS, Fit::Address(if has_addresses { addresses } else { 0 })),
+            ("DEPTH", Fit::Number(7)),
+        ],
         &DELAYS,
         &[("UTIL", Fit::Number(4))],
         &optional.iter().map(|&(column, _)| column).collect::<Vec<_>>(),
         &[(if with_ages { "      AGE" } else { " CAPACITY" }, Fit::Extra(9))],
         &[("HISTORY", Fit::Sparkline), (ROLE, Fit::Extra(10))],
     ];
-    let chosen = view.charted_row(rows.len());
+    let chosen = view.charted_row(&directions);
     let worst = roles.iter().position(|roles| roles.iter().any(|role| matches!(role.0, 'B' | 'U')));
     let focus = if view.choice.row.is_some() { chosen } else { worst.unwrap_or(0) };
     let lines = rows.iter().zip(&roles).map(|(row, roles)| line(row, roles, &optional, with_ages));
-    let grid = Grid { columns: columns.concat(), rows: lines.collect(), chosen, focus };
+    let mut grid = Grid { columns: columns.concat(), rows: lines.collect(), chosen, focus };
+    let mut way = String::new();
+    if session.run().targets.iter().any(|target| target.reverse) {
+        let mut start = 0;
+        for (trace, path) in &directions {
+            let title = format!("{} {}", trace.preposition(), trace.host());
+            way = if grid.chosen >= start { format!(", {}", trace.way()) } else { way };
+            grid.insert_title(start, title);
+            start += 1 + path.rows().len();
+        }
+    }
 
     let mut legend: Vec<_> = roles.iter().flatten().map(|role| (role.0, role.1)).collect();
     legend.sort_unstable();
@@ -49,22 +70,25 @@ pub(super) fn body<'a>(view: &View, session: &Session, path: &'a Path, width: us
         Kind::Whole => "on the whole path".to_owned(),
         Kind::Unobserved { .. } => "is unknown at unobserved routers".to_owned(),
         Kind::Unread { between, .. } => format!("that no reading shows, {between}"),
+        Kind::Node(Hop { address: Some(address), .. }) if !grid.shows(ADDRESS, width) => {
+            format!("at {} ({address}){}", row.location(), capacity.unwrap_or_default())
+        }
         _ => format!("at {}{}", row.location(), capacity.unwrap_or_default()),
     };
-    Body { grid, legend: legend.join("   "), subject }
+    Body { grid, legend: legend.join("   "), subject: subject + &way }
 }
 
 /// A path with flow control has its headroom instead of drops and marks, until it has had some.
-fn optional_columns(path: &Path, rows: &[Row<'_>]) -> Vec<Optional> {
+fn optional_columns(has_headroom: bool, rows: &[Row<'_>]) -> Vec<Optional> {
     let series = || rows.iter().filter_map(|row| row.series);
-    let has_rates = !path.has_headroom()
+    let has_rates = !has_headroom
         || series().any(|series| series.drops.get() > Some(0.0) || series.marks.get() > Some(0.0));
     let mut columns: Vec<Optional> = Vec::new();
     if has_rates {
         columns.push((("DROPS", Fit::Rate), |it| cell(it.drops_per_second.map(per_second))));
         columns.push((("MARKS", Fit::Rate), |it| cell(it.marks_per_second.map(per_second))));
     }
-    if path.has_headroom() {
+    if has_headroom {
         columns.push((("HEADROOM", Fit::Number(8)), |it| cell(it.headroom_bytes.map(size))));
     }
     if series().any(|series| series.shares_link) {
@@ -96,7 +120,7 @@ fn line<'a>(
         Kind::Node(hop) if with_ages => cell(hop.age_ns.map(span)),
         _ => cell(queue.capacity_bps.filter(|_| !with_ages).map(Rate)),
     };
-    cells.extend([row.node(), row.interfaces(), cell(queue.bytes.map(size))]);
+    cells.extend([row.node(), row.interfaces(), row.address(), cell(queue.bytes.map(size))]);
     cells.extend(delay_cells(&series.delays));
     cells.push(cell(queue.utilization.map(percent)));
     cells.extend(optional.iter().map(|(_, cell)| cell(queue)));
@@ -138,4 +162,5 @@ fn roles(path: &Path, row: &Row<'_>, has_victims: bool) -> Vec<Role> {
     candidates.into_iter().filter(|(holds, _)| *holds).map(|(_, role)| role).take(2).collect()
 }
 
+const ADDRESS: &str = "ADDRESS";
 const ROLE: &str = "ROLE";

@@ -31,6 +31,7 @@ pub(super) fn paths<'a>(view: &View, session: &'a Session, shown: &Path) -> Body
 pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
     let name = |trace: &Trace| match view.tab {
         Tab::Classes => cell(trace.dscp().map(class_name)),
+        _ if trace.target.reverse => trace.way(),
         _ => trace.host(),
     };
     let row = |trace: &'a Trace| {
@@ -45,7 +46,11 @@ pub(super) fn targets<'a>(view: &View, session: &'a Session) -> Body<'a> {
         Row { cells, history: Some(&trace.queuing.history), tone }
     };
     let heading = if view.tab == Tab::Classes { "CLASS" } else { "DESTINATION" };
-    let preposition = if view.tab == Tab::Classes { "in class" } else { "towards" };
+    let preposition = match view.tab {
+        Tab::Classes => "in class",
+        _ if view.trace(session).target.reverse => "on the way",
+        _ => "towards",
+    };
     let columns = [
         &[("", Fit::Number(1)), (heading, Fit::Text(0)), ("LOSS", Fit::Number(4))][..],
         &[("RTT", Fit::Number(7))],

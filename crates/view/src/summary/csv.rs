@@ -7,22 +7,42 @@ use falcon_config::csv_cell;
 use crate::sample::Label;
 use crate::{Kind, Name, Path, Row, Session, Trace};
 
-/// A record for each row of each path, and one for a target that was never answered.
+/// A record for each row of each path, one for a target that was never answered, and one for each
+/// router that was pinged.
 pub fn csv(session: &Session) -> String {
-    let mut records = vec![COLUMNS.split(',').map(str::to_owned).collect()];
+    let mut records =
+        vec![[COLUMNS, LAST_COLUMNS].join(",").split(',').map(str::to_owned).collect()];
     for trace in session.traces() {
+        let mut add = |middle: Vec<String>, last: [String; 4]| {
+            let mut record = [of_target(trace), middle].concat();
+            record.resize(COLUMNS.split(',').count(), String::new());
+            record.push(trace.target.direction().to_owned());
+            records.push([record, last.into()].concat());
+        };
         if trace.paths.is_empty() {
-            records.push(of_target(trace));
+            add(Vec::new(), Default::default());
         }
         for path in trace.busiest_paths() {
-            let rows = path.rows();
-            records.extend(rows.iter().map(|row| [of_target(trace), of_row(path, row)].concat()));
+            for row in path.rows() {
+                let address = if let Kind::Node(hop) = row.kind { hop.address } else { None };
+                add(
+                    of_row(path, &row),
+                    [field(address), String::new(), String::new(), String::new()],
+                );
+            }
+        }
+        for router in trace.routers.iter().filter(|_| trace.has_routers()) {
+            let place = ["", "", "pinged", &router.distance.to_string(), "1"].map(str::to_owned);
+            let [answered, lost] = [router.answered, router.lost].map(|count| count.to_string());
+            add(
+                place.into(),
+                [field(router.address), answered, lost, microseconds(router.mean_rtt_ns)],
+            );
         }
     }
     let mut writer = ::csv::Writer::from_writer(Vec::new());
-    for mut record in records {
-        record.resize(COLUMNS.split(',').count(), String::new());
-        writer.write_record(record).expect("writing into memory does not fail");
+    for record in records {
+        writer.write_record::<Vec<String>, _>(record).expect("writing into memory does not fail");
     }
     let bytes = writer.into_inner().expect("writing into memory does not fail");
     String::from_utf8_lossy(&bytes).into_owned()
@@ -91,3 +111,4 @@ const COLUMNS: &str = "destination,address,dscp,answered,lost,mean_rtt_us,path,p
     hop,routers,node,node_name,ingress,ingress_name,egress,egress_name,max_queue_bytes,last_delay_us,\
     mean_delay_us,p99_delay_us,max_delay_us,mean_utilization,min_headroom_bytes,congested_share,\
     capacity_bps,mean_drops_per_second,mean_marks_per_second,max_link_queue_bytes";
+const LAST_COLUMNS: &str = "direction,hop_address,pings_answered,pings_lost,mean_ping_rtt_us";

@@ -37,7 +37,7 @@ fn an_unavailable_delay_is_not_zero() {
 fn only_later_probes_make_readings_old_and_refused_ones_are_no_loss() {
     let mut session = single(10, |_| reply(&[("a", 0)]));
     let mut time_out = |seq, limited| {
-        session.add(Sample { time_ns: 0, target: 0, seq, limited, reply: None });
+        session.add(Sample { routers: None, time_ns: 0, target: 0, seq, limited, reply: None });
         text::of(&session)
     };
     assert!(!time_out(4, false).contains("old"));

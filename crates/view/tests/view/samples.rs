@@ -9,11 +9,15 @@ pub(crate) const MS: u64 = 1_000_000;
 
 pub(crate) fn run(targets: &[(&str, u8)]) -> Run {
     let target = |&(name, dscp): &(&str, u8)| Target {
+        reverse: false,
         name: Some(name.into()),
         address: format!("2001:db8::{}", name.len()).parse().unwrap(),
         dscp: Some(dscp),
     };
     Run {
+        asks_for_talkers: false,
+        timeout_ns: 0,
+        utc_offset_s: 0,
         started_unix_ms: 1_800_000_000_000,
         interval_ns: 10 * MS,
         all_paths: false,
@@ -87,6 +91,7 @@ pub(crate) fn samples(
 ) -> Vec<Sample> {
     let probes = (0..ticks).flat_map(|tick| (0..run.targets.len()).map(move |at| (at, tick)));
     let sample = |(target, tick): (usize, u64)| Sample {
+        routers: None,
         time_ns: tick * 10 * MS,
         target,
         seq: tick as u32 + 1,

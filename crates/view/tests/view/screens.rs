@@ -171,6 +171,7 @@ fn a_frozen_screen_stands_still_while_probes_are_counted() {
     let frozen = screen.after("f").shows("FROZEN 0:14").text();
     let reply = Some(congested(0));
     screen.session.add(Sample {
+        routers: None,
         time_ns: 20_000 * MS,
         target: 0,
         seq: 1501,

@@ -99,6 +99,11 @@ impl<T: AsRef<[u8]>> Header<T> {
         )
     }
 
+    /// Of P': whether a node has stood in for the host at either end.
+    pub fn is_partial(&self) -> bool {
+        self.handling().contains(Handling::ANSWER) || self.relay().is_some_and(|it| it.node != 0)
+    }
+
     /// Of a probe that a receiver has sent for its peer, and of its reply.
     pub fn relay(&self) -> Option<Relay> {
         self.value_and_word(RELAY).map(|(node, sent_ns)| Relay { node, sent_ns })
@@ -112,10 +117,14 @@ impl<T: AsRef<[u8]>> Header<T> {
 
     /// The address that a node has recorded beside the entry of this `age`, where the newest is 0.
     pub fn recorded_address(&self, age: usize) -> Option<Ipv4Addr> {
+        let address = Ipv4Addr::from(get_u32(self.bytes.as_ref(), self.address_at(age)?));
+        (!address.is_unspecified()).then_some(address)
+    }
+
+    pub(super) fn address_at(&self, age: usize) -> Option<usize> {
         let body = self.extension(ADDRESSES)?;
         let at = body.start + 4 * (self.trace().free_words() / HOP_WORDS + age);
-        let address = (at < body.end).then(|| Ipv4Addr::from(get_u32(self.bytes.as_ref(), at)));
-        address.filter(|it| !it.is_unspecified())
+        (at < body.end).then_some(at)
     }
 
     fn value_and_word(&self, kind: u8) -> Option<(u16, u32)> {

@@ -75,6 +75,17 @@ impl Header<&mut [u8]> {
 
     /// Fills in the egress of the entry that [`Self::record_arrival`] made, if it made one.
     pub fn record_departure(&mut self, hop_limit: u8, node: NodeId, egress: InterfaceId) {
+        self.record_departure_from(hop_limit, node, egress, None);
+    }
+
+    /// The same with that interface's IPv4 address, for a probe that has room for one.
+    pub fn record_departure_from(
+        &mut self,
+        hop_limit: u8,
+        node: NodeId,
+        egress: InterfaceId,
+        address: Option<core::net::Ipv4Addr>,
+    ) {
         if self.kind != Kind::Probe {
             return;
         }
@@ -89,6 +100,9 @@ impl Header<&mut [u8]> {
             let word = self.trace().free_words() + HOP_WORDS * age;
             let entry_at = trace_at(self.bytes) + ioam::HEADER_LEN + 4 * word;
             put(self.bytes, entry_at + EGRESS_AT, egress.0.to_be_bytes());
+            if let Some((at, address)) = self.address_at(age).zip(address) {
+                put(self.bytes, at, address.octets());
+            }
         }
     }
 

@@ -29,12 +29,14 @@ impl Socket {
         streams: &mut Streams,
         description: Description,
         counts: Counts,
+        has_own_window: bool,
     ) -> Result<Self, falcon_cm::Error> {
         let mut info = StreamInfo::new((*description.destination.ip()).into(), mtu(&description));
         info.dscp = description.dscp;
         info.user = description.uid;
         info.controller = Some("falcon".to_owned());
         info.is_self_paced = true;
+        info.has_own_window = has_own_window;
         let stream = streams.open(now, info)?;
         // Only a socket that is closing has no ports, and its flow no longer matters.
         let _ = streams.set_flow(stream, flow(&description));
@@ -67,7 +69,7 @@ impl Socket {
         let bits = 8.0 * f64::from(mtu(&self.description));
         let spaced = self.spacing.map(|gap| (bits / gap.as_secs_f64()) as u64);
         let rate = allowance.pacing_rate.into_iter().chain(spaced).min()?;
-        Some(Guidance { window: allowance.window, rate, expires })
+        Some(Guidance { window: Some(allowance.window), rate, expires })
     }
 
     pub(super) fn update(

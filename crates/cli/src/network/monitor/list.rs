@@ -56,9 +56,9 @@ pub(super) fn resolve(entries: &[Entry], port: u16) -> anyhow::Result<Vec<Destin
     let mut resolve = |Entry { name, host, .. }: &Entry| {
         let shown = name.escape_debug().to_string();
         ensure!(names.insert(name.clone()), "`{shown}` is listed twice; keep one");
-        let address = destination::resolve(host, port)?;
+        let address = destination::resolve(host, port, destination::Family::default())?;
         if let Some(other) = addresses.insert(*address.ip(), shown.clone()) {
-            bail!("`{other}` and `{shown}` are both {}; keep one", address.ip());
+            bail!("`{other}` and `{shown}` are both {}; keep one", address.ip().to_canonical());
         }
         Ok(Destination { name: name.clone(), address })
     };

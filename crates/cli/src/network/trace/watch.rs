@@ -11,9 +11,9 @@ use falcon_config::Names;
 use falcon_linux::Stop;
 use falcon_proto::source::Rejection;
 use falcon_proto::trace::Event;
-use falcon_view::sample::{self, Run, Sample};
+use falcon_view::sample::{self, Router, Run, Sample};
 use falcon_view::screen::Command;
-use falcon_view::{Keep, Session, duplicate_warning, json};
+use falcon_view::{Keep, Session, Trace, duplicate_warning, json};
 
 use super::Arguments;
 use super::recorder::Recorder;
@@ -80,17 +80,29 @@ fn probe(
     let mut unless_done = StopAtEnd(Some(stop));
     let among_several = run.targets.get(target).filter(|_| run.targets.len() > 1);
     let mut known_duplicates = Vec::new();
+    let mut listed = Vec::new();
     while let Some(event) = tracer.next_event(stop)? {
+        let routers = tracer.routers();
         if prints_json {
             // Standard output flushes at each line's end, in a pipe too.
-            io::stdout().write_all(&json::line(&event, run.synchronized_clocks, among_several)?)?;
+            io::stdout().write_all(&json::line(
+                &event,
+                &routers,
+                run.synchronized_clocks,
+                among_several,
+            )?)?;
             warn_of_duplicates(&event, &mut known_duplicates);
         }
-        let sample = Sample::of(&event, target, started.elapsed(), run.synchronized_clocks);
+        let mut sample = Sample::of(&event, target, started.elapsed(), run.synchronized_clocks);
+        if routers != listed {
+            sample.routers = Some(routers.iter().map(Router::from).collect());
+            listed = routers;
+        }
         if samples.send(sample).is_err() {
             break;
         }
     }
+    tracer.await_routers(stop)?;
     unless_done.0 = None;
     Ok(())
 }
@@ -114,7 +126,8 @@ impl Watch<'_> {
                 self.recorder.as_mut().map_or(Ok(()), Recorder::flush)?;
                 flushed = Instant::now();
             }
-            if !self.has_reply.contains(&true) {
+            let is_listed = self.session.traces().iter().any(Trace::has_routers);
+            if !self.has_reply.contains(&true) && !(is_live && (is_listed || live.is_some())) {
                 let next_outcome = self.started.elapsed() + self.arguments.interval().0;
                 if is_new && self.arguments.count.is_none() && next_outcome >= SILENCE_LIMIT {
                     return Ok(());
@@ -148,7 +161,11 @@ impl Watch<'_> {
     }
 
     fn finish(mut self, outcome: anyhow::Result<()>, tracers: &[Tracer]) -> anyhow::Result<()> {
-        let has_any = self.has_reply.contains(&true);
+        for (target, tracer) in tracers.iter().enumerate() {
+            self.session.list(target, tracer.routers().iter().map(Router::from).collect());
+        }
+        let has_any =
+            self.has_reply.contains(&true) || self.session.traces().iter().any(Trace::has_routers);
         match self.recorder.take() {
             Some(mut recorder) if has_any => recorder.flush()?,
             Some(recorder) => recorder.discard(),
@@ -158,15 +175,18 @@ impl Watch<'_> {
         match self.arguments.view.report {
             _ if !has_any || self.arguments.json => {}
             Some(format) => format.print(&self.session)?,
-            None => self.printer.print(&self.session)?,
+            None => self.printer.print_last(&self.session)?,
         }
         let mut silences = Vec::new();
+        let mut is_out_silent = false;
         for (tracer, has_reply) in tracers.iter().zip(self.has_reply) {
-            if !has_reply {
+            // The direction out says why.
+            if !has_reply && !(tracer.is_reverse() && is_out_silent) {
                 silences.push(tracer.explain_silence());
             } else if tracer.rejected().iter().any(|(reason, _)| reason != Rejection::NotAwaited) {
                 eprintln!("falcon: warning: rejected replies: {}", tracer.rejected());
             }
+            is_out_silent = !has_reply;
         }
         silences.dedup();
         if silences.is_empty() { Ok(()) } else { bail!(silences.join("\nfalcon: ")) }

@@ -88,7 +88,10 @@ impl Guidance {
             queuing,
             deepest: links.iter().map(depth).max()?,
             reply_len: reply_len(report.hops.len()),
-            is_whole_path: report.unobserved_hops == 0 && !report.cut && read == hops.len(),
+            is_whole_path: report.unobserved_hops == 0
+                && !report.cut
+                && !report.is_partial
+                && read == hops.len(),
             has_dropping_hop: links.iter().any(|link| may_drop(&link.reading)),
             links,
         })

@@ -3,9 +3,7 @@
 
 #include "headers.h"
 
-#define FAMILY_IPV4 2
 #define ETHERTYPE_AT 12
-#define ETHERTYPE_IPV4 0x0800
 #define IPV6_DSCP_SHIFT 6
 #define IPV4_DSCP_SHIFT 2
 #define DSCP_MASK 0x3f
@@ -21,13 +19,6 @@ struct ipv6 {
 	__u8 hop_limit;
 	__be32 source[4];
 	__be32 destination[4];
-};
-
-struct ipv4 {
-	__be16 start;
-	__u8 middle[10];
-	__be32 source;
-	__be32 destination;
 };
 
 // Whether the router forwards the packet, and is neither its source nor its destination. `route`
@@ -83,15 +74,19 @@ static __always_inline enum verdict judge_ipv6(struct __sk_buff *skb, __u32 at,
 		   : VERDICT_REMARKED;
 }
 
-// FALCON does not run over IPv4, but the priority class does.
 static __always_inline enum verdict judge_ipv4(struct __sk_buff *skb, __u32 at,
 					       const struct policy *policy, bool is_leaving)
 {
+	struct envelope envelope;
 	struct ipv4 ip;
 
 	if (LOAD(skb, at, &ip))
 		return VERDICT_PASSED;
-	__u16 start = bpf_ntohs(ip.start);
+	if (!LOAD(skb, at, &envelope) && has_magic(&envelope))
+		return VERDICT_FALCON_OPTION;
+	if (may_hide_envelope(skb, at, &ip))
+		return VERDICT_TRUNCATED;
+	__u16 start = ip.version_and_len << 8 | ip.tos;
 	if (!(policy->return_classes >> (start >> IPV4_DSCP_SHIFT & DSCP_MASK) & 1))
 		return VERDICT_PASSED;
 
@@ -106,7 +101,7 @@ static __always_inline enum verdict judge_ipv4(struct __sk_buff *skb, __u32 at,
 		return VERDICT_PASSED;
 	__be16 plain = bpf_htons(start & ~(DSCP_MASK << IPV4_DSCP_SHIFT));
 	// The two changes cancel out in any sum that the NIC has made.
-	if (bpf_l3_csum_replace(skb, at + IPV4_CHECKSUM_AT, ip.start, plain, sizeof(plain)))
+	if (bpf_l3_csum_replace(skb, at + IPV4_CHECKSUM_AT, bpf_htons(start), plain, sizeof(plain)))
 		return VERDICT_PASSED;
 	bpf_skb_store_bytes(skb, at, &plain, sizeof(plain), 0);
 	return VERDICT_REMARKED;
@@ -121,6 +116,10 @@ __noinline int judge(struct __sk_buff *skb, __u32 is_ethernet, __u32 is_leaving)
 
 	if (!policy)
 		return VERDICT_PASSED;
+	if (!is_leaving && skb->mark && skb->mark == policy->own_mark) {
+		skb->mark = 0;
+		return VERDICT_PASSED;
+	}
 	if (is_ethernet) {
 		at = ETHERTYPE_AT;
 		for (int tags = 0; !LOAD(skb, at, &type) && is_tag(type); tags++, at += TAG_LEN)

@@ -19,6 +19,8 @@ struct policy {
 	// A bit for each DSCP that has priority.
 	__u64 return_classes;
 	__u64 has_other_blocks;
+	// Of the packets that the node itself makes arrive, or 0.
+	__u64 own_mark;
 };
 
 MAP(policies, ARRAY, 1, __u32, struct policy, 0);

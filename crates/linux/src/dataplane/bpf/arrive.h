@@ -2,8 +2,8 @@
 // What a node does with a packet that may be Falcon's, before routing.
 #pragma once
 
+#include "divert.h"
 #include "end_x.h"
-#include "guard.h"
 #include "observe.h"
 
 // Adds this node to a probe's path record (F1). Routing comes later, so the egress program adds the
@@ -28,16 +28,17 @@ static __noinline enum outcome record(struct __sk_buff *skb, struct packet *pack
 		STORE(skb, MARK_AT(free_words(packet)), &mark);
 		record_sid(skb, packet, bpf_ntohs(mark));
 	}
-	capabilities &= ALL_CAPABILITIES | ALL_NOTICES | (policy().has_keys ? CAPABILITY_SEAL : 0);
+	capabilities &= ALL_CAPABILITIES | CAPABILITY_DIRECT | ALL_NOTICES |
+			(policy().has_keys ? CAPABILITY_SEAL : 0);
 	STORE(skb, CAPABILITIES_AT, &capabilities);
 	if (!(capabilities & NOTICE_RESTRICTED))
 		record_passing(skb, packet, hop_limit);
 	return packet->option.marks ? OUTCOME_RECORDED : OUTCOME_UNRECORDED;
 }
 
-static __always_inline bool is_local_sid(const struct ipv6 *ip)
+static __always_inline bool is_local_sid(const __be32 *address)
 {
-	return is_in_block(ip->destination) && bpf_ntohl(ip->destination[1]) >> 16 == settings.node;
+	return is_in_block(address) && bpf_ntohl(address[1]) >> 16 == settings.node;
 }
 
 // Has a copy of the probe arrive too, which takes the monitored class through the same filters,
@@ -48,13 +49,16 @@ __noinline int copy_probe(struct __sk_buff *skb, const struct packet *probe,
 	struct source *source = SOURCE(index);
 	__u64 now = bpf_ktime_get_coarse_ns();
 
-	if (!probe || !arrival || !policy().needs_copies || probe->ip.hop_limit <= 1 ||
+	if (!probe || !arrival || !policy().needs_copies ||
+	    probe->ip.hop_limit <= (probe->grants & GRANT_ANSWER ? 0 : 1) ||
 	    now < source->sampled_at + source->copy_gap)
 		return 0;
 	source->sampled_at = now;
-	struct lookups *all = route_query(&probe->ip, arrival->routed_as);
-	if (!all || bpf_fib_lookup(skb, &all->query, sizeof(all->query), FIB_LOOKUP_SKIP_NEIGH) ==
-			BPF_FIB_LKUP_RET_NOT_FWDED)
+	struct lookups *all = any_route_query(skb, probe, arrival->routed_as);
+	// NAT may forward what is addressed to this machine.
+	if (!all || (bpf_fib_lookup(skb, &all->query, sizeof(all->query), FIB_LOOKUP_SKIP_NEIGH) ==
+			 BPF_FIB_LKUP_RET_NOT_FWDED &&
+		     !source->is_forwarded))
 		return 0;
 	// So that a capture on this interface does not show the probe twice.
 	if (!set_option_type(skb, COPY_OPTION))
@@ -73,6 +77,7 @@ __noinline int receive_probe(struct __sk_buff *skb, struct packet *probe,
 
 	if (!probe || !arrival)
 		return NEXT_PROGRAM;
+	probe->grants = grants_for(skb, probe);
 	if (!is_copy) {
 		__u16 adjacency = learn_neighbour(skb, arrival->id);
 		__u32 index = source_of(skb, probe);
@@ -83,12 +88,15 @@ __noinline int receive_probe(struct __sk_buff *skb, struct packet *probe,
 				SOURCE(index)->shaper = shaper;
 				SOURCE(index)->shaper_seen = SOURCE(index)->used_at;
 			}
+			SOURCE(index)->arriving = probe->hosts;
 			SOURCE(index)->adjacency = adjacency;
 			copy_probe(skb, probe, arrival, index);
 		}
 		count(record(skb, probe, arrival, adjacency));
 	}
 	steer(skb, probe, arrival, is_copy);
+	if (probe->grants)
+		note_grants(skb, probe);
 	return NEXT_PROGRAM;
 }
 
@@ -103,16 +111,9 @@ static __always_inline bool is_for_this_interface(struct __sk_buff *skb)
 		(source + 1 <= (const __u8 *)(long)skb->data_end && !(*source & 1)));
 }
 
-SEC("tcx/ingress")
-int falcon_arrive(struct __sk_buff *skb)
+static __always_inline int arrive(struct __sk_buff *skb, struct packet *packet,
+				  const struct interface *arrival)
 {
-	const struct interface *arrival = interface_of(skb->ifindex);
-
-	if (FRAME_BITS & FRAME_GUARDED)
-		return must_stay_inside(skb, arrival, false) ? DROP : NEXT_PROGRAM;
-	struct packet *packet = blank_packet();
-	if (!packet || !arrival || !is_for_this_interface(skb))
-		return NEXT_PROGRAM;
 	if (skb->tc_index == COPY_TAG && !set_option_type(skb, FALCON_OPTION))
 		return DROP;
 	enum outcome outcome = parse(skb, packet);
@@ -125,9 +126,13 @@ int falcon_arrive(struct __sk_buff *skb)
 	if (outcome == WELL_FORMED && packet->option.kind == KIND_PROBE)
 		return receive_probe(skb, packet, arrival);
 	enum outcome srh = outcome == WELL_FORMED ? parse_srh(skb, packet) : outcome;
-	if (srh == WELL_FORMED && bpf_ntohs(packet->srh.tag) == SWAPPED_TAG)
+	// A direct reply stays swapped until it has come to its next node.
+	if (srh == WELL_FORMED && bpf_ntohs(packet->srh.tag) == SWAPPED_TAG &&
+	    !(FRAME_BITS & FRAME_IPV4) &&
+	    (!(packet->option.capabilities & CAPABILITY_DIRECT) ||
+	     is_local_sid(packet->last_segment.words)))
 		swap_destination(skb, packet);
-	bool is_local = is_local_sid(&packet->ip);
+	bool is_local = is_local_sid(packet->ip.destination);
 	if (outcome == WELL_FORMED && !is_local)
 		return NEXT_PROGRAM;
 	int verdict = is_local ? DROP : NEXT_PROGRAM;
@@ -139,4 +144,30 @@ int falcon_arrive(struct __sk_buff *skb)
 	}
 	count(outcome);
 	return verdict;
+}
+
+SEC("tcx/ingress")
+int falcon_arrive(struct __sk_buff *skb)
+{
+	const struct interface *arrival = interface_of(skb->ifindex);
+	bool is_own = skb->mark == settings.own_mark;
+	bool has_filter = arrival && arrival->role == ROLE_OUTSIDE && !(FRAME_BITS & FRAME_GUARDED);
+
+	if (FRAME_BITS & FRAME_GUARDED && !is_own)
+		return must_stay_inside(skb, arrival, false) ? DROP : NEXT_PROGRAM;
+	struct packet *packet = blank_packet();
+	if (!packet || !arrival || !is_for_this_interface(skb) || (has_filter && !is_own))
+		return NEXT_PROGRAM;
+	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4))
+		open_envelope(skb, packet);
+	int verdict = arrive(skb, packet, arrival);
+	if (FRAME_BITS & FRAME_IPV4)
+		close_envelope(skb, packet, true);
+	if (!is_own)
+		return verdict;
+	// A probe goes on to any shaper, and the boundary filter takes its mark off.
+	bool is_probe = packet->option.kind == KIND_PROBE;
+	if (!is_probe || !has_filter)
+		skb->mark = 0;
+	return verdict == NEXT_PROGRAM && !is_probe ? ACCEPT : verdict;
 }

@@ -2,8 +2,8 @@
 // What a node does with a packet that may be Falcon's or watched, just before it joins a queue.
 #pragma once
 
+#include "divert.h"
 #include "end_x.h"
-#include "guard.h"
 #include "observe.h"
 #include "police.h"
 
@@ -24,6 +24,8 @@ static __noinline void record_departure(struct __sk_buff *skb, const struct pack
 		if (mark && hop.egress == UNKNOWN_INTERFACE &&
 		    hop.hop_limit_and_node == hop_limit_and_node(packet->ip.hop_limit)) {
 			STORE(skb, word_at(packet, word) + offsetof(struct hop, egress), &egress);
+			if (FRAME_BITS & FRAME_IPV4 && departure->ipv4_address)
+				record_address(skb, packet, word, departure->ipv4_address);
 			return;
 		}
 	}
@@ -59,11 +61,11 @@ __noinline int send_copy(struct __sk_buff *skb, struct packet *copy,
 	__be16 payload_len = bpf_htons(end - OPTION_AT);
 	if (!set_option_type(skb, COPY_OPTION))
 		return DROP;
-	if (copy->option.next_header == NEXT_UDP && copy->end > end &&
+	if (copy->option.next_header == NEXT_UDP && copy->end > end && !(FRAME_BITS & FRAME_IPV4) &&
 	    (STORE(skb, IPV6_AT + offsetof(struct ipv6, payload_len), &payload_len) ||
 	     bpf_skb_change_tail(skb, end, 0)))
 		return DROP;
-	return observe_probe(skb, copy, departure, true) ? NEXT_PROGRAM : DROP;
+	return observe_probe(skb, copy, departure, FATE_COPY) ? NEXT_PROGRAM : DROP;
 }
 
 // For a forwarded packet of Falcon's on an interface that is served. Gives a verdict.
@@ -84,12 +86,14 @@ __noinline int send_served(struct __sk_buff *skb, struct packet *packet,
 		return NEXT_PROGRAM;
 	if (!is_return) {
 		record_departure(skb, packet, departure);
-		observe_probe(skb, packet, departure, false);
+		observe_probe(skb, packet, departure, FATE_QUEUED);
 	}
 	add_wait(skb, packet, departure);
-	if (is_return && departure->goes_by_address && is_in_block(packet->ip.destination) &&
-	    parse_srh(skb, packet) == WELL_FORMED && packet->srh.segments_left &&
-	    bpf_ntohs(packet->srh.tag) != SWAPPED_TAG)
+	bool is_direct =
+	    departure->goes_by_address || packet->option.capabilities & CAPABILITY_DIRECT;
+	if (is_return && is_direct && !(FRAME_BITS & FRAME_IPV4) &&
+	    is_in_block(packet->ip.destination) && parse_srh(skb, packet) == WELL_FORMED &&
+	    packet->srh.segments_left && bpf_ntohs(packet->srh.tag) != SWAPPED_TAG)
 		swap_destination(skb, packet);
 	return NEXT_PROGRAM;
 }
@@ -103,15 +107,51 @@ __noinline int pass_through(struct __sk_buff *skb, struct packet *packet,
 		return NEXT_PROGRAM;
 	const struct detour *detour = is_on_detour(skb) ? detour_of(skb, packet) : NULL;
 	if (interface->role == ROLE_IFB && packet->option.kind == KIND_PROBE)
-		observe_probe(skb, packet, interface, detour && detour->is_copy);
+		observe_probe(skb, packet, interface,
+			      detour && detour->is_copy ? FATE_COPY : FATE_QUEUED);
 	add_wait(skb, packet, interface);
 	if (interface->role == ROLE_IFB)
 		tag_as_shaped(skb);
 	return NEXT_PROGRAM;
 }
 
-SEC("tcx/egress")
-int falcon_depart(struct __sk_buff *skb)
+// Drops a forwarded packet that the daemon is to answer, and gives NEXT_PROGRAM for any other.
+// `detour` may be NULL.
+__noinline int end_here(struct __sk_buff *skb, struct packet *packet,
+			const struct interface *interface, const struct detour *detour)
+{
+	if (!packet || !interface || !interface->id)
+		return NEXT_PROGRAM;
+	if (packet->option.kind == KIND_RETURN)
+		return policy().has_grants && naming_this_node(skb, packet, EXTENSION_RELAY)
+			   ? divert(skb, packet, UNAVAILABLE)
+			   : NEXT_PROGRAM;
+	bool is_last = leads_outside(skb, interface);
+	if (!is_last && (interface->role != ROLE_SERVED || skb->vlan_present))
+		return NEXT_PROGRAM;
+	if (detour && detour->is_copy)
+		return is_last ? DROP : NEXT_PROGRAM;
+	__u32 grants = detour ? detour->grants : 0;
+	bool expires = detour && detour->expires;
+	__u32 query = packet->option.capabilities & NOTICE_RESTRICTED
+			  ? 0
+			  : naming_this_node(skb, packet, EXTENSION_QUERY);
+	if (!expires && !(is_last ? grants & GRANT_ANSWER : query))
+		return NEXT_PROGRAM;
+	if (query && !may_query()) {
+		count(OUTCOME_OVERRUN);
+		return DROP;
+	}
+	if (expires)
+		set_hop_limit(skb, packet, 0);
+	record_departure(skb, packet, interface);
+	observe_probe(skb, packet, interface, FATE_DIVERTED);
+	bool names_talkers = query && may_see_talkers(skb, packet, query, grants);
+	return divert(skb, packet,
+		      names_talkers ? ask_about(source_of(skb, packet), skb->ifindex) : -1);
+}
+
+static __always_inline int depart(struct __sk_buff *skb, struct packet *packet)
 {
 	const struct interface *interface = interface_of(skb->ifindex);
 	enum role role = interface ? interface->role : ROLE_OUTSIDE;
@@ -120,10 +160,7 @@ int falcon_depart(struct __sk_buff *skb)
 	__u32 ifindex = *(volatile __u32 *)&skb->ifindex;
 	__u32 routed_as = interface ? interface->routed_as : ifindex;
 	const struct detour *detour = NULL;
-	struct packet *packet = blank_packet();
 
-	if (!packet)
-		return NEXT_PROGRAM;
 	if (attention.is_searching)
 		end_search();
 	__u32 shaper = take_shaper(skb);
@@ -152,15 +189,21 @@ int falcon_depart(struct __sk_buff *skb)
 		if (verdict != NEXT_PROGRAM)
 			return verdict;
 	}
+	if (is_well_formed && skb->ingress_ifindex &&
+	    end_here(skb, packet, interface, detour) == DROP)
+		return DROP;
 	if (FRAME_BITS & FRAME_GUARDED && must_stay_inside(skb, interface, true))
 		return DROP;
 
 	if (outcome == NOT_OURS) {
-		if (quotes_to_anonymous(skb)) {
+		if (policy().has_untrusted &&
+		    (skb->protocol == bpf_htons(ETHERTYPE_IPV4) ? quotes_envelope_to_anonymous(skb)
+								: quotes_to_anonymous(skb))) {
 			count(OUTCOME_QUOTE_WITHHELD);
 			return DROP;
 		}
-		if (!is_below && attention.is_armed && (role == ROLE_SERVED || role == ROLE_IFB))
+		if (!is_below && attention.is_armed && interface &&
+		    (interface->id || role == ROLE_IFB))
 			observe_traffic(skb, interface, shaper);
 		if (role == ROLE_IFB)
 			tag_as_shaped(skb);
@@ -176,4 +219,21 @@ int falcon_depart(struct __sk_buff *skb)
 	if (is_well_formed)
 		add_wait(skb, packet, interface);
 	return NEXT_PROGRAM;
+}
+
+SEC("tcx/egress")
+int falcon_depart(struct __sk_buff *skb)
+{
+	struct packet *packet = blank_packet();
+
+	if (!packet)
+		return NEXT_PROGRAM;
+	if (attention.is_sampling)
+		sample_packet(skb);
+	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4))
+		open_envelope(skb, packet);
+	int verdict = depart(skb, packet);
+	if (FRAME_BITS & FRAME_IPV4 && verdict != DROP)
+		close_envelope(skb, packet, false);
+	return verdict;
 }

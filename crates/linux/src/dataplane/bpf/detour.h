@@ -24,7 +24,12 @@ struct detour {
 	__u16 adjacency;
 	// For a probe, the next hop that routing should pick, or zeros.
 	__u8 mac[MAC_LEN];
+	// Its class and label may have been changed.
+	bool is_steered;
 	bool is_copy;
+	// Its hop limit had ended, and has been raised.
+	bool expires;
+	__u8 grants;
 	// A reply that may leave by its adjacency even if the firewall saw it leave by another
 	// link.
 	bool may_cross;
@@ -60,10 +65,10 @@ static __always_inline bool is_on_detour(const struct __sk_buff *skb)
 }
 
 // NULL if so many have begun since that it is forgotten.
-static __always_inline const struct detour *detour_of(const struct __sk_buff *skb,
-						      const struct packet *packet)
+static __always_inline struct detour *detour_of(const struct __sk_buff *skb,
+						const struct packet *packet)
 {
-	const struct detour *detour = &detours[within(skb->tc_index, DETOUR_COUNT)];
+	struct detour *detour = &detours[within(skb->tc_index, DETOUR_COUNT)];
 
 	return detour->nonce == packet->option.sequence_and_nonce[2] ? detour : NULL;
 }
@@ -81,6 +86,20 @@ static __always_inline struct lookups *route_query(const struct ipv6 *ip, __u32 
 	    ip->version_class_label & bpf_htonl(DSCP_MASK << DSCP_SHIFT | FLOW_LABEL_MASK);
 	__builtin_memcpy(all->query.ipv6_src, ip->source, sizeof(ip->source));
 	__builtin_memcpy(all->query.ipv6_dst, ip->destination, sizeof(ip->destination));
+	return all;
+}
+
+// The same for either family.
+static __always_inline struct lookups *any_route_query(struct __sk_buff *skb,
+						       const struct packet *packet, __u32 ifindex)
+{
+	struct lookups *all = route_query(&packet->ip, ifindex);
+
+	if (all && FRAME_BITS & FRAME_IPV4) {
+		all->query = (struct bpf_fib_lookup){.family = FAMILY_IPV4, .ifindex = ifindex};
+		all->query.ipv4_src = packet->outer.ip.source;
+		all->query.ipv4_dst = packet->outer.ip.destination;
+	}
 	return all;
 }
 

@@ -29,7 +29,7 @@ static __always_inline enum outcome next_segment(struct __sk_buff *skb, struct p
 	if (!srh->segments_left)
 		return OUTCOME_BAD_SRH;
 	__be32 *destination = packet->ip.destination;
-	if (destination[2] || destination[3]) {
+	if (destination[2]) {
 		destination[1] = destination[2];
 		destination[2] = destination[3];
 		destination[3] = 0;
@@ -61,7 +61,6 @@ __noinline int read_for(struct __sk_buff *skb, const struct packet *reply, __u32
 			struct scratch *scratch)
 {
 	__u32 index = NO_ENTRY;
-	__u64 hosts = 0;
 	__be16 port;
 
 	if (!reply || !scratch)
@@ -69,12 +68,13 @@ __noinline int read_for(struct __sk_buff *skb, const struct packet *reply, __u32
 	scratch->stages.now = bpf_ktime_get_coarse_ns();
 	scratch->stages.class = reply->option.monitored;
 	if (!LOAD(skb, reply->header_end + srh_len + sizeof(port), &port)) {
-		hosts = digest_of_hosts(reply->last_segment.words, reply->ip.source);
+		__u64 hosts = digest_of_hosts(reply->last_segment.words, reply->ip.source);
+
 		index = find_source(
 		    source_id(hosts, reply->option.monitored, port, reply->ip.version_class_label),
 		    false, 0);
 	}
-	read_stages(&scratch->stages, skb->ifindex, hosts, index);
+	read_stages(&scratch->stages, skb->ifindex, index);
 	fill_reading(&scratch->stages, bpf_ntohs(reply->option.fields), &scratch->reading);
 	if (bpf_ntohs(reply->option.fields) & FIELD_SHARE && reply->option.form != FORM_AGGREGATE)
 		add_share(skb, reply, &scratch->stages, &scratch->booking, &scratch->reading);
@@ -91,7 +91,9 @@ __noinline int send_on(struct __sk_buff *skb, struct packet *packet,
 		return DROP;
 	if (!adjacency)
 		return STORE(skb, IPV6_AT, &packet->ip) ? DROP : NEXT_PROGRAM;
-	bool has_firewall = may_be_stopped(skb, arrival->routed_as, neighbour->ifindex) ||
+	// IPv4 is seldom without NAT or a firewall.
+	bool has_firewall = FRAME_BITS & FRAME_IPV4 ||
+			    may_be_stopped(skb, arrival->routed_as, neighbour->ifindex) ||
 			    is_refused_by_route(skb, packet, arrival);
 	// A packet that has come out of a tunnel also needs the kernel, to give it a frame.
 	if (FRAME_BITS & FRAME_BARE || has_firewall) {
@@ -168,8 +170,8 @@ static __always_inline enum outcome end_x(struct __sk_buff *skb, struct packet *
 	return outcome;
 }
 
-// Swaps a reply's destination and its last segment for a link that picks its peer by address
-// (WireGuard, tun), or undoes that. `falcon_wire::tunnel` is the twin.
+// Swaps a reply's destination and its last segment where nothing has a route to the SID block,
+// or undoes that. `falcon_wire::tunnel` is the twin.
 __noinline int swap_destination(struct __sk_buff *skb, struct packet *reply)
 {
 	struct address destination;

@@ -31,6 +31,15 @@ static __always_inline __u32 find_extension(struct __sk_buff *skb, const struct 
 	return 0;
 }
 
+__noinline int handling_of(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct extension head = {};
+
+	return packet && find_extension(skb, packet, EXTENSION_HANDLING, &head)
+		   ? bpf_ntohs(head.value)
+		   : 0;
+}
+
 // F8: puts this node's SID beside the newest entry, if the probe has room for it.
 static __noinline void record_sid(struct __sk_buff *skb, const struct packet *packet,
 				  __u16 adjacency)
@@ -43,6 +52,18 @@ static __noinline void record_sid(struct __sk_buff *skb, const struct packet *pa
 
 	if (body && offset + sizeof(sid) <= sizeof(__be32) * head.words)
 		STORE(skb, body + offset, &sid);
+}
+
+// Puts an IPv4 address beside the entry at `word`, if the probe has room for it.
+__noinline int record_address(struct __sk_buff *skb, const struct packet *packet, __u32 word,
+			      __be32 address)
+{
+	struct extension head = {};
+	__u32 body = packet ? find_extension(skb, packet, EXTENSION_ADDRESSES, &head) : 0;
+
+	if (body && word / HOP_WORDS < head.words)
+		STORE(skb, body + sizeof(address) * (word / HOP_WORDS), &address);
+	return 0;
 }
 
 // Timestamps the probe: in its Ranging extension if that names this node, and in this node's slot

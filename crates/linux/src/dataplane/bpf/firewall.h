@@ -199,6 +199,9 @@ __noinline int enter_firewall(struct __sk_buff *skb, struct packet *reply,
 	    may_cross &&
 	    is_bare_reply(skb, reply, reply->header_end + extension_len(srh.header_units));
 	__builtin_memcpy(&detour->destination, reply->ip.destination, sizeof(detour->destination));
+	// An envelope has its host's address already.
+	if (FRAME_BITS & FRAME_IPV4)
+		return !STORE(skb, IPV6_AT, &reply->ip);
 	if (!find_first_host(skb, reply->header_end, (struct address *)reply->ip.destination))
 		return false;
 	struct lookups *all = route_query(&reply->ip, arrival->routed_as);
@@ -234,8 +237,9 @@ __noinline int leave_firewall(struct __sk_buff *skb, struct packet *reply,
 	if (FRAME_BITS & FRAME_BARE) {
 		if (stays)
 			return NEXT_PROGRAM;
-		if (IPV6_AT || bpf_skb_change_head(skb, sizeof(struct ethernet), 0))
+		if (IP_AT || bpf_skb_change_head(skb, sizeof(struct ethernet), 0))
 			return DROP;
+		skb->cb[0] += sizeof(struct ethernet);
 	}
 	if (!address_to(skb, neighbour))
 		return DROP;

@@ -24,14 +24,24 @@ __noinline int skip_option(struct __sk_buff *skb, __u32 at)
 __noinline int belongs_to_domain(struct __sk_buff *skb)
 {
 	__be16 type = skb->protocol;
-	__u32 at = IPV6_AT;
+	__u32 at = IP_AT;
+	struct envelope envelope;
 	struct ipv6 ip;
 	__u8 units;
 
 	for (int tags = 0; tags < MAX_TAGS && is_tag(type); tags++, at += TAG_LEN)
 		if (LOAD(skb, at + sizeof(type), &type))
 			return false;
-	if (type != bpf_htons(ETHERTYPE_IPV6) || LOAD(skb, at, &ip))
+	if (type == bpf_htons(ETHERTYPE_IPV4)) {
+		if (!LOAD(skb, at, &envelope.ip) && may_hide_envelope(skb, at, &envelope.ip))
+			return true;
+		if (LOAD(skb, at, &envelope) || !is_envelope(&envelope))
+			return false;
+		at += ENVELOPE_LEN;
+	} else if (type != bpf_htons(ETHERTYPE_IPV6)) {
+		return false;
+	}
+	if (LOAD(skb, at, &ip))
 		return false;
 	if (is_in_block(ip.destination))
 		return true;

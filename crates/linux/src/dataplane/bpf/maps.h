@@ -32,6 +32,8 @@ struct settings {
 	__u32 cpus;
 	// Seconds without a probe after which a neighbour's slot may go to another.
 	__u32 neighbour_lifetime;
+	// A secret that tells the packets which the daemon makes arrive.
+	__u32 own_mark;
 	__u16 node;
 	__u16 ioam_namespace;
 };
@@ -96,6 +98,8 @@ enum hashing {
 	HASHING_REUSED,
 	// Policies 2 and 3.
 	HASHING_FIELDS,
+	// IPv4's policies 0 and 2.
+	HASHING_ADDRESSES,
 };
 
 enum role {
@@ -116,6 +120,9 @@ struct interface {
 	__u32 id;
 	enum role role;
 	enum hashing hashing;
+	enum hashing ipv4_hashing;
+	// One of its own, or 0.
+	__be32 ipv4_address;
 	// The ifindex that routing sees a packet arrive on: for a member, that of its bond.
 	__u32 routed_as;
 	// The picoseconds of the policer's time that a byte takes.
@@ -166,7 +173,8 @@ struct policy {
 	__u32 has_keys;
 	__u32 has_untrusted;
 	// Some interface has queues that only a packet of the monitored class can show.
-	__u64 needs_copies;
+	__u32 needs_copies;
+	__u32 has_grants;
 };
 
 MAP(policies, ARRAY, 1, __u32, struct policy, 0);
@@ -180,8 +188,18 @@ struct secret {
 MAP(keys, HASH, 2 * MAX_KEYS, __u32, struct secret, BPF_F_NO_PREALLOC);
 
 #define MAX_UNTRUSTED 4096
+#define MAX_GRANTS 512
 
-enum trust { TRUST_FULL, TRUST_AGGREGATE, TRUST_ANONYMOUS };
+enum trust {
+	TRUST_FULL,
+	TRUST_AGGREGATE,
+	TRUST_ANONYMOUS,
+	// The hosts that this node answers, and those that it names talkers to.
+	GRANT_ANSWER = 4,
+	GRANT_TALKERS = 8,
+	// With either, so that no IPv6 prefix holds a mapped address.
+	GRANT_TO_IPV4 = 16,
+};
 
 struct trusted_prefix {
 	__u32 bits;
@@ -189,7 +207,8 @@ struct trusted_prefix {
 	__be32 address[4];
 };
 
-MAP(untrusted, LPM_TRIE, 2 * MAX_UNTRUSTED, struct trusted_prefix, __u8, BPF_F_NO_PREALLOC);
+MAP(prefixes, LPM_TRIE, 2 * (MAX_UNTRUSTED + MAX_GRANTS), struct trusted_prefix, __u8,
+    BPF_F_NO_PREALLOC);
 
 static __always_inline struct policy policy(void)
 {

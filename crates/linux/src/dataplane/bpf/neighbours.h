@@ -88,7 +88,7 @@ static __noinline __u16 learn_neighbour(struct __sk_buff *skb, __u16 interface_i
 // Addresses an Ethernet frame to a neighbour.
 static __always_inline bool address_to(struct __sk_buff *skb, const struct neighbour *neighbour)
 {
-	struct ethernet frame = {.type = bpf_htons(ETHERTYPE_IPV6)};
+	struct ethernet frame = {.type = skb->protocol};
 
 	neighbour_mac(neighbour->key, frame.destination);
 	__builtin_memcpy(frame.source, neighbour->own_mac, MAC_LEN);

@@ -50,6 +50,47 @@ static __always_inline bool is_ordinary(struct __sk_buff *skb, __u32 frame_bits,
 		       (is_in_block((*ip)->destination) || is_bare_len((*ip)->payload_len)));
 }
 
+// An IPv4 packet, through the place of an envelope's magic number.
+struct ipv4_start {
+	struct ipv4 ip;
+	__be32 transport[2];
+	__be32 magic;
+};
+
+// The same for IPv4. `ip` becomes NULL for a packet too short to matter.
+static __always_inline bool is_ordinary_ipv4(struct __sk_buff *skb, __u32 frame_bits,
+					     struct ipv4_start *copy, const struct ipv4 **ip)
+{
+	const struct ipv4_start *start = (const void *)(long)skb->data + sizeof(struct ethernet);
+
+	if (frame_bits & FRAME_BARE ||
+	    SELDOM((const void *)(start + 1) > (const void *)(long)skb->data_end)) {
+		start = copy;
+		*ip = NULL;
+		if (LOAD(skb,
+			 frame_bits & FRAME_BARE ? network_offset(skb) : sizeof(struct ethernet),
+			 copy))
+			return !(frame_bits & FRAME_GUARDED);
+	}
+	*ip = &start->ip;
+	return !SELDOM(start->magic == bpf_htonl(ENVELOPE_MAGIC)) &&
+	       !SELDOM(frame_bits & FRAME_GUARDED &&
+		       start->ip.fragment & bpf_htons(MORE_FRAGMENTS));
+}
+
+static __always_inline bool concerns_egress_ipv4(struct __sk_buff *skb, __u32 frame_bits,
+						 __u32 is_alert)
+{
+	struct ipv4_start copy;
+	const struct ipv4 *ip;
+
+	if (!is_ordinary_ipv4(skb, frame_bits, &copy, &ip))
+		return true;
+	return ip && (SELDOM(ip->protocol == NEXT_ICMP_V4) ||
+		      (SELDOM(is_alert) &&
+		       *arming_of(ip->source * 3 + ip->destination, ip->tos >> 2, skb->ifindex)));
+}
+
 static __always_inline bool concerns_ingress(struct __sk_buff *skb, __u32 frame_bits)
 {
 	const struct ipv6 *ip;
@@ -60,6 +101,12 @@ static __always_inline bool concerns_ingress(struct __sk_buff *skb, __u32 frame_
 		skb->tc_index = 0;
 	if (!(frame_bits & FRAME_GUARDED))
 		note_hash(skb);
+	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4)) {
+		const struct ipv4 *ipv4;
+		struct ipv4_start start;
+
+		return !is_ordinary_ipv4(skb, frame_bits, &start, &ipv4);
+	}
 	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6))
 		return frame_bits & FRAME_GUARDED && is_tag(skb->protocol);
 	return !is_ordinary(skb, frame_bits, &copy, &ip);
@@ -71,16 +118,21 @@ static __always_inline bool concerns_egress(struct __sk_buff *skb, __u32 frame_b
 	const struct ipv6 *ip;
 	struct ipv6 copy;
 
-	if (SELDOM(is_alert) && (skb->tc_index >= DETOUR_TAG || attention.is_searching ||
-				 (attention.expects_hash && has_stamped_hash(skb))))
+	if (SELDOM(is_alert) &&
+	    (skb->tc_index >= DETOUR_TAG || attention.is_searching ||
+	     (attention.is_sampling && is_sampled[skb->ifindex % SAMPLED_SLOTS]) ||
+	     (attention.expects_hash && has_stamped_hash(skb))))
 		return true;
-	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6)) {
+	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4)) {
+		if (concerns_egress_ipv4(skb, frame_bits, is_alert))
+			return true;
+	} else if (skb->protocol != bpf_htons(ETHERTYPE_IPV6)) {
 		if (frame_bits & FRAME_GUARDED && is_tag(skb->protocol))
 			return true;
 	} else if (!is_ordinary(skb, frame_bits, &copy, &ip) ||
 		   SELDOM(ip->next_header == NEXT_ICMP) ||
 		   (SELDOM(is_alert) &&
-		    *arming_of(ip, class_in(ip->version_class_label), skb->ifindex))) {
+		    *arming_of(arming_word(ip), class_in(ip->version_class_label), skb->ifindex))) {
 		return true;
 	}
 	if (SELDOM(is_alert))

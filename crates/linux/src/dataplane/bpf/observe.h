@@ -113,20 +113,20 @@ __noinline int observe_traffic(struct __sk_buff *skb, const struct interface *in
 {
 	struct stamp stamp = {.sighting = SIGHTING_TRAFFIC, .watches = {NO_ENTRY, NO_ENTRY}};
 	struct ipv6 ip;
+	__u32 ports_at = 0;
 	__be32 ports = 0;
 
-	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6) || LOAD(skb, IPV6_AT, &ip))
+	if (!load_any_header(skb, &ip, &ports_at))
 		return 0;
 	__u32 class = class_in(ip.version_class_label);
-	volatile __u16 *arming = arming_of(&ip, class, skb->ifindex);
+	volatile __u16 *arming = arming_of(arming_word(&ip), class, skb->ifindex);
 	__u32 holder = *arming;
 	if (!holder)
 		return 0;
 	__u64 now = bpf_ktime_get_coarse_ns();
 	__u64 hosts = digest_of_hosts(ip.source, ip.destination);
 	stamp.watches[1] = find_watch(mix(hosts, class), skb->ifindex, false, now);
-	if ((ip.next_header == NEXT_UDP || ip.next_header == NEXT_TCP) &&
-	    !LOAD(skb, OPTION_AT, &ports))
+	if (ports_at && !LOAD(skb, ports_at, &ports))
 		stamp.watches[0] =
 		    find_watch(mix(hosts, flow_selector(ip.next_header, ports) | class),
 			       skb->ifindex, false, now);
@@ -139,15 +139,23 @@ __noinline int observe_traffic(struct __sk_buff *skb, const struct interface *in
 	return 0;
 }
 
+static __always_inline struct hosts hosts_of_envelope(const struct envelope *outer)
+{
+	struct ipv6 ip;
+
+	map_header(&outer->ip, &ip);
+	return (struct hosts){digest_of_hosts(ip.source, ip.destination), arming_word(&ip)};
+}
+
 // The index of a probe's source, which is added if it is new, or NO_ENTRY. Leaves the probe's final
-// destination in `last_segment`.
+// destination in `last_segment`, and sets its `hosts`.
 __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 {
 	__u8 protocol = 0;
 	__be32 ports = 0;
 	__be16 port;
 
-	if (!probe)
+	if (!probe || (!probe->option.marks && handling_of(skb, probe) & HANDLING_REFLECT))
 		return NO_ENTRY;
 	__u32 at = probe->header_end;
 	__u8 next_header = probe->option.next_header;
@@ -173,7 +181,11 @@ __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 
 	struct source *source = SOURCE(index);
 	bool has_flow = find_flow(skb, probe, &protocol, &ports);
+	probe->hosts = FRAME_BITS & FRAME_IPV4 ? hosts_of_envelope(&probe->outer)
+					       : (struct hosts){hosts, arming_word(&probe->ip)};
 	if (!source->copy_gap) {
+		source->arriving = probe->hosts;
+		source->leaving = probe->hosts;
 		source->class = probe->option.monitored;
 		source->copy_gap = RESTING_GAP;
 	}
@@ -184,13 +196,13 @@ __noinline int source_of(struct __sk_buff *skb, struct packet *probe)
 }
 
 // Has the egress hook of an interface look out for a watch's packets, if it wants any.
-__noinline int arm(const struct ipv6 *ip, __u32 class, __u32 ifindex, __u32 index)
+__noinline int arm(__u32 word, __u32 class, __u32 ifindex, __u32 index)
 {
 	__u64 now = bpf_ktime_get_coarse_ns();
 
-	if (!ip || index == NO_ENTRY || !wants_packets(WATCH(index), now))
+	if (index == NO_ENTRY || !wants_packets(WATCH(index), now))
 		return 0;
-	volatile __u16 *arming = arming_of(ip, class, ifindex);
+	volatile __u16 *arming = arming_of(word, class, ifindex);
 	if (!*arming || !wants_packets(WATCH(*arming - 1), now))
 		*arming = index + 1;
 	hold_attention(&attention.is_armed, now);
@@ -214,11 +226,14 @@ __noinline int join_traffic(struct __sk_buff *skb, const struct interface *inter
 	return 0;
 }
 
+enum fate { FATE_QUEUED, FATE_COPY, FATE_DIVERTED };
+
 // For a probe, or a copy of one. Gives false if it is a copy of no more use.
 __noinline int observe_probe(struct __sk_buff *skb, struct packet *probe,
-			     const struct interface *interface, __u32 is_copy)
+			     const struct interface *interface, __u32 fate)
 {
 	struct stamp stamp = {.watches = {NO_ENTRY, NO_ENTRY}};
+	bool is_copy = fate == FATE_COPY;
 	__u32 index = source_of(skb, probe);
 
 	if (!probe || !interface || index == NO_ENTRY)
@@ -230,6 +245,7 @@ __noinline int observe_probe(struct __sk_buff *skb, struct packet *probe,
 		// The filter that sends packets here may treat the monitored class otherwise.
 		if (!is_copy && class_of(probe) != class)
 			return true;
+		source->arriving = probe->hosts;
 		source->shaper = skb->ifindex;
 		source->shaper_seen = now;
 	} else {
@@ -237,22 +253,23 @@ __noinline int observe_probe(struct __sk_buff *skb, struct packet *probe,
 		if (is_copy)
 			source->class = class_of(probe);
 		class = source->class;
+		source->leaving = probe->hosts;
+		source->is_forwarded = true;
 	}
-	stamp.sighting = is_copy		    ? SIGHTING_COPY
-			 : class_of(probe) == class ? SIGHTING_SAMPLE
-						    : SIGHTING_PROBE;
+	stamp.sighting = is_copy					   ? SIGHTING_COPY
+			 : class_of(probe) == class && fate == FATE_QUEUED ? SIGHTING_SAMPLE
+									   : SIGHTING_PROBE;
 
-	__u64 hosts = digest_of_hosts(probe->ip.source, probe->last_segment.words);
-	index = find_watch(mix(hosts, source->flow | class), skb->ifindex, true, now);
+	index = find_watch(mix(probe->hosts.digest, source->flow | class), skb->ifindex, true, now);
 	if (index == NO_ENTRY)
 		return !is_copy;
-	arm(&probe->ip, class, skb->ifindex, index);
+	arm(probe->hosts.arming, class, skb->ifindex, index);
 	// Its filter may pass the probes by, and yet not the traffic.
 	__u32 shaper = interface->role == ROLE_IFB ? 0 : shaper_of(source, WATCH(index), now);
 	if (shaper)
-		arm(&probe->ip, probe->option.monitored, shaper,
-		    find_watch(mix(hosts, source->flow | probe->option.monitored), shaper, true,
-			       now));
+		arm(source->arriving.arming, probe->option.monitored, shaper,
+		    find_watch(mix(source->arriving.digest, source->flow | probe->option.monitored),
+			       shaper, true, now));
 	if (stamp.sighting == SIGHTING_SAMPLE) {
 		join_traffic(skb, interface, index, now);
 		if (now < source->sampled_at + source->copy_gap / 2)

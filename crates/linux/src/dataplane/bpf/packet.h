@@ -12,6 +12,7 @@
 #define FLOW_LABEL_MASK 0xfffffU
 #define UDP_HEADER_LEN 8
 #define SEGMENT_LEN 16
+#define IPV4_LEN_MASK 0xf
 #define PACKET_HOST 0
 #define PACKET_OTHERHOST 3
 #define PACKET_OUTGOING 4
@@ -82,6 +83,9 @@ struct srh {
 #define FRAME_BITS (skb->cb[1])
 #define FRAME_BARE 1
 #define FRAME_GUARDED 2
+// That header is in an envelope, which has been opened.
+#define FRAME_IPV4 4
+#define IP_AT (IPV6_AT - (FRAME_BITS & FRAME_IPV4 ? ENVELOPE_LEN : 0))
 
 #define DESTINATION_AT (IPV6_AT + offsetof(struct ipv6, destination))
 #define OPTION_AT (IPV6_AT + sizeof(struct ipv6))
@@ -96,6 +100,12 @@ struct address {
 	__be32 words[4];
 };
 
+// The addresses that a packet has on the wire, as the tables know them.
+struct hosts {
+	__u64 digest;
+	__u64 arming;
+};
+
 // Copies of the headers. Helpers move all bytes, since a frame need not be linear or unshared.
 struct packet {
 	struct ipv6 ip;
@@ -107,6 +117,12 @@ struct packet {
 	__u32 trace_at;
 	__u32 header_end;
 	__u32 end;
+	// Of a probe: GRANT_ bits, and once `source_of` has run its hosts.
+	__u32 grants;
+	struct hosts hosts;
+	// With FRAME_IPV4.
+	struct envelope outer;
+	struct address first_destination;
 } __attribute__((aligned(8)));
 
 // Off the stack, of which all functions of a call have 512 bytes together.
@@ -118,7 +134,7 @@ static __always_inline struct packet *blank_packet(void)
 	struct packet *packet = bpf_map_lookup_elem(&packets, &only);
 
 	if (packet)
-		*packet = (struct packet){};
+		__builtin_memset(packet, 0, offsetof(struct packet, hosts));
 	return packet;
 }
 
@@ -143,6 +159,13 @@ static __always_inline bool set_class(struct __sk_buff *skb, struct packet *pack
 	return !STORE(skb, IPV6_AT, &packet->ip.version_class_label);
 }
 
+static __always_inline bool set_hop_limit(struct __sk_buff *skb, struct packet *packet,
+					  __u8 hop_limit)
+{
+	packet->ip.hop_limit = hop_limit;
+	return !STORE(skb, IPV6_AT + offsetof(struct ipv6, hop_limit), &packet->ip.hop_limit);
+}
+
 static __always_inline bool set_option_type(struct __sk_buff *skb, __u8 type)
 {
 	return !STORE(skb, OPTION_TYPE_AT, &type);
@@ -151,6 +174,65 @@ static __always_inline bool set_option_type(struct __sk_buff *skb, __u8 type)
 static __always_inline bool is_in_block(const __be32 *address)
 {
 	return bpf_ntohl(address[0]) == settings.block;
+}
+
+static __always_inline struct address mapped(__be32 address)
+{
+	return (struct address){{0, 0, bpf_htonl(0xffff), address}};
+}
+
+static __always_inline bool is_mapped(const struct address *address)
+{
+	return !(address->words[0] | address->words[1]) && address->words[2] == bpf_htonl(0xffff);
+}
+
+static __always_inline void map_header(const struct ipv4 *from, struct ipv6 *to)
+{
+	*to = (struct ipv6){
+	    .version_class_label = bpf_htonl((__u32)from->tos << 20),
+	    .next_header = from->protocol,
+	    .source = {0, 0, bpf_htonl(0xffff), from->source},
+	    .destination = {0, 0, bpf_htonl(0xffff), from->destination},
+	};
+}
+
+// Loads the header of any IP packet, with mapped addresses for IPv4. Sets `ports_at` if it has
+// TCP's or UDP's.
+static __always_inline bool load_any_header(struct __sk_buff *skb, struct ipv6 *ip, __u32 *ports_at)
+{
+	__u32 at = IP_AT + sizeof(*ip);
+	struct ipv4 ipv4;
+
+	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4) && !LOAD(skb, IP_AT, &ipv4)) {
+		map_header(&ipv4, ip);
+		at = IP_AT + sizeof(__be32) * (ipv4.version_and_len & IPV4_LEN_MASK);
+		if (ipv4.fragment & bpf_htons(FRAGMENT_OFFSET))
+			return true;
+	} else if (skb->protocol != bpf_htons(ETHERTYPE_IPV6) || LOAD(skb, IP_AT, ip)) {
+		return false;
+	}
+	if (ip->next_header == NEXT_UDP || ip->next_header == NEXT_TCP)
+		*ports_at = at;
+	return true;
+}
+
+// The source, or the destination, that a packet of Falcon's has on the wire. A node's address in an
+// envelope does not count.
+static __always_inline bool load_end(struct __sk_buff *skb, bool is_destination,
+				     struct address *end)
+{
+	__be32 address = 0;
+
+	if (!(FRAME_BITS & FRAME_IPV4))
+		return !LOAD(skb, DESTINATION_AT - (is_destination ? 0 : sizeof(*end)), end);
+	if (is_destination)
+		LOAD(skb, IP_AT + offsetof(struct envelope, displaced), &address);
+	__u32 at =
+	    is_destination ? offsetof(struct ipv4, destination) : offsetof(struct ipv4, source);
+	if (!address && LOAD(skb, IP_AT + at, &address))
+		return false;
+	*end = mapped(address);
+	return true;
 }
 
 static __always_inline __u32 extension_len(__u8 units)
@@ -208,7 +290,7 @@ static __always_inline enum outcome parse(struct __sk_buff *skb, struct packet *
 	const struct falcon_option *option = &packet->option;
 	bool is_short = skb->len < MARKS_AT;
 
-	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6) ||
+	if ((skb->protocol != bpf_htons(ETHERTYPE_IPV6) && !(FRAME_BITS & FRAME_IPV4)) ||
 	    bpf_skb_load_bytes(skb, IPV6_AT, &packet->ip,
 			       is_short ? CLAIM_LEN : sizeof(packet->ip) + sizeof(*option)) ||
 	    !starts_with_option(packet, FALCON_OPTION))

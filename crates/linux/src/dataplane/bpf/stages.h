@@ -266,7 +266,7 @@ static __always_inline int read_stack(struct stages *all, __u32 ifindex)
 }
 
 // For a reply that arrives on `ifindex`. `index` is that of its probe's source, or NO_ENTRY.
-static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u64 hosts, __u32 index)
+static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u32 index)
 {
 	if (!all)
 		return 0;
@@ -278,13 +278,15 @@ static __always_inline int read_stages(struct stages *all, __u32 ifindex, __u64 
 		return read_stack(all, ifindex);
 
 	struct source *source = SOURCE(index);
-	all->traffic = mix(hosts, source->flow | source->class);
+	all->traffic = mix(source->leaving.digest, source->flow | source->class);
 	read_stack(all, ifindex);
 	__u32 shaper = shaper_of(source, all->top == NO_ENTRY ? NULL : WATCH(all->top), all->now);
 	if (shaper) {
-		all->traffic = mix(hosts, source->flow | monitored);
+		all->traffic = mix(source->arriving.digest, source->flow | monitored);
 		read_stack(all, shaper);
 	}
+	source->leaf = all->limiting_leaf;
+	source->link = all->limiting_link;
 	if (!all->is_seeking)
 		source->misses = 0;
 	else if (source->misses < MAX_MISSES)

@@ -71,12 +71,18 @@ __noinline int steer(struct __sk_buff *skb, struct packet *packet, const struct 
 
 	if (!packet || !arrival)
 		return 0;
-	enum hashing hashing = arrival->hashing;
+	bool is_ipv4 = FRAME_BITS & FRAME_IPV4;
+	enum hashing hashing = is_ipv4 ? arrival->ipv4_hashing : arrival->hashing;
+	// Only an envelope that imitates the flow has its ports.
+	if (is_ipv4 && hashing != HASHING_ADDRESSES && packet->outer.ip.protocol == NEXT_UDP &&
+	    packet->outer.udp_len)
+		hashing = HASHING_UNKNOWN;
 	bool follows = hashing != HASHING_UNKNOWN && packet->ip.hop_limit > 1 &&
 		       find_flow(skb, packet, &protocol, &ports);
 	if (!follows && !is_copy)
 		return 0;
 	struct detour *detour = begin_detour(skb, packet);
+	detour->is_steered = true;
 	detour->is_copy = is_copy;
 	if (!set_class(skb, packet, packet->option.monitored) || !follows)
 		return 0;
@@ -121,7 +127,7 @@ __noinline int end_steering(struct __sk_buff *skb, struct packet *packet,
 	__u8 distance = packet->option.initial_hop_limit - packet->ip.hop_limit;
 	if (distance && (routed_as != skb->ifindex || (detour && is_misrouted(skb, detour))))
 		recount_vouched(skb, packet, distance, distance - 1);
-	if (detour)
+	if (detour && detour->is_steered)
 		restore_first_word(skb, packet, detour,
 				   FLOW_LABEL_MASK |
 				       (detour->is_copy ? 0 : DSCP_MASK << DSCP_SHIFT));

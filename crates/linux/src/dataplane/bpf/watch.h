@@ -32,6 +32,12 @@ struct source {
 	// When a packet of its own last went the way of the monitored traffic.
 	__u64 sampled_at;
 	__u64 shaper_seen;
+	// Before and after NAT.
+	struct hosts arriving;
+	struct hosts leaving;
+	// The indices in `queues` of what limited its traffic, as of its latest reply.
+	__u32 leaf;
+	__u32 link;
 	__u32 copy_gap;
 	// The IFB that its probes in the monitored class pass on the way in.
 	__u32 shaper;
@@ -40,6 +46,7 @@ struct source {
 	// The DSCP with which the monitored traffic leaves.
 	__u8 class;
 	__u8 is_in_band;
+	__u8 is_forwarded;
 	// Replies in a row that lacked something which a copy could show.
 	__u8 misses;
 };
@@ -93,9 +100,11 @@ static volatile union {
 		__u8 is_searching;
 		__u8 is_armed;
 		__u8 expects_hash;
+		__u8 is_sampling;
 	};
 } attention;
 static __u64 attention_until;
+static __u64 sampling_until;
 
 // By a hash of addresses, class and interface: 1 more than the index of a watch that wants packets.
 static volatile __u16 armed[1 << ARMED_BITS];
@@ -199,11 +208,14 @@ static __always_inline bool wants_packets(const struct watch *watch, __u64 now)
 	       (now >= watch->due || now < watch->timed_until);
 }
 
-static __always_inline volatile __u16 *arming_of(const struct ipv6 *ip, __u32 class, __u32 ifindex)
+static __always_inline __u32 arming_word(const struct ipv6 *ip)
 {
-	__u32 word = ip->source[3] * 3 + ip->destination[3] + ip->destination[1] + (class << 8);
+	return ip->source[3] * 3 + ip->destination[3] + ip->destination[1];
+}
 
-	return &armed[(word + ifindex) * GOLDEN_RATIO_32 >> (32 - ARMED_BITS)];
+static __always_inline volatile __u16 *arming_of(__u32 word, __u32 class, __u32 ifindex)
+{
+	return &armed[(word + (class << 8) + ifindex) * GOLDEN_RATIO_32 >> (32 - ARMED_BITS)];
 }
 
 static __always_inline void hold_attention(volatile __u8 *reason, __u64 now)
@@ -216,7 +228,11 @@ static __always_inline void hold_attention(volatile __u8 *reason, __u64 now)
 
 static __always_inline void relax_attention(void)
 {
-	if (bpf_ktime_get_coarse_ns() < attention_until)
+	__u64 now = bpf_ktime_get_coarse_ns();
+
+	if (now > sampling_until)
+		attention.is_sampling = false;
+	if (now < attention_until)
 		return;
 	attention.is_armed = false;
 	attention.expects_hash = false;

@@ -70,11 +70,12 @@ static __always_inline __u64 pay(struct sock *sk, struct slot *slot, struct slot
 	__s32 owed = slot->sent - slot->paid;
 	__u64 before = group->free_at;
 	__u64 after = before;
+	bool was_paced = state_of(sk)->is_guided || state_of(sk)->is_capped;
 
 	// What it sent before it joined the group was not paced by it.
-	if (state_of(sk)->is_guided && owed > 0)
+	if (was_paced && owed > 0)
 		after += smaller(owed, MAX_BURST) * NANOS_PER_SEC / rate;
-	else if (state_of(sk)->is_guided)
+	else if (was_paced)
 		after -= smaller(smaller(-(__s64)owed, MAX_BURST) * NANOS_PER_SEC / rate, after);
 	after = smaller(larger(after, now) + planned * NANOS_PER_SEC / rate, now + LONGEST_WAIT_NS);
 	slot->paid = slot->sent + planned;

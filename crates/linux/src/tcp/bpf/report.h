@@ -91,6 +91,8 @@ static __always_inline void describe(struct sock *sk, struct slot *slot)
 	struct sock_common *common = &sk->__sk_common;
 
 	if (common->skc_family == AF_INET) {
+		slot->source[2] = bpf_htonl(0xffff);
+		slot->source[3] = common->skc_rcv_saddr;
 		slot->destination[2] = bpf_htonl(0xffff);
 		slot->destination[3] = common->skc_daddr;
 	} else {

@@ -8,6 +8,9 @@
 // An expiry further off is on another clock, such as that of a time namespace.
 #define LONGEST_LEASE_NS 1000000000
 
+// The rate is only a ceiling, under which each socket is CUBIC.
+#define OWN_WINDOW (~0ULL)
+
 // Of one socket, or from TCP_SLOTS on of a group that is paced together.
 // Counters wrap. Bytes leave out the IP header and include all others.
 struct slot {
@@ -47,6 +50,7 @@ struct slot {
 	__u32 busy;
 	// Until then, a socket that wakes may renew the group's expiry once.
 	__u64 warm_until;
+	// A group's may be OWN_WINDOW.
 	__u64 window;
 	// Bytes a second.
 	__u64 rate;
@@ -85,7 +89,8 @@ struct state {
 	__u8 ca_state;
 	__u8 is_started;
 	__u8 is_guided;
-	__u8 has_begun_pacing;
+	__u8 is_capped : 1;
+	__u8 has_begun_pacing : 1;
 };
 
 #define CUBIC_WORDS 8

@@ -74,7 +74,20 @@ static __always_inline __u32 consult(struct sock *sk, bool is_sending)
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct slot *slot = report(sk);
 	struct slot *group = slot ? group_of(sk, slot) : NULL;
+	bool is_capped = slot && group && group->window == OWN_WINDOW;
 
+	if (is_capped) {
+		if (state_of(sk)->is_guided)
+			go_alone(sk);
+		begin_pacing(sk);
+		__u32 burst = take_turn(sk, slot, group, is_sending);
+		state_of(sk)->is_capped = true;
+		return burst;
+	}
+	if (state_of(sk)->is_capped) {
+		state_of(sk)->is_capped = false;
+		set_ordinary_rate(sk);
+	}
 	if (slot && group) {
 		__u32 burst = take_turn(sk, slot, group, is_sending);
 
@@ -149,13 +162,14 @@ void falcon_control(__u64 *arguments)
 		return;
 	if (state->ca_state == TCP_CA_Loss)
 		grow(sk, acked);
-	if (consult(sk, false))
+	if (consult(sk, false) && !state->is_capped)
 		return;
 	if (is_reducing(state->ca_state))
 		reduce(sk, acked);
 	else if (state->ca_state != TCP_CA_Loss)
 		grow(sk, acked);
-	set_ordinary_rate(sk);
+	if (!state->is_capped)
+		set_ordinary_rate(sk);
 }
 
 // The kernel asks before each transmission, so a new rate need not wait for an acknowledgment.
