@@ -39,6 +39,26 @@ for _, field in ipairs({
     { "uint32", "declaration.sent_bytes", "Sent since the last probe (bytes)" },
     { "uint64", "declaration.interval_ns", "Time since the last probe (ns)" },
     { "uint64", "declaration.control_delay_ns", "Control delay (ns)" },
+    { "uint16", "handling", "Handling", base.HEX },
+    { "uint16", "relay.node", "Relayed by node" },
+    { "uint32", "relay.sent_ns", "Relayed at (ns)" },
+    { "uint16", "query.node", "Query for node" },
+    { "bool", "query.talkers", "Asks for talkers" },
+    { "ipv4", "ipv4.displaced", "Displaced destination" },
+    { "uint32", "message.arrived_ns", "Relays a reply that came at (ns)" },
+    { "uint16", "message.node", "Describes node" },
+    { "uint16", "message.ingress", "Ingress" },
+    { "uint16", "message.egress", "Egress" },
+    { "string", "message.address", "Address" },
+    { "string", "message.name", "Name" },
+    { "string", "message.ingress_name", "Ingress name" },
+    { "string", "message.egress_name", "Egress name" },
+    { "uint16", "talker.permille", "Talker (per mille)" },
+    { "string", "talker.source", "Source" },
+    { "string", "talker.destination", "Destination" },
+    { "uint16", "talker.source_port", "Source port" },
+    { "uint16", "talker.destination_port", "Destination port" },
+    { "uint8", "talker.protocol", "Protocol" },
     { "ipv6", "supplied_segment", "Supplied segment" },
     { "uint16", "own_port", "Port of the source, then of the responder" },
     { "uint8", "extension", "Unknown extension" },
@@ -60,6 +80,7 @@ for _, field in ipairs({
     { "uint16", "entry.ingress", "Ingress" },
     { "uint16", "entry.egress", "Egress" },
     { "uint16", "entry.adjacency", "Adjacency" },
+    { "ipv4", "entry.address", "Address" },
     { "ipv6", "entry.sid", "Recorded SID" },
     { "uint32", "reading.queue_bytes", "Queue (bytes)" },
     { "uint64", "reading.queue_delay_ns", "Queue delay (ns)" },
@@ -115,7 +136,8 @@ local add_fields = flags("fields", 16, {
     "drops", "marks", "link_depth", "queue_id", "share", "load",
 })
 local add_capabilities = flags("capabilities", 8,
-    { "aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited" })
+    { "aggregate", "udp", "compressed_sids", "seal", "direct", "restricted", "anonymous", "limited" })
+local add_handling = flags("handling", 16, { "answer", "translated", "reflect", "message" })
 falcon.fields = f
 
 local malformed = ProtoExpert.new("falcon.malformed", "Malformed", expert.group.MALFORMED, expert.severity.ERROR)
@@ -210,6 +232,9 @@ local function trace(tree, rest, packet)
         if packet.kind == RETURN then reading(item, part(entry, 8)) end
         local mark = packet.kind == PROBE and part(packet.marks, 2 * slot, 2)
         if mark and mark:uint() ~= 0 then item:add(f["entry.adjacency"], mark) end
+        local address = mark and packet.addresses and packet.addresses:len() > 4 * slot
+            and part(packet.addresses, 4 * slot, 4)
+        if address and address:uint() ~= 0 then item:add(f["entry.address"], address) end
         local sid = mark and packet.sids and packet.sids:len() > 8 * slot + 4 and part(packet.sids, 8 * slot, 8)
         if sid and sid:uint64() ~= UInt64(0) then
             item:add(f["entry.sid"], sid, Address.ipv6(sid:bytes():tohex():gsub("....", "%0:") .. ":"))
@@ -246,14 +271,14 @@ local function declaration(tree, value, body)
     add_known(tree, "declaration.control_delay_ns", part(body, 8, 4))
 end
 
--- As in a node, the first four count, and of those the first of each type.
+-- As in a node, the first eight count, and of those the first of each type.
 local function extensions(tree, option, at, packet)
     local is_seen = {}
-    for _ = 1, 4 do
+    for _ = 1, 8 do
         if at + 4 > option:len() or at + 4 + 4 * part(option, at + 1, 1):uint() > option:len() then return end
         local kind, value = part(option, at, 1):uint(), part(option, at + 2, 2)
         local body = part(option, at + 4, 4 * part(option, at + 1, 1):uint())
-        if is_seen[kind] or kind < 1 or kind > 7 then
+        if is_seen[kind] or kind < 1 or kind > 11 then
             tree:add(f.extension, part(option, at, 1))
         elseif kind == 1 and body:len() > 0 then
             add_known(tree:add(f["ranging.router"], value), "ranging.timestamp_ns", part(body, 0, 4))
@@ -270,6 +295,15 @@ local function extensions(tree, option, at, packet)
             arrivals(tree, body)
         elseif kind == 7 and body:len() >= 12 then
             declaration(tree, value, body)
+        elseif kind == 8 then
+            add_handling(tree, value)
+            packet.is_message = has_bit(value:uint(), 3)
+        elseif kind == 9 then
+            packet.addresses = body
+        elseif kind == 10 and body:len() > 0 then
+            tree:add(f["relay.node"], value):add(f["relay.sent_ns"], part(body, 0, 4))
+        elseif kind == 11 and body:len() > 0 then
+            tree:add(f["query.node"], value):add(f["query.talkers"], part(body, 3, 1), body:bitfield(31, 1))
         end
         is_seen[kind], at = true, at + 4 + body:len()
     end
@@ -298,6 +332,40 @@ local function path_record(tree, payload, packet)
         at = at + 8
     end
     for _ = 1, math.min(part(payload, 3, 1):uint(), 5) do at = at + trace(tree, part(payload, at), packet) end
+end
+
+local function add_address(tree, name, range)
+    local is_mapped = part(range, 0, 12):bytes():tohex(true) == ("0"):rep(20) .. "ffff"
+    local text = tostring(is_mapped and part(range, 12, 4):ipv4() or range:ipv6())
+    if text ~= "::" then tree:add(f[name], range, text) end
+end
+
+local function description(tree, payload)
+    local item, at = tree:add(f["message.node"], part(payload, 2, 2)), 24
+    add_all(item, part(payload, 4), { "message.ingress", 2, "message.egress", 2 })
+    add_address(item, "message.address", part(payload, 8, 16))
+    for _, name in ipairs({ "name", "ingress_name", "egress_name" }) do
+        local text = part(payload, at + 1, part(payload, at, 1):uint())
+        item:add(f["message." .. name], text, text:string(ENC_UTF_8))
+        at = at + 1 + text:len()
+    end
+    local count = part(payload, at, 1):uint()
+    for place = 0, count == 0xff and -1 or math.min(count, 5) - 1 do
+        local talker = part(payload, at + 1 + 40 * place, 40)
+        local entry = item:add(f["talker.permille"], part(talker, 38, 2))
+        add_address(entry, "talker.source", part(talker, 0, 16))
+        add_address(entry, "talker.destination", part(talker, 16, 16))
+        add_all(entry, part(talker, 32),
+            { "talker.source_port", 2, "talker.destination_port", 2, "talker.protocol", 1 })
+    end
+end
+
+-- Gives the reply in it, if it has one.
+local function message(tree, payload)
+    local message_kind = part(payload, 0, 1):uint()
+    check(message_kind == 1 or message_kind == 2, "The message is of an unknown kind")
+    if message_kind == 2 then return description(tree, payload) end
+    return tree:add(f["message.arrived_ns"], part(payload, 4, 4)), part(payload, 8 + 40)
 end
 
 -- `rest` runs from the Hop-by-Hop header to the end of what was captured.
@@ -335,20 +403,42 @@ local function dissect(tree, rest, info)
     end
     if next_header == DESTINATION_OPTIONS and part(rest, at + 2, 2):uint() == 0x5e04 then
         add_all(tree, part(rest, at + 4), { "own_port", 2, "own_port", 2 })
+    elseif next_header == UDP and packet.is_message then
+        return message(tree, part(rest, at + 8))
     elseif next_header == UDP and packet.kind == RETURN then
         path_record(tree, part(rest, at + 8), packet)
     end
 end
 
-local hop_by_hop = Field.new("ipv6.hopopts")
+local function dissect_with_relayed(tree, rest, info)
+    local item, reply = dissect(tree, rest, info)
+    if reply then dissect(item, reply, info) end
+end
+
+local hop_by_hop, ttl = Field.new("ipv6.hopopts"), Field.new("ip.ttl")
+
+-- Each Hop-by-Hop header with all that follows, and the IPv4 envelope around it, if it has one.
+local function headers()
+    local all = {}
+    for _, header in ipairs({ hop_by_hop() }) do all[#all + 1] = { header.source:range(header.offset) } end
+    for _, field in ipairs({ ttl() }) do
+        local ip = field.source:range(field.offset - 8)
+        if ip:len() > 80 and ip:range(0, 1):uint() == 0x45 and ip:range(28, 4):uint() == 0xfa1c0401 then
+            all[#all + 1] = { ip:range(80), ip:range(0, 40) }
+        end
+    end
+    return all
+end
 
 function falcon.dissector(frame, info, root)
     local namespace = falcon.prefs.namespace
-    for _, header in ipairs({ hop_by_hop() }) do
-        local rest = header.source:range(header.offset)
+    for _, found in ipairs(headers()) do
+        local rest, envelope = found[1], found[2]
         if rest:len() >= 6 and rest:range(2, 1):uint() == 0x3e and rest:range(4, 2):uint() == namespace then
             local tree = root:add(falcon, rest)
-            local is_whole, fault = pcall(dissect, tree, rest, info)
+            local displaced = envelope and envelope:range(36, 4)
+            if displaced and displaced:uint() ~= 0 then tree:add(f["ipv4.displaced"], displaced) end
+            local is_whole, fault = pcall(dissect_with_relayed, tree, rest, info)
             if not is_whole and type(fault) ~= "table" then error(fault) end
             if not is_whole and fault.is_short and frame:len() < frame:reported_len() then
                 tree:add_proto_expert_info(snapped)

@@ -133,7 +133,7 @@ pub fn examine(plan: &Plan) -> Result<Vec<Check>, Error> {
         machine::btf(plan),
         machine::capabilities(plan),
         routing::forwarding(&site),
-        routing::ecmp(plan),
+        routing::ecmp(&site),
         routing::mtu(&site),
         locators::check(&site, &mut netlink)?,
         priority::check(&site, &mut netlink)?,

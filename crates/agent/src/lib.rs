@@ -10,6 +10,7 @@ pub mod manager;
 pub mod monitor;
 pub mod node;
 pub mod responder;
+pub mod setup;
 pub mod sid_files;
 pub mod trace;
 

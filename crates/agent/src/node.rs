@@ -310,7 +310,7 @@ fn claim_all(
     Ok(boundary)
 }
 
-fn links_named<'a>(
+pub(crate) fn links_named<'a>(
     netlink: &mut Netlink,
     flag: &'static str,
     names: impl Iterator<Item = &'a String>,

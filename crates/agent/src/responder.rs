@@ -22,7 +22,7 @@ use tracing::{info, warn};
 
 use crate::fault_log::FaultLog;
 use crate::sid_files::SidFiles;
-use crate::uplinks::Uplinks;
+use crate::uplinks::{Class, Uplinks};
 use crate::{Error, Signals};
 
 /// What a responder is set to do.
@@ -115,7 +115,13 @@ impl Responder {
             receiver: Receiver::new(config.clone()),
             sid_files,
             changes: Changes::open()?,
-            host: Host { addresses: HashSet::new(), uplinks, arrival: 0, arrived: None },
+            host: Host {
+                addresses: HashSet::new(),
+                uplinks,
+                arrival: 0,
+                is_ipv4: false,
+                arrived: None,
+            },
             probes: Batch::default(),
             replies: Batch::default(),
             counters: Counters::default(),
@@ -192,6 +198,7 @@ impl Responder {
             self.replies.clear();
             for (index, (probe, neighbour)) in self.probes.iter().enumerate() {
                 self.host.arrival = neighbour.ifindex;
+                self.host.is_ipv4 = falcon_wire::ipv4::Envelope::parse(probe).is_some();
                 self.host.arrived = self.probes.arrival(index);
                 match self.receiver.answer(now, probe, &mut self.host, &mut reply) {
                     Ok(len) => {
@@ -223,6 +230,7 @@ struct Host {
     uplinks: Uplinks,
     /// The ifindex by which the probe in hand came, and its reply will leave.
     arrival: u32,
+    is_ipv4: bool,
     arrived: Option<SystemTime>,
 }
 
@@ -240,7 +248,7 @@ impl receiver::Host for Host {
     }
 
     fn wait(&mut self, class: Dscp) -> Option<Duration> {
-        self.uplinks.wait(self.arrival, class)
+        self.uplinks.wait(self.arrival, Class { dscp: class, is_ipv4: self.is_ipv4 })
     }
 }
 

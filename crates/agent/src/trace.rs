@@ -33,7 +33,7 @@ use self::queries::Queries;
 use self::route::Routing;
 use crate::Error;
 use crate::mirror::Mirror;
-use crate::uplinks::Uplinks;
+use crate::uplinks::{Class, Uplinks};
 
 /// What to probe, and how often.
 #[derive(Debug, Clone)]
@@ -287,7 +287,12 @@ impl Tracer {
             }
         }
         let Some((report, port)) = self.replies.back().zip(latest_port) else { return Ok(()) };
-        self.routing.on_reply(now, report);
+        if self.routing.on_reply(now, report) {
+            self.sent -= self.replies.drain(..).count() as u64;
+            self.prober.source.withdraw();
+            self.next_probe = now;
+            return Ok(());
+        }
         self.listing.iter_mut().for_each(|listing| listing.on_reply(now, report));
         let source = &mut self.prober.source;
         for query in self.queries.after(now, report, self.config.wants_talkers, source) {
@@ -298,7 +303,9 @@ impl Tracer {
     }
 
     fn send_probe(&mut self) -> Result<(), Error> {
-        self.routing.on_probe(clock::now());
+        if self.routing.on_probe(clock::now()) {
+            self.prober.source.withdraw();
+        }
         self.listing.iter_mut().for_each(|listing| listing.on_probe(clock::now()));
         if let Some(class) = self.routing.update_flow()? {
             self.prober.source.follow(class);
@@ -306,8 +313,8 @@ impl Tracer {
                 self.prober.source.monitor(class);
             }
         }
-        let wait =
-            self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, self.config.probe_class));
+        let class = Class { dscp: self.config.probe_class, is_ipv4: self.config.source.is_ipv4 };
+        let wait = self.uplink().and_then(|ifindex| self.uplinks.wait(ifindex, class));
         if self.prober.is_check_due(clock::now()) {
             let class = self.prober.source.monitored();
             let uplink = self.read_uplink(class).map(|local| local.reading).unwrap_or_default();
@@ -337,7 +344,8 @@ impl Tracer {
         self.last_error = self.routing.send(probe).or(self.last_error.take());
     }
 
-    fn read_uplink(&mut self, class: Dscp) -> Option<Local> {
+    fn read_uplink(&mut self, dscp: Dscp) -> Option<Local> {
+        let class = Class { dscp, is_ipv4: self.config.source.is_ipv4 };
         let ifindex = self.uplink()?;
         let queues = self.uplinks.read(ifindex)?;
         Some(Local { interface: queues.link().name.clone(), reading: queues.read(class) })

@@ -21,6 +21,13 @@ pub(crate) struct Uplinks {
     by_ifindex: HashMap<u32, Entry>,
 }
 
+/// Filters are for one IP version.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Class {
+    pub(crate) dscp: Dscp,
+    pub(crate) is_ipv4: bool,
+}
+
 #[derive(Debug)]
 struct Entry {
     uplink: Uplink,
@@ -46,7 +53,7 @@ impl Uplinks {
     }
 
     /// How long a probe or reply of this class would wait now, if that is known.
-    pub(crate) fn wait(&mut self, ifindex: u32, class: Dscp) -> Option<Duration> {
+    pub(crate) fn wait(&mut self, ifindex: u32, class: Class) -> Option<Duration> {
         if !self.survey_if_due(ifindex, clock::now())?.has_fifo_for(class) {
             return None;
         }

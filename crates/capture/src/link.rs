@@ -1,8 +1,9 @@
-//! The headers below IPv6.
+//! The headers below IP.
 
 use serde::Serialize;
 use serde_with::{SerializeDisplay, skip_serializing_none};
 
+pub(crate) const IPV4: u16 = 0x0800;
 pub(crate) const IPV6: u16 = 0x86dd;
 
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +55,7 @@ impl Link {
         let direction = |packet_type| Some(if packet_type == OUTGOING { "out" } else { "in" });
         let mut ether_type = match self {
             Self::Raw | Self::Loopback => {
-                return Some((if rest.first()? >> 4 == 6 { IPV6 } else { 0 }, rest));
+                return Some((if rest.first()? >> 4 == 6 { IPV6 } else { IPV4 }, rest));
             }
             Self::Ethernet => {
                 envelope.source_mac = mac(6);

@@ -4,7 +4,9 @@ pub(crate) mod falcon;
 pub(crate) mod flow_control;
 pub(crate) mod ioam;
 pub(crate) mod ip;
+pub(crate) mod ipv4;
 pub(crate) mod json;
+pub(crate) mod message;
 pub(crate) mod srh;
 
 use std::fmt::{self, Display};
@@ -93,8 +95,9 @@ impl<'a> Packet<'a> {
         let Some(link) = frame.interface.link else { return packet };
         match link.open(&frame.bytes, &mut packet.envelope) {
             None => packet.faults.ends_in("link header"),
-            Some((link::IPV6, bytes)) => {
-                packet.ip = ip::read(bytes, options, &mut packet.faults, 0);
+            Some((version @ (link::IPV4 | link::IPV6), bytes)) => {
+                let read = if version == link::IPV4 { ipv4::read } else { ip::read };
+                packet.ip = read(bytes, options, &mut packet.faults, 0);
                 packet.kind = packet.ip.as_ref().map_or(Kind::Other, |ip| ip.kind);
             }
             Some((ether_type, bytes)) => {

@@ -2,6 +2,7 @@
 
 mod falcon;
 mod format;
+mod message;
 
 use falcon_config::Printable;
 use falcon_wire::srh::O_FLAG;
@@ -39,6 +40,9 @@ fn headline(out: &mut Vec<u8>, packet: &Packet<'_>) {
     packet.envelope.direction.iter().for_each(|direction| put!(out, *direction, " "));
     packet.envelope.vlans.iter().for_each(|vlan| put!(out, "VLAN ", *vlan, " "));
     match (&packet.ip, packet.envelope.source_mac) {
+        (Some(Ip { ipv4: Some(outer), .. }), _) => {
+            put!(out, Shown(outer.source), " > ", Shown(outer.destination), " ")
+        }
         (Some(ip), _) => put!(out, ip.source, " > ", ip.destination, " "),
         (None, Some(mac)) => put!(out, Shown(mac), " "),
         (None, None) => {}
@@ -64,6 +68,19 @@ fn headline(out: &mut Vec<u8>, packet: &Packet<'_>) {
 }
 
 fn headers(out: &mut Vec<u8>, ip: &Ip) {
+    if let Some(outer) = &ip.ipv4 {
+        put!(
+            out,
+            "\n  IPv4 envelope: ",
+            if outer.protocol == 6 { "TCP " } else { "UDP " },
+            outer.source_port,
+            " > ",
+            outer.destination_port
+        );
+        flag(out, outer.follows_flow, " of a flow");
+        outer.displaced.iter().for_each(|&address| put!(out, ", then to ", Shown(address)));
+        put!(out, "; within, ", ip.source, " > ", ip.destination);
+    }
     put!(out, "\n  IPv6: DSCP ", ip.dscp, ", ECN ", ip.ecn, ", hop limit ", ip.hop_limit);
     put!(out, ", flow label ", Digits(ip.flow_label, 5));
     if !ip.destination_sids.is_empty() {
@@ -78,6 +95,7 @@ fn headers(out: &mut Vec<u8>, ip: &Ip) {
     ip.srh.iter().for_each(|header| srh(out, header));
     ip.payload.iter().for_each(|upper| payload(out, upper));
     ip.path.iter().for_each(|record| falcon::path(out, record));
+    ip.message.iter().for_each(|it| message::write(out, it));
     traces(true).for_each(|it| trace(out, it));
     if let Some(inner) = &ip.inner {
         put!(out, "\n  Inside: ", inner.source, " > ", inner.destination);
@@ -107,6 +125,7 @@ fn entry(out: &mut Vec<u8>, entry: &Entry, trace_type: u32) {
     entry.further.iter().for_each(|&(name, value)| put!(out, ", ", name, " ", value));
     entry.adjacency.iter().for_each(|adjacency| put!(out, ", adjacency ", *adjacency));
     entry.sid.iter().for_each(|sid| put!(out, ", SID ", *sid));
+    entry.address.iter().for_each(|&address| put!(out, ", address ", Shown(address)));
     entry.reading.iter().for_each(|reading| falcon::reading(out, entry.ingress, &reading.0));
     match &entry.snapshot {
         Some(snapshot) if snapshot.schema.is_some() => {

@@ -51,7 +51,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (name, outcome) = if arguments.capture == Path::new("-") {
         ensure!(
             !io::stdin().is_terminal(),
-            "name a capture, or pipe one in: tcpdump -U -w - ip6 | falcon decode"
+            "name a capture, or pipe one in: tcpdump -U -w - | falcon decode"
         );
         ("standard input".into(), falcon_capture::decode(io::stdin(), output, &options))
     } else {

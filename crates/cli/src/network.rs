@@ -9,6 +9,7 @@ mod monitor;
 mod node;
 mod responder;
 mod screen;
+mod setup;
 mod sids;
 mod trace;
 mod values;
@@ -25,6 +26,10 @@ pub(crate) enum Command {
     Responder(Flags<responder::Arguments>),
     /// Probe a list of destinations without end, and serve each hop's queue to Prometheus
     Monitor(Flags<monitor::Arguments>),
+    /// Propose this router's or host's settings, and with --apply put them to work
+    Setup(setup::Arguments),
+    /// Stop Falcon's services and labs, and take out its filters and what `setup` wrote
+    Remove,
     /// Check this machine's settings, and print the command that fixes each fault
     Doctor(doctor::Arguments),
     /// Print this router's End.X SIDs as a table for the responder
@@ -43,6 +48,8 @@ impl Command {
             Self::Node(arguments) => node::run(arguments),
             Self::Responder(arguments) => responder::run(arguments),
             Self::Monitor(arguments) => monitor::run(arguments),
+            Self::Setup(arguments) => setup::run(&arguments),
+            Self::Remove => setup::remove(),
             Self::Doctor(arguments) => doctor::run(&arguments),
             Self::Sids(arguments) => sids::run(&arguments),
             Self::Lab(command) => command.run(),

@@ -12,6 +12,8 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
     let peers: Vec<_> = plan.peers.iter().filter(|peer| Some(peer.id) != plan.id).collect();
     if plan.role == Role::Host {
         return Ok(Check::skipped(NAME, "a host needs no route to them"));
+    } else if site.has_only_ipv4() {
+        return Ok(Check::skipped(NAME, "IPv4 has none"));
     } else if peers.is_empty() {
         return Ok(Check::skipped(NAME, "no other node is known; give --nodes or --names"));
     }
@@ -42,10 +44,7 @@ fn examine(
         Some(_) => "is routed out of the domain",
         None => "has no route",
     };
-    let (severity, effect) = match site.plan.role {
-        Role::Node => (Status::Warning, "so a path too long to record gets no reply"),
-        _ => (Status::Error, "so replies that return by that node end here"),
-    };
+    let effect = "so where routes are asymmetric, replies may miss that node's queue";
     let prefix = format!("{locator}/{}", Block::LOCATOR_LEN);
     let name = peer.name.as_ref().map_or(String::new(), |it| format!(" ({})", it.escape_debug()));
     let mut problem =
@@ -82,7 +81,7 @@ fn examine(
     let route = format!("{prefix} metric {metric}");
     let fix =
         Fix::new(format!("ip -6 route add {route} via {via}"), format!("ip -6 route del {route}"));
-    Some(Finding::new(severity, problem, (metric > 0).then_some(fix)))
+    Some(Finding::new(Status::Warning, problem, (metric > 0).then_some(fix)))
 }
 
 /// The name of a next hop's interface, unless that leads nowhere or out of the domain.

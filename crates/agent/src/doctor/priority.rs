@@ -3,8 +3,6 @@
 mod commands;
 mod survey;
 
-use std::collections::BTreeSet;
-
 use falcon_linux::netlink::{Link, Netlink};
 
 use self::survey::{Survey, Tree, classes};
@@ -14,10 +12,7 @@ use crate::Error;
 pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Error> {
     let qdiscs = netlink.qdiscs()?;
     let tunings = netlink.tunings()?;
-    let addresses = netlink.addresses()?.into_iter();
-    let routed: BTreeSet<_> =
-        addresses.filter(|(_, it)| !it.is_unicast_link_local()).map(|(index, _)| index).collect();
-    let inside = site.inside().filter(|it| site.has_sides() || routed.contains(&it.index));
+    let inside = site.inside().filter(|it| site.has_sides() || site.has_address(it));
     let mut findings = vec![];
     let mut first = vec![];
     let mut idle = vec![];
@@ -25,7 +20,7 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
     for interface in site.with_queues(inside) {
         let name = &interface.name;
         let tree = Tree::read(netlink, interface, &qdiscs, &tunings)?;
-        let Some(survey) = tree.survey(netlink, site.plan)? else {
+        let Some(survey) = survey_of(&tree, site, netlink)? else {
             // A tag or an outer header hides the DSCP from the filters down there.
             if interface.is_subinterface()
                 || interface.is_bare
@@ -56,10 +51,30 @@ pub(super) fn check(site: &Site<'_>, netlink: &mut Netlink) -> Result<Check, Err
             check.except(format!("cannot judge {}", unknown.join("; ")))
         }
         check if check.findings.is_empty() && summary.is_empty() => {
-            check.except("no interface has an IPv6 address")
+            check.except("no interface has an address")
         }
         check => check,
     })
+}
+
+/// That of IPv6, unless only IPv4 is in use or has a fault. A fix serves both.
+fn survey_of<'a>(
+    tree: &Tree<'a>,
+    site: &Site<'_>,
+    netlink: &mut Netlink,
+) -> Result<Option<Survey<'a>>, Error> {
+    let first = tree.survey(netlink, site.plan, site.has_only_ipv4())?;
+    let is_fine = |it: &Survey<'_>| {
+        it.shared.is_empty()
+            && it.outranked.is_empty()
+            && it.unfixable.is_none()
+            && it.unknown.is_none()
+    };
+    if site.has_ipv4() && first.as_ref().is_some_and(is_fine) {
+        tree.survey(netlink, site.plan, true)
+    } else {
+        Ok(first)
+    }
 }
 
 /// Each is independent of the others, so that their fixes work in any order.

@@ -1,20 +1,27 @@
 //! Whether probes get through this machine, and by the links of their flows.
 
+use falcon_wire::ipv4;
 use falcon_wire::ipv6::MIN_MTU;
 
-use super::shell::{change_ipv6, in_turn, ipv6_setting, set_ipv6};
-use super::{Check, Finding, Fix, Plan, Role, Site, Status, listed, quoted};
+use super::shell::{change, change_ipv6, in_turn, ipv6_setting, set, setting};
+use super::{Check, Finding, Fix, Role, Site, Status, listed, quoted};
 
 pub(super) fn forwarding(site: &Site<'_>) -> Check {
     const NAME: &str = "forwarding";
+    if site.has_only_ipv4() && site.plan.role != Role::Host {
+        let path = "ipv4/ip_forward";
+        let problem = "IPv4 forwarding is off, so nothing passes this router.";
+        let finding = (setting(path) == Some(0))
+            .then(|| Finding::new(Status::Error, problem, change(path, 1)));
+        return Check::of(NAME, finding.into_iter().collect(), "IPv4 is forwarded");
+    } else if site.plan.role == Role::Host {
+        return Check::skipped(NAME, "a host forwards nothing");
+    }
     let Some(for_all) = ipv6_setting("conf/all/forwarding") else {
         let problem = "This kernel has no IPv6. Take ipv6.disable=1 off its command line, or load the \
              module `ipv6`.";
         return Check::failed(NAME, Status::Error, problem, None);
     };
-    if site.plan.role == Role::Host {
-        return Check::skipped(NAME, "a host forwards nothing");
-    }
     // Since Linux 6.17 an interface can forward by itself.
     let is_forced = |name: &str| ipv6_setting(&of(name, "force_forwarding")) == Some(1);
     let mut findings = Vec::new();
@@ -54,7 +61,9 @@ fn start_forwarding(site: &Site<'_>, name: &str) -> Option<Fix> {
     if name == "all" {
         // Writing to `all` also overwrites each interface's own value.
         let own = names().chain(["default"]).map(|name| of(name, "forwarding"));
-        let kept = own.filter(|path| ipv6_setting(path) == Some(1)).map(|path| set_ipv6(&path, 1));
+        let kept = own
+            .filter(|path| ipv6_setting(path) == Some(1))
+            .map(|path| set(&format!("ipv6/{path}"), 1));
         fix.undo = in_turn(&[fix.undo].into_iter().chain(kept).collect::<Vec<_>>());
     }
     // Linux then drops the routes from router advertisements on every interface, unless it has a 2 here.
@@ -73,22 +82,26 @@ fn of(interface: &str, setting: &str) -> String {
     format!("conf/{interface}/{setting}")
 }
 
-pub(super) fn ecmp(plan: &Plan) -> Check {
+pub(super) fn ecmp(site: &Site<'_>) -> Check {
     const NAME: &str = "ecmp";
-    let policy = ipv6_setting("fib_multipath_hash_policy");
+    let is_ipv4 = site.has_only_ipv4()
+        || site.has_ipv4() && setting("ipv4/fib_multipath_hash_policy") == Some(1);
+    let path =
+        |name| format!("{}/fib_multipath_hash_{name}", if is_ipv4 { "ipv4" } else { "ipv6" });
+    let policy = setting(&path("policy"));
     let fix = || {
         let fields = if policy == Some(0) { POLICY_0_FIELDS } else { POLICY_1_FIELDS };
-        let fields = change_ipv6("fib_multipath_hash_fields", fields)?;
-        Some(fields.then(change_ipv6("fib_multipath_hash_policy", 3)?))
+        let fields = change(&path("fields"), fields)?;
+        Some(fields.then(change(&path("policy"), 3)?))
     };
-    let problem = match (policy, plan.role) {
+    let problem = match (policy, site.plan.role) {
         (_, Role::Host) => return Check::skipped(NAME, "only a router's hash matters"),
         (None, _) => return Check::skipped(NAME, "the hash policy cannot be read"),
         (Some(1), _) => {
             "Hash policy 1 reuses a NIC's hash, which a probe lacks, so `trace --follow` may take \
              another link than its flow. Policy 3 can hash the same fields; flows move once."
         }
-        (Some(0), Role::Router) => {
+        (Some(0), Role::Router) if !is_ipv4 => {
             "Hash policy 0 takes in a probe's Hop-by-Hop header, so at equal routes `trace --follow` \
              may take another link than its flow. Policy 3 can hash the same fields without it; \
              flows move once."
@@ -109,14 +122,15 @@ pub(super) fn mtu(site: &Site<'_>) -> Check {
     }
     // An interface that nobody has named may be meant for IPv4 only.
     let severity = if site.has_sides() { Status::Error } else { Status::Warning };
-    let findings = interfaces.iter().filter(|it| (it.mtu as usize) < MIN_MTU).map(|interface| {
+    let least = if site.has_only_ipv4() { ipv4::MAX_LEN } else { MIN_MTU };
+    let findings = interfaces.iter().filter(|it| (it.mtu as usize) < least).map(|interface| {
         let problem = format!(
-            "has an MTU of {}, but a reply may have {MIN_MTU} bytes. Below that Linux also drops \
+            "has an MTU of {}, but a reply may have {least} bytes. Below {MIN_MTU}, Linux also drops \
              an interface's IPv6 addresses and routes, so add those again.",
             interface.mtu
         );
         let set = |mtu: usize| format!("ip link set dev {} mtu {mtu}", quoted(&interface.name));
-        let fix = Fix::new(set(MIN_MTU), set(interface.mtu as usize));
+        let fix = Fix::new(set(least), set(interface.mtu as usize));
         Finding::on(interface, severity, &problem, Some(fix))
     });
     let names = listed(interfaces.iter().map(|interface| &interface.name));

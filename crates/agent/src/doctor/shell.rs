@@ -33,23 +33,31 @@ pub(super) fn in_turn(commands: &[String]) -> String {
     commands.join(" &&\n")
 }
 
-/// The value of a file under `/proc/sys/net/ipv6`.
+/// The value of a file under `/proc/sys/net`.
+pub(super) fn setting(path: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/net/{path}")).ok()?.trim().parse().ok()
+}
+
 pub(super) fn ipv6_setting(path: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/net/ipv6/{path}")).ok()?.trim().parse().ok()
+    setting(&format!("ipv6/{path}"))
 }
 
 /// Changes it from the value that it has now.
+pub(super) fn change(path: &str, value: i64) -> Option<Fix> {
+    Some(Fix::new(set(path, value), set(path, setting(path)?)))
+}
+
 pub(super) fn change_ipv6(path: &str, value: i64) -> Option<Fix> {
-    Some(Fix::new(set_ipv6(path, value), set_ipv6(path, ipv6_setting(path)?)))
+    change(&format!("ipv6/{path}"), value)
 }
 
 /// The command that sets it.
-pub(super) fn set_ipv6(path: &str, value: i64) -> String {
+pub(super) fn set(path: &str, value: i64) -> String {
     // sysctl gives `.`, `=` and patterns a meaning, even in an interface's name.
     if path.chars().all(|it| it.is_ascii_alphanumeric() || "_-/".contains(it)) {
-        format!("sysctl -w net.ipv6.{}={value}", path.replace('/', "."))
+        format!("sysctl -w net.{}={value}", path.replace('/', "."))
     } else {
-        format!("echo {value} > {}", quoted(&format!("/proc/sys/net/ipv6/{path}")))
+        format!("echo {value} > {}", quoted(&format!("/proc/sys/net/{path}")))
     }
 }
 

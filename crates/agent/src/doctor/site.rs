@@ -1,8 +1,11 @@
 //! The machine's interfaces, and which of them the domain's packets cross.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv6Addr;
 
 use falcon_linux::netlink::{Link, Netlink, Route};
+
+use falcon_proto::address::is_ipv4;
 
 use super::Plan;
 use crate::Error;
@@ -13,6 +16,8 @@ pub(super) struct Site<'a> {
     pub(super) interfaces: Vec<Link>,
     /// Those into the SID block, and those that router advertisements have made.
     pub(super) routes: Vec<Route>,
+    /// Each after its ifindex, but for the link-local and loopback ones.
+    addresses: Vec<(u32, Ipv6Addr)>,
     /// By ifindex, where its ingress filters send packets.
     redirects: BTreeMap<u32, Vec<u32>>,
 }
@@ -29,7 +34,24 @@ impl<'a> Site<'a> {
         let routes = netlink.routes_where(|route| {
             route.is_advertised || plan.block.sid(route.destination.addr()).is_some()
         })?;
-        Ok(Self { plan, interfaces, routes, redirects })
+        let mut addresses = netlink.addresses()?;
+        addresses.retain(|(_, it)| !it.is_unicast_link_local() && !it.to_canonical().is_loopback());
+        Ok(Self { plan, interfaces, routes, addresses, redirects })
+    }
+
+    pub(super) fn has_address(&self, interface: &Link) -> bool {
+        self.addresses.iter().any(|it| it.0 == interface.index)
+    }
+
+    /// Whether any interface inside the domain has an IPv4 address.
+    pub(super) fn has_ipv4(&self) -> bool {
+        self.addresses
+            .iter()
+            .any(|&(index, it)| is_ipv4(it) && self.inside().any(|it| it.index == index))
+    }
+
+    pub(super) fn has_only_ipv4(&self) -> bool {
+        self.has_ipv4() && self.addresses.iter().all(|it| is_ipv4(it.1))
     }
 
     pub(super) fn has_sides(&self) -> bool {

@@ -75,15 +75,22 @@ impl Routing {
         Ok(Self { senders, turn: 0, chosen: None, kind, responder: config.destination, disguise })
     }
 
-    pub(super) fn on_probe(&mut self, now: Time) {
+    /// Says whether the probes that are outstanding have been lost for looking like their flow.
+    pub(super) fn on_probe(&mut self, now: Time) -> bool {
         self.turn = (self.turn + 1) % self.senders.len();
-        self.disguise.iter_mut().for_each(|disguise| disguise.on_probe(now));
+        self.changes_disguise(|disguise| disguise.on_probe(now))
     }
 
-    pub(super) fn on_reply(&mut self, now: Time, report: &PathReport) {
-        if let Some(disguise) = &mut self.disguise {
-            disguise.on_reply(now, report);
-        }
+    /// Says whether it came too early to count, since only now can probes take the flow's path.
+    pub(super) fn on_reply(&mut self, now: Time, report: &PathReport) -> bool {
+        self.changes_disguise(|disguise| _ = disguise.on_reply(now, report))
+    }
+
+    fn changes_disguise(&mut self, event: impl FnOnce(&mut Disguise)) -> bool {
+        let Some(disguise) = &mut self.disguise else { return false };
+        let was_worn = disguise.is_worn();
+        event(disguise);
+        disguise.is_worn() != was_worn && matches!(self.kind, Kind::Following { .. })
     }
 
     /// The followed flow, as last seen.

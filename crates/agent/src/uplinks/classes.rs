@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use falcon_linux::netlink::{Filter, Handle, Key};
+use falcon_linux::netlink::{Filter, Handle};
 use falcon_linux::queues::{Leaf, Order};
 use falcon_wire::Dscp;
 
@@ -25,13 +25,21 @@ pub(super) fn certain_leaves(
 }
 
 fn sorted_by_dscp(leaves: &[Leaf], filters: &[Filter]) -> Option<Vec<usize>> {
-    let is_for_ipv4 = |key: &Key| key.offset == 0 && key.mask >> 28 == 0xf && key.value >> 28 == 4;
-    let filters: Vec<_> = filters.iter().filter(|it| !it.keys.iter().any(is_for_ipv4)).collect();
+    let is_for_other_version = |filter: &Filter| {
+        let other = if filter.is_ipv4 { 6 } else { 4 };
+        filter
+            .keys
+            .iter()
+            .any(|key| key.offset == 0 && key.mask >> 28 == 0xf && key.value >> 28 == other)
+    };
+    let filters: Vec<_> = filters.iter().filter(|it| !is_for_other_version(it)).collect();
     let classifier = filters.first()?.qdisc;
     let is_by_dscp = |filter: &&Filter| {
         filter.qdisc == classifier
             && filter.class.is_some()
-            && filter.keys.iter().all(|key| key.offset == 0 && key.mask & !VERSION_AND_DSCP == 0)
+            && filter.keys.iter().all(|key| {
+                key.offset == 0 && key.mask & !VERSION_AND_DSCP[usize::from(filter.is_ipv4)] == 0
+            })
     };
     if !filters.iter().all(is_by_dscp) {
         return None;
@@ -47,5 +55,5 @@ fn sorted_by_dscp(leaves: &[Leaf], filters: &[Filter]) -> Option<Vec<usize>> {
     (sorted.iter().collect::<HashSet<_>>().len() == leaves.len()).then_some(sorted)
 }
 
-/// Of the first word of an IPv6 header.
-const VERSION_AND_DSCP: u32 = 0xffc0_0000;
+/// Of the first word of an IPv6 header, and of an IPv4 one.
+const VERSION_AND_DSCP: [u32; 2] = [0xffc0_0000, 0xf0fc_0000];

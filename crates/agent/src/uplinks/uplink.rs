@@ -11,16 +11,17 @@ use falcon_linux::netlink::{Handle, Link, Netlink, Qdisc};
 use falcon_linux::queues::{Leaf, LeafMeter, Order, Settings, Tree};
 use falcon_proto::Time;
 use falcon_proto::meter::{Meter, Sample};
-use falcon_wire::{Dscp, Reading};
+use falcon_wire::Reading;
 
+use super::Class;
 use super::classes::certain_leaves;
 
 #[derive(Debug)]
 pub(crate) struct Uplink {
     link: Link,
     queues: Vec<Queue>,
-    /// For each DSCP, its index in `queues` if that is certain.
-    by_class: Vec<Option<usize>>,
+    /// For each DSCP of IPv6 and of IPv4, its index in `queues` if that is certain.
+    by_class: [Vec<Option<usize>>; 2],
     /// Whether it may hand its packets on to another interface, as a VLAN or a tunnel does.
     is_virtual: bool,
     /// Whether another interface had a backlog when last observed.
@@ -50,9 +51,11 @@ impl Uplink {
     ) -> Result<Self, Error> {
         let mut qdiscs = netlink.qdiscs()?;
         qdiscs.retain(|qdisc| qdisc.ifindex == link.index);
-        let mut filters = Vec::new();
+        let mut filters = [Vec::new(), Vec::new()];
         for htb in qdiscs.iter().filter(|qdisc| qdisc.kind == "htb") {
-            filters.extend(netlink.filters(link.index, htb.handle)?);
+            for (filters, is_ipv4) in filters.iter_mut().zip([false, true]) {
+                filters.extend(netlink.filters(link.index, htb.handle, is_ipv4)?);
+            }
         }
         let claimed = netlink.link_speed(&link);
         let has_no_queue = qdiscs.iter().all(|qdisc| qdisc.kind == "noqueue");
@@ -61,7 +64,7 @@ impl Uplink {
             tree.overrule_nominal_speed(&link.kind);
         }
         let leaves = tree.leaves();
-        let by_class = certain_leaves(&leaves, &filters, &settings.queues);
+        let by_class = filters.map(|filters| certain_leaves(&leaves, &filters, &settings.queues));
         let known = earlier.into_iter().flat_map(|earlier| earlier.queues);
         let mut known: HashMap<_, _> = known.map(|queue| (queue.leaf.parent, queue)).collect();
         let queue_of = |leaf: Leaf| match known.remove(&leaf.parent) {
@@ -109,19 +112,19 @@ impl Uplink {
     }
 
     /// Whether a class is known to join a FIFO, in which it may have to wait.
-    pub(super) fn has_fifo_for(&self, class: Dscp) -> bool {
+    pub(super) fn has_fifo_for(&self, class: Class) -> bool {
         self.queue_of(class)
             .is_some_and(|queue| queue.leaf.order == Order::Arrival && queue.leaf.kind != "noqueue")
     }
 
     /// The wait in that FIFO, by the best rate so far. To leave it out would make the baseline RTT worse.
-    pub(super) fn wait(&self, class: Dscp) -> Option<Duration> {
+    pub(super) fn wait(&self, class: Class) -> Option<Duration> {
         let queue = self.queue_of(class)?;
         queue.counters.meter.gauge().delay(queue.counters.depth?)
     }
 
     /// The queue of a class, as last observed.
-    pub(crate) fn read(&self, class: Dscp) -> Reading {
+    pub(crate) fn read(&self, class: Class) -> Reading {
         if self.is_opaque || (self.is_virtual && self.is_other_backlogged) {
             return Reading::default();
         }
@@ -143,8 +146,11 @@ impl Uplink {
         reading
     }
 
-    fn queue_of(&self, class: Dscp) -> Option<&Queue> {
-        Some(&self.queues[self.by_class[usize::from(class.value())]?])
+    fn queue_of(&self, class: Class) -> Option<&Queue> {
+        Some(
+            &self.queues
+                [self.by_class[usize::from(class.is_ipv4)][usize::from(class.dscp.value())]?],
+        )
     }
 
     /// What holds whichever leaf the traffic joins.

@@ -33,6 +33,10 @@ pub(crate) struct Falcon {
     pub(crate) vouched: Option<u16>,
     pub(crate) arrivals: Option<Arrivals>,
     pub(crate) declaration: Option<Declaration>,
+    #[serde(skip_serializing_if = "Names::is_empty")]
+    pub(crate) handling: Names,
+    pub(crate) relay: Option<Relay>,
+    pub(crate) query: Option<Query>,
     pub(crate) supplied_segments: Option<Vec<Ipv6Addr>>,
     /// The source's and the responder's, in a probe that has those of the flow that it follows.
     pub(crate) own_ports: Option<[u16; 2]>,
@@ -64,6 +68,18 @@ pub(crate) struct Declaration {
     pub(crate) sent_bytes: u32,
     pub(crate) interval_ns: u64,
     pub(crate) control_delay_ns: u64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Relay {
+    pub(crate) node: u16,
+    pub(crate) sent_ns: u32,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Query {
+    pub(crate) node: u16,
+    pub(crate) talkers: bool,
 }
 
 #[derive(Serialize)]
@@ -138,6 +154,9 @@ impl Falcon {
                 interval_ns: nanos(it.interval),
                 control_delay_ns: nanos(it.control_delay),
             }),
+            handling: Names(header.handling().0, &HANDLING),
+            relay: header.relay().map(|it| Relay { node: it.node, sent_ns: it.sent_ns }),
+            query: header.query().map(|it| Query { node: it.node.0, talkers: it.wants_talkers }),
             supplied_segments: header.supplied_segments().map(Iterator::collect),
             aggregate: header.aggregate().map(Json),
             seal,
@@ -161,7 +180,11 @@ impl Names {
         set.map(|(_, &name)| name)
     }
 
-    pub(crate) fn is_empty(self) -> bool {
+    pub(crate) fn has(self, bit: u16) -> bool {
+        self.0 & bit != 0
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
         self.0 == 0
     }
 }
@@ -199,5 +222,6 @@ const FIELDS: [&str; 16] = [
     "depth", "delay", "status", "capacity", "timestamp", "link_sent", "queue_sent", "headroom",
     "buffered", "drops", "marks", "link_depth", "queue_id", "share", "load", "bit15",
 ];
+const HANDLING: [&str; 4] = ["answer", "translated", "reflect", "message"];
 const CAPABILITIES: [&str; 8] =
-    ["aggregate", "udp", "compressed_sids", "seal", "bit4", "restricted", "anonymous", "limited"];
+    ["aggregate", "udp", "compressed_sids", "seal", "direct", "restricted", "anonymous", "limited"];

@@ -1,6 +1,6 @@
 //! IOAM options (RFC 9197, RFC 9326, RFC 9486), whoever wrote them.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use falcon_wire::Reading;
 use falcon_wire::header::{Header, PROBE_TRACE};
@@ -48,6 +48,8 @@ pub(crate) struct Entry {
     pub(crate) adjacency: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sid: Option<Ipv6Addr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<Ipv4Addr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reading: Option<Json<Reading>>,
     /// One that is not a reading.
@@ -133,6 +135,7 @@ impl Trace {
         for (age, (entry, (_, mark))) in newest_first.enumerate() {
             entry.adjacency = mark.map(|mark| mark.0);
             entry.sid = header.recorded_sid(age);
+            entry.address = header.recorded_address(age);
         }
     }
 }
@@ -152,6 +155,7 @@ impl Entry {
             further: further_fields(entry.fields(), trace_type),
             adjacency: None,
             sid: None,
+            address: None,
             reading: reading.map(Json),
             snapshot,
         }

@@ -4,16 +4,19 @@ use std::borrow::Cow;
 use std::net::Ipv6Addr;
 
 use falcon_wire::follow::DESTINATION_OPTIONS;
-use falcon_wire::header::{self, Header};
+use falcon_wire::header::{self, Handling, Header};
+use falcon_wire::message;
 use falcon_wire::options::Options as OptionList;
 use falcon_wire::udp::{self, Udp};
 use falcon_wire::{Dscp, Namespace, ipv6, tunnel, udp_trace};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 use smart_default::SmartDefault;
 
 use super::falcon::{Falcon, Path};
 use super::ioam::{self, Carrier, OtherOption, Trace};
+use super::ipv4::{self, Ipv4};
+use super::message::{Description, Message};
 use super::srh::{Sids, Srh};
 use super::{Faults, Kind};
 use crate::Options;
@@ -24,9 +27,12 @@ use crate::link::{self, Envelope, Link, number};
 pub(crate) struct Ip {
     #[serde(skip)]
     pub(crate) kind: Kind,
+    pub(crate) ipv4: Option<Ipv4>,
     #[default(Ipv6Addr::UNSPECIFIED)]
+    #[serde(serialize_with = "canonical")]
     pub(crate) source: Ipv6Addr,
     #[default(Ipv6Addr::UNSPECIFIED)]
+    #[serde(serialize_with = "canonical")]
     pub(crate) destination: Ipv6Addr,
     #[serde(skip_serializing_if = "Sids::is_empty")]
     pub(crate) destination_sids: Sids,
@@ -42,6 +48,7 @@ pub(crate) struct Ip {
     pub(crate) srh: Option<Srh>,
     pub(crate) payload: Option<Payload>,
     pub(crate) path: Option<Path>,
+    pub(crate) message: Option<Message>,
     pub(crate) inner: Option<Box<Ip>>,
 }
 
@@ -126,7 +133,7 @@ impl Ip {
     }
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
     /// Gives the protocol that follows them, unless the bytes end first.
     fn extensions(&mut self, ip: &mut Ip, mut next: u8) -> Option<u8> {
         for index in 0..MAX_HEADERS {
@@ -230,15 +237,40 @@ impl Walk<'_> {
             checksum_ok: destination.map(|to| Udp::parse(self.rest, ip.source, to).is_ok()),
         });
         let tunnelled = match protocol {
+            ipv6::UDP
+                if ip.falcon.as_ref().is_some_and(|it| it.handling.has(Handling::MESSAGE.0)) =>
+            {
+                self.message(ip)
+            }
             ipv6::UDP if ip.kind == Kind::Return => return self.path_record(ip),
+            IPV4_IN_IPV6 => Some((link::IPV4, self.rest)),
             IPV6_IN_IPV6 => Some((link::IPV6, self.rest)),
             ETHERNET => Link::Ethernet.open(self.rest, &mut Envelope::default()),
             _ => None,
         };
-        if let Some((link::IPV6, bytes)) = tunnelled.filter(|_| depth < MAX_TUNNELS) {
+        if let Some((version @ (link::IPV4 | link::IPV6), bytes)) =
+            tunnelled.filter(|_| depth < MAX_TUNNELS)
+        {
+            let read = if version == link::IPV4 { ipv4::read } else { read };
             ip.inner = read(bytes, self.options, self.faults, depth + 1).map(Box::new);
             ip.is_at_least(ip.inner.as_ref().map_or(Kind::Other, |inner| inner.kind));
         }
+    }
+
+    /// Gives the reply in it, if it has one.
+    fn message(&mut self, ip: &mut Ip) -> Option<(u16, &'a [u8])> {
+        match message::Message::parse(self.rest.get(udp::HEADER_LEN..).unwrap_or_default()) {
+            Ok(message::Message::Relayed { arrived_ns, reply }) => {
+                ip.message = Some(Message::Relayed { arrived_ns });
+                return Some((link::IPV6, reply));
+            }
+            Ok(message::Message::Description(node)) => {
+                ip.message = Some(Message::Description(Description::of(&node)))
+            }
+            Err(falcon_wire::Error::Truncated { .. }) => self.faults.ends_in("message"),
+            Err(error) => self.faults.add(error),
+        }
+        None
     }
 
     fn path_record(&mut self, ip: &mut Ip) {
@@ -261,12 +293,17 @@ impl Walk<'_> {
     }
 }
 
+fn canonical<S: Serializer>(address: &Ipv6Addr, serializer: S) -> Result<S::Ok, S::Error> {
+    address.to_canonical().serialize(serializer)
+}
+
 const MAX_HEADERS: usize = 16;
 const MAX_TUNNELS: usize = 4;
 
 /// The option of a probe that looks like a packet of another flow.
 const FOLLOWING: u8 = 0x5e;
 
+const IPV4_IN_IPV6: u8 = 4;
 const TCP: u8 = 6;
 const IPV6_IN_IPV6: u8 = 41;
 const FRAGMENT: u8 = 44;

@@ -45,6 +45,19 @@ pub(super) fn option(out: &mut Vec<u8>, option: &Falcon) {
         put!(out, Digits(declared.limited_at.into(), 4));
         flag(out, declared.joins, ", joins");
     }
+    if !option.handling.is_empty() {
+        put!(out, "\n    handling:", option.handling);
+    }
+    if let Some(relay) = &option.relay {
+        put!(out, "\n    relayed at clock ", relay.sent_ns);
+        if relay.node != 0 {
+            put!(out, " by node ", relay.node);
+        }
+    }
+    if let Some(query) = &option.query {
+        put!(out, "\n    asks node ", query.node, " for its names");
+        flag(out, query.talkers, " and talkers");
+    }
     if let Some(segments) = &option.supplied_segments {
         put!(out, "\n    supplied reverse path:");
         segments.iter().for_each(|segment| put!(out, " ", *segment));

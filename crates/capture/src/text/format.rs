@@ -118,9 +118,12 @@ impl Put for Time {
     }
 }
 
-/// As RFC 5952 §4 has it.
+/// As RFC 5952 §4 has it, but a mapped address as IPv4.
 impl Put for Ipv6Addr {
     fn put(&self, out: &mut Vec<u8>) {
+        if let Some(address) = self.to_ipv4_mapped() {
+            return Shown(address).put(out);
+        }
         let groups = self.segments();
         let mut gap = 0..0;
         let mut run_start = 0;

@@ -26,6 +26,7 @@ fn it_shows_each_value_that_decode_gives() {
         true,
     )));
     frames.push(ethernet(&packets::declaring()));
+    frames.extend(packets::over_ipv4());
     let capture = pcap(ETHERNET, &frames);
     let unseen = assert_agrees(saved(&capture).path(), &lines(&capture));
     assert!(unseen.is_empty(), "{unseen:?}");
@@ -63,7 +64,11 @@ fn no_snapped_or_changed_packet_breaks_it() {
     let answers = answers.map(|(form, nodes)| packets::answer(form, nodes, true));
     let mut file = Writer::pcap(false, 0xa1b2_c3d4, RAW.into());
     let mut is_snapped = Vec::new();
-    for packet in answers.into_iter().chain([packets::probe(), packets::following_probe()]) {
+    for packet in answers
+        .into_iter()
+        .chain([packets::probe(), packets::following_probe()])
+        .chain(packets::messages())
+    {
         for at in 40..packet.len().min(300) {
             file.record(0, &packet[..at], packet.len());
             for value in [0, 1, 0xff] {

@@ -243,3 +243,25 @@ fn a_swapped_reply_is_shown_restored_and_marked() {
     let (text, _) = run(&pcap(RAW, &[reply]), &Options::default());
     assert!(text.contains("tag 1: on the wire, the destination and the last segment"), "{text}");
 }
+
+#[test]
+fn an_envelope_shows_both_pairs_of_addresses_and_a_message_what_it_holds() {
+    let capture = pcap(ETHERNET, &packets::over_ipv4());
+    let [query, description, relayed] = &lines(&capture)[..] else { panic!() };
+    assert_eq!([&query["source"], &query["ipv4"]["source"]], ["192.0.2.1", "192.0.2.101"]);
+    assert_eq!(query["falcon"]["handling"], json!(["answer"]));
+    assert_eq!(description["message"]["talkers"][0]["source"], "192.0.2.8");
+    assert_eq!(relayed["inner"]["traces"][0]["entries"][0]["reading"]["queue_bytes"], 1000);
+    let (text, counts) = run(&capture, &Options::default());
+    assert_eq!(counts.map(|it| (it.explained, it.malformed)).unwrap(), (3, 0));
+    for said in [
+        " 192.0.2.101 > 192.0.2.7 P seq 7",
+        "IPv4 envelope: UDP 61000 > 31260, then to 192.0.2.2; within, 192.0.2.1 > 192.0.2.2",
+        "asks node 2 for its names and talkers",
+        ", address 192.0.2.7",
+        "Node 2 is édge at 192.0.2.9, in 12 lan, out 22 wan",
+        "70% from 192.0.2.8:873 to [2001:db8::2]:50000, protocol 6",
+    ] {
+        assert!(text.contains(said), "{said}: {text}");
+    }
+}

@@ -1,11 +1,15 @@
 //! Packets of every kind, whose values follow from their nodes' ids.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use falcon_wire::flow_control::Message;
 use falcon_wire::follow::{Flow, Protocol};
-use falcon_wire::header::{self, Arrivals, Form, Header, HeaderBytes, Ranging, Reader, Request};
+use falcon_wire::header::{
+    self, Arrivals, Form, Handling, Header, HeaderBytes, Query, Ranging, Reader, Relay, Request,
+};
+use falcon_wire::ipv4::Envelope;
+use falcon_wire::message::{self, Description, Talker};
 use falcon_wire::path_record::{self, Hop, PathRecord};
 use falcon_wire::srh::Style;
 use falcon_wire::udp::Udp;
@@ -183,6 +187,66 @@ fn travel(packet: &mut [u8], hops: &[Hop]) {
     }
     headers[srh_at + falcon_wire::srh::SEGMENTS_LEFT_AT] = 0;
     headers[ipv6::DESTINATION_AT..][..16].copy_from_slice(&SOURCE.octets());
+}
+
+fn mapped(host: u8) -> Ipv6Addr {
+    Ipv4Addr::new(192, 0, 2, host).to_ipv6_mapped()
+}
+
+/// A node's description, and a relayed reply.
+pub(crate) fn messages() -> [Vec<u8>; 2] {
+    let talker = Talker {
+        addresses: [mapped(8), RECEIVER],
+        ports: [873, 50_000],
+        protocol: 6,
+        permille: 700,
+    };
+    let description = message::Message::Description(Description {
+        node: NodeId(2),
+        interfaces: [InterfaceId(12), InterfaceId(22)],
+        address: mapped(9),
+        names: ["édge", "lan", "wan"],
+        talkers: Some([Some(talker), None, None, None, None]),
+    });
+    let reply = answer(Form::Trace, 1, true);
+    [description, message::Message::Relayed { arrived_ns: 77, reply: &reply }].map(|message| {
+        let (mut request, mut payload) = (request(), [0; 1000]);
+        request.form = Form::InUdp;
+        let header = request.return_header(0).with_handling(Handling::MESSAGE);
+        let len = message.emit(&mut payload).unwrap();
+        datagram((RECEIVER, &[SOURCE]), header.as_ref(), Style::default(), &payload[..len])
+    })
+}
+
+/// The frames of a relayed query that has passed a node, and of the messages, all on their way to a node.
+pub(crate) fn over_ipv4() -> Vec<Vec<u8>> {
+    let query = (request().probe_header(1).with_handling(Handling::ANSWER))
+        .with_query(Query { node: NodeId(2), wants_talkers: true })
+        .with_relay(Relay { node: 3, sent_ns: 44 })
+        .with_addresses();
+    let mut query = datagram((mapped(1), &[mapped(2)]), query.as_ref(), Style::default(), &[]);
+    let option_end = ipv6::HEADER_LEN + 4 + usize::from(query[ipv6::HEADER_LEN + 3]);
+    query[option_end - 4..option_end].copy_from_slice(&[192, 0, 2, 7]);
+    Header::new(&mut query[ipv6::HEADER_LEN..]).unwrap().record_arrival(
+        63,
+        NodeId(1),
+        InterfaceId(11),
+        Adjacency(11),
+    );
+    let frame = |packet: Vec<u8>| {
+        let mut envelope =
+            Envelope::between(&packet, [(mapped(101), 61_000), (mapped(2), 31_260)]).unwrap();
+        envelope.aim(
+            Block::DEFAULT.address_with_ipv4(sid(1), Ipv4Addr::new(192, 0, 2, 7)),
+            Block::DEFAULT,
+        );
+        let mut out = [0; 1500];
+        let len = envelope.emit(&packet, &mut out).unwrap();
+        let mut frame = ethernet(&out[..len]);
+        frame[12..14].copy_from_slice(&[8, 0]);
+        frame
+    };
+    [query].into_iter().chain(messages()).map(frame).collect()
 }
 
 /// A pause of priority 3 with a resume of 5, a credit, and backpressure.

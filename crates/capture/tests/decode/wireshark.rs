@@ -8,7 +8,7 @@ use falcon_testkit::output_of;
 use serde_json::Value;
 
 /// Each group of the dissector's fields, and where a line of JSON has their values. `*` is each item.
-const GROUPS: [(&str, &str, &str); 11] = [
+const GROUPS: [(&str, &str, &str); 16] = [
     (
         "falcon",
         "falcon",
@@ -22,7 +22,7 @@ const GROUPS: [(&str, &str, &str); 11] = [
         "delay_ns max_delay_ns max_delay_node max_queue_bytes max_queue_node min_headroom_bytes \
          min_headroom_node congested throttled",
     ),
-    ("falcon.entry", "traces/*/entries/*", "node hop_limit ingress egress adjacency sid"),
+    ("falcon.entry", "traces/*/entries/*", "node hop_limit ingress egress adjacency sid address"),
     (
         "falcon.reading",
         "traces/*/entries/*/reading",
@@ -34,6 +34,19 @@ const GROUPS: [(&str, &str, &str); 11] = [
         "falcon.declaration",
         "falcon/declaration",
         "limited_at joins sent_bytes interval_ns control_delay_ns",
+    ),
+    ("falcon.relay", "falcon/relay", "node sent_ns"),
+    ("falcon.query", "falcon/query", "node talkers"),
+    ("falcon.ipv4", "ipv4", "displaced"),
+    (
+        "falcon.message",
+        "message",
+        "arrived_ns node ingress egress address name ingress_name egress_name",
+    ),
+    (
+        "falcon.talker",
+        "message/talkers/*",
+        "permille source destination source_port destination_port protocol",
     ),
     ("falcon.sid", "srh/segments/*/sids/*", "node adjacency"),
     ("falcon.path", "path", "routers nodes cut unrecorded vouched timestamp_ns digest"),
@@ -94,7 +107,7 @@ fn values_at<'a>(line: &'a Value, path: &str) -> Vec<&'a Value> {
         ("*", Value::Array(items)) => items.iter().collect(),
         _ => vec![&value[key]],
     };
-    let ends = path.split('/').fold(vec![line], |values, key| {
+    let ends = path.split('/').fold(vec![line, &line["inner"]], |values, key| {
         values.into_iter().flat_map(|value| step(value, key)).collect()
     });
     ends.into_iter().filter(|value| !value.is_null()).collect()

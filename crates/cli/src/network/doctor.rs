@@ -7,7 +7,7 @@ mod settings;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs, process};
+use std::{env, process};
 
 use anyhow::bail;
 use falcon_agent::doctor::{self, Peer, Plan, Role, Status, quoted};
@@ -113,16 +113,12 @@ fn plan(arguments: &Arguments) -> anyhow::Result<(Plan, Option<String>)> {
         },
     };
     let settings = arguments.settings.over(found)?;
-    let is_on = |family| {
-        fs::read(format!("/proc/sys/net/{family}/conf/all/forwarding")).is_ok_and(|it| it != b"0\n")
-    };
-    let forwards = is_on("ipv4") || is_on("ipv6");
     let role = match arguments.role {
         Some(RoleName::Host) => Role::Host,
         Some(RoleName::Router) => Role::Router,
         Some(RoleName::Node) => Role::Node,
         None if settings.is_of_a_node() => Role::Node,
-        None if forwards => Role::Router,
+        None if falcon_agent::setup::forwards() => Role::Router,
         None => Role::Host,
     };
     let plan = Plan {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use falcon_wire::{Dscp, ipv6};
+use falcon_wire::{DEFAULT_PORT, Dscp, ipv6};
 use netlink_packet_core::NlasIterator;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::tc::TcMessage;
@@ -11,9 +11,11 @@ use super::tc::Object;
 use super::{Handle, Netlink, attribute, u32_at, u32_attribute};
 use crate::{Context, Error};
 
-/// One rule of a qdisc that can apply to IPv6.
+/// One rule of a qdisc that can apply to one IP version.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Filter {
+    /// Whether that is IPv4.
+    pub is_ipv4: bool,
     /// The qdisc that it is on.
     pub qdisc: Handle,
     /// The class that a match goes to; `None` if the rule does more than name one.
@@ -40,6 +42,12 @@ impl Filter {
         let mut is_decided = self.class.is_some();
         for key in &self.keys {
             let (known, bits) = match key.offset {
+                0 if self.is_ipv4 => {
+                    (0xfffc_0000, 0x45 << 24 | u32::from(dscp.traffic_class()) << 16)
+                }
+                8 if self.is_ipv4 => (0xff_0000, u32::from(ipv6::UDP) << 16),
+                20 if self.is_ipv4 && key.mask >> 16 == 0 => (0xffff, DEFAULT_PORT.into()),
+                _ if self.is_ipv4 => (0, 0),
                 0 => (0xfff0_0000, 6 << 28 | u32::from(dscp.traffic_class()) << 20),
                 4 => (0xff00, u32::from(ipv6::HOP_BY_HOP) << 8),
                 // It looks for ports, and finds the Hop-by-Hop header.
@@ -56,9 +64,14 @@ impl Filter {
 }
 
 impl Netlink {
-    /// A qdisc's rules for IPv6, in the order in which they are tried.
-    pub fn filters(&mut self, ifindex: u32, qdisc: Handle) -> Result<Vec<Filter>, Error> {
-        self.dump_filters(ifindex, qdisc, |rule| parse(qdisc, rule))
+    /// A qdisc's rules for one IP version, in the order in which they are tried.
+    pub fn filters(
+        &mut self,
+        ifindex: u32,
+        qdisc: Handle,
+        is_ipv4: bool,
+    ) -> Result<Vec<Filter>, Error> {
+        self.dump_filters(ifindex, qdisc, |rule| parse(qdisc, rule, is_ipv4))
     }
 
     /// The classes that a qdisc's filters of any protocol name. `None` if it has others than `u32`.
@@ -99,13 +112,13 @@ impl Netlink {
     }
 }
 
-fn parse(qdisc: Handle, rule: Object<'_>) -> Option<Filter> {
+fn parse(qdisc: Handle, rule: Object<'_>, is_ipv4: bool) -> Option<Filter> {
+    let own = if is_ipv4 { libc::ETH_P_IP } else { libc::ETH_P_IPV6 };
     let protocol = i32::from(u16::from_be(rule.info as u16));
     // An entry without options only heads a list of rules.
-    let options =
-        rule.options().filter(|_| [libc::ETH_P_IPV6, libc::ETH_P_ALL].contains(&protocol))?;
+    let options = rule.options().filter(|_| [own, libc::ETH_P_ALL].contains(&protocol))?;
     if rule.kind != "u32" {
-        return Some(Filter { qdisc, class: None, keys: Vec::new() });
+        return Some(Filter { is_ipv4, qdisc, class: None, keys: Vec::new() });
     }
     let keys = attribute(options, TCA_U32_SEL)?.get(SELECTOR_LEN..)?;
     let keys = keys.chunks_exact(KEY_LEN).filter_map(|key| {
@@ -117,7 +130,7 @@ fn parse(qdisc: Handle, rule: Object<'_>) -> Option<Filter> {
     });
     let is_plain = FURTHER_CONDITIONS.iter().all(|&kind| attribute(options, kind).is_none());
     let class = u32_attribute(options, TCA_U32_CLASSID).filter(|_| is_plain).map(Handle);
-    Some(Filter { qdisc, class, keys: keys.collect() })
+    Some(Filter { is_ipv4, qdisc, class, keys: keys.collect() })
 }
 
 fn mirred_target(action: &[u8]) -> Option<u32> {

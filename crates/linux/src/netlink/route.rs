@@ -89,6 +89,25 @@ impl Netlink {
         Ok(all)
     }
 
+    /// The interfaces by which the default routes of any table and either family lead, with the halves
+    /// that VPNs split them into.
+    pub fn uplinks(&mut self) -> Result<BTreeSet<u32>, Error> {
+        let parse = |bytes: &[u8]| {
+            let route = Message::parse(bytes)?;
+            let widest = if route.is_ipv4 { MAPPED_BITS + 1 } else { GLOBAL_UNICAST_LEN };
+            (route.kind == libc::RTN_UNICAST && route.prefix_len <= widest)
+                .then(|| route.next_hops())?
+        };
+        let mut all = BTreeSet::new();
+        for family in [AddressFamily::Inet, AddressFamily::Inet6] {
+            let hops = self.dump(RouteNetlinkMessage::GetRoute(request(family)), parse);
+            all.extend(
+                hops.cannot("list the routes")?.into_iter().flatten().map(|hop| hop.ifindex),
+            );
+        }
+        Ok(all)
+    }
+
     /// The routes that are wanted, of a table that may have a million.
     pub fn routes_where(&mut self, wanted: impl Fn(&Route) -> bool) -> Result<Vec<Route>, Error> {
         self.routes(|route| route.in_main_table().filter(&wanted))
@@ -191,6 +210,8 @@ const SUBNET_LEN: u8 = 64;
 /// The same for a LAN. Anything shorter leads to the Internet through a proxy.
 const SITE_LEN: u8 = 48;
 const IPV4_SITE_LEN: u8 = 8;
+/// That of 2000::/3.
+const GLOBAL_UNICAST_LEN: u8 = 3;
 
 const HEADER_LEN: usize = 12;
 const RTPROT_RA: u8 = 9;

@@ -6,7 +6,9 @@ use falcon_linux::boundary::{Filter, Verdict};
 use falcon_linux::dataplane::Hook;
 use falcon_proto::Counters;
 use falcon_testkit::require_root;
+use falcon_wire::follow::Protocol;
 use falcon_wire::header::Request;
+use falcon_wire::ipv4::Envelope;
 use falcon_wire::{Block, Dscp, Namespace, ipv6};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -165,4 +167,31 @@ fn sids_are_closed_and_what_cannot_be_seen_through_is_dropped() {
     bench.expect(&frame(5, HOST, &[]), Some(Verdict::TooDeep));
     bench.expect(&frame(0, HOST, &vec![fragment(0); 64]), None);
     bench.expect(&frame(0, HOST, &vec![fragment(0); 65]), Some(Verdict::TooDeep));
+}
+
+#[test]
+fn an_ipv4_envelope_is_dropped_behind_tags_and_in_fragments_and_other_udp_is_not() {
+    require_root!();
+    let mut bench = Bench::new();
+    let inner =
+        crate::rig::packet(Request::new(1, 1).probe_header(1).as_ref(), &[HOST], Dscp::BEST_EFFORT);
+    let ends = [1, 2].map(|host| (std::net::Ipv4Addr::new(192, 0, 2, host).to_ipv6_mapped(), 7));
+    for (tags, imitates) in
+        [(0, None), (2, None), (0, Some(Protocol::Tcp)), (1, Some(Protocol::Udp))]
+    {
+        let (mut envelope, mut packet) = (Envelope::between(&inner, ends).unwrap(), [0; 200]);
+        envelope.imitates = imitates;
+        let len = envelope.emit(&inner, &mut packet).unwrap();
+        let link = [&frame(tags, HOST, &[])[..12 + 4 * tags], &[8, 0]].concat();
+        let changed = |changes: &[(usize, u8)], len| {
+            let mut packet = packet;
+            changes.iter().for_each(|&(at, value)| packet[at] = value);
+            [&link, &packet[..len]].concat()
+        };
+        let more_fragments = (6, 0x20);
+        bench.expect(&changed(&[], len), Some(Verdict::FalconOption));
+        bench.expect(&changed(&[more_fragments], len), Some(Verdict::FalconOption));
+        bench.expect(&changed(&[more_fragments, (3, 28)], 28), Some(Verdict::Truncated));
+        bench.expect(&changed(&[(28, 0)], len), None);
+    }
 }

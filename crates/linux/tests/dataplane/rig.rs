@@ -12,6 +12,7 @@ use falcon_linux::{NetworkNamespace, clock};
 use falcon_proto::Transit;
 use falcon_testkit::output_of;
 use falcon_wire::header::{Header, Request};
+use falcon_wire::ipv4::Envelope;
 use falcon_wire::udp::Udp;
 use falcon_wire::{Adjacency, Block, Datagram, Dscp, Fields, NodeId, Packet, Reading, Sid};
 
@@ -114,7 +115,8 @@ pub(crate) fn mac(number: u32) -> [u8; 6] {
 }
 
 pub(crate) fn frame(from: [u8; 6], packet: &[u8]) -> Vec<u8> {
-    [&OWN_MAC[..], &from, &[0x86, 0xdd], packet].concat()
+    let ether_type = if Envelope::parse(packet).is_some() { [8, 0] } else { [0x86, 0xdd] };
+    [&OWN_MAC[..], &from, &ether_type, packet].concat()
 }
 
 pub(crate) fn header_of(run: &TestRun) -> Header<&[u8]> {

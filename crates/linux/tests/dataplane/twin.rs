@@ -12,9 +12,20 @@ use proptest::test_runner::TestRunner;
 #[test]
 fn bpf_and_rust_give_the_same_bytes() {
     require_root!();
+    assert_alike(false);
+}
+
+#[test]
+fn they_do_so_over_ipv4() {
+    require_root!();
+    assert_alike(true);
+}
+
+fn assert_alike(is_ipv4: bool) {
     let count = std::env::var("FALCON_TWIN_PACKETS").map_or(200_000, |set| set.parse().unwrap());
     let (mut pair, mut runner) = (pair::Pair::new(true), TestRunner::deterministic());
     let packets = packets::packets(pair.adjacencies());
+    let packets = if is_ipv4 { packets::enveloped(packets).boxed() } else { packets.boxed() };
     for _ in 0..count {
         pair.compare(packets.new_tree(&mut runner).unwrap().current());
     }
@@ -30,7 +41,9 @@ fn bpf_and_rust_give_the_same_bytes() {
             "demoted",
             "quote_withheld",
             "outside",
-            "misrouted"
+            "misrouted",
+            "diverted",
+            "overrun"
         ],
         "{counts}"
     );

@@ -59,7 +59,8 @@ impl Source {
         true
     }
 
-    pub(super) fn withdraw(&mut self) {
+    /// Gives up the probes that are outstanding, since later ones go another way.
+    pub fn withdraw(&mut self) {
         self.withdrawn += self.outstanding.iter().flatten().count() as u64;
         // While nothing has been reported, the count starts again.
         let has_reported = self.path.is_some() || self.last_lost.is_some();

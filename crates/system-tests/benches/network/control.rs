@@ -7,6 +7,7 @@ pub(crate) mod beside;
 pub(crate) mod fair;
 pub(crate) mod kill;
 pub(crate) mod loads;
+pub(crate) mod site;
 pub(crate) mod wave;
 
 mod connections;

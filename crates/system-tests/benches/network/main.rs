@@ -26,6 +26,9 @@ mod scrape;
 mod security;
 mod sharing;
 mod simulated;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/network/site.rs"]
+mod site;
 mod subscribers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/queues/truth/mod.rs"]
@@ -44,7 +47,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 26] = [
+    let benchmarks: [(&str, fn()); 28] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
@@ -58,6 +61,8 @@ fn main() -> ExitCode {
         ("security-flood", security::flood),
         ("soak", security::soak),
         ("control-near", control::wave::near),
+        ("control-ipv4", control::wave::ipv4),
+        ("control-site", control::site::run),
         ("control-quic", control::wave::quic),
         ("control-far", control::wave::far),
         ("control-plain", control::wave::plain),

@@ -26,13 +26,14 @@ fn falcon(arguments: &str) -> Command {
 #[test]
 fn arguments_that_cannot_work_are_refused_before_anything_is_sent() {
     for (arguments, cause, fix) in [
-        ("trace 127.0.0.1", "is an IPv4 address", "give the destination's IPv6 address"),
-        ("trace ::ffff:127.0.0.1", "is an IPv4 address", "IPv6"),
-        ("trace ::", "not one host's address", "give the responder's"),
+        ("trace 127.0.0.1 -6", "has no IPv6 address", "leave out -6"),
+        ("trace 255.255.255.255", "not one host's address", "give the destination's"),
+        ("trace ::", "not one host's address", "give the destination's"),
+        ("node --boundary a --answer 10.0.0.0/8", "--answer has no effect", "--interface"),
+        ("setup --role host --boundary lo", "are a router's", "leave them out"),
         ("trace ::1 --interval 1us", "--interval is 1 µs", "must be 100 µs to"),
         ("trace ::1 ::2 ::3 --dscp 0,1,2,3,4,5,6,7,8,9,10", "classes make 33", "at most 32"),
         ("trace ::1 --names /nonexistent.toml", "/nonexistent.toml: cannot be read", "No such"),
-        ("node --interface eth0", "has no id", "--id"),
         ("node --id 1", "has no interface", "--interface"),
         (
             "node --id 1 --interface a --capacity b=1Gbit",
@@ -135,13 +136,13 @@ fn a_silent_responder_is_explained() {
     require_root!();
     let net = Net::up("s:host a:falcon d:host:responder=false", &["s a", "a d"]);
     let trace = |arguments: &str| net.falcon("s", &format!("trace {arguments}"));
-    let fix = "`falcon responder --allow fd00:fa1c::1/128`";
+    let fix = "`falcon responder --allow fd00:fa1c::1`";
     assert_refused(
         &mut trace("fd00:fa1c::3 --count 2"),
         "no responder listens on UDP port 31260 of fd00:fa1c::3",
         fix,
     );
-    assert_refused(&mut trace("fd00:fa1c:9::9"), "no IPv6 route to fd00:fa1c:9::9", "add a route");
+    assert_refused(&mut trace("fd00:fa1c:9::9"), "no route to fd00:fa1c:9::9", "add a route");
 
     let slow = Net::up("s:host d:host", &["s d; delay = '100ms'"]);
     let _responder = net.daemon("d", "responder --allow fd00:fa1c:9::/64");

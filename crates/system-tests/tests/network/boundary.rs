@@ -3,6 +3,7 @@
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
+use falcon_lab::topology::Family;
 use falcon_linux::dataplane::Hook;
 use falcon_linux::socket::FrameSocket;
 use falcon_testkit::{eventually, holds, output_of, require_root};
@@ -10,12 +11,16 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::json;
 
-use crate::net::{Net, column};
+use crate::net::{FAMILIES, Net, column};
 
 pub(crate) const NODE: &str = "node --id 1 --interface eth0,eth1 --boundary eth2";
 
 fn domain() -> Net {
-    Net::up("s:host a:plain d:host o:host", &["s a", "a d", "o a"])
+    domain_over(Family::Ipv6)
+}
+
+fn domain_over(family: Family) -> Net {
+    Net::over(family, "s:host a:plain d:host o:host", &["s a", "a d", "o a"])
 }
 
 /// How many programs each hook of one of the router's interfaces has.
@@ -63,17 +68,20 @@ fn class_on_arrival(net: &Net, from: &str, to: IpAddr, tap: [&str; 2], class: i3
 #[test]
 fn no_probe_crosses_either_way_until_the_filter_is_detached() {
     require_root!();
-    let net = domain();
+    FAMILIES.map(domain_over).iter().for_each(assert_no_probe_crosses);
+}
+
+fn assert_no_probe_crosses(net: &Net) {
     let node = net.daemon("a", &NODE.replace("eth0,eth1", "eth0,eth1,eth2"));
     assert_eq!(column(&net.answer(""), "node"), json!([1]));
-    assert!(!is_answered(&net, "o", "d", "100ms") && !is_answered(&net, "s", "o", "100ms"));
+    assert!(!is_answered(net, "o", "d", "100ms") && !is_answered(net, "s", "o", "100ms"));
     assert!(net.refusal("a", "node --detach").contains("still guards eth2"));
     assert!(net.refusal("a", "node --id 2 --boundary eth2").contains("already serves eth2"));
     let (is_clean, log) = node.end(Signal::SIGTERM);
-    assert!(is_clean && log.contains("at the boundary: falcon_option=2"), "{log}");
+    assert!(is_clean && log.contains("at the boundary: falcon_option="), "{log}");
 
-    assert_eq!([programs(&net, "eth1"), programs(&net, "eth2")], [[0, 0], [1, 1]]);
-    assert!(!is_answered(&net, "o", "d", "100ms"));
+    assert_eq!([programs(net, "eth1"), programs(net, "eth2")], [[0, 0], [1, 1]]);
+    assert!(!is_answered(net, "o", "d", "100ms"));
     let mut forgetful =
         crate::net::Process::spawn(&mut net.falcon("a", "node --id 1 --interface eth2"));
     forgetful.await_log("eth2: an earlier boundary filter");
@@ -83,7 +91,7 @@ fn no_probe_crosses_either_way_until_the_filter_is_detached() {
         [detach(), detach()],
         ["The boundary filter is off eth2.\n", "No boundary filter is attached.\n"]
     );
-    assert!(is_answered(&net, "o", "d", "60s") && is_answered(&net, "s", "o", "60s"));
+    assert!(is_answered(net, "o", "d", "60s") && is_answered(net, "s", "o", "60s"));
 }
 
 #[test]

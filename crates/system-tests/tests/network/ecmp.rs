@@ -5,19 +5,21 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 
+use falcon_lab::topology::Family;
 use falcon_linux::socket::FrameSocket;
 use falcon_testkit::{output_of, require_root};
 use serde_json::{Value, json};
 
+use crate::flows::flow_of;
 use crate::net::{Net, Process, column, number};
 
 /// Two stages of two parallel links. The first link has a delay and so is no veth, over which policy 1
 /// would go by the sending socket's own hash in place of the headers.
-fn two_stages(policy: u8, first: &str) -> Net {
+fn two_stages(family: Family, policy: u8, first: &str) -> Net {
     let nodes = format!(
         "s:host a:{first}:hash_policy={policy} b:falcon:hash_policy={policy} c:falcon d:host"
     );
-    Net::up(&nodes, &["s a; delay = '1us'", "a b", "a b", "b c", "b c", "c d"])
+    Net::over(family, &nodes, &["s a; delay = '1us'", "a b", "a b", "b c", "b c", "c d"])
 }
 
 /// The interfaces by which data reaches the second and the third router.
@@ -38,9 +40,8 @@ impl Taps {
     fn drain_into(&self, taken: &mut BTreeMap<(u8, u16), Vec<u32>>) {
         for (stage, (ifindex, socket)) in self.0.iter().enumerate() {
             while let Some(frame) = socket.receive(&mut [0; 64]) {
-                if let Some(&[high, low]) = frame.get(54..56) {
-                    let links = taken.entry((frame[20], u16::from_be_bytes([high, low])));
-                    links.or_insert(vec![0; self.0.len()])[stage] = *ifindex;
+                if let Some(flow) = flow_of(frame) {
+                    taken.entry(flow).or_insert(vec![0; self.0.len()])[stage] = *ifindex;
                 }
             }
         }
@@ -55,19 +56,18 @@ fn used(links: &[u32]) -> Vec<u32> {
 /// Of each protocol. A trace spends most of its time waiting for the kernel to close packet sockets.
 const FLOWS_AT_ONCE: usize = 25;
 
-fn assert_every_probe_follows_its_flow(policy: u8) {
-    let net = two_stages(policy, "falcon");
-    let (taps, mut paths, to) =
-        (Taps::new(&net), BTreeSet::new(), format!("[{}]:7000", net.address("d")));
+fn assert_every_probe_follows_its_flow(family: Family, policy: u8) {
+    let net = two_stages(family, policy, "falcon");
+    let (taps, mut paths, to) = (Taps::new(&net), BTreeSet::new(), net.socket_address("d", 7000));
     let (sink, listener) = net
         .namespace("d")
-        .run(|| (UdpSocket::bind(&to).unwrap(), TcpListener::bind(&to).unwrap()))
+        .run(|| (UdpSocket::bind(to).unwrap(), TcpListener::bind(to).unwrap()))
         .unwrap();
     sink.set_nonblocking(true).unwrap();
     // Open to the end, so that no two flows have one port.
     let mut finished = Vec::new();
     for _ in 0..200 / FLOWS_AT_ONCE {
-        let connect = |_| (UdpSocket::bind("[::]:0").unwrap(), TcpStream::connect(&to).unwrap());
+        let connect = |_| (UdpSocket::bind("[::]:0").unwrap(), TcpStream::connect(to).unwrap());
         let sockets: Vec<_> =
             net.namespace("s").run(|| (0..FLOWS_AT_ONCE).map(connect).collect()).unwrap();
         let port = |address: io::Result<SocketAddr>| address.unwrap().port();
@@ -80,7 +80,7 @@ fn assert_every_probe_follows_its_flow(policy: u8) {
         let (mut taken, mut sent) = (BTreeMap::new(), 0);
         let lines = net.traces_while("s", flows.iter().map(follow), || {
             for (udp, tcp) in &sockets {
-                udp.send_to(b"x", &to).unwrap();
+                udp.send_to(b"x", to).unwrap();
                 (&*tcp).write_all(b"x").unwrap();
             }
             sent += 1;
@@ -112,19 +112,26 @@ const UDP: u8 = 17;
 #[test]
 fn every_probe_follows_its_flow_under_the_default_hash() {
     require_root!();
-    assert_every_probe_follows_its_flow(0);
+    assert_every_probe_follows_its_flow(Family::Ipv6, 0);
 }
 
 #[test]
 fn every_probe_follows_its_flow_under_policies_1_and_3() {
     require_root!();
-    [1, 3].into_iter().for_each(assert_every_probe_follows_its_flow);
+    [1, 3].into_iter().for_each(|policy| assert_every_probe_follows_its_flow(Family::Ipv6, policy));
+}
+
+/// The default hash of IPv4 gives all flows of two hosts one path.
+#[test]
+fn every_probe_follows_its_flow_over_ipv4() {
+    require_root!();
+    [1, 3].into_iter().for_each(|policy| assert_every_probe_follows_its_flow(Family::Ipv4, policy));
 }
 
 #[test]
 fn a_router_follows_a_flow_that_it_forwards_and_a_plain_router_leaves_the_match_unverified() {
     require_root!();
-    let net = two_stages(0, "plain");
+    let net = two_stages(Family::Ipv6, 0, "plain");
     let (taps, mut taken, flow) = (Taps::new(&net), BTreeMap::new(), net.flow(0));
     let line = flow.answer("a", "");
     taps.drain_into(&mut taken);
@@ -169,8 +176,14 @@ fn tshark_finds_the_probe_of_a_tcp_flow_well_formed() {
 #[test]
 fn all_paths_are_listed_with_their_shares() {
     require_root!();
-    let net = Net::up(
-        "s:host a:falcon:hash_policy=0 b:falcon d:host",
+    assert_all_paths_are_listed(Family::Ipv6, 0);
+    assert_all_paths_are_listed(Family::Ipv4, 3);
+}
+
+fn assert_all_paths_are_listed(family: Family, policy: u8) {
+    let net = Net::over(
+        family,
+        &format!("s:host a:falcon:hash_policy={policy} b:falcon d:host"),
         &["s a", "a b", "a b", "a b; delay = '20ms'", "b d"],
     );
     let flags =

@@ -4,10 +4,18 @@ use std::io::Read;
 use std::net::UdpSocket;
 use std::time::Duration;
 
+use falcon_wire::follow;
+use falcon_wire::ipv4::Envelope;
 use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::Value;
 
 use crate::net::{Net, Process};
+
+/// The protocol and the source port of a frame, unless it is a probe or neither TCP nor UDP.
+pub(crate) fn flow_of(frame: &[u8]) -> Option<(u8, u16)> {
+    let packet = frame.get(14..).filter(|packet| Envelope::parse(packet).is_none())?;
+    follow::Flow::of_packet(packet).map(|(flow, _)| (flow.protocol as u8, flow.ports[0]))
+}
 
 /// A connected UDP socket from `s` to `d`.
 pub(crate) struct Flow<'a> {
@@ -19,7 +27,8 @@ impl Net {
     pub(crate) fn flow(&self, class: u8) -> Flow<'_> {
         let socket = self.namespace("s").run(|| UdpSocket::bind("[::]:0")).unwrap().unwrap();
         setsockopt(&socket, sockopt::Ipv6TClass, &(i32::from(class) << 2)).unwrap();
-        socket.connect(format!("[{}]:7000", self.address("d"))).unwrap();
+        setsockopt(&socket, sockopt::Ipv4Tos, &(i32::from(class) << 2)).unwrap();
+        socket.connect(self.socket_address("d", 7000)).unwrap();
         Flow { net: self, socket }
     }
 

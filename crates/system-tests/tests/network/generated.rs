@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use falcon_lab::topology::Family;
 use falcon_linux::netlink::{Link, Netlink};
 use falcon_linux::socket::FrameSocket;
 use falcon_testkit::{require_root, side_by_side};
@@ -9,17 +10,24 @@ use falcon_wire::ipv6;
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::flows::Flow;
-use crate::net::{Net, number};
+use crate::flows::{Flow, flow_of};
+use crate::net::{FAMILIES, Net, number};
 
 const ROUTERS: usize = 7;
 
 /// A line of routers with short cuts and parallel links. On a third of them a burst in DSCP 10 stands.
 /// With a hash `policy`, costs are so alike that many routes are equal.
-fn generate(random: &mut Rng, policy: Option<u64>) -> Net {
+fn generate(family: Family, random: &mut Rng, policy: Option<u64>) -> Net {
     let (hashing, costs) =
         policy.map_or((String::new(), 1..20), |policy| (format!(":hash_policy={policy}"), 1..3));
-    let kinds = ["falcon", "falcon", "falcon", "falcon", "plain", "ioam"];
+    let kinds = [
+        "falcon",
+        "falcon",
+        "falcon",
+        "falcon",
+        "plain",
+        if family == Family::Ipv4 { "plain" } else { "ioam" },
+    ];
     let routers: String = (1..=ROUTERS)
         .map(|id| format!(" r{id}:{}:id={id}{hashing}", kinds[random.usize(..kinds.len())]))
         .collect();
@@ -39,7 +47,8 @@ fn generate(random: &mut Rng, policy: Option<u64>) -> Net {
         let costs = format!("cost_from = {{ r{a} = {out}, r{b} = {back} }}");
         format!("r{a} r{b}; {costs}{}", if random.u8(..3) == 0 { slow } else { "" })
     }));
-    Net::up(
+    Net::over(
+        family,
         &format!("s:host d:host{routers}"),
         &links.iter().map(String::as_str).collect::<Vec<_>>(),
     )
@@ -61,9 +70,19 @@ const LOADED: u64 = 100_000;
 #[test]
 fn a_loaded_queue_is_named_or_unobserved_and_never_another() {
     require_root!();
+    assert_loaded_queues_are_named(Family::Ipv6);
+}
+
+#[test]
+fn so_it_is_over_ipv4() {
+    require_root!();
+    assert_loaded_queues_are_named(Family::Ipv4);
+}
+
+fn assert_loaded_queues_are_named(family: Family) {
     let (mut named, mut unobserved, mut withheld) = (0, 0, 0);
     for seed in 0..24 {
-        let net = generate(&mut Rng::with_seed(seed), None);
+        let net = generate(family, &mut Rng::with_seed(seed), None);
         net.sender("s", "d", 10).burst(700);
         let (line, loaded) = (net.answer("--dscp 10"), loaded_queue(&net));
         let hops = line["hops"].as_array().unwrap();
@@ -114,8 +133,8 @@ fn follow_flows(net: &Net) -> (Vec<(u16, Value)>, Arrivals) {
     let mut arrivals = Arrivals::new();
     for (id, ifindex, socket) in taps.iter().flatten() {
         while let Some(frame) = socket.receive(&mut [0; 64]) {
-            if frame[20] == ipv6::UDP {
-                arrivals.insert((*id, *ifindex, u16::from_be_bytes([frame[54], frame[55]])));
+            if let Some((ipv6::UDP, port)) = flow_of(frame) {
+                arrivals.insert((*id, *ifindex, port));
             }
         }
     }
@@ -128,10 +147,14 @@ fn follow_flows(net: &Net) -> (Vec<(u16, Value)>, Arrivals) {
 #[test]
 fn under_ecmp_a_hop_that_is_said_to_be_the_flows_is() {
     require_root!();
+    FAMILIES.into_iter().for_each(assert_vouched_hops_are_the_flows);
+}
+
+fn assert_vouched_hops_are_the_flows(family: Family) {
     let (mut forks, mut unverified) = (0, 0);
     // These seeds give equal routes before the first router without FALCON.
     for (seed, policy) in [(0, 0), (0, 1), (12, 2), (12, 3)] {
-        let net = generate(&mut Rng::with_seed(seed), Some(policy));
+        let net = generate(family, &mut Rng::with_seed(seed), Some(policy));
         let (lines, arrivals) = follow_flows(&net);
         let mut links = BTreeSet::new();
         for (port, line) in lines {

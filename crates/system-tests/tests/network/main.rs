@@ -1,5 +1,6 @@
 //! The `falcon` command on real packets, in labs of its own.
 
+mod answering;
 mod bad_input;
 mod baseline;
 mod bonds;
@@ -35,9 +36,14 @@ mod paths;
 mod probing;
 mod prometheus;
 mod readings;
+mod reverse;
 mod scrape;
 mod security;
 mod segments;
+mod setup;
+mod silence;
+mod site;
+mod talkers;
 mod tcp;
 mod tcp_uplinks;
 mod tunnels;

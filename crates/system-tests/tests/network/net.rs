@@ -1,7 +1,7 @@
 //! A lab to test or measure in.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -22,6 +22,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 pub(crate) const FALCON: &str = env!("CARGO_BIN_EXE_falcon-under-test");
+
+pub(crate) const FAMILIES: [Family; 2] = [Family::Ipv6, Family::Ipv4];
 
 pub(crate) struct Net(pub(crate) Lab);
 
@@ -77,6 +79,11 @@ impl Net {
 
     pub(crate) fn address(&self, node: &str) -> String {
         self.0.node(node).unwrap().1.to_canonical().to_string()
+    }
+
+    /// A port of a node, as an IPv6 socket reaches it.
+    pub(crate) fn socket_address(&self, node: &str, port: u16) -> SocketAddr {
+        (self.0.node(node).unwrap().1, port).into()
     }
 
     #[track_caller]

@@ -3,20 +3,23 @@
 use falcon_testkit::require_root;
 use serde_json::json;
 
-use crate::net::{Net, column, number};
+use crate::net::{FAMILIES, Net, column, number};
 
 #[test]
 fn the_answer_takes_the_parallel_link_that_the_probe_took() {
     require_root!();
     let slow = "a b; rate = '3Mbit', cost_from = { b = 9 }";
-    let net = Net::up(
-        "s:host a:falcon b:falcon d:host",
-        &["s a", "a b; cost_from = { a = 9 }", slow, "b d"],
-    );
-    let line = net.answer("");
-    let ends = [&line["hops"][0]["egress"], &line["hops"][1]["ingress"]];
-    assert_eq!(ends, [net.ifindex("a", "eth2"), net.ifindex("b", "eth1")]);
-    assert_eq!(line["hops"][0]["capacity_bps"], 3_000_000);
+    for family in FAMILIES {
+        let net = Net::over(
+            family,
+            "s:host a:falcon b:falcon d:host",
+            &["s a", "a b; cost_from = { a = 9 }", slow, "b d"],
+        );
+        let line = net.answer("");
+        let ends = [&line["hops"][0]["egress"], &line["hops"][1]["ingress"]];
+        assert_eq!(ends, [net.ifindex("a", "eth2"), net.ifindex("b", "eth1")]);
+        assert_eq!(line["hops"][0]["capacity_bps"], 3_000_000);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use falcon_testkit::{eventually, holds, require_root};
 use serde_json::json;
 
-use crate::net::{Net, column, number};
+use crate::net::{FAMILIES, Net, column, number};
 
 /// DSCP 10 drains so slowly that a burst stands in it for the whole test. DSCP 20 stays idle.
 const CLASSES: &str =
@@ -64,16 +64,19 @@ fn assert_reads_only_the_forward_queue(
 #[test]
 fn a_standing_queue_reads_as_tc_shows_it_and_other_queues_do_not_show() {
     require_root!();
-    let net = Net::up(
-        "s:host a:falcon b:falcon c:falcon d:host",
-        &["s a", &format!("a b; {CLASSES}"), "b c", "c d"],
-    );
-    assert_reads_only_the_forward_queue(
-        &net,
-        &[1, 2, 3],
-        ("a", 0, "eth1"),
-        ["d", "s", "b", "eth0"],
-    );
+    for family in FAMILIES {
+        let net = Net::over(
+            family,
+            "s:host a:falcon b:falcon c:falcon d:host",
+            &["s a", &format!("a b; {CLASSES}"), "b c", "c d"],
+        );
+        assert_reads_only_the_forward_queue(
+            &net,
+            &[1, 2, 3],
+            ("a", 0, "eth1"),
+            ["d", "s", "b", "eth0"],
+        );
+    }
 }
 
 #[test]
@@ -107,19 +110,27 @@ fn the_same_holds_when_every_route_home_leads_another_way() {
 #[test]
 fn the_same_holds_across_a_lan_shared_by_several_routers() {
     require_root!();
-    let net = Net::up(
-        "s:host rival:host a:falcon other:falcon b:falcon idle:falcon d:host",
-        &["s a", "rival other", &format!("a other b idle; {CLASSES}"), "b d"],
-    );
-    // The rival's router becomes the first neighbour of `b` on the LAN, and stays in use.
-    let mut rival = crate::net::Process::spawn(
-        &mut net.falcon("rival", &format!("trace {} --json", net.address("d"))),
-    );
-    let mut rival_answers = rival.output().filter(|line| line.contains("\"ok\""));
-    assert!(rival_answers.next().unwrap().contains("\"node\":2"));
+    for family in FAMILIES {
+        let net = Net::over(
+            family,
+            "s:host rival:host a:falcon other:falcon b:falcon idle:falcon d:host",
+            &["s a", "rival other", &format!("a other b idle; {CLASSES}"), "b d"],
+        );
+        // The rival's router becomes the first neighbour of `b` on the LAN, and stays in use.
+        let mut rival = crate::net::Process::spawn(
+            &mut net.falcon("rival", &format!("trace {} --json", net.address("d"))),
+        );
+        let mut rival_answers = rival.output().filter(|line| line.contains("\"ok\""));
+        assert!(rival_answers.next().unwrap().contains("\"node\":2"));
 
-    assert_reads_only_the_forward_queue(&net, &[1, 3], ("a", 0, "eth1"), ["d", "s", "b", "eth0"]);
-    assert_eq!(net.answer("")["hops"][1]["ingress"], net.ifindex("b", "eth0"));
+        assert_reads_only_the_forward_queue(
+            &net,
+            &[1, 3],
+            ("a", 0, "eth1"),
+            ["d", "s", "b", "eth0"],
+        );
+        assert_eq!(net.answer("")["hops"][1]["ingress"], net.ifindex("b", "eth0"));
+    }
 }
 
 #[test]

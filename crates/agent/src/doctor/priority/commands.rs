@@ -116,13 +116,12 @@ fn split(
     if scheduler != Scheduler::ThreeBands {
         commands.push(format!("tc qdisc replace dev {device} parent {handle}2 {queue}"));
     }
-    commands.extend(dscps.iter().map(|dscp| {
-        format!(
-            "tc filter add dev {device} parent {handle} protocol ipv6 prio 1 u32 \
-             match ip6 priority {:#x} 0xfc flowid {handle}1",
-            dscp.traffic_class()
-        )
-    }));
+    for selector in ["ipv6 prio 1 u32 match ip6 priority", "ip prio 2 u32 match ip dsfield"] {
+        commands.extend(dscps.iter().map(|dscp| {
+            let class = dscp.traffic_class();
+            format!("tc filter add dev {device} parent {handle} protocol {selector} {class:#x} 0xfc flowid {handle}1")
+        }));
+    }
     commands
 }
 

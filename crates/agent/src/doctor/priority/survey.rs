@@ -1,7 +1,7 @@
 //! Follows a probe through one interface's qdiscs and filters, to each queue that it may join.
 //!
-//! A class counts only if a tc filter leads to it. Linux gives a forwarded IPv6 packet no priority by
-//! its DSCP, so a priomap does not sort it.
+//! A class counts only if a tc filter leads to it. Linux gives a forwarded packet no priority for
+//! DSCP 48, so a priomap does not sort it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,6 +58,7 @@ struct Walk<'a, 'n> {
     tree: &'n Tree<'a>,
     netlink: &'n mut Netlink,
     plan: &'n Plan,
+    is_ipv4: bool,
     survey: Survey<'a>,
 }
 
@@ -84,12 +85,13 @@ impl<'a> Tree<'a> {
         &self,
         netlink: &mut Netlink,
         plan: &Plan,
+        is_ipv4: bool,
     ) -> Result<Option<Survey<'a>>, Error> {
         let Some(root) = self.qdiscs.get(&Handle::ROOT).filter(|root| root.kind != "noqueue")
         else {
             return Ok(None);
         };
-        let mut walk = Walk { tree: self, netlink, plan, survey: Survey::default() };
+        let mut walk = Walk { tree: self, netlink, plan, is_ipv4, survey: Survey::default() };
         let position = Position {
             above: None,
             is_filtered: false,
@@ -173,7 +175,7 @@ impl<'a> Walk<'a, '_> {
         is_shaped: bool,
     ) -> Result<(), Error> {
         let tree = self.tree;
-        let filters = self.netlink.filters(tree.ifindex, qdisc.handle)?;
+        let filters = self.netlink.filters(tree.ifindex, qdisc.handle, self.is_ipv4)?;
         let filtered = self.netlink.filtered_classes(tree.ifindex, qdisc.handle)?;
         let exists =
             |id: &Handle| tree.qdiscs.contains_key(id) || tree.htb_classes.contains_key(id);

@@ -146,6 +146,13 @@ static __always_inline int arrive(struct __sk_buff *skb, struct packet *packet,
 	return verdict;
 }
 
+// Inlined, clang keeps a pointer to the field, which the verifier refuses.
+__noinline int unmark(struct __sk_buff *skb)
+{
+	skb->mark = 0;
+	return 0;
+}
+
 SEC("tcx/ingress")
 int falcon_arrive(struct __sk_buff *skb)
 {
@@ -168,6 +175,6 @@ int falcon_arrive(struct __sk_buff *skb)
 	// A probe goes on to any shaper, and the boundary filter takes its mark off.
 	bool is_probe = packet->option.kind == KIND_PROBE;
 	if (!is_probe || !has_filter)
-		skb->mark = 0;
+		unmark(skb);
 	return verdict == NEXT_PROGRAM && !is_probe ? ACCEPT : verdict;
 }

@@ -1,9 +1,11 @@
 //! Packets for the twins.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use falcon_wire::follow::Protocol;
 use falcon_wire::header::{self, Arrivals, Capabilities, Form, Header, Ranging, Reader, Request};
+use falcon_wire::ipv4::Envelope;
 use falcon_wire::udp::Udp;
 use falcon_wire::{
     Adjacency, Block, Datagram, Dscp, Fields, InterfaceId, NodeId, Reading, Sid, ipv6, seal,
@@ -11,8 +13,8 @@ use falcon_wire::{
 };
 use proptest::prelude::*;
 
-use super::pair::{KEY, UNTRUSTED};
-use crate::rig::{HOST, NODE};
+use super::pair::{KEY, UNTRUSTED, UNTRUSTED_IPV4};
+use crate::rig::{HOST, NODE, packet};
 
 /// A probe or reply at any stage of its way, with up to three bytes changed and perhaps cut short or padded.
 pub(crate) fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<u8>> {
@@ -67,6 +69,39 @@ pub(crate) fn packets(adjacencies: Vec<Adjacency>) -> impl Strategy<Value = Vec<
             damage.into_iter().for_each(|(at, value)| packet[at % whole_len] = value);
             packet.resize(len.unwrap_or(whole_len), 0xee);
             packet
+        },
+    )
+}
+
+/// The same in IPv4 envelopes, some of which are addressed to a node or follow a flow.
+pub(crate) fn enveloped(packets: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let plain = Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped();
+    let host =
+        || prop::sample::select([vec![plain; 6], UNTRUSTED_IPV4.map(|it| it.0).into()].concat());
+    let imitates = prop::sample::select(vec![None, None, Some(Protocol::Tcp), Some(Protocol::Udp)]);
+    let header = packet(&[0; 8], &[HOST], Dscp::PRIORITY);
+    (packets, [host(), host()], imitates, any::<bool>(), any::<u8>()).prop_map(
+        move |(mut packet, [from, to], imitates, has_addresses, traffic_class)| {
+            let mut envelope = Envelope::between(&header, [(from, 1), (to, 2)]).unwrap();
+            (envelope.imitates, envelope.traffic_class) = (imitates, traffic_class & 0xeb);
+            envelope.ttl = packet[ipv6::HOP_LIMIT_AT];
+            if has_addresses {
+                // Each SID that has room for one gets its node's address.
+                let block = Block::DEFAULT.0.to_be_bytes();
+                let starts: Vec<_> = (24..packet.len().saturating_sub(16)).step_by(8).collect();
+                for at in starts {
+                    if packet[at..at + 4] == block && packet[at + 8..at + 16] == [0; 8] {
+                        packet[at + 12..at + 16].copy_from_slice(&[192, 0, 2, 100 + at as u8 % 64]);
+                    }
+                }
+                envelope.aim(
+                    ipv6::Header::parse(&packet).map_or(HOST, |it| it.destination),
+                    Block::DEFAULT,
+                );
+            }
+            let mut out = vec![0; 2000];
+            let len = envelope.emit(&packet, &mut out).unwrap();
+            out[..len].to_vec()
         },
     )
 }

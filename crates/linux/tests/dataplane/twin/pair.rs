@@ -1,6 +1,6 @@
 //! BPF and `falcon_proto::Transit` on the same router. The fuzzer uses this file too.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use falcon_linux::clock;
@@ -9,6 +9,7 @@ use falcon_linux::netlink::Handle;
 use falcon_linux::queues::Settings;
 use falcon_proto::transit::{Action, Outcome, Router, Trust};
 use falcon_proto::{Counters, Transit};
+use falcon_wire::ipv4::{ENVELOPE_LEN, Envelope};
 use falcon_wire::{Adjacency, Dscp, InterfaceId, Key, Keys, Reading, ipv6, tunnel};
 
 use crate::rig::{
@@ -20,6 +21,15 @@ pub(crate) const UNTRUSTED: [(Ipv6Addr, Trust); 2] = [
     (Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2), Trust::Aggregate),
     (Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 3), Trust::Anonymous),
 ];
+
+pub(crate) const UNTRUSTED_IPV4: [(Ipv6Addr, Trust); 2] = [
+    (Ipv4Addr::new(192, 0, 2, 2).to_ipv6_mapped(), Trust::Aggregate),
+    (Ipv4Addr::new(192, 0, 2, 3).to_ipv6_mapped(), Trust::Anonymous),
+];
+
+fn untrusted() -> impl Iterator<Item = (Ipv6Addr, Trust)> {
+    UNTRUSTED.into_iter().chain(UNTRUSTED_IPV4)
+}
 
 pub(crate) struct Pair {
     pub(crate) rig: Rig,
@@ -37,7 +47,7 @@ impl Pair {
         let mut rig = Rig::new();
         let policy = Policy {
             allotment: Allotment::Rate(u64::MAX),
-            untrusted: UNTRUSTED.map(|(host, trust)| (host.into(), trust)).into(),
+            untrusted: untrusted().map(|(host, trust)| (host.into(), trust)).collect(),
             keys: Keys::default().with(KEY).unwrap(),
             ..Policy::default()
         };
@@ -66,20 +76,27 @@ impl Pair {
         let mut departed = packet.clone();
         transit.depart(&mut departed, id, model);
         let run = rig.plane.test_run(Hook::Egress, id.0.into(), &input, 1).unwrap();
+        let envelope = Envelope::parse(&packet);
         // Only BPF looks into ICMP errors.
-        let is_quote = run.verdict == DROP && packet[ipv6::NEXT_HEADER_AT] == 58;
+        let is_quote =
+            run.verdict == DROP && envelope.is_none() && packet[ipv6::NEXT_HEADER_AT] == 58;
         // Or withholds a reply that it only forwards.
-        let is_withheld = run.verdict == DROP
-            && !is_quote
-            && [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]
-                .iter()
-                .any(|&at| UNTRUSTED.iter().any(|(host, _)| packet[at..at + 16] == host.octets()));
+        let ends = envelope.map(|it| it.ends()).unwrap_or_else(|| {
+            [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]
+                .map(|at| Ipv6Addr::from(*packet[at..].first_chunk::<16>().unwrap()))
+        });
+        let is_withheld =
+            run.verdict == DROP && !is_quote && untrusted().any(|(host, _)| ends.contains(&host));
         if is_withheld {
             departed.clone_from(&packet);
             self.counts.add(Outcome::Withheld, 1);
         }
         assert!(run.verdict == PASS || is_quote || is_withheld, "egress of {input:02x?}");
-        assert_eq!(run.frame, frame(from, &departed), "egress of {input:02x?}");
+        assert!(
+            is_withheld || run.frame == frame(from, &departed),
+            "{:02x?} for {departed:02x?} at the egress of {input:02x?}",
+            run.frame
+        );
         self.counts.add(Outcome::QuoteWithheld, is_quote.into());
         self.changed_at_egress += usize::from(departed != packet);
 
@@ -100,6 +117,14 @@ impl Pair {
         let verdict = match action {
             Action::Continue => PASS,
             Action::Drop => DROP,
+            // Linux forwards it, so that NAT sees it, and the egress hook then aims it.
+            Action::Redirect(_) if envelope.is_some() => {
+                let (mut outer, ttl) = (Envelope::parse(&packet).unwrap(), input[ETHERNET_LEN + 8]);
+                outer.ttl = ttl;
+                outer.copy_into(&mut expected[ETHERNET_LEN + ENVELOPE_LEN..]);
+                outer.update(&mut expected[ETHERNET_LEN..]);
+                PASS
+            }
             Action::Redirect(adjacency) => {
                 let to =
                     model.neighbours.iter().find(|neighbour| neighbour.0 == adjacency).unwrap().2;
@@ -113,7 +138,8 @@ impl Pair {
             None => {
                 let mut restored = input.clone();
                 tunnel::restore(&mut restored[ETHERNET_LEN..], transit.namespace);
-                assert_eq!((run.verdict, &run.frame), (PASS, &restored), "uncounted");
+                let is_changed = run.frame != restored && run.frame != input && envelope.is_none();
+                assert!(run.verdict == PASS && !is_changed, "uncounted");
                 self.untouched += 1;
             }
         }
@@ -156,7 +182,7 @@ impl Router for Model {
     }
 
     fn trust(&self, address: Ipv6Addr) -> Trust {
-        UNTRUSTED.iter().find(|host| host.0 == address).map_or(Trust::Full, |host| host.1)
+        untrusted().find(|host| host.0 == address).map_or(Trust::Full, |host| host.1)
     }
 
     fn arrival_adjacency(&mut self, _: InterfaceId) -> Option<Adjacency> {

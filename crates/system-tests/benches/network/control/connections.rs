@@ -29,8 +29,16 @@ pub(super) struct Bulk {
 impl Connections {
     /// One to each of the receiver's `addresses`.
     pub(super) fn open(net: &Net, control: &str, addresses: &[String]) -> Self {
-        let listener =
-            net.namespace("receiver").run(|| TcpListener::bind("[::]:0")).unwrap().unwrap();
+        Self::between(net, ["sender", "receiver"], control, addresses)
+    }
+
+    pub(super) fn between(
+        net: &Net,
+        [from, to]: [&str; 2],
+        control: &str,
+        addresses: &[String],
+    ) -> Self {
+        let listener = net.namespace(to).run(|| TcpListener::bind("[::]:0")).unwrap().unwrap();
         SockRef::from(&listener).listen(4096).unwrap();
         // Its receiver must echo each mark.
         if control == "dctcp" {
@@ -38,10 +46,12 @@ impl Connections {
         }
         let port = listener.local_addr().unwrap().port();
         let connect = |address: &String| {
-            let socket = Socket::new(Domain::IPV6, Type::STREAM.nonblocking(), None).unwrap();
+            let peer = SocketAddr::new(address.parse().unwrap(), port);
+            let socket =
+                Socket::new(Domain::for_address(peer), Type::STREAM.nonblocking(), None).unwrap();
             socket.set_tcp_congestion(control.as_bytes()).unwrap();
             socket.set_tcp_nodelay(true).unwrap();
-            let started = socket.connect(&SocketAddr::new(address.parse().unwrap(), port).into());
+            let started = socket.connect(&peer.into());
             assert_eq!(started.unwrap_err().raw_os_error(), Some(libc::EINPROGRESS));
             TcpStream::from(socket)
         };
@@ -49,12 +59,14 @@ impl Connections {
         // Routers hold only so many packets for neighbours that they have yet to find.
         for batch in addresses.chunks(50) {
             let senders: Vec<_> =
-                net.namespace("sender").run(|| batch.iter().map(connect).collect()).unwrap();
+                net.namespace(from).run(|| batch.iter().map(connect).collect()).unwrap();
             let mut accepted: Vec<_> = senders.iter().map(|_| listener.accept().unwrap()).collect();
             for sender in senders {
                 let own = sender.local_addr().unwrap().port();
                 let is_peer = |(stream, from): &(TcpStream, SocketAddr)| {
-                    from.port() == own && stream.local_addr().ok() == sender.peer_addr().ok()
+                    from.port() == own
+                        && stream.local_addr().unwrap().ip().to_canonical()
+                            == sender.peer_addr().unwrap().ip()
                 };
                 let receiver = accepted.swap_remove(accepted.iter().position(is_peer).unwrap()).0;
                 receiver.set_nonblocking(true).unwrap();
@@ -63,6 +75,10 @@ impl Connections {
             }
         }
         Self(pairs)
+    }
+
+    pub(super) fn joined(all: impl IntoIterator<Item = Self>) -> Self {
+        Self(all.into_iter().flat_map(|some| some.0).collect())
     }
 
     /// Each sends as fast as it may until the end of `measured`.

@@ -1,5 +1,7 @@
 //! One transfer beside UDP at half the link, a second on and a second off.
 
+use falcon_lab::Topology;
+use falcon_lab::topology::Family;
 use falcon_lab::trial::{self, BUFFER, Bottleneck, Outcome};
 use falcon_linux::Stop;
 use falcon_report::{Chart, Unit};
@@ -10,12 +12,16 @@ use super::{Contender, at_once, milliseconds};
 use crate::Target;
 
 pub(crate) fn near() {
-    Sheet::fill(|sheet| shorter_queue(sheet, "near", &Contender::all(), 60.0, 97.0));
+    Sheet::fill(|sheet| shorter_queue(sheet, "near", Family::Ipv6, &Contender::all(), 60.0, 97.0));
+}
+
+pub(crate) fn ipv4() {
+    Sheet::fill(|sheet| shorter_queue(sheet, "ipv4", Family::Ipv4, &Contender::all(), 60.0, 97.0));
 }
 
 pub(crate) fn quic() {
     let both = [Contender::QuicFalcon, Contender::QuicCubic];
-    Sheet::fill(|sheet| shorter_queue(sheet, "quic", &both, 10.0, 90.0));
+    Sheet::fill(|sheet| shorter_queue(sheet, "quic", Family::Ipv6, &both, 10.0, 90.0));
 }
 
 pub(crate) fn far() {
@@ -76,8 +82,15 @@ fn beside_wave(tc: &str, control: &str) -> (f64, f64) {
     (100.0 * frames / (0.75 * trial::RATE as f64), bulk.queuing_ms(99))
 }
 
-fn shorter_queue(sheet: &mut Sheet, name: &str, all: &[Contender], times: f64, percent: f64) {
-    let run = |contender| run(contender, Bottleneck::First, 6);
+fn shorter_queue(
+    sheet: &mut Sheet,
+    name: &str,
+    family: Family,
+    all: &[Contender],
+    times: f64,
+    percent: f64,
+) {
+    let run = |contender| run(contender, family, Bottleneck::First, 6);
     // FALCON has the machine to itself, since a millisecond shows in its queue.
     let outcomes: Vec<_> = [run(all[0])].into_iter().chain(at_once(&all[1..], run)).collect();
     describe(sheet, name, Bottleneck::First, all, &outcomes, Target::AtLeast(percent));
@@ -89,7 +102,7 @@ fn shorter_queue(sheet: &mut Sheet, name: &str, all: &[Contender], times: f64, p
 /// Longer, since CUBIC's goodput swings from one cycle to the next.
 fn no_worse(sheet: &mut Sheet, name: &str, bottleneck: Bottleneck) {
     let all = Contender::all();
-    let outcomes = at_once(&all, |contender| run(contender, bottleneck, 14));
+    let outcomes = at_once(&all, |contender| run(contender, Family::Ipv6, bottleneck, 14));
     describe(sheet, name, bottleneck, &all, &outcomes, Target::None);
     let [falcon, .., cubic] = &outcomes[..] else { unreachable!() };
     let goodput = falcon.goodput() / cubic.goodput();
@@ -98,8 +111,9 @@ fn no_worse(sheet: &mut Sheet, name: &str, bottleneck: Bottleneck) {
     sheet.add("FALCON's p99 over CUBIC's".to_owned(), delay, "x", Target::AtMost(1.1));
 }
 
-fn run(contender: Contender, bottleneck: Bottleneck, cycles: u32) -> Outcome {
-    let lab = contender.lab(trial::long_path(bottleneck, BUFFER), &["sender"]);
+fn run(contender: Contender, family: Family, bottleneck: Bottleneck, cycles: u32) -> Outcome {
+    let lab =
+        contender.lab(Topology { family, ..trial::long_path(bottleneck, BUFFER) }, &["sender"]);
     let start = |length| contender.start(&lab, ["sender", "receiver"], length);
     Outcome::beside_square_wave(&lab, cycles, &Stop::new().unwrap(), start).unwrap()
 }

@@ -1,0 +1,75 @@
+//! What `trace` shows where Falcon is missing, stopped or filtered.
+
+use falcon_testkit::{eventually, holds, require_root};
+use serde_json::json;
+
+use crate::net::{FAMILIES, Net, column};
+
+/// The table and the error of a trace that gets no reply.
+fn failure(net: &Net) -> [String; 2] {
+    let output = net
+        .falcon("s", &format!("trace {} --count 10 --timeout 500ms", net.address("d")))
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap())
+}
+
+#[test]
+fn without_a_responder_the_routers_are_listed_and_a_black_hole_or_a_firewall_is_placed() {
+    require_root!();
+    for family in FAMILIES {
+        let nodes = "s:host a:falcon b:plain c:plain d:host:responder=false";
+        let net = Net::over(family, nodes, &["s a", "a b; delay = '10ms'", "b c", "c d"]);
+        let address = |link, node| family.link_address(link, node).to_canonical().to_string();
+        let routers = [address(0, 1), address(1, 2), address(2, 3)];
+        let expect = |listed: &[String], said: &[&str]| {
+            eventually(|| {
+                let [table, error] = failure(&net);
+                let shown: Vec<_> =
+                    routers.iter().filter(|it| table.contains(*it)).cloned().collect();
+                holds(shown == listed && said.iter().all(|it| error.contains(it)), (table, error))
+            });
+        };
+        expect(&routers, &["no responder listens", "--answer"]);
+
+        let drop = |what| {
+            format!(
+                "nft 'flush ruleset; table inet t {{ chain c {{ type filter hook forward priority 0; {what} drop; }}; }}'"
+            )
+        };
+        net.sh("b", &drop("udp dport 31260"));
+        expect(&routers, &[&format!("no further than hop 2 ({})", routers[1]), "firewall"]);
+        net.sh("b", &drop("iifname eth0"));
+        expect(&routers[..2], &[&format!("ends after hop 2 ({})", routers[1]), "firewall"]);
+    }
+}
+
+#[test]
+fn a_stopped_node_is_unobserved_and_no_outage_even_without_locator_routes() {
+    require_root!();
+    for family in FAMILIES {
+        let mut net = Net::over(
+            family,
+            "s:host a:falcon b:falcon c:falcon d:host",
+            &["s a", "a b", "b c", "c d"],
+        );
+        for node in ["a", "b", "c", "d"] {
+            net.sh(node, "ip -6 route flush root 5f00::/32");
+        }
+        let mut trace = crate::net::Process::spawn(
+            &mut net.falcon("s", &format!("trace {} --json --timeout 60s", net.address("d"))),
+        );
+        let mut lines =
+            trace.output().map(|line| serde_json::from_str::<serde_json::Value>(&line).unwrap());
+        assert_eq!(column(&lines.next().unwrap(), "node"), json!([1, 2, 3]));
+        assert!(net.0.kill("b", "node"));
+        let line = lines.find(|line| line["unobserved_hops"] == 1).unwrap();
+        assert_eq!(
+            (column(&line, "node"), column(&line, "queue_bytes")),
+            (json!([1, 3]), json!([0, 0]))
+        );
+        let address = family.link_address(1, 2).to_canonical().to_string();
+        assert!(lines.take(1000).any(|line| line["routers"][1]["address"] == address));
+    }
+}
