@@ -154,7 +154,10 @@ impl Network {
         let own = family.node_address(node).to_canonical();
         let mut devices = Vec::new();
         let mut tc = Vec::new();
-        let mut ip = vec!["link set lo up".to_owned(), format!("address replace {own} dev lo")];
+        let mut ip = vec![
+            "link set lo up".to_owned(),
+            format!("address replace {own} dev lo {}", if own.is_ipv6() { "nodad" } else { "" }),
+        ];
         let mut sessions = Vec::new();
         for stack in stacks(topology, node) {
             if stack.link.encapsulation.first() == Some(&Encapsulation::Pppoe) {

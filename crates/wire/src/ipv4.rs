@@ -21,6 +21,8 @@ use crate::{Block, Error, ipv6, udp};
 
 /// The length of an IPv4 header without options.
 pub const HEADER_LEN: usize = 20;
+/// The offset of the total length.
+pub const TOTAL_LEN_AT: usize = 2;
 /// The offset of the protocol.
 pub const PROTOCOL_AT: usize = 9;
 /// The offset of the source address, which the destination address follows.
@@ -192,7 +194,6 @@ pub fn checksum(bytes: &[u8]) -> [u8; 2] {
 }
 
 const TOS_AT: usize = 1;
-const TOTAL_LEN_AT: usize = 2;
 const FRAGMENT_AT: usize = 6;
 const TTL_AT: usize = 8;
 const CHECKSUM_AT: usize = 10;

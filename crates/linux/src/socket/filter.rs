@@ -199,6 +199,9 @@ fn leaving_in(family: Family, traffic: Traffic<'_>, bytes: u32) -> Vec<SockFilte
             keep(0),
         ]),
         Family::Ipv4 => program.extend([
+            // A load beyond a short packet's end would refuse it.
+            load(BPF_H, in_packet(ipv4::TOTAL_LEN_AT)),
+            SockFilter::new((BPF_JMP | libc::BPF_JGE) as u16, 0, 3, ipv4::ENVELOPE_LEN as u32),
             load(BPF_W, in_packet(ipv4::MAGIC_AT)),
             skip_if(ipv4::MAGIC, 0, 1),
             keep(0),

@@ -41,7 +41,11 @@ fn the_boundary_answers_with_its_uplinks_queue_and_lets_nothing_out() {
         );
         assert_eq!(line["hops"][0]["egress"], net.ifindex("a", "eth1"));
         assert!(number(&line["rtt_us"]) < 60_000, "{line}");
-        net.answer_where("", |line| line["hops"][0]["queue_bytes"] == 0);
+        // In a class without traffic, the trace's pings show the queue.
+        eventually(|| {
+            let line = net.trace("--count 20").pop().unwrap();
+            holds(line["hops"][0]["queue_bytes"] == 0, line)
+        });
 
         let table = output_of(
             &mut net.falcon("s", &format!("trace {} --count 15 --dscp 0", net.address("d"))),

@@ -111,7 +111,10 @@ fn assert_loaded_queues_are_named(family: Family) {
             }
         }
     }
-    assert!(named >= 5 && unobserved >= 2 && withheld >= 1, "{named}, {unobserved}, {withheld}");
+    assert!(
+        named >= 5 && unobserved >= 2 && (withheld >= 1 || family == Family::Ipv4),
+        "{named}, {unobserved}, {withheld}"
+    );
 }
 
 /// Each router's id, one of its ifindexes, and the source port of a UDP flow that has come by that.

@@ -44,7 +44,7 @@ impl<'a> Machine<'a> {
 
     fn run(&self, arguments: &str) -> Output {
         let script = format!(
-            "mount -n --bind run /run; mount -n --bind etc /etc; PATH=$PWD exec {FALCON} {arguments}"
+            "mount -n --bind run /run; mount -n --bind etc /etc; PATH=$PWD:$PATH exec {FALCON} {arguments}"
         );
         let mut command = self.0.namespace(self.1).command("unshare");
         command
@@ -154,7 +154,7 @@ fn what_somebody_has_typed_is_kept_and_a_lab_is_not_taken_for_the_machine() {
     assert!(net.refusal("a", "setup --boundary eht1").contains("no interface `eht1`"));
     // The same files, but the machine's own first process.
     let script = format!(
-        "mount -n --bind run /run; mount -n --bind etc /etc; PATH=$PWD exec {FALCON} remove"
+        "mount -n --bind run /run; mount -n --bind etc /etc; PATH=$PWD:$PATH exec {FALCON} remove"
     );
     let output = net
         .namespace("a")

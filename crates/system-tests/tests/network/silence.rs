@@ -21,8 +21,7 @@ fn without_a_responder_the_routers_are_listed_and_a_black_hole_or_a_firewall_is_
     for family in FAMILIES {
         let nodes = "s:host a:falcon b:plain c:plain d:host:responder=false";
         let net = Net::over(family, nodes, &["s a", "a b; delay = '10ms'", "b c", "c d"]);
-        let address = |link, node| family.link_address(link, node).to_canonical().to_string();
-        let routers = [address(0, 1), address(1, 2), address(2, 3)];
+        let routers = ["a", "b", "c"].map(|node| net.address(node));
         let expect = |listed: &[String], said: &[&str]| {
             eventually(|| {
                 let [table, error] = failure(&net);
@@ -69,7 +68,7 @@ fn a_stopped_node_is_unobserved_and_no_outage_even_without_locator_routes() {
             (column(&line, "node"), column(&line, "queue_bytes")),
             (json!([1, 3]), json!([0, 0]))
         );
-        let address = family.link_address(1, 2).to_canonical().to_string();
+        let address = net.address("b");
         assert!(lines.take(1000).any(|line| line["routers"][1]["address"] == address));
     }
 }

@@ -65,11 +65,12 @@ static __always_inline bool is_ordinary_ipv4(struct __sk_buff *skb, __u32 frame_
 
 	if (frame_bits & FRAME_BARE ||
 	    SELDOM((const void *)(start + 1) > (const void *)(long)skb->data_end)) {
+		__u32 at = frame_bits & FRAME_BARE ? network_offset(skb) : sizeof(struct ethernet);
+
 		start = copy;
 		*ip = NULL;
-		if (LOAD(skb,
-			 frame_bits & FRAME_BARE ? network_offset(skb) : sizeof(struct ethernet),
-			 copy))
+		// A load that fails leaves zeros.
+		if (LOAD(skb, at, copy) && LOAD(skb, at, &copy->ip))
 			return !(frame_bits & FRAME_GUARDED);
 	}
 	*ip = &start->ip;

@@ -10,7 +10,7 @@ use falcon_linux::queues::Settings;
 use falcon_proto::transit::{Action, Outcome, Router, Trust};
 use falcon_proto::{Counters, Transit};
 use falcon_wire::ipv4::{ENVELOPE_LEN, Envelope};
-use falcon_wire::{Adjacency, Dscp, InterfaceId, Key, Keys, Reading, ipv6, tunnel};
+use falcon_wire::{Adjacency, Dscp, InterfaceId, Key, Keys, Reading, header, ipv6, tunnel};
 
 use crate::rig::{
     DROP, ETHERNET_LEN, FROZEN, NODE, OWN_MAC, PASS, REDIRECT, Rig, enqueue, frame, mac, sh,
@@ -77,14 +77,22 @@ impl Pair {
         transit.depart(&mut departed, id, model);
         let run = rig.plane.test_run(Hook::Egress, id.0.into(), &input, 1).unwrap();
         let envelope = Envelope::parse(&packet);
+        // Only BPF makes copies, whose bad checksum has the next machine discard them.
+        if envelope.is_some() && header::is_copy(&packet[ENVELOPE_LEN..], transit.namespace) {
+            departed[10] ^= 1;
+        }
         // Only BPF looks into ICMP errors.
         let is_quote =
             run.verdict == DROP && envelope.is_none() && packet[ipv6::NEXT_HEADER_AT] == 58;
         // Or withholds a reply that it only forwards.
-        let ends = envelope.map(|it| it.ends()).unwrap_or_else(|| {
-            [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]
-                .map(|at| Ipv6Addr::from(*packet[at..].first_chunk::<16>().unwrap()))
-        });
+        let ends = envelope
+            .map(|it| {
+                [it.source, it.displaced.unwrap_or(it.destination)].map(|it| it.to_ipv6_mapped())
+            })
+            .unwrap_or_else(|| {
+                [ipv6::SOURCE_AT, ipv6::DESTINATION_AT]
+                    .map(|at| Ipv6Addr::from(*packet[at..].first_chunk::<16>().unwrap()))
+            });
         let is_withheld =
             run.verdict == DROP && !is_quote && untrusted().any(|(host, _)| ends.contains(&host));
         if is_withheld {
