@@ -126,7 +126,7 @@ groups:
 
       - alert: FalconNodeFaults
         expr: |
-          rate(falcon_node_packets_total{reason!~"recorded|returned|unrecorded|copy_discarded|outside|withheld|quote_withheld"}[5m]) > 0
+          rate(falcon_node_packets_total{reason!~"recorded|returned|unrecorded|copy_discarded|diverted|outside|withheld|quote_withheld"}[5m]) > 0
         for: 10m
         labels:
           severity: warning

@@ -16,7 +16,7 @@ pub(crate) fn run(targets: &[(&str, u8)]) -> Run {
     };
     Run {
         asks_for_talkers: false,
-        timeout_ns: 0,
+        timeout_ns: 2_000_000_000,
         utc_offset_s: 0,
         started_unix_ms: 1_800_000_000_000,
         interval_ns: 10 * MS,

@@ -132,7 +132,7 @@ fn destinations_and_classes_have_tabs() {
     assert_snapshot!("destinations", screen.after("→↓").text());
     screen.after("\n").shows("[1 Hops]").shows("To backup").shows("west");
     screen.after("c").shows("To backup (2001:db8::6), class EF");
-    screen.after("d").shows("No reply from dark.");
+    screen.after("d").shows("No FALCON reply from dark.");
     screen.after("d").shows("To receiver").shows("class EF").shows("No queue at any FALCON node;");
     screen.after("CD←").shows("[4 Destinations (3)]").shows("To dark (2001:db8::4), class AF11");
 }
@@ -191,7 +191,7 @@ fn a_replay_has_a_speed_and_can_skip() {
     assert_eq!(view.press(Key::Char('['), session), Some(Command::Skip(-15_000_000_000)));
     assert_eq!(view.press(Key::Char('q'), session), Some(Command::Quit));
     let mut screen = Screen { view: view.clone(), session: session.clone() };
-    screen.after(">>").shows("replay 4x 08:00:14Z");
+    screen.after(">>").shows("replay 4x 08:00:14");
     screen.after(&">".repeat(20)).after("f").shows("PAUSED 1024x");
 }
 

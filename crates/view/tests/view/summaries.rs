@@ -25,7 +25,8 @@ fn backpressure_that_has_passed_is_still_reported() {
     assert!(
         table.ends_with(
             "Backpressure showed in 25% of the replies; the last came from leaf2 eth2 and held up leaf1, spine.\n\
-             Up to 42 ms of queuing at spine eth2, class AF11; 10.5 ms on average.\n"
+             Up to 42 ms of queuing at spine eth2, class AF11; 10.5 ms on average.\n\n\
+             Worst of the run: 42 ms of queuing at spine eth2, at 08:00:00.\n"
         ),
         "{table}"
     );
@@ -63,11 +64,11 @@ fn a_pipe_gets_marks_and_the_links_total_in_sentences() {
 fn unobserved_routers_are_cleared_only_by_a_check() {
     let unchecked = Reply { check: Some(Check::default()), ..unexplained(0) };
     let table = summary::table(&single(1, |_| unchecked.clone()));
-    assert!(table.ends_with("No queue at any FALCON node; the other routers may have one.\n"));
+    assert!(table.contains("No queue at any FALCON node; the other routers may have one.\n"));
     let path = table.lines().find(|line| line.contains(" path ")).unwrap();
     assert!(!path.contains("0 ms"), "{path}");
     let checked = summary::table(&single(1, unexplained));
-    assert!(checked.ends_with("and check probes meet none elsewhere.\n"), "{checked}");
+    assert!(checked.contains("and check probes meet none elsewhere.\n"), "{checked}");
 }
 
 #[test]
@@ -105,7 +106,7 @@ fn a_name_is_no_formula_and_stays_in_its_field() {
 fn a_name_is_no_markdown() {
     let markdown = summary::markdown(&named("<b>|[a](http://b)`*_\\&www.c\n#"));
     let escaped = r"\<b>\|\[a\](http\://b)\`\*\_\\\&www\.c\\n\#";
-    assert_eq!(markdown.matches(escaped).count(), 3, "{markdown}");
+    assert_eq!(markdown.matches(escaped).count(), 4, "{markdown}");
 }
 
 #[test]
