@@ -276,7 +276,7 @@ impl Falcon {
         let holds = match backoff {
             Backoff::ShortQueue => guidance.has_dropping_hop,
             Backoff::Bursts => {
-                guidance.has_dropping_hop && self.usage.has_had_slack(now, self.pause)
+                guidance.has_dropping_hop && self.usage.has_had_slack(now, LOSS_MEMORY)
             }
             _ => self.cubic.window() < guidance.rate.bytes_in(guidance.baseline_rtt) as f64,
         };
@@ -375,6 +375,10 @@ impl Controller for Falcon {
         let is_used = 2 * (path.outstanding + u64::from(update.sent)) >= self.cubic.window() as u64;
         let Some(guidance) = self.guidance.as_ref().filter(|it| !it.mode.is_competing()) else {
             update.may_grow &= is_used;
+            // What was lost while yielding was not sent by CUBIC's window.
+            if self.guidance.as_ref().is_some_and(|it| it.mode.was_yielding(now, self.latest_rtt)) {
+                update.congestion = update.congestion.filter(|&it| it == Congestion::Timeout);
+            }
             return self.cubic.update(now, &update, path);
         };
         if update.rtt > Some(guidance.empty_rtt.mul_f64(QUEUED_RTT) + guidance.queuing) {
@@ -383,6 +387,7 @@ impl Controller for Falcon {
         self.follow_delay(now, path);
         update.congestion = self.judge_loss(now, &update, path);
         update.may_grow = match self.backoff {
+            Some((Backoff::Bursts, _)) => is_used && update.may_grow,
             // The window limits by way of the rate, however little of it is in flight at one instant.
             Some(_) if !is_used => self.usage.is_backlogged,
             Some(_) => update.may_grow,
@@ -407,8 +412,7 @@ impl Controller for Falcon {
 
     fn on_path_report(&mut self, now: Time, report: &PathReport, path: &Path) {
         self.probes.now = now;
-        self.probes.is_answered = true;
-        self.probes.unanswered_since = None;
+        self.probes.on_reply();
         self.idle_periods = 0;
         if self.distrust.update(now, report.check.explains_path) {
             return self.fall_back(path);
@@ -466,6 +470,12 @@ impl Controller for Falcon {
     }
 
     fn probing(&self, path: &Path) -> Option<Probing> {
+        // A path that has failed lets no data earn a probe, and must be noticed all the same.
+        if let Some(silence) = self.probes.silence().filter(|_| self.guidance.is_none()) {
+            let least_gap = self.probe_interval(path);
+            let every = Probing::every(least_gap.max(self.pause).max(silence / 4));
+            return Some(Probing { least_gap, spacing: self.spacing(), price: 0, ..every });
+        }
         // One that other traffic has pressed down to the floor must still learn when that ends.
         let is_counted = self.guidance.is_some() && self.usage.is_backlogged;
         let price =

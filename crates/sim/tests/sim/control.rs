@@ -198,11 +198,13 @@ fn beside_cubic_it_takes_its_share_whoever_comes_first() {
         let first = line.clone().flow(0, "").flow(1, "rival = true\nstart = '3s'");
         let second = line.flow(1, "rival = true").flow(0, "start = '3s'");
         for (line, ours) in [(first, 0), (second, 1)] {
-            shares.push(line.run(&[]).shares([3.0, 33.0])[ours]);
+            let share = |settings: &[&str]| line.run(settings).shares([3.0, 33.0])[ours];
+            let (share, cubics) = (share(&[]), share(&[CUBIC]));
+            // CUBIC flows converge slowly, so the fair share is not all that one can ask.
+            assert!((0.6 * cubics.min(0.5)..0.6).contains(&share), "{share}, CUBIC {cubics}");
+            shares.push(share);
         }
     }
-    // Where a latecomer's first loss falls decides much of one run.
-    assert!(shares.iter().all(|share| (0.25..0.6).contains(share)), "{shares:?}");
     assert!(shares.iter().sum::<f64>() / 6.0 > 0.35, "{shares:?}");
 }
 

@@ -30,18 +30,18 @@ const RECORDED: &[(&str, &[&str], [u64; 4])] = &[
     (
         "slow-link",
         &["duration=1ms", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [1_000_000, 49_483_978, 226_871_208, 129_952],
+        [1_000_000, 52_670_707, 240_914_267, 183_400],
     ),
     ("deadlock", &[], [236_464, 800_000, 5_077_960, 204_360]),
     (
         "incast",
         &["transport.cc=falcon", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [2_717_865, 32_000_000, 71_563_656, 416_056],
+        [2_717_700, 32_000_000, 71_481_240, 416_056],
     ),
     (
         "long-path",
         &["transport.cc=falcon", "duration=4s", PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [4_000_000_000, 17_379_600, 77_259_766, 14_902],
+        [4_000_000_000, 17_379_600, 77_270_714, 14_902],
     ),
 ];
 

@@ -43,6 +43,10 @@ impl Mode {
         matches!(self, Self::Competing { .. })
     }
 
+    pub(super) fn was_yielding(self, now: Time, ago: Duration) -> bool {
+        !matches!(self, Self::Competing { since, .. } if now - since >= ago)
+    }
+
     pub(super) fn next(self, seen: &Evidence) -> Self {
         let Evidence { now, rtt, .. } = *seen;
         let patience = (2 * rtt).max(MIN_PATIENCE);

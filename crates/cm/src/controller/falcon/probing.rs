@@ -17,7 +17,9 @@ pub(super) struct ProbeState {
     /// When the first probe since the latest report left. Without declarations, the first data.
     pub(super) unanswered_since: Option<Time>,
     /// Whether replies come, with readings or without.
-    pub(super) is_answered: bool,
+    is_answered: bool,
+    /// When they stopped, if they have.
+    silent_since: Option<Time>,
     /// The bytes of frames since the last probe.
     pub(super) sent: u64,
     /// When that probe left, and the nodes that it named.
@@ -38,6 +40,17 @@ impl ProbeState {
     pub(super) fn on_silence(&mut self) {
         self.is_answered = false;
         self.disturbed = self.now;
+        self.silent_since = Some(self.now);
+    }
+
+    pub(super) fn on_reply(&mut self) {
+        self.is_answered = true;
+        self.unanswered_since = None;
+        self.silent_since = None;
+    }
+
+    pub(super) fn silence(&self) -> Option<Duration> {
+        self.silent_since.map(|since| self.now - since)
     }
 
     pub(super) fn declares(&self) -> bool {
