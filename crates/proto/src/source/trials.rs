@@ -49,7 +49,7 @@ impl Source {
             let header = Header::new(reply.hop_by_hop.ok_or(Rejection::NotForUs)?)?;
             self.check_seal(packet, header.request())?;
             let (_, readings) = readings::of(&header, reply.udp()?.payload, reply.ip.hop_limit)?;
-            Ok((header.is_partial(), !has_missed(&readings)))
+            Ok((header.is_partial(), !readings.contains(&None)))
         };
         if let Ok((is_partial, is_complete)) = outcome()
             && self.reach.on_trial_reply(now, request.nonce, is_partial, is_complete)
