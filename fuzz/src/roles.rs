@@ -1,6 +1,6 @@
 //! Packets through a node, a receiver and a source.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use falcon_proto::receiver::{self, MAX_AMPLIFICATION, MAX_REPLY_LEN};
 use falcon_proto::source::{self, Rejection, ReversePath};
 use falcon_proto::transit::{self, Action, Router};
 use falcon_proto::{Counters, Receiver, Source, Time, Transit};
+use falcon_wire::ipv4::{self, ENVELOPE_LEN, Envelope};
 use falcon_wire::udp::Udp;
 use falcon_wire::{
     Adjacency, Block, Datagram, Dscp, InterfaceId, Keys, Namespace, NodeId, Packet, Reading, Sid,
@@ -17,7 +18,7 @@ use falcon_wire::{
 };
 
 use crate::Feed;
-use crate::pair::{KEY, Pair, UNTRUSTED};
+use crate::pair::{KEY, Pair, UNTRUSTED, UNTRUSTED_IPV4};
 use crate::rig::{self, HOST, NODE};
 
 /// The three roles, and what each has made of the packets.
@@ -54,7 +55,8 @@ impl Roles {
     pub fn feed(&mut self, bytes: &[u8]) -> bool {
         let mut packet = bytes[..bytes.len().min(1500)].to_vec();
         packet.resize(packet.len().max(ipv6::HEADER_LEN), 0);
-        repair_checksum(&mut packet);
+        let inner_at = Envelope::parse(&packet).map_or(0, |_| ENVELOPE_LEN);
+        repair_checksum(&mut packet[inner_at..]);
         let _ = flow_control::Message::parse(bytes);
         let before = self.reports + self.at_receiver.get(receiver::Outcome::Answered);
         let passed = self.through_node(packet.clone()).filter(|passed| *passed != packet);
@@ -71,7 +73,8 @@ impl Roles {
     fn through_node(&mut self, mut packet: Vec<u8>) -> Option<Vec<u8>> {
         if let Some((pair, filter)) = &mut self.kernel {
             let verdict = filter.test_run(Hook::Ingress, 1, &rig::frame(rig::mac(1), &packet), 1);
-            let is_falcons = falcon_wire::header::is_claimed(&packet, Namespace::DEFAULT);
+            let inner = ipv4::unwrapped(&packet);
+            let is_falcons = falcon_wire::header::is_claimed(inner, Namespace::DEFAULT);
             assert!(verdict.expect("it runs").verdict == rig::DROP || !is_falcons);
             let passed = pair.compare(packet);
             self.at_node.clone_from(&pair.counts);
@@ -90,8 +93,13 @@ impl Roles {
         let len = self.receiver.answer(Time::from_nanos(answered), probe, &mut Idle, &mut answer);
         self.at_receiver.add(len.err().unwrap_or(receiver::Outcome::Answered), 1);
         let answer = &answer[..len.ok()?];
-        let parsed = Packet::parse(answer).expect("an answer is well-formed");
-        assert_eq!(Ok(parsed.final_destination()), ipv6::Header::parse(probe).map(|ip| ip.source));
+        let parsed = Packet::parse(ipv4::unwrapped(answer)).expect("an answer is well-formed");
+        let source = ipv6::Header::parse(ipv4::unwrapped(probe)).map(|ip| ip.source);
+        assert_eq!(Ok(parsed.final_destination()), source);
+        assert_eq!(
+            Envelope::parse(answer).map(|it| it.displaced.unwrap_or(it.destination)),
+            Envelope::parse(probe).map(|it| it.source)
+        );
         let mut sids =
             parsed.srh.iter().flat_map(|srh| srh.segments().skip(1).chain([parsed.ip.destination]));
         assert!(sids.all(|sid| Block::DEFAULT.sid(sid).is_some()));
@@ -100,14 +108,17 @@ impl Roles {
     }
 
     fn at_sources(&mut self, packet: &[u8]) {
+        let _ = source::message_in(packet);
         for keys in [Keys::default(), Idle.keys()] {
             let mut config = source::Config::default();
             (config.keys, config.measures_feedback_delays) = (keys, true);
+            config.is_ipv4 = Envelope::parse(packet).is_some();
             let mut source = Source::new(config, SEED);
             source.synchronize(Time::ZERO, 0);
             source.probe(Time::ZERO, Duration::ZERO);
-            match source.receive(Time::from_nanos(1_000_000), packet) {
-                Ok(report) => {
+            match source.take_in(Time::from_nanos(1_000_000), packet) {
+                Ok(None) => {}
+                Ok(Some(report)) => {
                     let _ = (
                         report.root(),
                         report.aggregate(),
@@ -128,16 +139,17 @@ pub(crate) fn start(has_kernel: bool) -> Feed {
     Box::new(move |bytes| roles.feed(bytes))
 }
 
-/// P and P' of every form, at each stage of paths that have the node at either end.
+/// P and P' of every form, over IPv6 and IPv4, at each stage of paths that have the node at either end.
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for case in 0..72 {
+    for (case, is_ipv4) in (0..72).flat_map(|case| [(case, false), (case, true)]) {
         let (nodes, mut config) = ([1, 3, 9][case % 3], source::Config::default());
         let ids: Vec<_> = (0..nodes)
             .map(|place| if place % (nodes - 1).max(1) == 0 { NODE } else { NodeId(20 + place) })
             .collect();
         (config.aggregate, config.keys) =
             (case / 3 % 2 == 1, if case / 6 % 2 == 1 { Idle.keys() } else { Keys::default() });
+        config.is_ipv4 = is_ipv4;
         let mut source = Source::new(config, SEED);
         let sids = ids
             .iter()
@@ -151,13 +163,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ][case / 12 % 3]
                 .clone(),
         );
-        let from = if case < 36 { HOST } else { UNTRUSTED[case % 2].0 };
+        let (host, untrusted) =
+            if is_ipv4 { (IPV4_HOST, UNTRUSTED_IPV4) } else { (HOST, UNTRUSTED) };
+        let from = if case < 36 { host } else { untrusted[case % 2].0 };
         let (header, mut packet) =
             (source.probe(Time::ZERO, Duration::ZERO), vec![0; ipv6::MIN_MTU]);
         let udp = Udp { source_port: 1, destination_port: falcon_wire::DEFAULT_PORT, payload: &[] };
         let probe = Datagram {
             source: from,
-            segments: &[HOST],
+            segments: &[host],
             dscp: Dscp::PRIORITY,
             flow_label: 0,
             hop_limit: 64,
@@ -166,10 +180,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
         };
         let len = probe.emit(&mut packet).expect("it fits");
         packet.truncate(len);
+        if is_ipv4 {
+            let ends = [(from, udp.source_port), (host, udp.destination_port)];
+            let envelope = Envelope::between(&packet, ends).expect("they are mapped");
+            let inner = std::mem::replace(&mut packet, vec![0; ENVELOPE_LEN + len]);
+            envelope.emit(&inner, &mut packet).expect("it fits");
+        }
         seeds.push(packet.clone());
         for &id in &ids {
             Transit::new(id).arrive(&mut packet, LINK, &mut Idle);
-            packet[ipv6::HOP_LIMIT_AT] -= 1;
+            match Envelope::parse(&packet) {
+                Some(mut envelope) => {
+                    envelope.ttl -= 1;
+                    envelope.update(&mut packet);
+                }
+                None => packet[ipv6::HOP_LIMIT_AT] -= 1,
+            }
             Transit::new(id).depart(&mut packet, LINK, &Idle);
         }
         let mut answer = [0; MAX_REPLY_LEN];
@@ -202,7 +228,11 @@ fn repair_checksum(packet: &mut [u8]) {
 }
 
 fn new_receiver() -> Receiver {
-    let mut config = receiver::Config::new(vec!["2001:db8::/32".parse().expect("it is a prefix")]);
+    let mut config = receiver::Config::new(
+        ["2001:db8::/32", "::ffff:192.0.2.0/120"]
+            .map(|it| it.parse().expect("it is a prefix"))
+            .into(),
+    );
     (config.rate, config.keys) = (NonZeroU32::MAX, Idle.keys());
     Receiver::new(config)
 }
@@ -235,13 +265,14 @@ impl Router for Idle {
     }
 
     fn trust(&self, address: Ipv6Addr) -> transit::Trust {
-        UNTRUSTED.iter().find(|host| host.0 == address).map_or(transit::Trust::Full, |host| host.1)
+        let mut untrusted = UNTRUSTED.iter().chain(&UNTRUSTED_IPV4);
+        untrusted.find(|host| host.0 == address).map_or(transit::Trust::Full, |host| host.1)
     }
 }
 
 impl receiver::Host for Idle {
     fn owns(&self, address: Ipv6Addr) -> bool {
-        address == HOST
+        [HOST, IPV4_HOST].contains(&address)
     }
 
     fn wait(&mut self, _: Dscp) -> Option<Duration> {
@@ -249,6 +280,7 @@ impl receiver::Host for Idle {
     }
 }
 
+const IPV4_HOST: Ipv6Addr = Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped();
 /// The ifindex of the kernel's one link.
 const LINK: InterfaceId = InterfaceId(3);
 /// Every source has the same first nonce, so that an answer can be a live one.
