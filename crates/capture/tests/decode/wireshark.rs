@@ -91,8 +91,14 @@ pub(crate) fn assert_agrees(capture: &Path, lines: &[Value]) -> BTreeSet<String>
             rows[line["packet"].as_u64().unwrap() as usize - 1].split('\t').collect();
         assert_eq!(cells.len(), fields.len());
         for ((name, path), cell) in fields.iter().zip(cells) {
-            let values =
-                values_at(line, path).into_iter().map(|value| as_tshark_shows(name, value));
+            let mut values = values_at(line, path);
+            // tshark shows a swapped reply as it is, with its active SID as the last segment.
+            if let Some(part) = name.strip_prefix("falcon.sid.")
+                && line["srh"]["swapped"] == true
+            {
+                values.extend(values_at(line, &format!("destination_sids/*/{part}")));
+            }
+            let values = values.into_iter().map(|value| as_tshark_shows(name, value));
             assert_eq!(cell, values.collect::<Vec<_>>().join(","), "{name} of {line}");
             if !cell.is_empty() {
                 unseen.remove(name);

@@ -32,7 +32,7 @@ fn arguments_that_cannot_work_are_refused_before_anything_is_sent() {
         ("node --boundary a --answer 10.0.0.0/8", "--answer has no effect", "--interface"),
         ("setup --role host --boundary lo", "are a router's", "leave them out"),
         ("trace ::1 --interval 1us", "--interval is 1 µs", "must be 100 µs to"),
-        ("trace ::1 ::2 ::3 --dscp 0,1,2,3,4,5,6,7,8,9,10", "classes make 33", "at most 32"),
+        ("trace ::1 ::2 ::3 --dscp 0,1,2,3,4,5,6,7,8,9,10", "directions make 33", "at most 32"),
         ("trace ::1 --names /nonexistent.toml", "/nonexistent.toml: cannot be read", "No such"),
         ("node --id 1", "has no interface", "--interface"),
         (
@@ -142,7 +142,7 @@ fn a_silent_responder_is_explained() {
         "no responder listens on UDP port 31260 of fd00:fa1c::3",
         fix,
     );
-    assert_refused(&mut trace("fd00:fa1c:9::9"), "no route to fd00:fa1c:9::9", "add a route");
+    assert_refused(&mut trace("fd00:fa1c:9::9"), "no route to fd00:fa1c:9::9", "`ip route add`");
 
     let slow = Net::up("s:host d:host", &["s d; delay = '100ms'"]);
     let _responder = net.daemon("d", "responder --allow fd00:fa1c:9::/64");

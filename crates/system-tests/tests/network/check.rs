@@ -230,7 +230,7 @@ fn the_text_the_recording_and_the_monitor_place_the_delay() {
     let text = output_of(&mut net.falcon("s", &trace));
     let replayed = output_of(&mut net.falcon("s", &format!("replay {recording}")));
     for text in [text, replayed] {
-        let sentence = " ms between node 1 and node 2 is in no queue that we can read.\n";
+        let sentence = " ms between a and b is in no queue that we can read.\n";
         assert!(text.contains(sentence) && !text.contains("No queue"), "{text}");
     }
 

@@ -204,7 +204,7 @@ fn segment_lists_that_cannot_work_are_refused() {
         ("to = 'fd00::/16', segments = []", "must have 1 to 64 segment lists"),
         ("to = 'fd00::/16', segments = [[]]", "must have 1 to 8 segments"),
         ("to = 'fd00::/16', segments = [['ff02::1']]", "ff02::1 cannot be a segment"),
-        ("to = '10.0.0.0/8', segments = [['fd00::1']]", "10.0.0.0/8"),
+        ("to = '10.0.0.0/8', segments = [['fd00::1']]", "segment lists need IPv6"),
     ] {
         std::fs::write(&file, format!("version = 1\npaths = [{{ {entry} }}]")).unwrap();
         let mut manager = std::process::Command::new(crate::net::FALCON);

@@ -101,7 +101,7 @@ fn faults_are_counted_by_name_and_harm_nothing() {
         batch.push(router, &bad);
     }
     // Sent last over the same links, its answer shows that all the others have been handled. A check
-    // probe goes before it.
+    // probe goes before it, and a query for the node's name after it.
     assert_eq!(
         net.namespace("s").run(|| PacketSocket::sender().unwrap().send(&mut batch)).unwrap(),
         0
@@ -113,7 +113,7 @@ fn faults_are_counted_by_name_and_harm_nothing() {
     };
     assert_eq!(
         last_counts(node),
-        "recorded=3 returned=2 truncated=1 unknown_version=1 bad_option=1 bad_trace=1"
+        "recorded=4 returned=2 diverted=1 truncated=1 unknown_version=1 bad_option=1 bad_trace=1"
     );
     assert_eq!(
         last_counts(responder),

@@ -9,8 +9,7 @@ fn the_demo_shows_the_load_and_both_ages_and_ends_with_three_controls() {
     require_root!();
     let output = output_of(Command::new(FALCON).arg("demo").stdin(Stdio::null()));
     assert!(
-        output.contains("Load at edge: ON")
-            && output.contains("of queuing at node 1, interface 3."),
+        output.contains("Load at edge: ON") && output.contains("of queuing at edge eth1."),
         "{output}"
     );
 

@@ -258,7 +258,7 @@ fn an_interfaces_name_stays_one_word_in_every_fix() {
 }
 
 #[test]
-fn a_router_without_falcon_needs_routes_to_the_locators() {
+fn a_router_without_falcon_is_told_of_routes_to_the_locators() {
     require_root!();
     let net = Net::up("s:host a:falcon p:plain d:host", &["s a", "a p", "p d"]);
     let names = tempfile::NamedTempFile::new().unwrap();
@@ -266,10 +266,7 @@ fn a_router_without_falcon_needs_routes_to_the_locators() {
     let by_names = format!("--names {}", names.path().display());
     let p = Patient { net: &net, node: "p", flags: &by_names };
     p.cure("ecmp", "policy 0");
-    let unroute = || {
-        net.sh("p", "ip route del 5f00:0:1::/48");
-        assert!(is_silent(&net));
-    };
+    let unroute = || net.sh("p", "ip route del 5f00:0:1::/48");
     unroute();
     let by_address = format!("--nodes 1={}", net.address("a"));
     Patient { flags: &by_address, ..p }

@@ -189,13 +189,13 @@ fn assert_all_paths_are_listed(family: Family, policy: u8) {
     let flags =
         format!("trace {} --all-paths --count 200 --interval 1ms --timeout 60s", net.address("d"));
     let table = output_of(&mut net.falcon("s", &flags));
-    let rows: Vec<_> = table.lines().rev().take(5).collect();
+    let rows: Vec<_> = table.lines().rev().skip(1).take(5).collect();
     assert_eq!(rows[4], "Paths: 3, from 200 answered and 0 lost", "{table}");
     let words: Vec<_> = rows[0].split_whitespace().collect();
     assert!(
         words[1].parse::<f64>().unwrap() >= 40.0
             && words[2] == "ms"
-            && rows[0].ends_with("1:5 2:5"),
+            && rows[0].ends_with("a:eth3 b:eth3"),
         "{table}"
     );
 }
@@ -273,7 +273,7 @@ fn a_probe_is_routed_by_its_flows_class_under_every_policy_and_keeps_its_own() {
             (frame[20] == 0 && frame[54] == 60 && frame[56] == 0x3e).then_some(class)
         };
         let classes = std::iter::from_fn(|| tap.receive(&mut [0; 64]).map(&class_of_probe));
-        assert_eq!(classes.flatten().collect::<Vec<_>>(), [48]);
+        assert_eq!(classes.flatten().collect::<BTreeSet<_>>(), [48].into());
         let other = flow.answer("s", "--dscp 0");
         assert_eq!(column(&other, "on_flows_path"), json!([null, null]), "{other}");
     }

@@ -58,8 +58,7 @@ fn thirty_routers_are_read_in_udp_with_valid_checksums_and_more_are_cut() {
     }
 
     net.sh("r31", "ip -6 route del 5f00:0:1e::/48");
-    let said = String::from_utf8(trace("--timeout 50ms").output().unwrap().stderr).unwrap();
-    assert!(said.contains("no room to record, have routes to the nodes' locators"), "{said}");
+    assert_eq!(column(&net.answer(""), "node"), json!((1..=30).collect::<Vec<_>>()));
 }
 
 #[test]

@@ -145,7 +145,8 @@ fn flow_control_is_asked_about_only_where_it_runs_and_congestion_marks_no_answer
             while let Some(frame) = capture.receive(&mut buffer) {
                 let Ok(packet) = Packet::parse(&frame[14..]) else { continue };
                 let Some(Ok(header)) = packet.hop_by_hop.map(Header::new) else { continue };
-                let is_check = header.kind() == Kind::Probe && header.request().sequence == 0;
+                let is_unnumbered = header.kind() == Kind::Probe && header.request().sequence == 0;
+                let is_check = is_unnumbered && header.query().is_none();
                 let class = if is_check { header.request().monitored } else { Dscp::PRIORITY };
                 assert_eq!(packet.ip.traffic_class, class.traffic_class());
                 is_asked |= header.request().fields.0 & Fields::FLOW_CONTROL.0 != 0;

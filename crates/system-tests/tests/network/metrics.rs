@@ -37,10 +37,12 @@ fn drops_are_counted_by_reason_at_the_node_its_boundary_and_the_responder() {
         "falcon_responder_packets_total",
     );
 
-    // With --all-paths there are no check probes to count.
+    // With these flags there are no check probes to count, and no trials of other ways.
     let probe = |from, count: u32| {
-        let flags =
-            format!("trace {} --count {count} -i 1ms --timeout 1ms --all-paths", net.address("d"));
+        let flags = format!(
+            "trace {} --count {count} -i 1ms --timeout 1ms --all-paths --record-sids",
+            net.address("d")
+        );
         net.falcon(from, &flags).output().unwrap();
     };
     probe("o", 3);
@@ -52,7 +54,8 @@ fn drops_are_counted_by_reason_at_the_node_its_boundary_and_the_responder() {
     let page = net.page_where("a", NODE, |page| {
         page.sum("falcon_node_packets_total", "reason=policed") > 0.0
     });
-    assert_eq!(page.sum("falcon_node_packets_total", "reason=recorded"), 400.0);
+    let queries = page.sum("falcon_node_packets_total", "reason=diverted");
+    assert_eq!(page.sum("falcon_node_packets_total", "reason=recorded"), 400.0 + queries);
     assert!(page.sum("falcon_node_packets_total", "reason=demoted") > 0.0, "{page:?}");
     assert_eq!(page.sum("falcon_node_boundary_packets_total", "reason=falcon_option"), 3.0);
     assert_eq!(page.values("falcon_node_info", "node=7"), [1.0]);
@@ -60,7 +63,10 @@ fn drops_are_counted_by_reason_at_the_node_its_boundary_and_the_responder() {
     // More than its buffer holds come while it is stopped, and one check probe.
     let process = Pid::from_raw(responder.child.id() as i32);
     kill(process, Signal::SIGSTOP).unwrap();
-    let flood = format!("trace {} --count 12000 --interval 100us --timeout 1ms", net.address("d"));
+    let flood = format!(
+        "trace {} --count 12000 --interval 100us --timeout 1ms --record-sids",
+        net.address("d")
+    );
     net.falcon("a", &flood).output().unwrap();
     kill(process, Signal::SIGCONT).unwrap();
     responder.await_log("not_allowed=");

@@ -206,7 +206,6 @@ fn bad_settings_are_refused_with_their_cause() {
     let many: String = (1..=1001).map(|host| format!("fd00:dead::{host} ")).collect();
     for (flags, cause) in [
         ("", "has no destination"),
-        ("192.0.2.1", "IPv6 only"),
         ("a=::1 a=::2", "`a` is listed twice"),
         ("::1,::2", "is not a destination"),
         (&format!("--list {}", list.path().display()), ":3: `web ::2` is not a destination"),

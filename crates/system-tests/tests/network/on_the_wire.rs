@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use falcon_testkit::{output_of, require_root};
+use falcon_wire::{Namespace, tunnel};
 use nix::sys::signal::Signal;
 
 use crate::net::{Net, Process};
@@ -32,6 +33,13 @@ pub(crate) fn decode_with(
     assert_eq!(net.trace(&format!("--count 1 --timeout 60s --dscp 10 {flags}"))[0]["status"], "ok");
     capture.await_log("2 packets captured");
     capture.end(Signal::SIGINT);
+
+    // tshark takes a swapped reply's hidden SID for its destination, and so miscounts its checksum.
+    let mut bytes = std::fs::read(&file).unwrap();
+    let second = 24 + 16 + u32::from_ne_bytes(bytes[32..36].try_into().unwrap()) as usize;
+    let is_swapped = tunnel::restore(&mut bytes[second + 16 + 14..], Namespace::DEFAULT);
+    assert_eq!(is_swapped, node != "s");
+    std::fs::write(&file, bytes).unwrap();
 
     let mut tshark = Command::new("tshark");
     // Otherwise the source's random port may happen to name another protocol.
@@ -126,10 +134,9 @@ fn a_node_sends_one_packet_for_each_that_it_gets() {
     assert_eq!(net.trace("--count 20 --timeout 60s --all-paths").len(), 20);
     net.sh("a", "ping -c 1 -W 60 fd00:fa1c::1");
     let sent: Vec<_> = capture.output().take_while(|line| !line.contains("echo request")).collect();
-    assert_eq!(
-        (sent.len(), sent.iter().filter(|line| line.contains("RT6")).count()),
-        (40, 20),
-        "{sent:#?}"
-    );
+    let count = |words| sent.iter().filter(|line| line.contains(words)).count();
+    assert_eq!([count("eth1  Out"), count("RT6")], [20, 20], "{sent:#?}");
+    // The rest tell the node's name, for which a slow machine asks again.
+    assert!((41..=46).contains(&sent.len()), "{sent:#?}");
     assert_eq!(sysctls(), before);
 }

@@ -42,7 +42,7 @@ fn prometheus_scrapes_every_daemon_and_finds_all_that_the_rules_and_the_dashboar
     let directory = tempfile::tempdir().unwrap();
     let home = directory.path().display();
     fs::write(format!("{home}/list"), format!("{NAME}={}", net.address("d"))).unwrap();
-    let monitor = format!("monitor --list {home}/list");
+    let monitor = format!("monitor --reverse --list {home}/list");
     let _daemons =
         ["node --id 9 --interface eth0,spare", "responder --allow ::1", "manager", &monitor]
             .map(|daemon| net.daemon("s", &format!("{daemon} --metrics")));

@@ -158,12 +158,13 @@ fn a_full_link_shows_in_utilization_and_in_the_table() {
     let lines: Vec<_> = table.rsplit("\n\n").next().unwrap().lines().collect();
     assert!(lines[0].starts_with("To fd00:fa1c::4, DSCP 0: "), "{table}");
     assert!(
-        lines[4].starts_with("  1  1     2>3") && lines[4].ends_with("2 Mb/s congested"),
+        lines[4].starts_with("  1  a     eth0>eth1 fd00:fa1c:1::2 ")
+            && lines[4].ends_with("2 Mb/s congested"),
         "{table}"
     );
     assert_eq!(lines[5], "  2  unobserved");
-    assert!(lines[6].ends_with("s of queuing at node 1, interface 3."), "{table}");
-    assert!(lines.iter().all(|line| line.chars().count() <= 80), "{table}");
+    assert!(lines[6].ends_with("s of queuing at a eth1."), "{table}");
+    assert!(lines.iter().all(|line| line.chars().count() <= 100), "{table}");
 }
 
 #[test]

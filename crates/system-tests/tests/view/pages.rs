@@ -40,9 +40,9 @@ fn both_reports_open_without_a_message_or_a_request() {
     assert_eq!(
         browser.evaluate(cells),
         json!([
-            format!("1: {MARKUP} eth2: up to 0, from 0 to 30 s"),
-            format!("1: {MARKUP} eth2: up to 8 ms, from 30 s to 60.2 s"),
-            "These routers report nothing, from 0 to 60.2 s",
+            format!("1: {MARKUP} eth2: up to 0, from 08:00:00.0 to 08:00:30.0"),
+            format!("1: {MARKUP} eth2: up to 8 ms, from 08:00:30.0 to 08:01:00.2"),
+            "These routers report nothing, from 08:00:00.0 to 08:01:00.2",
         ])
     );
 }

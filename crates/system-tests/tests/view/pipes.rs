@@ -19,12 +19,19 @@ fn a_replay_prints_each_recorded_second_or_a_summary() {
     let here = recorded("edge1");
     let text = output_of(&mut falcon(&here, "replay run.jsonl"));
     assert_eq!(text.matches("To to-edge1 (2001:db8::7), DSCP 10: ").count(), 60);
-    assert!(text.ends_with("8 ms of queuing at edge1 eth2, class AF11.\n"), "{text}");
+    let worst = "Worst of the run: 8 ms of queuing at edge1 eth2, at 08:00:30.\n";
+    assert!(
+        text.ends_with(&format!("8 ms of queuing at edge1 eth2, class AF11.\n{worst}")),
+        "{text}"
+    );
 
     fs::write(here.path().join("names.toml"), "node = [{ id = 1, name = 'renamed' }]").unwrap();
     for (flags, words) in [
         ("--report", "Up to 8 ms of queuing at edge1 eth2, class AF11; 4 ms on average.\n"),
-        ("--report csv", ",node,1,1,1,edge1,,,4,eth2,,8000,4000,8000,8000,1.0000,,0.5000,,,,\n"),
+        (
+            "--report csv",
+            ",node,1,1,1,edge1,,,4,eth2,,8000,4000,8000,8000,1.0000,,0.5000,,,,,forward,,,,\n",
+        ),
         ("--report=markdown --names names.toml", "|   1 | renamed    | ->eth2 |"),
     ] {
         let recording = File::open(here.path().join("run.jsonl")).unwrap();

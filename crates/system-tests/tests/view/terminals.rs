@@ -15,12 +15,12 @@ use crate::{FALCON, recorded};
 fn a_replay_obeys_its_keys_and_ctrl_c_restores_the_terminal() {
     let here = recorded("edge1");
     let tmux = Tmux::run(here.path(), &format!("'{FALCON}' replay run.jsonl --speed 1024"));
-    tmux.await_text("END 1024x 08:01:00Z");
+    tmux.await_text("END 1024x 08:01:00");
     tmux.await_text("8 ms of queuing at edge1 eth2, class AF11.");
     assert!(tmux.is_taken() && tmux.has_color());
 
     tmux.press("f [ + [ [ ]");
-    tmux.await_text("PAUSED 1024x 08:00:20Z");
+    tmux.await_text("PAUSED 1024x 08:00:20");
     tmux.await_text("No queue at any FALCON node; the other routers may have one.");
     tmux.press("Tab");
     tmux.await_text("[2 Paths]");

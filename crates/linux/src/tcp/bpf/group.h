@@ -67,7 +67,7 @@ static __always_inline __u64 pay(struct sock *sk, struct slot *slot, struct slot
 				 __u32 planned)
 {
 	__u64 now = tcp_sk(sk)->tcp_clock_cache;
-	__s32 owed = slot->sent - slot->paid;
+	__s32 owed = (__s32)(slot->sent - slot->paid);
 	__u64 before = group->free_at;
 	__u64 after = before;
 	bool was_paced = state_of(sk)->is_guided || state_of(sk)->is_capped;
