@@ -426,7 +426,9 @@ impl Controller for Falcon {
         let at_first = Rate::of(self.initial_window / 4, self.full_rtt(path)).unwrap_or_default();
         let expected = if self.guidance.is_some() { allowed } else { at_first };
         let interval = self.guidance.as_ref().map_or(Duration::ZERO, |_| self.probe_interval(path));
-        let has_round_ended = self.usage.advance(now, expected, rtt.max(interval / 2), path);
+        // A crowd of sockets takes longer than a short RTT for one turn each.
+        let turn = self.guidance.as_ref().map_or(rtt, |it| it.bottleneck.feedback_delay.max(rtt));
+        let has_round_ended = self.usage.advance(now, expected, turn.max(interval / 2), path);
         self.usage.is_backlogged |=
             path.outstanding + u64::from(path.mtu) > self.query(path).window;
         let sender = Sender {
