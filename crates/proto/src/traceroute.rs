@@ -96,7 +96,8 @@ impl Traceroute {
 
     /// An echo request that is due, after its hop limit.
     pub fn poll(&mut self, now: Time) -> Option<(u8, [u8; ECHO_LEN])> {
-        while let Some(&(_, distance, _)) = self.pending.front().filter(|it| now - it.2 >= TIMEOUT) {
+        while let Some(&(_, distance, _)) = self.pending.front().filter(|it| now - it.2 >= TIMEOUT)
+        {
             self.pending.pop_front();
             let router = self.router(distance);
             router.lost += 1;

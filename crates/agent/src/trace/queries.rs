@@ -99,10 +99,9 @@ impl Queries {
                 answer: None,
             });
         }
-        self.0.iter_mut().find(|entry| entry.hop == hop).map(|entry| {
-            entry.last_seen = now;
-            entry
-        })
+        let entry = self.0.iter_mut().find(|entry| entry.hop == hop)?;
+        entry.last_seen = now;
+        Some(entry)
     }
 }
 

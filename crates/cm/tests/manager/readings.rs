@@ -273,6 +273,56 @@ fn it_is_cubic_while_readings_are_stale_and_returns_with_them() {
 }
 
 #[test]
+fn a_stream_that_waits_on_a_failed_path_keeps_probing_ever_more_rarely() {
+    let mut bench = bench();
+    let stream = bench.open(1);
+    drive(&mut bench, 1000, &[(stream, &[(1, SHORT)])]);
+    drive(&mut bench, 100, &[(stream, &[])]);
+    // Its window is full, so nothing earns a probe.
+    bench.cm.notify(bench.now, stream, 1 << 20).unwrap();
+    bench.cm.request(bench.now, stream, 1).unwrap();
+    let mut probes_in = |millis| {
+        let mut probes = 0;
+        for _ in 0..millis {
+            for _ in bench.pass(ms(1)).iter().filter(|it| matches!(it, Event::Probe { .. })) {
+                bench.cm.declare(bench.now, stream).unwrap();
+                probes += 1;
+            }
+        }
+        probes
+    };
+    let [first, second] = [probes_in(400), probes_in(400)];
+    assert!(second > 0 && first > second && first < 20, "{first}, {second}");
+}
+
+#[test]
+fn sockets_whose_turns_are_longer_than_the_rtt_stay_one_busy_sender() {
+    let mut bench = bench();
+    let mut socket = info(1);
+    socket.is_self_paced = true;
+    let stream = bench.cm.open(bench.now, &socket).unwrap();
+    let mut joins = 0;
+    for tick in 0..2000 {
+        // All 80 Mb/s are reported in lumps.
+        if tick % 8 == 0 {
+            bench.cm.notify(bench.now, stream, 80_000).unwrap();
+            bench.update(stream, Feedback::received(80_000, Some(RTT)));
+        }
+        bench.pass(ms(1));
+        let declaration = bench.cm.declare(bench.now, stream).unwrap().unwrap();
+        joins += u32::from(tick > 500 && declaration.joins);
+        let mut report = report(&bench, &[(1, SHORT)]);
+        (report.rtt, report.baseline_rtt) = (ms(1), ms(1));
+        report.hops[0].feedback_delay = Some(ms(24));
+        (report.hops[0].reading.share_bps, report.hops[0].reading.senders) =
+            (Some(80_000_000), Some(1));
+        bench.cm.stream_report(bench.now, stream, &report).unwrap();
+    }
+    assert_eq!(joins, 0);
+    assert!(bench.cm.allowance(bench.now, stream).unwrap().rate > Some(70_000_000));
+}
+
+#[test]
 fn readings_that_do_not_explain_the_path_are_set_aside_for_longer_each_time() {
     let mut bench = bench();
     let stream = bench.open(1);

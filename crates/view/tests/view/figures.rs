@@ -81,3 +81,23 @@ fn the_paths_unused_for_longest_are_forgotten() {
     assert_eq!((paths.len(), paths[0].number, paths[1].number), (1024, 1, 79));
     assert!(text::of(&session).contains("forgotten for lack of room: 77."));
 }
+
+#[test]
+fn a_page_draws_an_outage_when_its_probes_left_and_no_line_across_it() {
+    let page = |outage: std::ops::Range<u64>| {
+        let run = run(&[("d", 0)]);
+        let mut all = samples(&run, 1000, |_, tick| {
+            (!outage.contains(&tick)).then(|| reply(&[("a", 4 * MS)]))
+        });
+        all.iter_mut().filter(|it| it.reply.is_none()).for_each(|it| it.time_ns += run.timeout_ns);
+        all.sort_by_key(|sample| sample.time_ns);
+        let mut session = Session::new(run, Keep::Whole);
+        all.into_iter().for_each(|sample| session.add(sample));
+        falcon_view::report::page(&session, false).html()
+    };
+    let (whole, broken) = (page(0..0), page(300..500));
+    let lines = |page: &str| page.matches("<polyline").count();
+    // Queuing, utilization and the RTT each have a line that breaks.
+    assert!(lines(&broken) >= lines(&whole) + 3, "{}, {}", lines(&broken), lines(&whole));
+    assert!(broken.contains("from 08:00:03.00 to 08:00:05.00</title>"), "{broken}");
+}

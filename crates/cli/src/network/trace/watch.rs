@@ -181,7 +181,8 @@ impl Watch<'_> {
         let mut is_out_silent = false;
         for (tracer, has_reply) in tracers.iter().zip(self.has_reply) {
             // The direction out says why.
-            if !has_reply && !(tracer.is_reverse() && is_out_silent) {
+            let is_explained = tracer.is_reverse() && is_out_silent;
+            if !has_reply && !is_explained {
                 silences.push(tracer.explain_silence());
             } else if tracer.rejected().iter().any(|(reason, _)| reason != Rejection::NotAwaited) {
                 eprintln!("falcon: warning: rejected replies: {}", tracer.rejected());
