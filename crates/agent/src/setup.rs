@@ -36,8 +36,8 @@ pub fn forwards() -> bool {
 }
 
 impl Sides {
-    /// A side that is not given is worked out: the boundary is where default routes lead, and the other
-    /// interfaces with an address are inside.
+    /// A side that is not given is worked out: the boundary is where default routes lead or an IPv4
+    /// address is not private, and the other interfaces with an address are inside.
     pub fn find(inside: &[String], boundary: &[String]) -> Result<Self, Error> {
         let mut netlink = Netlink::open()?;
         for (flag, names) in [("--interface", inside), ("--boundary", boundary)] {
@@ -47,7 +47,11 @@ impl Sides {
         links.retain(|link| link.is_ethernet || link.is_bare);
         let mut addresses = netlink.addresses()?;
         addresses.retain(|(_, address)| !address.is_unicast_link_local());
-        let uplinks = netlink.uplinks()?;
+        let mut uplinks: BTreeSet<_> = netlink.uplinks()?.into_iter().collect();
+        // A standby uplink has no route yet.
+        let is_public = |it: Ipv4Addr| !it.is_private() && !it.is_link_local();
+        let public = addresses.iter().filter(|it| it.1.to_ipv4_mapped().is_some_and(is_public));
+        uplinks.extend(public.map(|it| it.0));
 
         let is_boundary = |link: &Link| match boundary {
             [] => uplinks.contains(&link.index) && !inside.contains(&link.name),
@@ -96,6 +100,8 @@ pub fn answered_outside() -> Result<Vec<IpNet>, Error> {
     let is_answered = |address| {
         let mut config = trace::Config::new(address, Duration::from_millis(100));
         config.count = Some(3);
+        // A node that answers only as a probe's hop limit ends lets other probes out.
+        config.source.seeks_last_node = false;
         config.source.timeout = Duration::from_millis(500);
         // There may be no route.
         let Ok(mut tracer) = Tracer::open(config) else { return false };

@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
     interface: Vec<String>,
 
-    /// Those that lead out of it [default: where default routes lead, unless that is inside]
+    /// Those that lead out of it [default: those with a default route or a public IPv4 address, unless they are inside]
     #[arg(long, value_name = "IF[,IF]", value_delimiter = ',')]
     boundary: Vec<String>,
 
@@ -65,8 +65,8 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let seems_a_router =
         has_router_flags || setup::forwards() && sides.inside.iter().any(|it| !is_local(it));
     let proposal = match role {
-        Some(Role::Router) => for_router(&sides, talkers)?,
-        None if seems_a_router => for_router(&sides, talkers)?,
+        Some(Role::Router) => for_router(&sides, arguments)?,
+        None if seems_a_router => for_router(&sides, arguments)?,
         _ => for_host()?,
     };
 
@@ -105,10 +105,14 @@ fn is_local(interface: &str) -> bool {
         .any(|start| interface.starts_with(start) && !["br-lan", "br-wan"].contains(&interface))
 }
 
-fn for_router(sides: &Sides, talkers: &[Typed<Ipv6Net>]) -> anyhow::Result<Proposal> {
+fn for_router(sides: &Sides, arguments: &Arguments) -> anyhow::Result<Proposal> {
     ensure!(
         !sides.inside.is_empty(),
-        "no interface is inside the domain, since default routes lead by all that have an address; name them with --interface"
+        "all interfaces with an address lead outside; on a router, name those inside with --interface, and on a host, leave out --talkers and --boundary"
+    );
+    ensure!(
+        !sides.boundary.is_empty() || !arguments.interface.is_empty(),
+        "no default route shows where the outside is; name the uplink with --boundary, or all interfaces that probes may pass with --interface"
     );
     let mut settings = String::new();
     let mut add = |why: &str, key: &str, values: toml::Value| {
@@ -123,7 +127,7 @@ fn for_router(sides: &Sides, talkers: &[Typed<Ipv6Net>]) -> anyhow::Result<Propo
         list(&sides.boundary),
     );
     add("These sources are answered where nobody else would.", "answer", list(&sides.prefixes));
-    let told = talkers.iter().map(|it| canonical_prefix(it.0));
+    let told = arguments.talkers.iter().map(|it| canonical_prefix(it.0));
     add("These are told who fills a queue.", "talkers", list(told));
     Ok(Proposal { daemon: "node", settings, drop_in: None })
 }

@@ -164,3 +164,21 @@ fn what_somebody_has_typed_is_kept_and_a_lab_is_not_taken_for_the_machine() {
         .output();
     assert!(String::from_utf8(output.unwrap().stderr).unwrap().contains("is a network namespace"));
 }
+
+#[test]
+fn nothing_is_proposed_that_would_let_probes_out() {
+    require_root!();
+    let net = site();
+    net.sh("a", "ip route del default");
+    assert!(net.refusal("a", "setup").contains("name the uplink with --boundary"));
+    net.sh("a", "ip address add 100.64.0.2/24 dev eth1");
+    let proposal = output_of(&mut net.falcon("a", "setup"));
+    assert!(
+        proposal.contains("boundary = [\"eth1\"]") && !proposal.contains("100.64"),
+        "{proposal}"
+    );
+
+    net.sh("a", "ip route add default via 172.17.1.3");
+    let _node = net.daemon("a", "node --interface eth0,eth1 --answer 172.16.0.0/12");
+    assert!(output_of(&mut net.falcon("s", "setup")).contains("No router answers for the outside"));
+}
