@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use falcon_lab::topology::Family;
 use falcon_testkit::{eventually, holds, output_of, require_root};
 
 use crate::net::{FAMILIES, Net};
+use crate::site;
 
 const LIMIT: Duration = Duration::from_secs(300);
 
@@ -64,4 +66,18 @@ fn only_the_sources_in_the_nodes_list_are_told() {
         let untold = table("s");
         assert!(!untold.contains(&talker) && untold.contains("--talkers"), "{untold}");
     }
+}
+
+#[test]
+fn probes_that_end_at_the_boundary_are_not_among_the_talkers() {
+    require_root!();
+    let nodes = "s:host a:plain d:host:responder=false";
+    let net = Net::over(Family::Ipv4, nodes, &["s a", "a d; rate = '1Mbit'"]);
+    let _node = net.daemon("a", &format!("{} --talkers {}", site::NODE, net.address("s")));
+    let _load = net.sender("s", "d", 0).start(1_500_000, LIMIT).unwrap();
+    let talkers = eventually(|| {
+        let line = net.trace("--talkers --count 150").pop().unwrap();
+        line["hops"][0]["talkers"].as_array().cloned().ok_or(line.to_string())
+    });
+    assert!(talkers[0]["share"].as_f64() > Some(0.9), "{talkers:?}");
 }

@@ -228,12 +228,12 @@ int falcon_depart(struct __sk_buff *skb)
 
 	if (!packet)
 		return NEXT_PROGRAM;
-	if (attention.is_sampling)
-		sample_packet(skb);
 	if (skb->protocol == bpf_htons(ETHERTYPE_IPV4))
 		open_envelope(skb, packet);
 	int verdict = depart(skb, packet);
 	if (FRAME_BITS & FRAME_IPV4 && verdict != DROP)
 		close_envelope(skb, packet, false);
+	if (attention.is_sampling && verdict != DROP)
+		sample_packet(skb);
 	return verdict;
 }
