@@ -75,6 +75,7 @@ impl Config {
     pub fn new(destination: Ipv6Addr, interval: Duration) -> Self {
         let mut source = source::Config::default();
         source.fields = source.fields | Fields::DIAGNOSTICS;
+        source.seeks_last_node = true;
         Self {
             destination: SocketAddrV6::new(destination, falcon_wire::DEFAULT_PORT, 0, 0),
             interval,
@@ -128,7 +129,6 @@ impl Tracer {
         clock::sharpen_timers();
         config.source.is_ipv4 = is_ipv4(*config.destination.ip());
         config.source.is_standalone = config.segments.is_empty();
-        config.source.seeks_last_node = true;
         let port = routing.local().port();
         let is_reverse = config.source.is_reverse;
         let mirror = is_reverse.then(|| Mirror::open(&config.source, config.block, port));

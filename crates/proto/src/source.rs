@@ -324,7 +324,8 @@ impl Source {
         let (record, readings) = readings::of(&header, payload, reply.ip.hop_limit)?;
         let rtt = now - probe.sent;
         let is_gapped = self.config.is_standalone && record.unobserved() > 0 && !record.is_cut();
-        if is_gapped && has_missed(&readings) && self.reach.on_miss(now, rtt) {
+        let is_held = is_gapped && has_missed(&readings) && self.reach.on_miss(now, rtt);
+        if is_held || header.is_partial() && self.reach.is_searching(now) {
             self.outstanding[index] = None;
             self.drop_answered();
             self.withdrawn += 1;

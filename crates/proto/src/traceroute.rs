@@ -63,6 +63,7 @@ pub struct Traceroute {
     last: (u8, Time),
     /// Those who have reported a probe's end.
     witnesses: Vec<Ipv6Addr>,
+    refuser: Option<Ipv6Addr>,
 }
 
 impl Router {
@@ -85,6 +86,7 @@ impl Traceroute {
             round_start: now,
             last: (0, Time::ZERO),
             witnesses: Vec::new(),
+            refuser: None,
         }
     }
 
@@ -163,6 +165,11 @@ impl Traceroute {
         listed.map(|router| Router { has_seen_probes: seen(router), ..*router }).collect()
     }
 
+    /// A router on the way that has rejected a probe, as a firewall does.
+    pub fn refuser(&self) -> Option<Ipv6Addr> {
+        self.refuser
+    }
+
     fn router(&mut self, distance: u8) -> &mut Router {
         let known = self.routers.len() as u8;
         self.routers.extend(
@@ -224,11 +231,26 @@ impl Traceroute {
             // Some routers quote no more than UDP's header, where a probe has no checksum.
             protocol => protocol == ipv6::UDP && rest.get(6..8) == Some(&[0, 0]),
         };
+        let is_refusal = end == Some(End::Prohibited) || end.is_some() && code == family.no_port;
+        if is_probe && is_refusal && from != self.destination {
+            self.refuser = Some(from);
+        }
         if is_probe && self.witnesses.len() < MAX_WITNESSES && !self.witnesses.contains(&from) {
             self.witnesses.push(from);
         }
         None
     }
+}
+
+/// The first two places at which one address answers, if others answer between them. `addresses` are in
+/// the order of their distances.
+pub fn find_loop<A: PartialEq>(addresses: &[Option<A>]) -> Option<[usize; 2]> {
+    let repeats = |at: usize| {
+        let address =
+            Some(&addresses[at]).filter(|it| it.is_some() && **it != addresses[at - 1])?;
+        Some([addresses[..at].iter().position(|it| it == address)?, at])
+    };
+    (2..addresses.len()).find_map(repeats)
 }
 
 /// The numbers of one family's ICMP.
@@ -239,6 +261,7 @@ struct Numbers {
     time_exceeded: u8,
     unreachable: u8,
     prohibited: [u8; 4],
+    no_port: u8,
 }
 
 const V4: Numbers = Numbers {
@@ -248,6 +271,7 @@ const V4: Numbers = Numbers {
     time_exceeded: 11,
     unreachable: 3,
     prohibited: [3, 9, 10, 13],
+    no_port: 3,
 };
 const V6: Numbers = Numbers {
     protocol: 58,
@@ -256,6 +280,7 @@ const V6: Numbers = Numbers {
     time_exceeded: 3,
     unreachable: 1,
     prohibited: [1, 4, 5, 6],
+    no_port: 4,
 };
 
 const ECHO_LEN: usize = 10;

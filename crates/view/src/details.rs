@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use falcon_proto::traceroute::find_loop;
+
 use crate::findings::location;
 use crate::sample::{End, Hop, Reply, Router, Talker};
 use crate::words::{cell, share, span};
@@ -94,6 +96,12 @@ pub(crate) fn router_lines(trace: &Trace) -> Vec<String> {
 pub(crate) fn ending(trace: &Trace) -> Option<String> {
     let last = trace.routers.iter().rfind(|router| router.address.is_some() && !router.silent)?;
     let hop = format!("hop {} ({})", last.distance, cell(last.address));
+    let addresses: Vec<_> = trace.routers.iter().map(|router| router.address).collect();
+    let circle = find_loop(&addresses).filter(|_| last.end.is_none());
+    if let Some([first, again]) = circle.map(|places| places.map(|at| &trace.routers[at])) {
+        let from = again.distance.saturating_sub(1);
+        return Some(format!("Routes loop from hop {from} back to hop {}.", first.distance));
+    }
     Some(match last.end {
         Some(End::Destination) => return None,
         Some(End::Unreachable) => {

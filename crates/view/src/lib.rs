@@ -22,6 +22,7 @@ mod findings;
 mod history;
 mod name;
 mod path;
+mod pings;
 mod series;
 mod session;
 mod words;

@@ -2,7 +2,8 @@
 
 use falcon_report::{Chart, HeatMap, Page, Table, Unit};
 
-use crate::{History, Kind, Path, Row, Session, Trace, details, summary};
+use crate::sample::Router;
+use crate::{Delays, History, Kind, Path, Row, Session, Trace, details, summary};
 
 /// The most paths of one target that a page shows. It takes those with the most replies.
 const MAX_PATHS: usize = 8;
@@ -85,6 +86,30 @@ fn add(page: &mut Page, session: &Session, trace: &Trace) {
         let which = (paths.len() > 1).then(|| format!(", path {}", path.number));
         page.charts.extend(charts(session, trace, path, &which.unwrap_or_default()));
     }
+    page.charts.extend(ping_chart(session, trace));
+}
+
+/// Of the furthest routers, whose pings have met every queue before them.
+fn ping_chart(session: &Session, trace: &Trace) -> Option<Chart> {
+    let line = |(router, rtts): (&Router, &Delays)| {
+        let (mut points, mut last) = (Vec::new(), None);
+        for (rtt, slot) in columns(session, &rtts.history).into_iter().zip(0..) {
+            let Some(rtt) = rtt else { continue };
+            let time = session.run().start_of_day_ns() + slot * session.slot_ns();
+            if last.replace(time).is_some_and(|last| time - last > PING_GAP_NS + session.slot_ns())
+            {
+                points.push((time as f64, f64::NAN));
+            }
+            points.push((time as f64, rtt as f64));
+        }
+        Some((format!("{}: {}", router.distance, router.address?), points))
+    };
+    let mut lines: Vec<_> = trace.routers.iter().zip(trace.pings.rtts()).filter_map(line).collect();
+    lines.retain(|line| !line.1.is_empty());
+    lines.drain(..lines.len().saturating_sub(MAX_LINES));
+    let title = format!("Pings: {}{}", trace.host(), trace.class_suffix());
+    let axes = [("Time", Unit::Clock), ("RTT", Unit::Nanoseconds)];
+    (!lines.is_empty()).then(|| Chart { caption: PINGS, ..Chart::new(&title, axes, lines) })
 }
 
 /// One that would show only zeros is left out.
@@ -142,6 +167,10 @@ fn name(row: &Row<'_>) -> String {
 
 /// As many as have colours of their own.
 const MAX_LINES: usize = 10;
+/// A round of pings is missing.
+const PING_GAP_NS: u64 = 2_000_000_000;
+const PINGS: &str =
+    "A rise at one hop and all beyond it is a queue before that hop, in either direction.";
 const QUEUING: &str = "The worst delay in each column of the heat map, for the ten longest queues.";
 const UTILIZATION: &str = "How busy the interfaces of those queues were, over all classes.";
 const RTT: &str = "The probes' own. In a priority class they pass the queues that they read.";

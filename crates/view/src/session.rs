@@ -2,6 +2,7 @@
 
 use crate::history::Moment;
 use crate::path::{Path, Route};
+use crate::pings::Pings;
 use crate::sample::{Reply, Router, Run, Sample, Target};
 use crate::{Delays, History, Keep, words};
 
@@ -37,6 +38,9 @@ pub struct Trace {
     pub(crate) forgotten_paths: usize,
     /// As ICMP shows them.
     pub(crate) routers: Vec<Router>,
+    pub(crate) pings: Pings,
+    /// When the first probe that was lost left.
+    pub(crate) first_loss_ns: Option<u64>,
     /// The latest reply's number, and the index of its path.
     latest: Option<(u32, usize)>,
 }
@@ -50,15 +54,17 @@ impl Session {
     /// Takes in a probe.
     pub fn add(&mut self, sample: Sample) {
         self.advance(sample.time_ns);
-        let now = Moment { time_ns: self.now_ns, slot_ns: self.slot_ns(), keep: self.keep };
+        let now = self.moment();
         let max_queues = MAX_QUEUES / self.traces.len().max(1);
         let Some(trace) = self.traces.get_mut(sample.target) else { return };
         trace.losses.add(now, 0);
         if sample.reply.is_none() && !sample.limited {
-            trace.losses.raise(now.time_ns.saturating_sub(self.run.timeout_ns), 1);
+            let sent_ns = now.time_ns.saturating_sub(self.run.timeout_ns);
+            trace.losses.raise(sent_ns, 1);
+            trace.first_loss_ns.get_or_insert(sent_ns);
         }
         if let Some(routers) = sample.routers {
-            trace.routers = routers;
+            trace.list(now, routers);
         }
         match sample.reply {
             Some(reply) if reply.outdated => trace.answered += 1,
@@ -80,7 +86,8 @@ impl Session {
 
     /// Takes in a target's routers, as a sample may have them.
     pub fn list(&mut self, target: usize, routers: Vec<Router>) {
-        self.traces[target].routers = routers;
+        let now = self.moment();
+        self.traces[target].list(now, routers);
     }
 
     /// Lets time pass. It never runs backwards.
@@ -106,6 +113,10 @@ impl Session {
     /// The time since the run began.
     pub fn now_ns(&self) -> u64 {
         self.now_ns
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { time_ns: self.now_ns, slot_ns: self.slot_ns(), keep: self.keep }
     }
 
     /// How long the slots of its histories are by now.
@@ -187,8 +198,15 @@ impl Trace {
             paths: Vec::new(),
             forgotten_paths: 0,
             routers: Vec::new(),
+            pings: Pings::default(),
+            first_loss_ns: None,
             latest: None,
         }
+    }
+
+    fn list(&mut self, now: Moment, routers: Vec<Router>) {
+        self.pings.add(now, &routers);
+        self.routers = routers;
     }
 
     fn add(&mut self, now: Moment, index: usize, reply: Reply) {

@@ -1,9 +1,9 @@
 //! The worst of a whole run, in one line.
 
 use crate::words::{cell, share, size, span};
-use crate::{Kind, Path, Session, Trace};
+use crate::{Kind, Path, Session, Trace, details};
 
-/// The longest queuing of any target, with its place and time; and else the drops or the loss.
+/// The longest queuing of any target with its place and time, the drops, the loss, and what only pings show.
 pub fn worst(session: &Session) -> String {
     let traces = session.traces();
     let paths =
@@ -44,7 +44,10 @@ pub fn worst(session: &Session) -> String {
         .max_by_key(|it| 1000 * it.lost / (it.lost + it.answered));
     parts.extend(lossy.map(|it| {
         let which = if traces.len() > 1 { format!(" {}", it.way()) } else { String::new() };
-        format!("{} of the probes{which} lost", share(it.lost, it.lost + it.answered))
+        let first = it.first_loss_ns.filter(|_| it.answered > 0);
+        let first = first.map(|at| format!(", the first at {}", session.run().time_of_day(at)));
+        let lost = share(it.lost, it.lost + it.answered);
+        format!("{lost} of the probes{which} lost{}", first.unwrap_or_default())
     }));
     if parts.is_empty() {
         let is_whole = |(_, path): (&Trace, &Path)| {
@@ -55,7 +58,39 @@ pub fn worst(session: &Session) -> String {
                 .to_owned(),
         );
     }
+    parts.extend(beyond(session));
     format!("Worst of the run: {}.\n", parts.join("; "))
+}
+
+/// Where no queue is read, pings may still show one, or the path's end.
+fn beyond(session: &Session) -> Vec<String> {
+    let traces = session.traces();
+    let read: u64 = traces.iter().map(|it| it.queuing.worst.unwrap_or(0)).sum();
+    let which = |trace: &Trace| match traces.iter().any(|it| it.host() != trace.host()) {
+        true => format!(" on the way {}", trace.way()),
+        false => String::new(),
+    };
+    let slowest = traces.iter().filter_map(|trace| {
+        let (at, added) = trace.pings.slowest(2 * read + NOTABLE_NS)?;
+        Some((trace, trace.routers.get(at)?, added))
+    });
+    let slow = slowest.max_by_key(|(.., added)| added.worst).map(|(trace, router, added)| {
+        format!(
+            "hop {} ({}) added between {} and {} to pings{}, the most at {}",
+            router.distance,
+            cell(router.address),
+            cell(added.min.map(span)),
+            cell(added.worst.map(span)),
+            which(trace),
+            session.run().time_of_day(added.worst_at_ns)
+        )
+    });
+    let ending = traces.iter().find_map(|trace| {
+        let sentence = details::ending(trace)?;
+        let (first, rest) = sentence.trim_end_matches('.').split_at(1);
+        Some(format!("{}{rest}{}", first.to_lowercase(), which(trace)))
+    });
+    slow.into_iter().chain(ending).collect()
 }
 
 fn place(session: &Session, trace: &Trace, row: &crate::Row<'_>) -> String {
@@ -69,3 +104,6 @@ fn place(session: &Session, trace: &Trace, row: &crate::Row<'_>) -> String {
         _ => format!("{place}, on the way {}", trace.way()),
     }
 }
+
+/// More than a router takes to answer a ping.
+const NOTABLE_NS: u64 = 5_000_000;

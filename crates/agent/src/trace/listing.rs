@@ -1,6 +1,6 @@
 //! Lists the routers by ICMP, while replies leave some of them out or do not come.
 
-use std::net::SocketAddrV6;
+use std::net::{Ipv6Addr, SocketAddrV6};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -69,6 +69,10 @@ impl Listing {
             // One that is not sent counts as lost.
             let _ = self.socket.send(&echo, class.traffic_class(), hop_limit);
         }
+    }
+
+    pub(super) fn refuser(&self) -> Option<Ipv6Addr> {
+        self.traceroute.as_ref()?.refuser()
     }
 
     pub(super) fn routers(&self) -> Vec<Router> {

@@ -3,9 +3,10 @@
 use std::io;
 
 use falcon_proto::source::{Rejection, ReversePath};
-use falcon_proto::traceroute::{End, Router};
+use falcon_proto::traceroute::{End, Router, find_loop};
 
 use super::Tracer;
+use super::listing::Listing;
 
 impl Tracer {
     /// One sentence on why nothing has been answered, and what to do about it.
@@ -22,6 +23,10 @@ impl Tracer {
             (format!(" through {}", segments.join(",")), served)
         };
         let at_hop = self.name_the_hop(&responder);
+        let refuser = self.listing.as_ref().and_then(Listing::refuser).map(|address| {
+            let router = self.routers().into_iter().find(|it| it.address == Some(address));
+            router.map_or(address.to_canonical().to_string(), |it| name(&it))
+        });
         match &self.last_error {
             _ if self.rejection == Some(Rejection::Unsealed) => format!(
                 "the replies from {destination} have no seal; give --keys to its responder and to every node on the way"
@@ -37,9 +42,13 @@ impl Tracer {
                 "the replies from {destination} take longer than {:?}; raise --timeout, or give the probes a priority class",
                 self.config.source.timeout
             ),
+            _ if refuser.is_some() => format!(
+                "no reply from {destination}: a firewall at {} rejects the probes; let UDP port {port} through there",
+                refuser.unwrap_or_default()
+            ),
             Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 format!(
-                    "no responder listens on UDP port {port} of {destination}; start {responder} there, or give --answer {own} to the last node"
+                    "no responder listens on UDP port {port} of {destination}; start {responder} there, or if it is a host behind a node, give that node --answer {own}"
                 )
             }
             _ if at_hop.is_some() => at_hop.unwrap_or_default(),
@@ -67,17 +76,15 @@ impl Tracer {
         let port = self.config.destination.port();
         let routers = self.routers();
         let last = routers.iter().rfind(|router| router.address.is_some())?;
-        let name = |router: &Router| {
-            let address = router.address.map(|address| format!(" ({})", address.to_canonical()));
-            format!("hop {}{}", router.distance, address.unwrap_or_default())
-        };
+        let own = self.routing.local().ip().to_canonical();
         let firewall = format!("a firewall that drops UDP port {port}");
         let reached =
             routers.iter().rfind(|it| it.has_seen_probes && it.end != Some(End::Destination));
         let beyond = reached.map_or(0, |router| router.distance);
-        let is_passed = routers
-            .iter()
-            .any(|it| it.distance > beyond && it.end.is_none() && it.address.is_some());
+        // The last router to answer shows only that pings come to it.
+        let is_passed = last.distance > beyond + 1;
+        let addresses: Vec<_> = routers.iter().map(|router| router.address).collect();
+        let circle = find_loop(&addresses);
         let place = reached.map_or("this host".to_owned(), name);
         let cause = match last.end {
             _ if self.config.reverse_path != ReversePath::RecordedIds => return None,
@@ -85,11 +92,15 @@ impl Tracer {
             Some(End::Prohibited) => {
                 format!("a firewall at {} refuses all traffic to it", name(last))
             }
+            None if circle.is_some() => {
+                let [first, again] = circle?.map(|at| &routers[at]);
+                format!("routes loop from hop {} back to {}", again.distance - 1, name(first))
+            }
             _ if is_passed => {
                 let others = if destination.is_ipv4() { "" } else { " or Hop-by-Hop headers" };
                 format!(
                     "probes get no further than {place}, though pings do. The likely cause there is {firewall}{others}, \
-                     or a node that is the domain's boundary and lacks --answer"
+                     or the domain's boundary, which answers only hosts behind it, and only with --answer {own}"
                 )
             }
             Some(End::Destination) => format!(
@@ -103,4 +114,9 @@ impl Tracer {
         };
         Some(format!("no reply from {destination}: {cause}"))
     }
+}
+
+fn name(router: &Router) -> String {
+    let address = router.address.map(|address| format!(" ({})", address.to_canonical()));
+    format!("hop {}{}", router.distance, address.unwrap_or_default())
 }

@@ -32,7 +32,7 @@ pub(super) struct Reach {
     /// When locators are to be tried, and when they last were.
     locators_due: Option<Time>,
     locators_tried: Option<Time>,
-    /// Until then, a reply that has missed nodes is not worth a report.
+    /// Until then a better way may be found, so a reply that has missed nodes is not worth a report.
     hold_until: Time,
 }
 
@@ -62,6 +62,11 @@ impl Reach {
         }
         self.silent_since = None;
         now < self.hold_until
+    }
+
+    /// Whether a node further on may be about to answer.
+    pub(super) fn is_searching(&self, now: Time) -> bool {
+        self.last_node.is_some() && now < self.hold_until
     }
 
     pub(super) fn on_reply(&mut self, rtt: Duration, is_partial: bool, routers: u8) {
@@ -128,7 +133,9 @@ impl Reach {
             self.last_node = None;
             self.search.0 = 0;
         } else if is_silent || self.last_node.is_some_and(|last| mode.hop_limit > last) {
-            self.last_node = Some(mode.hop_limit);
+            if self.last_node.replace(mode.hop_limit).is_none() {
+                self.hold_until = now + SEARCH_GAP * MAX_SEARCHED.into() + SLACK;
+            }
             self.next_full_trial = now + FULL_TRIAL_GAP;
         }
         let has_changed = self.mode() != before;

@@ -1,9 +1,11 @@
 //! What `trace` shows where Falcon is missing, stopped or filtered.
 
+use falcon_lab::topology::Family;
 use falcon_testkit::{eventually, holds, require_root};
 use serde_json::json;
 
 use crate::net::{FAMILIES, Net, column};
+use crate::site;
 
 /// The table and the error of a trace that gets no reply.
 fn failure(net: &Net) -> [String; 2] {
@@ -42,6 +44,51 @@ fn without_a_responder_the_routers_are_listed_and_a_black_hole_or_a_firewall_is_
         net.sh("b", &drop("iifname eth0"));
         expect(&routers[..2], &[&format!("ends after hop 2 ({})", routers[1]), "firewall"]);
     }
+}
+
+#[test]
+fn a_rejecting_firewall_a_loop_and_a_dead_uplink_are_told_apart() {
+    require_root!();
+    let nodes = "s:host a:plain b:plain c:plain d:host";
+    let net = Net::over(Family::Ipv4, nodes, &["s a", "a b", "b c", "c d"]);
+    for node in ["a", "b"] {
+        net.sh(node, "echo 0 > /proc/sys/net/ipv4/icmp_ratelimit");
+    }
+    let expect = |words: &str| {
+        eventually(|| {
+            let [table, error] = failure(&net);
+            holds(error.contains(words), (table, error))
+        });
+    };
+    net.sh(
+        "b",
+        "nft 'table inet t { chain c { type filter hook forward priority 0; udp dport 31260 reject; }; }'",
+    );
+    expect(&format!("a firewall at hop 2 ({}) rejects", net.address("b")));
+    net.sh(
+        "b",
+        &format!("nft flush ruleset; ip route replace {} via 172.17.1.2", net.address("d")),
+    );
+    expect(&format!("routes loop from hop 2 back to hop 1 ({})", net.address("a")));
+    let _node = net.daemon("a", site::NODE);
+    net.sh("b", "ip link set eth0 down");
+    net.sh("a", "ip neighbour flush dev eth1 nud all");
+    expect(&format!("hop 1 ({})", net.address("a")));
+}
+
+#[test]
+fn a_recording_goes_on_while_only_pings_are_answered() {
+    require_root!();
+    let net = Net::up("s:host a:plain d:host:responder=false", &["s a", "a d"]);
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("night.jsonl");
+    let trace = format!("trace {} -i 100ms --record {}", net.address("d"), file.display());
+    let _trace = crate::net::Process::spawn(&mut net.falcon("s", &format!("{trace} --report")));
+    // Without a recording it gives up after ten.
+    eventually(|| {
+        let lines = std::fs::read_to_string(&file).unwrap_or_default().lines().count();
+        holds(lines > 25, lines)
+    });
 }
 
 #[test]

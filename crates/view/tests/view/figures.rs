@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use falcon_view::sample::{Reply, Sample};
+use falcon_view::sample::{Reply, Router, Sample};
 use falcon_view::{History, Keep, Session, summary, text};
 
 use crate::samples::{MS, reply, run, samples, single};
@@ -100,4 +100,29 @@ fn a_page_draws_an_outage_when_its_probes_left_and_no_line_across_it() {
     // Queuing, utilization and the RTT each have a line that breaks.
     assert!(lines(&broken) >= lines(&whole) + 3, "{}, {}", lines(&broken), lines(&whole));
     assert!(broken.contains("from 08:00:03.00 to 08:00:05.00</title>"), "{broken}");
+}
+
+#[test]
+fn a_queue_that_only_pings_meet_is_in_the_last_line_and_on_the_page() {
+    let run = run(&[("d", 0)]);
+    let mut session = Session::new(run.clone(), Keep::Whole);
+    for mut sample in samples(&run, 1000, |_, _| Some(reply(&[("a", 0)]))) {
+        let round = sample.seq / 100;
+        let queue = if round == 6 { 80 } else { 0 };
+        // The first router is slow to answer once, which delays nothing.
+        let rtts = [if round == 2 { 300 } else { 1 }, 10 + queue, 12 + queue];
+        let router = |(rtt, distance): (u64, u8)| Router {
+            distance,
+            address: Some([192, 0, 2, distance].into()),
+            answered: round + 1,
+            rtt_ns: Some(rtt * MS),
+            ..Router::default()
+        };
+        sample.routers = Some(rtts.into_iter().zip(1..).map(router).collect());
+        session.add(sample);
+    }
+    let page = falcon_view::report::page(&session, false);
+    let worst = "hop 2 (192.0.2.2) added between 0 ms and 89 ms to pings, the most at 08:00:05; nothing answers pings beyond hop 3";
+    assert!(page.notes[1].contains(worst), "{}", page.notes[1]);
+    assert_eq!(page.charts.last().unwrap().lines.len(), 3);
 }

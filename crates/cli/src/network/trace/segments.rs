@@ -48,8 +48,9 @@ impl Arguments {
         }
         let has_lists = !self.segments.is_empty() || !self.return_segments.is_empty();
         ensure!(
-            !has_lists || config.destination.ip().to_ipv4_mapped().is_none(),
-            "segment lists need IPv6; give the destination's IPv6 address"
+            !(has_lists || self.derive_return || self.record_sids)
+                || config.destination.ip().to_ipv4_mapped().is_none(),
+            "segment lists, --derive-return and --record-sids need IPv6; give the destination's IPv6 address"
         );
         config.segments.clone_from(&self.segments);
         config.reverse_path = if self.derive_return {

@@ -127,7 +127,8 @@ impl Watch<'_> {
                 flushed = Instant::now();
             }
             let is_listed = self.session.traces().iter().any(Trace::has_routers);
-            if !self.has_reply.contains(&true) && !(is_live && (is_listed || live.is_some())) {
+            let goes_on = live.is_some() || is_listed && (is_live || self.recorder.is_some());
+            if !self.has_reply.contains(&true) && !goes_on {
                 let next_outcome = self.started.elapsed() + self.arguments.interval().0;
                 if is_new && self.arguments.count.is_none() && next_outcome >= SILENCE_LIMIT {
                     return Ok(());
