@@ -31,7 +31,10 @@ fn assert_alike(is_ipv4: bool) {
     }
     let counts = pair.rig.plane.counters().unwrap();
     assert_eq!(counts, pair.counts);
-    let rare = Outcome::ALL.iter().filter(|&&kind| counts.get(kind) <= count as u64 / 10_000);
+    // Over IPv4, only a long run has enough of these.
+    let is_due = |kind| !is_ipv4 || count >= 100_000 || kind != Outcome::BadPayload;
+    let is_rare = |kind| is_due(kind) && counts.get(kind) <= count as u64 / 10_000;
+    let rare = Outcome::ALL.iter().filter(|&&kind| is_rare(kind));
     assert_eq!(
         rare.map(|kind| kind.name()).collect::<Vec<_>>(),
         [
