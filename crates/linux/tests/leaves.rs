@@ -161,3 +161,10 @@ fn netem_is_read_with_what_is_under_it_and_an_htb_without_a_default_has_a_bypass
         ]
     );
 }
+
+#[test]
+fn a_bypass_under_a_shaper_is_a_queue_at_that_shapers_rate() {
+    let mut tree = htb("2:1", "1:");
+    tree.qdiscs.push(Qdisc { rate: Some(5 * MEGABIT), ..qdisc("tbf", "2:", "root") });
+    assert_eq!(leaves(&tree)[2], ("2:1".into(), Order::Hidden, 5));
+}

@@ -41,7 +41,7 @@ pub enum Order {
     Scheduled,
     /// It stands for the packets that an HTB without a default class lets past all its queues.
     Bypass,
-    /// It stands for the FIFOs that the kernel gives to classes whose qdiscs are deleted, and does not list.
+    /// It stands for the FIFOs that the kernel gives to classes whose qdiscs are deleted, or to a shaped bypass, and does not list.
     Hidden,
 }
 
@@ -134,7 +134,17 @@ impl<'a> Index<'a> {
             }
             leaves.push(Leaf { markers: Vec::new(), ..leaf(Order::Hidden, limits) });
         } else if qdisc.kind == "htb" && !has_default {
-            leaves.push(leaf(Order::Bypass, self.limits(&[], None)));
+            let mut limits = self.limits(&[], None);
+            let classes = path.iter().filter_map(|qdisc| self.classes.get(&qdisc.parent));
+            let rates = classes.filter_map(|class| self.max_rate(class, MAX_DEPTH));
+            let shaper = rates.chain(path.iter().filter_map(|qdisc| qdisc.rate)).min();
+            limits.is_shaped = shaper.is_some();
+            limits.link = lowest([limits.link, shaper]);
+            limits.ceiling = limits.link;
+            limits.guaranteed = limits.link.unwrap_or(0);
+            // Under a shaper, they wait in a FIFO of the HTB's own.
+            let order = if limits.is_shaped { Order::Hidden } else { Order::Bypass };
+            leaves.push(Leaf { markers: Vec::new(), ..leaf(order, limits) });
         } else if children.is_empty() || WHOLE_KINDS.contains(&&*qdisc.kind) {
             let order = if self.keeps_order(qdisc) { Order::Arrival } else { Order::Scheduled };
             return leaves.push(leaf(order, self.limits(path, throughput)));

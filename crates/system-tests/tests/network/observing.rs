@@ -63,6 +63,29 @@ fn the_traffics_own_packets_overrule_a_probe_and_a_new_rule_is_noticed() {
 }
 
 #[test]
+fn of_two_hosts_flows_the_one_that_waits_counts_however_few_its_packets() {
+    require_root!();
+    let net = three_classes(3);
+    net.sh("a", "tc class change dev eth1 parent 1: classid 1:1 htb rate 8kbit quantum 1500");
+    set_priority(&net, "udp dport 7000 meta priority set \"1:1\"");
+    let _load = net.sender("s", "d", 0).start(500_000, LOAD_LIMIT).unwrap();
+    let mut trace =
+        Process::spawn(&mut net.falcon("s", &format!("trace {} --json", net.address("d"))));
+    let flow = net.flow(0);
+    let delays = trace.output().take(6000).enumerate().map(|(count, line)| {
+        if count % 5 == 0 {
+            flow.send(&[0; 1000]);
+        }
+        serde_json::from_str::<Value>(&line).unwrap()["hops"][0]["queue_delay_us"].as_u64()
+    });
+    let mut in_a_row = delays.scan(0, |count, delay| {
+        *count = if delay > Some(1_000_000) { *count + 1 } else { 0 };
+        Some(*count)
+    });
+    assert!(in_a_row.any(|count| count == 200));
+}
+
+#[test]
 fn a_check_probe_waits_where_the_traffic_does_although_a_port_filter_misses_it() {
     require_root!();
     let net = three_classes(1);

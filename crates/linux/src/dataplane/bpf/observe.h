@@ -25,8 +25,10 @@ __noinline int meet(struct __sk_buff *skb, struct stamp *stamp, __u32 which,
 
 	if (is_traffic) {
 		watch->traffic_seen = now;
-	} else if (stamp->sighting == SIGHTING_PROBE ? watch->lower || !interface->is_stacked
-						     : watch->traffic_seen + TRAFFIC_MEMORY > now) {
+		watch->is_of_hosts = which == 1;
+	} else if (stamp->sighting == SIGHTING_PROBE
+		       ? watch->lower || !interface->is_stacked
+		       : watch->traffic_seen + TRAFFIC_MEMORY > now || is_held_back(watch)) {
 		stamp->watches[which] = NO_ENTRY;
 		return false;
 	}

@@ -11,7 +11,11 @@
 #include "watch.h"
 
 #define RECHECK_GAP (200 * MILLISECONDS)
+#define SHORT_RECHECK_GAP (20 * MILLISECONDS)
 #define MAX_CONFIDENCE 4
+#define NEGLIGIBLE_BYTES 3028
+// Long enough for a flow with a small part of its hosts' packets to be sampled again.
+#define JOINING_MEMORY (3 * SECONDS)
 // By then the packet is in its queue, and another CPU may end the search.
 #define ENQUEUE_TIME 30000
 // A search of more leaves than this is followed by a rest of so many times its length.
@@ -35,6 +39,11 @@ static struct {
 	__u32 count;
 	__u32 is_recheck;
 	__u32 is_traffic;
+	// The leaf that is being rechecked, and whether it has changed.
+	__u32 known;
+	__u32 has_joined;
+	// Whether another leaf has a backlog, which one of the traffic's flows may be in.
+	__u32 has_other_backlog;
 	// What the second look has found.
 	__u32 changed;
 	__u32 leaf;
@@ -60,11 +69,13 @@ static __always_inline int look_at_leaf(__u32 index, __u32 is_second_look)
 	if (!queue || !(search.candidates[CANDIDATE_WORD(index)] & CANDIDATE_BIT(index)))
 		return 0;
 	add_counts(queue->address, &counts);
+	search.has_other_backlog |= counts.depth > NEGLIGIBLE_BYTES && index != search.known;
 	if (!is_second_look)
 		queue->arrivals = arrivals_in(&counts);
 	if (queue->arrivals == arrivals_in(&counts))
 		return 0;
 	search.remaining[CANDIDATE_WORD(index)] |= CANDIDATE_BIT(index);
+	search.has_joined |= index == search.known;
 	// These have the counters of a whole qdisc, so they count only if no other queue has
 	// changed.
 	if (queue->order == ORDER_BYPASS || queue->order == ORDER_HIDDEN) {
@@ -94,6 +105,7 @@ __noinline int begin_search(__u32 index, const struct interface *interface, __u3
 	if (watch->generation != interface->generation) {
 		watch->leaf = 0;
 		watch->confidence = 0;
+		watch->joined_at = 0;
 		__builtin_memset(watch->candidates, 0, sizeof(watch->candidates));
 		watch->generation = interface->generation;
 	}
@@ -108,8 +120,10 @@ __noinline int begin_search(__u32 index, const struct interface *interface, __u3
 	search.generation = interface->generation;
 	search.is_recheck = is_recheck;
 	search.is_traffic = is_traffic;
-	search.first = is_recheck ? watch->leaf : interface->link + 1;
-	search.count = is_recheck ? 1 : interface->leaves;
+	search.known = watch->leaf;
+	bool is_narrow = is_recheck && !(watch->is_of_hosts && interface->leaves <= FEW_LEAVES);
+	search.first = is_narrow ? watch->leaf : interface->link + 1;
+	search.count = is_narrow ? 1 : interface->leaves;
 	for (int word = 0; word < CANDIDATE_WORDS; word++)
 		remaining |= watch->candidates[word];
 	__u64 all = remaining ? 0 : ~0ULL;
@@ -124,13 +138,42 @@ __noinline int begin_search(__u32 index, const struct interface *interface, __u3
 	return true;
 }
 
+// The wait at a leaf, or 0 if it holds next to nothing.
+__noinline long standing_wait(__u32 index)
+{
+	const struct queue *leaf = index ? queue_at(index) : NULL;
+	struct counts counts = {};
+	__u64 wait = 0;
+
+	if (!leaf || !read_queue(leaf, &counts) ||
+	    waiting_in(leaf, counts.depth) <= NEGLIGIBLE_BYTES)
+		return 0;
+	time_to_send(leaf, waiting_in(leaf, counts.depth), &wait);
+	return (long)wait;
+}
+
+// Whether some of the traffic may still wait in its leaf, wherever the rest goes.
+__noinline int is_held_back(const struct watch *watch)
+{
+	if (!watch || !watch->joined_at)
+		return false;
+	__u64 wait = standing_wait(watch->leaf);
+	return wait && bpf_ktime_get_coarse_ns() < watch->joined_at + JOINING_MEMORY + wait;
+}
+
 // `is_sure` if the packet was certainly enqueued between the two looks.
 static __always_inline void conclude(struct watch *watch, bool is_sure)
 {
 	__u32 found = search.changed == 1 ? search.leaf : search.changed ? 0 : search.fallback;
 
-	if (search.is_recheck && !found) {
-		// The traffic may have several flows, and the leaf of most of them should stay.
+	if (search.is_recheck && search.has_joined) {
+		found = search.known;
+	} else if (search.is_recheck && is_held_back(watch)) {
+		watch->due = bpf_ktime_get_coarse_ns() + SHORT_RECHECK_GAP;
+		if (!is_sure || standing_wait(found) <= standing_wait(search.known))
+			return;
+	} else if (search.is_recheck && !(is_sure && standing_wait(found))) {
+		// Of several flows the one with the longest wait counts, and else the leaf of most.
 		watch->confidence =
 		    search.is_traffic && watch->confidence ? watch->confidence - 1 : 0;
 		return;
@@ -142,12 +185,15 @@ static __always_inline void conclude(struct watch *watch, bool is_sure)
 	}
 	__builtin_memset(watch->candidates, 0, sizeof(watch->candidates));
 	watch->leaf = found;
+	watch->joined_at = search.is_traffic && watch->is_of_hosts ? bpf_ktime_get_coarse_ns() : 0;
 	if (!search.changed)
 		watch->confidence = 0;
 	else if (watch->confidence < MAX_CONFIDENCE)
 		watch->confidence++;
+	bool may_part = watch->is_of_hosts && search.has_other_backlog;
 	if (search.is_traffic && (is_sure || search.is_recheck))
-		watch->due = bpf_ktime_get_coarse_ns() + RECHECK_GAP;
+		watch->due =
+		    bpf_ktime_get_coarse_ns() + (may_part ? SHORT_RECHECK_GAP : RECHECK_GAP);
 }
 
 // Ends the search that is under way, if its packet has been enqueued by now.
@@ -164,6 +210,8 @@ __noinline int end_search(void)
 
 	attention.is_searching = false;
 	search.changed = 0;
+	search.has_joined = false;
+	search.has_other_backlog = false;
 	search.fallback = 0;
 	__builtin_memset(search.remaining, 0, sizeof(search.remaining));
 	bpf_loop(search.count, look_at_next, &is_second_look, 0);

@@ -12,7 +12,6 @@
 #define UTILIZATION_UNAVAILABLE 0xffff
 // So short a backlog delays no flow enough to tell it from the others.
 #define NEGLIGIBLE_DELAY MILLISECONDS
-#define NEGLIGIBLE_BYTES 3028
 #define TIMING_LEASE (3 * SECONDS)
 #define MAX_MISSES 16
 

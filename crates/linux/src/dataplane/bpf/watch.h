@@ -72,6 +72,8 @@ struct watch {
 	__u64 due;
 	__u64 timed_until;
 	__u64 traffic_seen;
+	// When one was last seen to join `leaf`, if the traffic is all that between two hosts.
+	__u64 joined_at;
 	// When a probe or a copy last stood in for one.
 	__u64 sampled_at;
 	// The IFB that its packets have come through, and when one last had.
@@ -84,6 +86,8 @@ struct watch {
 	__u32 confidence;
 	// The interface that they go on to.
 	__u32 lower;
+	// Whether it is all the traffic between two hosts, whose flows may join several leaves.
+	__u32 is_of_hosts;
 	// By index, modulo their number: the leaves that a search has not ruled out. None means
 	// all.
 	__u64 candidates[CANDIDATE_WORDS];
