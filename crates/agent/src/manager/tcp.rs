@@ -38,6 +38,9 @@ struct Group {
     slots: Vec<SlotId>,
     /// Those that had data waiting at the last two rounds.
     busy: u32,
+    /// Into how many parts the window is divided. Sockets that have data but send little, for a slow
+    /// reader or a rate of their own, leave more to the largest.
+    parts: u32,
     is_guided: bool,
     /// Limits the share of time spent on reading the sockets of a large macroflow.
     next_visit: Time,
@@ -153,8 +156,14 @@ impl Tcp {
         if !self.groups.contains_key(&macroflow) {
             let idle = self.idle_groups.remove(&macroflow).map(|(id, _)| id);
             let id = idle.or_else(|| self.sockets.add_group())?;
-            let group =
-                Group { id, slots: Vec::new(), busy: 0, is_guided: false, next_visit: Time::ZERO };
+            let group = Group {
+                id,
+                slots: Vec::new(),
+                busy: 0,
+                parts: 0,
+                is_guided: false,
+                next_visit: Time::ZERO,
+            };
             self.groups.insert(macroflow, group);
         }
         self.groups.get_mut(&macroflow)?.slots.push(slot);
@@ -201,7 +210,10 @@ impl Tcp {
         let is_congested =
             members().any(|it| it.last_congestion.is_some_and(|at| now - at < CONGESTION_MEMORY));
         let has_rivals = is_congested && members().filter(|it| it.is_bulk(now)).count() > 1;
+        let sent = || members().map(|socket| socket.lately_sent(now));
+        let parts = sent().sum::<f64>() / sent().fold(1.0, f64::max);
         group.busy = busy as u32;
+        group.parts = group.busy.min(parts as u32);
         self.guide_group(now, streams, macroflow);
         let group = &self.groups[&macroflow];
         let guides_bulk = !group.is_guided
@@ -224,7 +236,8 @@ impl Tcp {
         let guidance = allowance.filter(holds).and_then(|allowance| {
             // A socket may have twice its part of the window, so among several only the rate limits.
             let rate = if group.busy > 1 { allowance.rate } else { allowance.pacing_rate }?;
-            let window = (!is_ceiling).then(|| 2 * allowance.window / u64::from(group.busy.max(2)));
+            let window =
+                (!is_ceiling).then(|| 2 * allowance.window / u64::from(group.parts.max(2)));
             Some(Guidance { window, rate, expires })
         });
         group.is_guided = guidance.is_some();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -10,6 +11,7 @@ use std::thread::{self, JoinHandle};
 use falcon_linux::socket::FrameSocket;
 use falcon_linux::tcp::Sockets;
 use falcon_testkit::{eventually, holds, require_root};
+use nix::libc;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::Value;
@@ -150,6 +152,38 @@ fn busy_sockets_split_the_share_of_a_linux_node_equally_and_idle_ones_hold_none(
     });
     drop(listener);
     transfers.into_iter().for_each(Transfer::finish);
+}
+
+#[test]
+fn sockets_that_keep_to_a_rate_of_their_own_leave_the_window_to_another() {
+    require_root!();
+    let net = Net::up(
+        &format!("{MANAGED} r:falcon d:host"),
+        &["s r; delay = '1ms'", "r d; rate = '10Mbit', delay = '20ms', buffer = '40ms'"],
+    );
+    let capped = |socket: &TcpStream| {
+        setsockopt(socket, sockopt::TcpCongestion, &"falcon".into()).unwrap();
+        let rate: u32 = 15_000;
+        // SAFETY: the option is an integer of that size.
+        let outcome = unsafe {
+            let (level, name) = (libc::SOL_SOCKET, libc::SO_MAX_PACING_RATE);
+            libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const rate).cast(), 4)
+        };
+        assert_eq!(outcome, 0);
+    };
+    let _slow = [(); 12].map(|()| Transfer::with(&net, "s", "d", capped));
+    let bulk = Transfer::start(&net, "s", "d");
+    // An equal part of the window would be a dozen packets, of the 28 that the rest of the link holds.
+    eventually(|| {
+        let socket = net.sh("s", &format!("ss -tin sport = :{}", bulk.port));
+        let in_flight =
+            socket.split("unacked:").nth(1).and_then(|it| it.split(' ').next()?.parse().ok());
+        let is_guided = macroflows(&net, "s").iter().all(|it| it["regime"] == "guided");
+        holds(
+            is_guided && in_flight >= Some(24u32) && bulk.received.load(Relaxed) > 2_000_000,
+            socket,
+        )
+    });
 }
 
 #[test]

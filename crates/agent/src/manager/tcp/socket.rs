@@ -14,6 +14,8 @@ pub(super) struct Socket {
     pub(super) description: Description,
     /// As the manager has been told.
     counts: Counts,
+    /// [`Self::lately_sent`], as of a time.
+    sent: (f64, Time),
     pub(super) last_active: Time,
     pub(super) last_congestion: Option<Time>,
     /// Since when it has had data waiting at every look.
@@ -48,6 +50,7 @@ impl Socket {
             last_active: now,
             spacing: None,
             busy_since: None,
+            sent: (0.0, now),
             last_congestion: None,
         })
     }
@@ -56,6 +59,11 @@ impl Socket {
     pub(super) fn is_bulk(&self, now: Time) -> bool {
         let rounds = BULK_ROUNDS * self.counts.rtt.unwrap_or_default();
         self.busy_since.is_some_and(|since| now - since >= rounds.max(MIN_BULK))
+    }
+
+    /// The bytes that it has sent, of which the older count for less.
+    pub(super) fn lately_sent(&self, now: Time) -> f64 {
+        self.sent.0 * (-(now - self.sent.1).div_duration_f64(SENT_MEMORY)).exp()
     }
 
     /// Its own part of its macroflow's allowance.
@@ -91,7 +99,9 @@ impl Socket {
             self.last_active = now;
         }
         if counts.sent != before.sent {
-            streams.core.notify(now, self.stream, counts.sent.wrapping_sub(before.sent))?;
+            let bytes = counts.sent.wrapping_sub(before.sent);
+            self.sent = (self.lately_sent(now) + f64::from(bytes), now);
+            streams.core.notify(now, self.stream, bytes)?;
         }
         let Some(feedback) = feedback(&before, &counts, mtu(&description), has_mtu_fallen) else {
             return Ok(());
@@ -130,6 +140,7 @@ fn feedback(before: &Counts, after: &Counts, mtu: u32, has_mtu_fallen: bool) -> 
     (settled > 0 || mode.is_congestion()).then(|| Feedback::new(settled - lost, lost, mode, rtt))
 }
 
+const SENT_MEMORY: Duration = Duration::from_millis(250);
 const BULK_ROUNDS: u32 = 4;
 const MIN_BULK: Duration = Duration::from_millis(50);
 
