@@ -33,12 +33,20 @@ pub(crate) struct Bottleneck {
 }
 
 impl Bottleneck {
-    /// Takes in the transport's feedback. An unexplained loss suggests a hidden bottleneck.
-    pub(crate) fn on_feedback(&mut self, now: u64, feedback: &Feedback, is_loss_explained: bool) {
+    /// Takes in the transport's feedback, and says whether the bottleneck has changed. An unexplained loss
+    /// suggests a hidden one.
+    pub(crate) fn on_feedback(
+        &mut self,
+        now: u64,
+        feedback: &Feedback,
+        is_loss_explained: bool,
+    ) -> bool {
         self.min_rtt = self.min_rtt.into_iter().chain(feedback.rtt).min();
         if feedback.mode.is_congestion() && self.has_reported && !is_loss_explained {
             self.hidden_until = now.saturating_add(HIDDEN_MEMORY);
+            return self.link.take().is_some();
         }
+        false
     }
 
     /// Takes in a report, and says whether the bottleneck has changed.

@@ -9,14 +9,13 @@ mod snapshot;
 use std::time::Duration;
 
 use falcon_proto::{PathReport, Time};
-use falcon_wire::Reading;
 use falcon_wire::header::Declaration;
 
 use self::flows::{Flows, Timer};
 use self::grouping::Grouping;
 use crate::controller::{Acknowledgment, Allowance};
 use crate::error::{Result, require};
-use crate::loss::{LONG_QUEUE, LOSS_MEMORY, may_drop};
+use crate::loss::loss_memory;
 use crate::macroflow::{Key, Macroflow};
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
@@ -167,9 +166,11 @@ impl Manager {
         feedback.check()?;
         let now = now.as_nanos();
         let is_audit_due = macroflow.reported(now, stream, feedback);
-        if let Some(route) = self.grouping.routes.all.get_mut(stream.route) {
-            route.bottleneck.on_feedback(now, feedback, now < macroflow.explains_loss_until);
-        }
+        let route = stream.route;
+        let is_explained = now < macroflow.explains_loss_until;
+        let leaves_group = (self.grouping.routes.all.get_mut(route)).is_some_and(|it| {
+            it.bottleneck.on_feedback(now, feedback, is_explained) && !it.is_pinned
+        });
         let srtt = macroflow.rtt.smoothed;
         let macroflow = stream.macroflow;
         // A queue that has just formed may call for a reading.
@@ -180,6 +181,10 @@ impl Manager {
         self.flows.settle(now, id.0);
         if is_audit_due {
             self.grouping.audit(&mut self.flows, now, macroflow);
+        }
+        // What drops its data may drop its probes too, so this cannot wait for a report.
+        if leaves_group && self.flows.streams[id.0].route == route {
+            self.grouping.follow_bottleneck(&mut self.flows, now, route);
         }
         Ok(())
     }
@@ -266,9 +271,11 @@ impl Manager {
         if report.is_outdated {
             return Ok(());
         }
-        let is_overfull = |it: &Reading| may_drop(it) || it.depth.map(u64::from) > Some(LONG_QUEUE);
-        if report.hops.iter().any(|hop| is_overfull(&hop.reading)) {
-            macroflow.explains_loss_until = (now + LOSS_MEMORY).as_nanos();
+        if let Some(span) =
+            report.hops.iter().filter_map(|it| loss_memory(&it.reading, report.rtt)).max()
+        {
+            macroflow.explains_loss_until =
+                macroflow.explains_loss_until.max((now + span).as_nanos());
         }
         let pacer = macroflow.pacer;
         macroflow.controller.on_path_report(now, report, &macroflow.path());

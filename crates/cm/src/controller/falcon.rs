@@ -222,6 +222,7 @@ impl Falcon {
             now,
             path,
             rtt,
+            allowed: Rate::from_bps(self.guided(guidance, path).rate.unwrap_or(u64::MAX)),
             is_bursty: self.usage.has_had_slack(now, LOSS_MEMORY),
             has_long_queue: self.long_queue.is_within(now, memory),
             has_dropping_hop: guidance.has_dropping_hop,
@@ -229,17 +230,19 @@ impl Falcon {
         };
         let in_use = (path.outstanding + u64::from(update.sent)) as f64;
         let found = match self.backoff {
-            Some((Backoff::Policer(rate), _)) if update.congestion.is_some() => {
+            Some((Backoff::Policer(rate), _)) => {
+                let may_be_random = self.loss_test.may_be_random(update, &seen);
+                let is_lossy = update.congestion.is_some();
                 // Loss at half the rate that used to pass does not depend on the rate.
-                (2.0 * self.cubic.window() > rate.bytes_in(rtt) as f64)
-                    .then_some(Backoff::Policer(rate))
-                    .or_else(|| {
-                        self.backoff = None;
-                        self.cubic.restart_slow_start();
-                        None
-                    })
+                if is_lossy
+                    && may_be_random
+                    && 2.0 * self.cubic.window() <= rate.bytes_in(rtt) as f64
+                {
+                    self.backoff = None;
+                    self.cubic.restart_slow_start();
+                }
+                self.backoff.filter(|_| is_lossy).map(|it| it.0)
             }
-            Some((Backoff::Policer(_), _)) => None,
             _ => self.loss_test.judge(update, &seen),
         };
         let Some(backoff) = found else {
@@ -283,9 +286,9 @@ impl Falcon {
         if holds {
             *held = now;
         }
-        // No policer lets twice its rate pass.
+        // No policer lets twice its rate pass for long.
         let is_disproved = matches!(backoff, Backoff::Policer(rate)
-            if self.usage.rate > rate.mul_f64(2.0) && self.cubic.window() > 2.0 * rate.bytes_in(guidance.empty_rtt) as f64);
+            if self.loss_test.passing(now) > rate.mul_f64(2.0) && self.cubic.window() > 2.0 * rate.bytes_in(guidance.empty_rtt) as f64);
         if is_disproved || now - *held > BACKOFF_MEMORY {
             self.backoff = None;
             self.cubic.restart_slow_start();

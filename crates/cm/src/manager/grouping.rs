@@ -140,7 +140,8 @@ impl Grouping {
     }
 
     /// Moves a route's streams, which share a macroflow now, to that of their new bottleneck.
-    fn follow_bottleneck(&mut self, flows: &mut Flows, now: u64, route: u32) {
+    #[cold]
+    pub(super) fn follow_bottleneck(&mut self, flows: &mut Flows, now: u64, route: u32) {
         let route = &mut self.routes.all[route];
         let present = flows.streams[route.streams[0]].macroflow;
         let group = route.bottleneck.link.map(|link| (route.key.without_destination(), link));

@@ -167,6 +167,9 @@ fn a_path_with_loss_or_delay_that_no_reading_explains_leaves_its_group_for_a_whi
         bench.update(other, lossy);
         drive(&mut bench, 500, &common);
         assert!(share(&bench, both), "the common queue explains that loss");
+        drive(&mut bench, 1000, &common);
+        bench.update(other, lossy);
+        assert!(!share(&bench, both), "without waiting for a report");
     }
 }
 
@@ -280,7 +283,7 @@ fn a_stream_that_waits_on_a_failed_path_keeps_probing_ever_more_rarely() {
     drive(&mut bench, 100, &[(stream, &[])]);
     // Its window is full, so nothing earns a probe.
     bench.cm.notify(bench.now, stream, 1 << 20).unwrap();
-    bench.cm.request(bench.now, stream, 1).unwrap();
+    bench.cm.request(bench.now, stream, 10_000).unwrap();
     let mut probes_in = |millis| {
         let mut probes = 0;
         for _ in 0..millis {
@@ -408,6 +411,12 @@ fn loss_at_any_rate_is_no_congestion_but_a_policers_is() {
             "{megabits}: {goodput}, {lost}"
         );
     }
+}
+
+#[test]
+fn a_policer_below_the_least_window_is_not_flooded() {
+    let (goodput, lost) = with_loss(|sent| sent.saturating_sub(50));
+    assert!(goodput > 0.3 && lost < 0.15, "{goodput}, {lost}");
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub(super) struct Circumstances<'a> {
     pub(super) now: Time,
     pub(super) path: &'a Path,
     pub(super) rtt: Duration,
+    /// Without framing.
+    pub(super) allowed: Rate,
     /// Whether the macroflow has lately had less to send than it may.
     pub(super) is_bursty: bool,
     pub(super) has_long_queue: bool,
@@ -42,6 +44,17 @@ pub(super) struct LossTest {
     count: Option<Count>,
     /// While the rate is lowered.
     trial: Option<Trial>,
+    /// While a policer is presumed.
+    policed: Option<Policed>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Policed {
+    /// Without what was in flight when it was found.
+    all: Count,
+    recent: Count,
+    /// A window of a few packets is too coarse for a slow policer.
+    limit: Rate,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -62,7 +75,7 @@ struct Trial {
 impl LossTest {
     /// The most that may be sent for now, without framing.
     pub(super) fn limit(&self) -> Rate {
-        self.trial.map_or(Rate::MAX, |trial| trial.rate)
+        self.trial.map(|it| it.rate).or(self.policed.map(|it| it.limit)).unwrap_or(Rate::MAX)
     }
 
     /// The part of the bytes that the path is known to lose at any rate.
@@ -72,6 +85,7 @@ impl LossTest {
 
     /// Takes in any feedback, and says if it calls for a backoff.
     pub(super) fn judge(&mut self, update: &Update, seen: &Circumstances<'_>) -> Option<Backoff> {
+        self.policed = None;
         let is_marked = update.mode.contains(LossMode::EXPLICIT_CONGESTION);
         if !update.mode.is_congestion() {
             return self.count(update, 0, seen);
@@ -92,6 +106,35 @@ impl LossTest {
             Backoff::Hidden
         };
         (!seen.has_long_queue).then_some(backoff)
+    }
+
+    /// Takes in feedback while a policer is presumed, and says whether so little
+    /// is lost that it may be random after all. A policer drops much of a small window.
+    pub(super) fn may_be_random(&mut self, update: &Update, seen: &Circumstances<'_>) -> bool {
+        let blank = Count { since: seen.now, sent: 0, lost: 0 };
+        let Policed { all, recent, limit } =
+            self.policed.get_or_insert(Policed { all: blank, recent: blank, limit: Rate::MAX });
+        if seen.now - all.since > 2 * seen.rtt {
+            for count in [&mut *all, recent] {
+                count.sent += u64::from(update.sent);
+                count.lost += u64::from(update.sent - update.received);
+            }
+        }
+        if recent.sent as f64 >= 2.0 * EVIDENCE * f64::from(seen.path.mtu) {
+            let part = std::mem::replace(recent, blank).part();
+            *limit = match part > MAX_RANDOM {
+                true => seen.allowed.mul_f64((1.0 - part).max(0.5)),
+                false if part > 0.0 => *limit,
+                false => limit.mul_f64(LIMIT_RISE),
+            };
+        }
+        all.sent > 0 && all.part() < MAX_MISTAKEN
+    }
+
+    /// The mean rate that has got through since then.
+    pub(super) fn passing(&self, now: Time) -> Rate {
+        let all = self.policed.map(|it| it.all);
+        all.and_then(|it| Rate::of(it.sent - it.lost, now - it.since)).unwrap_or_default()
     }
 
     fn count(&mut self, update: &Update, lost: u32, seen: &Circumstances<'_>) -> Option<Backoff> {
@@ -145,5 +188,8 @@ const EVIDENCE: f64 = 12.0;
 const NEGLIGIBLE: f64 = 1e-4;
 /// No working link loses more at random.
 const MAX_RANDOM: f64 = 0.15;
+/// Less than CUBIC loses behind a policer that holds it to a few packets.
+const MAX_MISTAKEN: f64 = 0.03;
+const LIMIT_RISE: f64 = 1.125;
 const TRIAL_RATE: f64 = 0.97;
 const BELIEF: Duration = Duration::from_secs(10);
