@@ -21,7 +21,7 @@ pub use self::gains::Gains;
 use self::guidance::{Guidance, QUEUED_RTT};
 use self::law::{Link, Sender};
 use self::loss::{Backoff, Circumstances, LossTest};
-use self::mode::Evidence;
+use self::mode::{Evidence, Mode};
 use self::partial::LeastRtt;
 use self::probing::{ProbeState, reply_len};
 use self::usage::Usage;
@@ -318,8 +318,16 @@ impl Falcon {
             has_wrapped: link.id == before.id && clock(link) < clock(before),
         };
         let next = guidance.mode.next(&evidence);
-        if std::mem::replace(&mut guidance.mode, next).is_competing() {
-            self.backoff = None;
+        let equal_part = link.capacity.map(|all| all.mul_f64(1.0 / (link.senders() + 1.0)));
+        match std::mem::replace(&mut guidance.mode, next) {
+            Mode::Competing { .. } => self.backoff = None,
+            // CUBIC's window says nothing of a queue that it has never filled.
+            Mode::Yielding { .. } if next.is_competing() => {
+                equal_part
+                    .into_iter()
+                    .for_each(|it| self.cubic.resume(it.bytes_in(rtt) as f64, path));
+            }
+            _ => {}
         }
     }
 }
