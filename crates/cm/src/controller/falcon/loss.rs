@@ -122,10 +122,12 @@ impl LossTest {
         }
         if recent.sent as f64 >= 2.0 * EVIDENCE * f64::from(seen.path.mtu) {
             let part = std::mem::replace(recent, blank).part();
-            *limit = match part > MAX_RANDOM {
-                true => seen.allowed.mul_f64((1.0 - part).max(0.5)),
-                false if part > 0.0 => *limit,
-                false => limit.mul_f64(LIMIT_RISE),
+            let packets = seen.allowed.bytes_in(seen.rtt) / u64::from(seen.path.mtu.max(1));
+            *limit = match () {
+                () if packets >= FEW_PACKETS => Rate::MAX,
+                () if part > MAX_RANDOM => seen.allowed.mul_f64((1.0 - part).max(0.5)),
+                () if part > 0.0 => *limit,
+                () => limit.mul_f64(LIMIT_RISE),
             };
         }
         all.sent > 0 && all.part() < MAX_MISTAKEN
@@ -190,6 +192,7 @@ const NEGLIGIBLE: f64 = 1e-4;
 const MAX_RANDOM: f64 = 0.15;
 /// Less than CUBIC loses behind a policer that holds it to a few packets.
 const MAX_MISTAKEN: f64 = 0.03;
+const FEW_PACKETS: u64 = 12;
 const LIMIT_RISE: f64 = 1.125;
 const TRIAL_RATE: f64 = 0.97;
 const BELIEF: Duration = Duration::from_secs(10);
