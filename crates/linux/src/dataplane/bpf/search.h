@@ -153,9 +153,9 @@ __noinline long standing_wait(__u32 index)
 }
 
 // Whether some of the traffic may still wait in its leaf, wherever the rest goes.
-__noinline int is_held_back(const struct watch *watch)
+static __always_inline bool is_held_back(const struct watch *watch)
 {
-	if (!watch || !watch->joined_at)
+	if (!watch->joined_at)
 		return false;
 	__u64 wait = standing_wait(watch->leaf);
 	return wait && bpf_ktime_get_coarse_ns() < watch->joined_at + JOINING_MEMORY + wait;
