@@ -48,6 +48,8 @@ pub(crate) struct Packet<'a> {
 pub(crate) enum Kind {
     #[default]
     Other,
+    /// Compressed SIDs in the destination address alone.
+    Csid,
     Srh,
     Ioam,
     /// An option of the domain's namespace that cannot be read.

@@ -49,6 +49,7 @@ fn headline(out: &mut Vec<u8>, packet: &Packet<'_>) {
     }
     let name = match packet.kind {
         Kind::Other => "other",
+        Kind::Csid => "SRv6",
         Kind::Srh => "SRH",
         Kind::Ioam => "IOAM",
         Kind::Falcon => "FALCON",
@@ -83,7 +84,15 @@ fn headers(out: &mut Vec<u8>, ip: &Ip) {
     }
     put!(out, "\n  IPv6: DSCP ", ip.dscp, ", ECN ", ip.ecn, ", hop limit ", ip.hop_limit);
     put!(out, ", flow label ", Digits(ip.flow_label, 5));
-    if !ip.destination_sids.is_empty() {
+    if ip.kind == Kind::Csid {
+        for (index, csid) in ip.destination_csids.iter().enumerate() {
+            put!(
+                out,
+                if index == 0 { ", compressed SIDs " } else { ", " },
+                format!("{csid:x}").as_str()
+            );
+        }
+    } else if !ip.destination_sids.is_empty() {
         put!(out, ", to");
         sids(out, ip.destination_sids);
     }

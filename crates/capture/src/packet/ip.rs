@@ -36,6 +36,9 @@ pub(crate) struct Ip {
     pub(crate) destination: Ipv6Addr,
     #[serde(skip_serializing_if = "Sids::is_empty")]
     pub(crate) destination_sids: Sids,
+    /// The same in units of 16 bits, where there is no SRH.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) destination_csids: Vec<u16>,
     pub(crate) dscp: u8,
     pub(crate) ecn: u8,
     pub(crate) flow_label: u32,
@@ -106,6 +109,11 @@ pub(super) fn read(
     }
     if let Some(falcon) = ip.falcon.as_mut().filter(|_| missing == 0) {
         falcon.verify_seal(&bytes, &options.keys);
+    }
+    if ip.kind <= Kind::Csid && !ip.destination_sids.is_empty() {
+        ip.kind = Kind::Csid;
+        let after_block = fixed.destination.segments().into_iter().skip(2);
+        ip.destination_csids = after_block.take_while(|&csid| csid != 0).collect();
     }
     if let Some(srh) = ip.srh.as_mut().filter(|_| is_swapped) {
         srh.tag = tunnel::SWAPPED_TAG;

@@ -128,6 +128,21 @@ fn containers_are_opened_within_the_block_only() {
 }
 
 #[test]
+fn compressed_sids_are_listed_without_an_srh() {
+    let mut packet = packets::ipv6(41, &packets::ipv6(59, &[]));
+    let sids: std::net::Ipv6Addr = "fc00:0:11:12:13:e001::".parse().unwrap();
+    packet[24..40].copy_from_slice(&sids.octets());
+    let capture = pcap(RAW, &[packet]);
+    assert!(lines(&capture).is_empty());
+
+    let mut options = as_json();
+    options.block = Block(0xfc00_0000);
+    let line = &lines_with(&capture, &options)[0];
+    assert_eq!(line["kind"], "csid");
+    assert_eq!(line["destination_csids"], json!([0x11, 0x12, 0x13, 0xe001]));
+}
+
+#[test]
 fn a_seal_is_verified_with_its_key_and_at_the_end_of_its_way() {
     let mut options = as_json();
     options.keys = Keys::default().with(KEY).unwrap();
