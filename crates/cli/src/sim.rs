@@ -81,7 +81,12 @@ fn report(paths: &[PathBuf], pictures: &Pictures) -> anyhow::Result<()> {
 }
 
 fn print_tables(runs: &[Run]) -> io::Result<()> {
-    let tables = [report::overview(runs), report::by_size(runs), report::staleness(runs)];
+    let tables = [
+        report::overview(runs),
+        report::collectives(runs),
+        report::by_size(runs),
+        report::staleness(runs),
+    ];
     let texts: Vec<_> =
         tables.iter().filter(|table| !table.is_empty()).map(ToString::to_string).collect();
     write!(io::stdout(), "{}", texts.join("\n"))

@@ -149,6 +149,7 @@ impl<'a> Engine<'a> {
                 cx.recorder.sample(cx.scenario, cx.events.time(), &ports);
                 cx.events.schedule(cx.recorder.next_sample(), Rare::Sample);
             }
+            Rare::Window => cx.recorder.note_window(),
             Rare::DeadlockCheck => switches.deadlocks.check(cx, &switches.nodes),
             Rare::End => switches.deadlocks.end_run(cx, &switches.nodes),
         }
@@ -185,6 +186,9 @@ fn schedule_scenario(scenario: &Scenario, first_sample: u64, events: &mut Events
             events.schedule(at, Rare::Failure(failure.port, is_down));
             events.schedule(at + failure.reroute_after, Rare::Reroute(failure.port, is_down));
         }
+    }
+    for edge in scenario.window.iter().flat_map(|window| [window.start, window.end]) {
+        events.schedule(edge, Rare::Window);
     }
     events.schedule(first_sample, Rare::Sample);
     events.schedule(scenario.end, Rare::End);

@@ -1,7 +1,10 @@
 //! The text files of other simulators.
 
+pub(crate) mod goal;
 pub(crate) mod hpcc;
+pub(crate) mod hpcc_config;
 pub(crate) mod htsim;
+pub(crate) mod htsim_tiers;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -140,14 +143,37 @@ fn shown(word: &str) -> String {
     word.chars().take(40).flat_map(char::escape_debug).collect()
 }
 
-/// Lines of a size in bytes and the percentage of flows up to it.
-pub(crate) fn sizes(file: &File) -> Result<Sizes, Error> {
-    let lines: Vec<_> = lines(file).collect();
+/// Lines of a size in bytes and the percentage of flows up to it. ns-2 has a number between the two, and
+/// Homa's simulator their mean on a line before them.
+pub(crate) fn sizes(file: &File, notes: &mut Vec<String>) -> Result<Sizes, Error> {
+    let mut lines: Vec<_> = lines(file).collect();
+    let columns =
+        |index: usize| lines.get(index).map_or(0, |line: &Line<'_>| line.values().count());
+    let (is_homas, is_ns2s) =
+        (columns(0) == 1 && columns(1) == 2, columns(0) == 3 && columns(1) == 3);
+    if is_homas && lines[0].text.parse::<f64>().is_ok() {
+        let mean = lines.remove(0);
+        // Only its name tells.
+        let fault = "Homa's simulator takes this distribution's sizes as packets; multiply them by a payload, and rename the file";
+        mean.require(!file.name().contains("DCTCP_MsgSizeDist"), fault)?;
+        notes.push(format!(
+            "{}: read as Homa's form, so only the listed sizes are drawn",
+            file.name()
+        ));
+    }
+    let is_stepped = is_homas && lines[0].values().count() == 2;
     let point = |line: &Line<'_>| {
-        let [size, share] = line.fields(["size_bytes", "cumulative_percent"])?;
+        let [size, share] = if is_ns2s {
+            let [size, between, share] = line.fields(["size_bytes", "1", "cumulative_fraction"])?;
+            line.parse::<f64>(between, "a number")?;
+            [size, share]
+        } else {
+            line.fields(["size_bytes", "cumulative_percent"])?
+        };
         Ok((line.size(size)?, line.parse(share.trim_end_matches('%').trim_end(), "a percentage")?))
     };
-    Sizes::new(lines.iter().map(point).collect::<Result<_, Error>>()?).map_err(|(index, why)| {
-        lines.get(index).map_or_else(|| file.error(why), |line| line.error(why))
-    })
+    let sizes = Sizes::new(lines.iter().map(point).collect::<Result<_, Error>>()?).map_err(
+        |(index, why)| lines.get(index).map_or_else(|| file.error(why), |line| line.error(why)),
+    )?;
+    Ok(if is_stepped { sizes.stepped() } else { sizes })
 }

@@ -33,6 +33,7 @@ mod schemes;
 mod traffic;
 
 pub use engine::RunError;
+pub use formats::hpcc_config::scenario_of_hpcc_config;
 pub use network::Port;
 pub use observer::Observer;
 pub use results::Results;

@@ -16,6 +16,8 @@ pub const ROUTES: u64 = 1 << 26;
 pub const PATH_SWITCHES: u8 = 60;
 /// Flows in a list or a file.
 pub const LISTED_FLOWS: u64 = 10_000_000;
+/// Operations of a scenario's collectives, or of a schedule. A message is two to four.
+pub const OPERATIONS: u64 = 10_000_000;
 /// Flows that are under way at once. A run that passes it ends with an error.
 pub const ACTIVE_FLOWS: usize = 1_000_000;
 /// Bytes in a flow.

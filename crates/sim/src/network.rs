@@ -185,6 +185,11 @@ impl Network {
         self.link_at(Port::default()).rate
     }
 
+    /// Of all its links together.
+    pub(crate) fn rate_of(&self, host: u16) -> Rate {
+        self.ports_of(host).map(|port| self.link_at(port).rate).sum()
+    }
+
     pub(crate) fn find(&self, name: &str) -> Result<u16, String> {
         self.by_name.get(name.trim()).copied().ok_or_else(|| {
             let names = self.nodes.iter().map(|node| node.name.as_str());

@@ -7,7 +7,7 @@ use falcon_config::Printable;
 use falcon_report::{Page, Table, Unit};
 use itertools::Itertools;
 
-pub use self::tables::{by_size, estimates, overview, staleness};
+pub use self::tables::{by_size, collectives, estimates, overview, staleness};
 use crate::Results;
 use crate::sweep::{self, Summary, Sweep};
 
@@ -75,7 +75,7 @@ pub fn sweep_page(sweep: &Sweep, summary: &Summary) -> Result<Page, sweep::Error
 }
 
 fn page_of(title: String, notes: Vec<String>, first_table: Table, runs: &[Run]) -> Page {
-    let tables = vec![first_table, by_size(runs), staleness(runs)];
+    let tables = vec![first_table, collectives(runs), by_size(runs), staleness(runs)];
     Page { title, notes, heat_maps: Vec::new(), tables, charts: charts::all(runs) }
 }
 
@@ -87,6 +87,19 @@ pub fn findings(results: &Results) -> Vec<String> {
         "{} of {} flows completed in {time}, on {} hosts under {} with the {} signal (seed {}).",
         flows.completed, flows.started, results.hosts, results.cc, results.signal, results.seed
     )];
+    sentences.extend(results.notes.iter().map(|note| format!("{}.", Printable(note))));
+    if let Some(window) = results.window {
+        let [from, until] =
+            [window.from_ns, window.until_ns].map(|ns| Unit::Nanoseconds.show(ns as f64));
+        let offered = window.offered_load.map(|load| format!(" of {:.1}% offered", 100.0 * load));
+        sentences.push(format!(
+            "From {from} to {until}, the load delivered was {:.1}%{}. Times are of the {} flows that completed, of {} that started then.",
+            100.0 * window.delivered_load,
+            offered.unwrap_or_default(),
+            results.slowdown.flows,
+            window.flows
+        ));
+    }
     for (key, why) in &results.unused_keys {
         sentences.push(format!("`{key}` had no effect: {why}."));
     }

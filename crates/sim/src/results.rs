@@ -32,6 +32,9 @@ pub struct Results {
     /// The keys of the scenario that cannot apply to this run, each with the reason.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unused_keys: BTreeMap<String, String>,
+    /// What was left out of the scenario's files, or assumed of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The hosts in the network.
     pub hosts: usize,
     /// The switches.
@@ -44,7 +47,13 @@ pub struct Results {
     pub deadlock: Option<Vec<String>>,
     /// The reliable flows.
     pub flows: Flows,
-    /// Of all completed flows.
+    /// The time that is measured, if that is not the whole run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// In the scenario's order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub collectives: Vec<Collective>,
+    /// Of all completed flows that started in the measured time.
     pub slowdown: Bucket,
     /// Of those up to 10 kB, 100 kB, 1 MB and beyond, where there are any.
     pub slowdown_by_size: Vec<Bucket>,
@@ -56,6 +65,9 @@ pub struct Results {
     pub bytes: Bytes,
     /// The packets that were lost, by cause.
     pub drops: BTreeMap<String, u64>,
+    /// The same by the kind of packet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub drops_by_kind: BTreeMap<String, u64>,
     /// How often any class of any port was stopped or slowed.
     pub pauses: u64,
     /// The time that they lost to it, summed.
@@ -95,6 +107,52 @@ pub struct Flows {
     /// The packets that arrived after one that was sent later.
     #[serde(default)]
     pub reordered: u64,
+}
+
+/// The measured time. Loads are payload over the rate of all hosts' links.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Window {
+    /// Its start.
+    pub from_ns: u64,
+    /// Its end.
+    pub until_ns: u64,
+    /// The reliable flows that started in it.
+    pub flows: u64,
+    /// Their bytes, unless one has no end.
+    pub offered_load: Option<f64>,
+    /// What any reliable flows delivered in it.
+    pub delivered_load: f64,
+}
+
+/// A round lasts from its first host's start to its last host's end.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Collective {
+    /// What the scenario calls it.
+    pub name: String,
+    /// Those that take part.
+    pub hosts: usize,
+    /// The rounds that it is to have.
+    pub rounds: u64,
+    /// Those that have ended.
+    pub completed: u64,
+    /// Their mean time.
+    pub mean_ns: Option<f64>,
+    /// The longest.
+    pub max_ns: Option<u64>,
+    /// When the last ended, if all have.
+    pub end_ns: Option<u64>,
+}
+
+impl Collective {
+    pub(crate) fn add_round(&mut self, start_ns: u64, end_ns: u64) {
+        let (time, mean) = (end_ns - start_ns, self.mean_ns.unwrap_or(0.0));
+        self.completed += 1;
+        self.mean_ns = Some(mean + (time as f64 - mean) / self.completed as f64);
+        self.max_ns = self.max_ns.max(Some(time));
+        self.end_ns = (self.completed == self.rounds).then_some(end_ns);
+    }
 }
 
 /// The first four count whole frames, and `created` is the sum of the next three.

@@ -1,5 +1,6 @@
 //! A scenario that has been read and checked, so that it can run.
 
+mod collectives;
 mod file;
 mod host;
 mod located;
@@ -13,6 +14,7 @@ mod unused;
 mod values;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use falcon_config::{Error, File};
@@ -48,7 +50,11 @@ pub struct Scenario {
     pub(crate) failures: Vec<Failure>,
     pub(crate) watched: Vec<Port>,
     pub(crate) sample: Option<u64>,
+    /// The flows that start within it are measured.
+    pub(crate) window: Option<Range<u64>>,
     pub(crate) unused_keys: BTreeMap<String, String>,
+    /// What was left out of its files, or assumed.
+    pub(crate) notes: Vec<String>,
     files: Vec<PathBuf>,
     /// Of all the files that it was read from.
     pub(crate) digest: [u8; 32],
@@ -84,19 +90,27 @@ impl Scenario {
         let end = time(&raw.duration, 1)?;
         let flows = raw.flows.as_ref().map(|path| reader.read(path, path)).transpose()?;
         let matrix_nodes = flows.as_ref().map(crate::formats::htsim::nodes).transpose()?.flatten();
-        let (network, place) = topology::build(&mut reader, &raw.topology, matrix_nodes.as_ref())?;
+        let (network, place, is_htsims) =
+            topology::build(&mut reader, &raw.topology, matrix_nodes.as_ref())?;
+        if let Some(unit) = &raw.start_unit {
+            unit.require(
+                matrix_nodes.is_some(),
+                "`start_unit` is for a connection matrix of htsim in `flows`",
+            )?;
+        }
         let mut classes = switches::Classes::new(&raw.class)?;
         let failure = |raw: &located::Located<_>| Failure::new(&network, raw);
         let mut failures: Vec<_> = raw.failure.iter().map(failure).collect::<Result<_, _>>()?;
 
         let mut traffic = traffic::Builder::new(&network, &mut classes, end);
         if let Some(flows) = &flows {
-            failures.extend(traffic.add_file(flows, matrix_nodes.as_ref())?);
+            failures.extend(traffic.add_file(&mut reader, raw, flows, matrix_nodes.as_ref())?);
         }
+        let end = traffic.duration;
         let traffic = traffic.finish(&mut reader, raw)?;
 
         let is_lossless = switches::is_lossless(&raw.switch, &network, &classes);
-        let is_htsim = matrix_nodes.is_some() && raw.topology.is_none();
+        let is_htsim = matrix_nodes.is_some() && is_htsims;
         let mut transport = Transport::new(&raw.transport, schemes, is_lossless, is_htsim)?;
         let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
         transport.make_room_for_stamps(extent.switches);
@@ -112,6 +126,7 @@ impl Scenario {
             // Release 0.1.0 had other defaults for these hosts, so a sweep must not mix in its runs.
             reader.add_to_digest("the daemon's defaults");
         }
+        let window = raw.output.window(end)?;
         let watched = raw.output.watch.iter().map(|name| name.port(&network));
         Ok(Self {
             name: reader.file.name().to_owned(),
@@ -121,9 +136,11 @@ impl Scenario {
             model: raw.model,
             watched: watched.collect::<Result<_, _>>()?,
             sample: time(&raw.output.sample, 1)?,
+            window,
             description: raw.description.split_whitespace().collect::<Vec<_>>().join(" "),
             classes: classes.configs(),
             files: reader.paths,
+            notes: reader.notes,
             digest: reader.digest.finalize().into(),
             network,
             routes,

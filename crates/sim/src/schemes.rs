@@ -6,6 +6,8 @@ mod falcon;
 mod first_window;
 mod hpcc;
 mod pace;
+mod powertcp;
+mod swift;
 mod timely;
 
 use std::ops::RangeInclusive;
@@ -165,6 +167,8 @@ impl Default for Schemes {
     fn default() -> Self {
         let mut all = vec![
             hpcc::scheme(),
+            powertcp::scheme(),
+            swift::scheme(),
             dcqcn::scheme(),
             timely::scheme(),
             dctcp::scheme(),

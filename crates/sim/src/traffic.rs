@@ -1,8 +1,10 @@
 //! What starts flows. Each is made when it is due, so a long run takes no more memory than a short.
 
+mod algorithms;
 mod collective;
 mod list;
 mod random;
+mod schedule;
 mod sizes;
 
 use std::fmt::Debug;
@@ -12,10 +14,13 @@ use falcon_proto::Rate;
 use fastrand::Rng;
 use smart_default::SmartDefault;
 
-pub(crate) use self::collective::{AllReduce, Burst, Targets};
+pub(crate) use self::algorithms::{Algorithm, Round};
+pub(crate) use self::collective::{AllReduce, Burst, Repeats, Targets};
 pub(crate) use self::list::{List, Trigger};
 pub(crate) use self::random::{OnOff, Poisson};
+pub(crate) use self::schedule::{Graph, Op, Schedule};
 pub(crate) use self::sizes::Sizes;
+use crate::results::Collective;
 
 /// The size of a flow that sends until the run ends.
 pub(crate) const ENDLESS: u64 = u64::MAX;
@@ -58,8 +63,11 @@ pub(crate) trait Pattern: Debug + DynClone + Send + Sync {
     /// Starts the flows that are due, and says when more will be.
     fn wake(&mut self, now: u64, random: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64>;
 
-    /// Starts the flows that have waited for another's [`Flow::when_received`] or the like.
-    fn reached(&mut self, _milestone: u32, _flows: &mut Vec<Flow>) {}
+    /// Starts the flows that have waited for another's [`Flow::when_received`] or the like. Gives a
+    /// further time at which to wake it.
+    fn reached(&mut self, _now: u64, _milestone: u32, _flows: &mut Vec<Flow>) -> Option<u64> {
+        None
+    }
 
     /// About how many bytes it will send, or infinity.
     fn expected_bytes(&self) -> f64;
@@ -67,6 +75,11 @@ pub(crate) trait Pattern: Debug + DynClone + Send + Sync {
     /// The flows that still wait for a milestone.
     fn waiting(&self) -> u64 {
         0
+    }
+
+    /// How long its collectives have taken.
+    fn collectives(&self) -> &[Collective] {
+        &[]
     }
 }
 

@@ -9,21 +9,21 @@ use falcon_config::{File, Override, Printable, Span};
 use falcon_proto::Time;
 use falcon_sim::output::{self, Files};
 use falcon_sim::report::{self, Run};
-use falcon_sim::{BUILT_IN, Scenario, Schemes};
+use falcon_sim::{BUILT_IN, Scenario, Schemes, scenario_of_hpcc_config};
 
 use super::{Pictures, key_and_value, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A TOML file, or a name that `falcon sim list` shows [default: leaf-spine]
+    /// A TOML file, a config.txt of the HPCC simulator, or a name that `falcon sim list` shows [default: leaf-spine]
     scenario: Option<PathBuf>,
-    /// A topology file of the HPCC simulator. Without a scenario, that simulator's defaults apply
+    /// A .topo file of htsim, or a topology of the HPCC simulator, whose defaults then apply unless there is a scenario
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
-    /// A flow file of the HPCC simulator, or a connection matrix of htsim
+    /// A flow file of the HPCC simulator, a connection matrix of htsim, or a GOAL schedule
     #[arg(long, visible_alias = "matrix", value_name = "FILE")]
     flows: Option<PathBuf>,
-    /// The congestion control: hpcc, dcqcn, timely, dctcp, aimd, bbr, cubic, falcon or none
+    /// The congestion control: hpcc, powertcp, swift, dcqcn, timely, dctcp, aimd, bbr, cubic, falcon or none
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
     /// How readings of the queues reach it: echo, falcon or switch
@@ -118,9 +118,22 @@ impl Arguments {
     fn scenario(&self) -> anyhow::Result<Scenario> {
         let input = self.flows.as_ref().or(self.topology.as_ref());
         let (mut file, directory) = match (&self.scenario, input) {
-            (Some(path), _) => super::open(path)?,
+            (Some(path), _) => {
+                let (file, directory) = super::open(path)?;
+                let is_setting =
+                    |line: &str| line.starts_with("CC_MODE") || line.starts_with("ENABLE_QCN");
+                match file.text().lines().any(is_setting) {
+                    true => (scenario_of_hpcc_config(&file, &directory)?, PathBuf::new()),
+                    false => (file, directory),
+                }
+            }
             (None, Some(input)) => {
-                let text = if self.topology.is_some() { "model = 'hpcc'" } else { "" };
+                let is_hpccs = |path: &PathBuf| path.extension().is_none_or(|it| it != "topo");
+                let text = if self.topology.as_ref().is_some_and(is_hpccs) {
+                    "model = 'hpcc'"
+                } else {
+                    ""
+                };
                 (File::new(input.display().to_string(), text), PathBuf::new())
             }
             (None, None) => (File::new(BUILT_IN[0].0, BUILT_IN[0].1), PathBuf::new()),

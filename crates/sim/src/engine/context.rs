@@ -109,6 +109,7 @@ impl<'a> Context<'a> {
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Packet, cause: Cause) {
         self.recorder.drops[cause as usize] += 1;
+        self.recorder.dropped_kinds[packet.kind() as usize] += 1;
         self.recorder.bytes.dropped += u64::from(packet.size());
         if matches!(packet.kind(), Kind::Data | Kind::Sampled | Kind::Ack | Kind::Nack) {
             self.flows.start_timer(self.packets[packet].flow, &mut self.events);

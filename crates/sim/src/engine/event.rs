@@ -66,6 +66,8 @@ pub(super) enum Rare {
     Failure(Port, bool),
     Reroute(Port, bool),
     Sample,
+    /// The measured time begins or ends.
+    Window,
     DeadlockCheck,
     End,
 }

@@ -37,6 +37,8 @@ impl Hosts {
 
     pub(super) fn add_results(&self, scenario: &Scenario, results: &mut Results) {
         results.flows.never_started = self.patterns.iter().map(|(it, _)| it.waiting()).sum();
+        results.collectives =
+            self.patterns.iter().flat_map(|(it, _)| it.collectives()).cloned().collect();
         self.readings.add_results(&scenario.network, results);
     }
 
@@ -56,7 +58,12 @@ impl Hosts {
         let Some(milestone) = milestone else { return };
         let pattern = cx.flows[id].pattern;
         let mut due = Vec::new();
-        self.patterns[pattern as usize].0.reached(milestone, &mut due);
+        if let Some(next) =
+            self.patterns[pattern as usize].0.reached(cx.events.now, milestone, &mut due)
+        {
+            cx.flows.patterns_due += 1;
+            cx.events.schedule(next, Rare::Traffic(pattern));
+        }
         due.into_iter().for_each(|spec| self.start_flow(cx, pattern, spec));
     }
 
@@ -78,7 +85,7 @@ impl Hosts {
                 self.send_path.probes.open(cx, id);
             }
             path_choice::open(cx, id);
-            cx.flows[id].line = cx.recorder.note_start(cx.scenario, &spec);
+            cx.flows[id].line = cx.recorder.note_start(cx.scenario, cx.events.now, &spec);
             // A lossless network can hold a packet for any time, so there the timer waits for a loss.
             if !cx.scenario.is_lossless(spec.class) {
                 cx.flows.start_timer(id, &mut cx.events);
@@ -102,7 +109,7 @@ impl Hosts {
                 cx.events.fail(RunError::Inconsistent(fault));
             }
             let completion = flow.completion(cx.events.now);
-            cx.recorder.slowdowns.add(&completion);
+            cx.recorder.note_completion(cx.scenario, &completion);
             cx.observer.on_flow(&completion);
             self.reach_milestone(cx, id, flow.spec.when_acknowledged);
         } else {

@@ -48,7 +48,8 @@ pub(super) struct Packets {
     pub(super) notices: Slab<HopReport>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, FromRepr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, FromRepr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Kind {
     Data,
     /// Data for which each switch sends its reading back.

@@ -1,12 +1,16 @@
 //! The counters and samples that become a run's results.
 
-use falcon_proto::Time;
+use std::ops::Range;
+
+use falcon_proto::{Rate, Time};
 use falcon_switch::Signal;
 use strum::{EnumCount, VariantNames};
 
 use super::packet::Kind;
 use super::ports::Ports;
-use crate::results::{Bytes, COARSE, FINE, Flows, Line, Series, Slowdowns};
+use crate::observer::Completion;
+use crate::results::{Bytes, COARSE, FINE, Flows, Line, Series, Slowdowns, Window};
+use crate::traffic::ENDLESS;
 use crate::{Port, Results, Scenario, traffic};
 
 /// Why a packet was lost.
@@ -28,12 +32,18 @@ pub(super) struct Recorder {
     pub(super) bytes: Bytes,
     pub(super) flows: Flows,
     pub(super) drops: [u64; Cause::VARIANTS.len()],
+    pub(super) dropped_kinds: [u64; Kind::COUNT],
     pub(super) signals: u64,
     /// The bytes that cross traffic has sent.
     pub(super) cross_traffic: u64,
     /// The packets of each kind that have been put on a link.
     pub(super) hops: [u64; Kind::COUNT],
-    pub(super) slowdowns: Slowdowns,
+    slowdowns: Slowdowns,
+    window: Window,
+    /// The bytes of the measured flows, unless one has no end.
+    offered: Option<u64>,
+    /// The goodput so far, as the measured time began and as it ended.
+    goodput_at_edges: Vec<u64>,
     peak: (u64, Option<Port>),
     /// The ports and classes that have had a signal; and by wire, a bit for each such class.
     gates: Vec<(Port, usize)>,
@@ -62,6 +72,7 @@ impl Recorder {
         let finest = (scenario.extent.rtt / 4).min((scenario.end - start) / 256).max(1);
         Self {
             has_gate: vec![0; 2 * scenario.network.links.len()],
+            offered: Some(0),
             start,
             end: scenario.end,
             expected_bytes: scenario.traffic.iter().map(|pattern| pattern.expected_bytes()).sum(),
@@ -95,14 +106,54 @@ impl Recorder {
     }
 
     /// Counts a reliable flow, and gives it a line if it is large and one is left.
-    pub(super) fn note_start(&mut self, scenario: &Scenario, flow: &traffic::Flow) -> Option<u8> {
+    pub(super) fn note_start(
+        &mut self,
+        scenario: &Scenario,
+        now: u64,
+        flow: &traffic::Flow,
+    ) -> Option<u8> {
         self.flows.started += 1;
+        if scenario.window.as_ref().is_some_and(|window| window.contains(&now)) {
+            self.window.flows += 1;
+            self.offered = self
+                .offered
+                .and_then(|sum| sum.checked_add(flow.size))
+                .filter(|_| flow.size != ENDLESS);
+        }
         let lines = &mut self.series.flow_rates;
         (lines.len() < self.flow_bytes.len() && flow.size >= 1_000_000).then(|| {
             let [from, to] = [flow.from, flow.to].map(|node| scenario.node_name(node));
             let name = format!("{}: {from} to {to}", lines.len() + 1);
             lines.push(Line { name, values: vec![0.0; self.series.goodput.len()] });
             lines.len() as u8 - 1
+        })
+    }
+
+    pub(super) fn note_completion(&mut self, scenario: &Scenario, flow: &Completion) {
+        self.flows.completed += 1;
+        if scenario.window.as_ref().is_none_or(|window| window.contains(&flow.start.as_nanos())) {
+            self.slowdowns.add(flow);
+        }
+    }
+
+    pub(super) fn note_window(&mut self) {
+        self.goodput_at_edges.push(self.bytes.goodput);
+    }
+
+    fn window(&self, scenario: &Scenario) -> Option<Window> {
+        let Range { start, end } = scenario.window.clone()?;
+        let network = &scenario.network;
+        let rate: Rate = (0..network.hosts as u16).map(|host| network.rate_of(host)).sum();
+        let load = |bytes: u64| bytes as f64 * 8e9 / (end - start) as f64 / rate.bps() as f64;
+        // A run that ends sooner has nothing more to deliver.
+        let [before, after] =
+            [0, 1].map(|edge| *self.goodput_at_edges.get(edge).unwrap_or(&self.bytes.goodput));
+        Some(Window {
+            from_ns: start,
+            until_ns: end,
+            offered_load: self.offered.map(load),
+            delivered_load: load(after - before),
+            ..self.window
         })
     }
 
@@ -174,11 +225,13 @@ impl Recorder {
             signal: transport.signal,
             seed: scenario.seed,
             unused_keys: scenario.unused_keys.clone(),
+            notes: scenario.notes.clone(),
             hosts: network.hosts,
             switches: scenario.switches.len(),
             start_ns: self.start,
             end_ns: now.as_nanos(),
-            flows: Flows { completed: slowdown.flows, ..self.flows },
+            flows: self.flows,
+            window: self.window(scenario),
             slowdown,
             slowdown_by_size: self.slowdowns.split_at(&COARSE),
             slowdown_by_fine_size: self.slowdowns.split_at(&FINE),
@@ -190,6 +243,9 @@ impl Recorder {
                 ..self.bytes
             },
             drops: drops.map(|(&cause, count)| (cause.to_owned(), count)).collect(),
+            drops_by_kind: (Kind::VARIANTS.iter().zip(self.dropped_kinds).filter(|it| it.1 > 0))
+                .map(|(&kind, count)| (kind.to_owned(), count))
+                .collect(),
             pauses: gates.map(|gate| gate.throttlings()).sum(),
             paused_ns: self.withheld_ns(now, ports),
             peak_queue_bytes: self.peak.0,

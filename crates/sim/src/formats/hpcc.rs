@@ -1,4 +1,4 @@
-//! The topology and flow files of the HPCC ns-3 simulator.
+//! The topology and flow files of the HPCC ns-3 simulator, and of those that descend from it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,12 +10,10 @@ use crate::network::{Link, Network};
 use crate::traffic::{FIRST_PORT, Flow};
 
 /// Nodes are named by their numbers.
-pub(crate) fn topology(file: &File) -> Result<Network, Error> {
+pub(crate) fn topology(file: &File, notes: &mut Vec<String>) -> Result<Network, Error> {
     let mut lines = lines(file);
     let header = lines.next().ok_or_else(|| file.error("is empty"))?;
-    let [nodes, switches, links] = header.fields(["nodes", "switches", "links"])?;
-    let count = |word| header.whole(word, "a count", 0..=u32::MAX.into());
-    let [nodes, switches, links] = [count(nodes)?, count(switches)?, count(links)?];
+    let [nodes, switches, links] = counts(&header, notes)?;
     let place = header.place();
     header
         .require(nodes >= switches + 2, "there must be at least two nodes that are not switches")?;
@@ -48,11 +46,15 @@ pub(crate) fn topology(file: &File) -> Result<Network, Error> {
             ids[number as usize] = id;
         }
     }
-    for line in list(lines, links) {
+    for line in list(lines, links, "links", notes) {
         let [a, b, rate, delay, loss] =
             line.fields(["node", "node", "rate", "delay", "error_rate"])?;
         let ends = [ids[node(&line, a)? as usize], ids[node(&line, b)? as usize]];
-        let rate = rate.parse::<Rate>().map_err(|error| line.error(error))?;
+        // ns-3 takes a bare number for bits a second.
+        let rate = match rate.parse::<f64>() {
+            Ok(_) => Rate(line.whole(rate, "a rate in bits a second", 1..=u64::MAX)?),
+            Err(_) => rate.parse::<Rate>().map_err(|error| line.error(error))?,
+        };
         let delay = delay.parse::<Span>().map_err(|error| line.error(error))?;
         let mut link = Link::new(falcon_proto::Rate::from_bps(rate.0), delay.nanos(), line.place());
         link.loss = line.parse(loss, "an error rate")?;
@@ -62,8 +64,40 @@ pub(crate) fn topology(file: &File) -> Result<Network, Error> {
     Ok(network)
 }
 
+/// Those of the nodes, the switches and the links.
+fn counts(header: &Line<'_>, notes: &mut Vec<String>) -> Result<[u64; 3], Error> {
+    let count = |word| header.whole(word, "a count", 0..=u32::MAX.into());
+    let is_number = |word: &str| word.parse::<f64>().is_ok();
+    match header.words().collect::<Vec<_>>()[..] {
+        // SimAI, whose NVSwitches are listed with the others.
+        [nodes, _, in_servers, switches, links, gpu] if !is_number(gpu) => {
+            notes.push(format!(
+                "{}: NVSwitches are switches like the others, which no flow prefers to an equally short path",
+                header.file.name()
+            ));
+            Ok([count(nodes)?, count(in_servers)? + count(switches)?, count(links)?])
+        }
+        // ns3-datacenter counts the top-of-rack switches too, and may repeat the links' rates.
+        [nodes, switches, racks, links] | [nodes, switches, racks, links, _, _] => {
+            header.require(
+                count(racks)? <= count(switches)?,
+                "expected `nodes switches links`, or `nodes switches racks links`",
+            )?;
+            Ok([count(nodes)?, count(switches)?, count(links)?])
+        }
+        _ => {
+            let [nodes, switches, links] = header.fields(["nodes", "switches", "links"])?;
+            Ok([count(nodes)?, count(switches)?, count(links)?])
+        }
+    }
+}
+
 /// Each flow with its start, and with the file's own number as its class.
-pub(crate) fn flows(file: &File, network: &Network) -> Result<Vec<(u64, Flow)>, Error> {
+pub(crate) fn flows(
+    file: &File,
+    network: &Network,
+    notes: &mut Vec<String>,
+) -> Result<Vec<(u64, Flow)>, Error> {
     let mut lines = lines(file);
     let header = lines.next().ok_or_else(|| file.error("is empty"))?;
     let count =
@@ -72,9 +106,26 @@ pub(crate) fn flows(file: &File, network: &Network) -> Result<Vec<(u64, Flow)>, 
         .map(|(host, id)| (host.number.into(), id))
         .collect();
     let mut flows = Vec::new();
-    for line in list(lines, count) {
-        let [from, to, class, port, size, start] =
-            line.fields(["source", "destination", "class", "port", "size_bytes", "start_seconds"])?;
+    let lines = list(lines, count, "flows", notes);
+    if let Some(first) = lines.first().filter(|_| lines.iter().all(has_start_and_stop)) {
+        return Err(first.error(
+            "these flows end with `packets start stop`, as in ns3-rdma, and no flow here stops at a time; write `source destination class port size_bytes start_seconds`",
+        ));
+    }
+    let has_ports = lines.iter().any(|line| line.values().count() != 5);
+    if !has_ports && !lines.is_empty() {
+        notes.push(format!(
+            "{}: read as ConWeave's form, `source destination class size_bytes start_seconds`",
+            file.name()
+        ));
+    }
+    for line in lines {
+        let [from, to, class, port, size, start] = if has_ports {
+            line.fields(["source", "destination", "class", "port", "size_bytes", "start_seconds"])?
+        } else {
+            let [from, to, class, size, start] = line.fields([""; 5])?;
+            [from, to, class, USUAL_PORT, size, start]
+        };
         let host = |word| {
             let number = line.whole(word, "a node", 0..=u16::MAX.into())?;
             let missing = || line.error(format!("node {number} is not a host"));
@@ -103,12 +154,31 @@ pub(crate) fn flows(file: &File, network: &Network) -> Result<Vec<(u64, Flow)>, 
     Ok(flows)
 }
 
-/// The simulator's own sample files explain their format in prose below a list that is complete.
-fn list<'a>(lines: impl Iterator<Item = Line<'a>>, count: u64) -> impl Iterator<Item = Line<'a>> {
-    let is_entry = |line: &Line<'_>| line.text.starts_with(|first: char| first.is_ascii_digit());
-    (lines.zip(0..).take_while(move |(line, index)| *index < count || is_entry(line)))
-        .map(|(line, _)| line)
+/// A size below a start in seconds is a start before a stop, unless the rest is just as HPCC's scripts write it.
+fn has_start_and_stop(line: &Line<'_>) -> bool {
+    let Ok([.., port, size, start]) = line.fields([""; 6]) else { return false };
+    let is_usual = port == USUAL_PORT && !size.contains('.');
+    matches!([size, start].map(str::parse::<f64>), [Ok(start), Ok(stop)] if start < stop && !is_usual)
 }
+
+/// The counted lines. The simulators read no further, and their own samples have more entries and prose below.
+fn list<'a>(
+    mut lines: impl Iterator<Item = Line<'a>>,
+    count: u64,
+    what: &str,
+    notes: &mut Vec<String>,
+) -> Vec<Line<'a>> {
+    let counted = lines.by_ref().take(count as usize).collect();
+    let mut surplus =
+        lines.take_while(|line| line.text.starts_with(|first: char| first.is_ascii_digit()));
+    if let Some(first) = surplus.next() {
+        let (place, left_out) = (first.place(), 1 + surplus.count());
+        notes.push(format!("{place}: the first line counts {count} {what}, so {left_out} more from here on were left out"));
+    }
+    counted
+}
+
+const USUAL_PORT: &str = "100";
 
 /// The floor of the double's exact value, as in ns-3, so that `2.001` starts a nanosecond early.
 pub(crate) fn truncated_nanos(seconds: f64) -> Option<u64> {

@@ -6,7 +6,16 @@ use falcon_config::{Error, File, Place, closest, suggest};
 
 use super::{Line, lines, shown};
 use crate::limits;
-use crate::traffic::{Flow, List, Trigger};
+use crate::traffic::{ENDLESS, Flow, List, Trigger};
+
+/// Of a flow's `start`: picoseconds in Broadcom's htsim, and microseconds in Ultra Ethernet's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+pub(crate) enum StartUnit {
+    #[serde(rename = "ps")]
+    Picoseconds,
+    #[serde(rename = "us")]
+    Microseconds,
+}
 
 /// The name of a switch in a fat tree, and which of its links to the next tier is down.
 pub(crate) struct Failure {
@@ -30,7 +39,12 @@ pub(crate) fn nodes(file: &File) -> Result<Option<(u64, Place)>, Error> {
 }
 
 /// Flows name hosts by their index, from 0.
-pub(crate) fn matrix(file: &File, nodes: u64) -> Result<(List, Vec<Failure>), Error> {
+pub(crate) fn matrix(
+    file: &File,
+    nodes: u64,
+    unit: Option<StartUnit>,
+    notes: &mut Vec<String>,
+) -> Result<(List, Vec<Failure>), Error> {
     let mut reader = Reader { nodes, ..Reader::default() };
     let mut counts = [None; 4];
     let mut failures = Vec::new();
@@ -64,7 +78,8 @@ pub(crate) fn matrix(file: &File, nodes: u64) -> Result<(List, Vec<Failure>), Er
             None => {}
         }
     }
-    Ok((reader.finish()?, failures))
+    let unit = unit.map_or_else(|| reader.start_unit(notes), Ok)?;
+    Ok((reader.finish(unit)?, failures))
 }
 
 impl Line<'_> {
@@ -78,7 +93,9 @@ impl Line<'_> {
 struct Reader<'a> {
     nodes: u64,
     flows: usize,
-    timed: Vec<(u64, Flow)>,
+    /// With their starts as they are written.
+    timed: Vec<(f64, Flow)>,
+    latest: Option<(f64, Line<'a>)>,
     triggers: Vec<Trigger>,
     by_id: BTreeMap<u64, Mention<'a>>,
 }
@@ -92,7 +109,7 @@ struct Mention<'a> {
 
 impl<'a> Reader<'a> {
     fn flow(&mut self, line: Line<'a>) -> Result<(), Error> {
-        let mut words = line.values();
+        let mut words = line.values().peekable();
         let usage = "expected a flow such as `0->1 start 0 size 1000`, a `trigger` or a `failure`";
         let ends = words.next().and_then(|pair| pair.split_once("->"));
         let (from, to) = ends.ok_or_else(|| line.error(usage))?;
@@ -108,13 +125,16 @@ impl<'a> Reader<'a> {
             };
             let is_new = !std::mem::replace(&mut is_given[index], true);
             line.require(is_new, format_args!("this flow has `{key}` twice; keep one"))?;
+            // A message need not have a number.
+            if key == "msg" && words.peek().is_none_or(|next| KEYS.contains(next)) {
+                continue;
+            }
             let value =
                 words.next().ok_or_else(|| line.error(format!("`{}` has no value", shown(key))))?;
             match key {
+                "size" if value == "0" => flow.size = ENDLESS,
                 "size" => flow.size = line.flow_size(value)?,
-                "start" => {
-                    start = Some(line.parse::<f64>(value, "a start in picoseconds")? / 1000.0)
-                }
+                "start" => start = Some(line.parse::<f64>(value, "a start")?),
                 "trigger" => awaited = Some(self.mention(line, value)?.index),
                 "send_done_trigger" => flow.when_acknowledged = Some(self.fired(line, value)?),
                 "recv_done_trigger" => flow.when_received = Some(self.fired(line, value)?),
@@ -125,9 +145,11 @@ impl<'a> Reader<'a> {
         line.require(flow.from != flow.to, "this flow goes from a host to itself")?;
         match (start, awaited) {
             (Some(start), None) => {
-                let is_in_range = (0.0..=limits::TIME_NS as f64).contains(&start);
-                line.require(is_in_range, "a `start` is in picoseconds, from 0 to a day")?;
-                self.timed.push((start as u64, flow));
+                line.require(start >= 0.0, "a `start` is from 0 to a day")?;
+                if self.latest.is_none_or(|(latest, _)| start > latest) {
+                    self.latest = Some((start, line));
+                }
+                self.timed.push((start, flow));
             }
             (None, Some(trigger)) => self.triggers[trigger as usize].waiting.push_back(flow),
             _ => return Err(line.error("a flow needs either `start` or `trigger`")),
@@ -170,7 +192,28 @@ impl<'a> Reader<'a> {
         }))
     }
 
-    fn finish(self) -> Result<List, Error> {
+    /// Nobody means under a nanosecond, and no run of htsim lasts a second.
+    fn start_unit(&self, notes: &mut Vec<String>) -> Result<StartUnit, Error> {
+        match self.latest.filter(|&(start, _)| start > 0.0 && start < 1e6) {
+            None => Ok(StartUnit::Picoseconds),
+            Some((..1000.0, line)) => {
+                notes.push(format!("{}: starts are taken as microseconds, as in Ultra Ethernet's htsim", line.file.name()));
+                Ok(StartUnit::Microseconds)
+            }
+            Some((_, line)) => Err(line.error(
+                "this `start` is picoseconds in Broadcom's htsim, and microseconds in Ultra Ethernet's; set `start_unit` to `ps` or `us`",
+            )),
+        }
+    }
+
+    fn finish(self, unit: StartUnit) -> Result<List, Error> {
+        let nanos = |start: f64| match unit {
+            StartUnit::Picoseconds => start / 1000.0,
+            StartUnit::Microseconds => start * 1000.0,
+        };
+        if let Some((start, line)) = self.latest {
+            line.require(nanos(start) <= limits::TIME_NS as f64, "a `start` is from 0 to a day")?;
+        }
         for (id, Mention { index, first, is_defined, is_fired }) in self.by_id {
             first.require(is_defined, format_args!("trigger {id} is not defined"))?;
             let is_live = is_fired || self.triggers[index as usize].waiting.is_empty();
@@ -179,7 +222,8 @@ impl<'a> Reader<'a> {
                 format_args!("flows wait for trigger {id}, which nothing fires"),
             )?;
         }
-        Ok(List::new(self.timed, self.triggers))
+        let timed = self.timed.into_iter().map(|(start, flow)| (nanos(start) as u64, flow));
+        Ok(List::new(timed.collect(), self.triggers))
     }
 }
 

@@ -12,7 +12,7 @@ type Column<'a> = (&'a str, &'a dyn Fn(&Results) -> String);
 
 /// A row for each run.
 pub fn overview(runs: &[Run]) -> Table {
-    let fct = |run: &Results, nanos| match run.flows.completed {
+    let fct = |run: &Results, nanos| match run.slowdown.flows {
         0 => "-".to_owned(),
         _ => Unit::Nanoseconds.show(nanos),
     };
@@ -48,6 +48,19 @@ pub fn by_size(runs: &[Run]) -> Table {
         })
     });
     Table::new("Completion time over the ideal", ["Slowdown", "Flows", "Mean", "p50", "p95", "p99"])
+        .with_rows(rows)
+}
+
+/// A row for each collective in each run.
+pub fn collectives(runs: &[Run]) -> Table {
+    let rows = runs.iter().flat_map(|run| {
+        run.results.collectives.iter().map(move |it| {
+            let times = [it.mean_ns, it.max_ns.map(|ns| ns as f64), it.end_ns.map(|ns| ns as f64)]
+                .map(|nanos| nanos.map_or("-".to_owned(), |nanos| Unit::Nanoseconds.show(nanos)));
+            row(runs, run, it.name.clone(), it.completed, &times)
+        })
+    });
+    Table::new("Completion time of collectives", ["Collective", "Rounds", "Mean", "Worst", "End"])
         .with_rows(rows)
 }
 

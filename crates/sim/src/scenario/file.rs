@@ -1,16 +1,18 @@
 //! A scenario as written in its TOML file. `docs/scenarios.md` explains each key.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use falcon_config::{Rate, Size, Span};
 use falcon_switch::config::FlowControl;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::located::{Located, Many, Optional};
+use super::located::{Located, Many, Optional, Result, time};
 use super::shapes::{Count, Dumbbell, FatTree, LeafSpine, ParkingLot, TwoSites};
 use crate::Signal;
-use crate::traffic::Rival;
+use crate::formats::htsim::StartUnit;
+use crate::traffic::{Algorithm, Rival};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,11 +27,13 @@ pub(super) struct Scenario {
     pub(super) class: Many<Class>,
     pub(super) transport: Transport,
     pub(super) flows: Optional<String>,
+    pub(super) start_unit: Optional<StartUnit>,
     pub(super) flow: Many<Flow>,
     pub(super) poisson: Many<Poisson>,
     pub(super) incast: Many<Incast>,
     pub(super) permutation: Many<Permutation>,
     pub(super) all_reduce: Many<AllReduce>,
+    pub(super) collective: Many<Collective>,
     pub(super) on_off: Many<OnOff>,
     pub(super) failure: Many<Failure>,
     pub(super) output: Output,
@@ -234,6 +238,7 @@ pub(super) struct Poisson {
 pub(super) struct Incast {
     pub(super) size: Located<Size>,
     pub(super) senders: Option<Count>,
+    pub(super) load: Optional<f64>,
     pub(super) from: Optional<String>,
     pub(super) to: Optional<String>,
     pub(super) start: Optional<Span>,
@@ -260,6 +265,23 @@ pub(super) struct AllReduce {
     pub(super) hosts: Optional<String>,
     #[serde(default)]
     pub(super) rounds: Count,
+    pub(super) start: Optional<Span>,
+    pub(super) class: Optional<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Collective {
+    pub(super) kind: Algorithm,
+    pub(super) size: Located<Size>,
+    pub(super) name: Option<String>,
+    pub(super) hosts: Optional<String>,
+    #[serde(default)]
+    pub(super) rounds: Count,
+    pub(super) chunks: Option<Count>,
+    pub(super) compute: Optional<Span>,
+    #[serde(default)]
+    pub(super) after: Many<String>,
     pub(super) start: Optional<Span>,
     pub(super) class: Optional<String>,
 }
@@ -293,4 +315,25 @@ pub(super) struct Failure {
 pub(super) struct Output {
     pub(super) watch: Many<String>,
     pub(super) sample: Optional<Span>,
+    measure_from: Optional<Span>,
+    measure_until: Optional<Span>,
+}
+
+impl Output {
+    /// The time that is measured, in a run that ends at `end` at the latest.
+    pub(super) fn window(&self, end: Option<u64>) -> Result<Option<Range<u64>>> {
+        let Some(given) = self.measure_from.as_ref().or(self.measure_until.as_ref()) else {
+            return Ok(None);
+        };
+        let from = time(&self.measure_from, 0)?.unwrap_or(0);
+        let until = time(&self.measure_until, from + 1)?.or(end);
+        let until = until.ok_or_else(|| {
+            given.error("this needs `measure_until`, or a `duration` for the run")
+        })?;
+        given.require(
+            from < until && end.is_none_or(|end| until <= end),
+            "the measured time must lie within the run's `duration`",
+        )?;
+        Ok(Some(from..until))
+    }
 }

@@ -14,11 +14,19 @@ pub(super) struct Reader<'a> {
     pub(super) digest: Sha256,
     /// The other files that have been read.
     pub(super) paths: Vec<PathBuf>,
+    /// What was left out of them, or assumed.
+    pub(super) notes: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(file: &'a File, directory: &'a Path) -> Self {
-        Self { file, directory, digest: Sha256::new_with_prefix(file.text()), paths: Vec::new() }
+        Self {
+            file,
+            directory,
+            digest: Sha256::new_with_prefix(file.text()),
+            paths: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     pub(super) fn place<T>(&self, value: &Located<T>) -> Place {

@@ -7,7 +7,7 @@ use super::file;
 use super::located::{Fault, Located, Optional, Result, time};
 use super::reader::Reader;
 use super::shapes::Builder;
-use crate::formats::{hpcc, htsim};
+use crate::formats::{hpcc, htsim, htsim_tiers};
 use crate::network::{Link, Network, Port};
 
 /// A link that loses whatever is sent on it for a while. Times are in nanoseconds.
@@ -20,13 +20,13 @@ pub(crate) struct Failure {
     pub(crate) reroute_after: u64,
 }
 
-/// The network, and the place to blame for a fault of the whole. A connection matrix that comes
-/// without one gets htsim's fat tree.
+/// The network, the place to blame for a fault of the whole, and whether it is one of htsim's. A
+/// connection matrix that comes without one gets htsim's fat tree.
 pub(super) fn build(
     reader: &mut Reader<'_>,
     raw: &Optional<file::Topology>,
     matrix_nodes: Option<&(u64, Place)>,
-) -> Result<(Network, Place)> {
+) -> Result<(Network, Place, bool)> {
     let absent = file::Topology::default();
     let topology = raw.as_deref().unwrap_or(&absent);
     let rate = topology.rate.map_or(Rate::from_mbps(100_000), |rate| Rate::from_bps(rate.0));
@@ -54,6 +54,7 @@ pub(super) fn build(
 
     let [access, fabric] = [rate, fabric_rate].map(|rate| Link::new(rate, delay, place.clone()));
     let builder = Builder { network: Network::default(), access, fabric };
+    let mut is_htsims = raw.is_none();
     let mut network = if let Some(shape) = &topology.fat_tree {
         builder.fat_tree(shape)?
     } else if let Some(shape) = &topology.leaf_spine {
@@ -65,7 +66,10 @@ pub(super) fn build(
     } else if let Some(shape) = &topology.two_sites {
         builder.two_sites(shape)?
     } else if let Some(path) = &topology.file {
-        hpcc::topology(&reader.read(path, path)?)?
+        let file = reader.read(path, path)?;
+        is_htsims = htsim_tiers::is_one(&file);
+        let read = if is_htsims { htsim_tiers::topology } else { hpcc::topology };
+        read(&file, &mut reader.notes)?
     } else if let Some((hosts, _)) = matrix_nodes.filter(|_| spans.is_empty()) {
         builder.fat_tree_for(*hosts)?
     } else {
@@ -90,7 +94,7 @@ pub(super) fn build(
             network.nodes[usize::from(node)].has_falcon = false;
         }
     }
-    Ok((network, place))
+    Ok((network, place, is_htsims))
 }
 
 fn named_nodes(reader: &Reader<'_>, topology: &file::Topology) -> Result<Network> {

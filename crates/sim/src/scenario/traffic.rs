@@ -6,22 +6,25 @@ use std::time::Duration;
 use falcon_config::{File, Place, Span};
 use falcon_proto::Rate;
 
+use super::collectives::Collectives;
 use super::located::{Located, Optional, Result, time};
 use super::reader::Reader;
 use super::switches::{self, Classes};
 use super::topology::Failure;
 use super::{file, values};
-use crate::formats::{hpcc, htsim};
+use crate::formats::{goal, hpcc, htsim};
 use crate::limits;
 use crate::network::Network;
-use crate::traffic::{AllReduce, Burst, ENDLESS, Flow, List, OnOff, Pattern, Poisson, Targets};
+use crate::traffic::{
+    AllReduce, Burst, ENDLESS, Flow, List, OnOff, Pattern, Poisson, Repeats, Targets,
+};
 
 type Time = Optional<Span>;
 
 pub(super) struct Builder<'a> {
     network: &'a Network,
     classes: &'a mut Classes,
-    duration: Option<u64>,
+    pub(super) duration: Option<u64>,
     patterns: Vec<Box<dyn Pattern>>,
 }
 
@@ -30,14 +33,21 @@ impl<'a> Builder<'a> {
         Self { network, classes, duration: end, patterns: Vec::new() }
     }
 
-    /// Takes in either simulator's flows, and gives the failures that come with them.
+    /// Takes in another simulator's flows, and gives the failures that come with them.
     pub(super) fn add_file(
         &mut self,
+        reader: &mut Reader<'_>,
+        raw: &file::Scenario,
         file: &File,
         matrix_nodes: Option<&(u64, Place)>,
     ) -> Result<Vec<Failure>> {
+        if goal::is_one(file) {
+            let class = self.classes.find(&None)?;
+            self.add(goal::schedule(file, self.network.hosts, class)?);
+            return Ok(Vec::new());
+        }
         let Some((nodes, place)) = matrix_nodes else {
-            let mut flows = hpcc::flows(file, self.network)?;
+            let mut flows = hpcc::flows(file, self.network, &mut reader.notes)?;
             let mut classes = [None; 8];
             for (_, flow) in &mut flows {
                 let class = &mut classes[usize::from(flow.class)];
@@ -52,7 +62,13 @@ impl<'a> Builder<'a> {
             let fault = format!("this counts {nodes} hosts, but the topology has {hosts}");
             return Err(place.error(fault).into());
         }
-        let (list, failures) = htsim::matrix(file, *nodes)?;
+        let unit = raw.start_unit.as_deref().copied();
+        let (list, failures) = htsim::matrix(file, *nodes, unit, &mut reader.notes)?;
+        if self.duration.is_none() && list.expected_bytes().is_infinite() {
+            self.duration = Some(list.last_start() + 1_000_000);
+            let note = "a flow of size 0 never ends, so the run ends 1 ms after the last start; `duration` changes that";
+            reader.notes.push(format!("{}: {note}", file.name()));
+        }
         self.classes.find(&None)?;
         self.add(list);
         failures.iter().map(|failure| Failure::in_tier(self.network, failure)).collect()
@@ -71,6 +87,15 @@ impl<'a> Builder<'a> {
         raw.permutation.iter().try_for_each(|entry| self.permutation(entry))?;
         raw.all_reduce.iter().try_for_each(|entry| self.all_reduce(entry))?;
         raw.on_off.iter().try_for_each(|entry| self.on_off(entry))?;
+        let mut collectives = Collectives::default();
+        for entry in &raw.collective {
+            collectives.add(
+                entry,
+                &self.group(entry, &entry.hosts)?,
+                self.classes.find(&entry.class)?,
+            )?;
+        }
+        self.add(collectives.finish());
         self.patterns.retain(|pattern| pattern.start().is_some());
         let first = self.patterns.iter().filter_map(|pattern| pattern.start()).min();
         let first = first.ok_or(format!("no flow ever starts: give {KINDS}"))?;
@@ -101,10 +126,7 @@ impl<'a> Builder<'a> {
     }
 
     fn poisson(&mut self, reader: &mut Reader<'_>, raw: &Located<file::Poisson>) -> Result<()> {
-        let network = self.network;
-        let load = *raw.load;
-        let rule = "a load is a fraction of the hosts' rate, above 0 and up to 2";
-        raw.load.require(load > 0.0 && load <= 2.0, rule)?;
+        let load = load(&raw.load)?;
         let sizes = values::sizes(reader, &raw.sizes)?;
         let mut flows_per_ns = 0.0;
         let mut senders = self.hosts(&raw.from)?;
@@ -112,8 +134,7 @@ impl<'a> Builder<'a> {
         senders.retain(|&from| receivers.iter().any(|&to| to != from));
         raw.require(!senders.is_empty(), "no sender has another host to send to")?;
         let with_sum = |host: u16| {
-            let rate: Rate = network.ports_of(host).map(|port| network.link_at(port).rate).sum();
-            flows_per_ns += load * rate.bps() as f64 / 8e9 / sizes.mean();
+            flows_per_ns += load * self.network.rate_of(host).bps() as f64 / 8e9 / sizes.mean();
             (host, flows_per_ns)
         };
         let senders = senders.into_iter().map(with_sum).collect();
@@ -135,20 +156,33 @@ impl<'a> Builder<'a> {
         let senders = raw.senders.map_or(available.max(1), |count| count.0 as usize);
         let rule = format!("this needs {senders} senders beside the receiver, but has {available}");
         raw.require(senders <= available, rule)?;
-        let (during, every) = self.repeats(raw, [&raw.start, &raw.every, &raw.until])?;
         let size = raw.size.bytes(SIZES)?;
+        let (during, repeats) = match &raw.load {
+            Some(share) => {
+                share.require(raw.every.is_none(), "give `load` or `every`, not both")?;
+                let rate: Rate = hosts.iter().map(|&host| self.network.rate_of(host)).sum();
+                let mean_gap =
+                    senders as f64 * size as f64 * 8e9 / (load(share)? * rate.bps() as f64);
+                share.require(mean_gap >= 10.0, "this makes more than one incast in 10 ns")?;
+                (
+                    self.during(raw, &raw.start, &raw.until)?,
+                    Repeats::AtRandom { mean_gap, has_begun: false },
+                )
+            }
+            None => self.repeats(raw, [&raw.start, &raw.every, &raw.until])?,
+        };
         let flow = Flow { size, class: self.classes.find(&raw.class)?, ..Flow::default() };
         let targets = Targets::Incast { senders, receiver };
-        self.add(Burst { hosts, targets, flow, during, every });
+        self.add(Burst { hosts, targets, flow, during, repeats });
         Ok(())
     }
 
     fn permutation(&mut self, raw: &Located<file::Permutation>) -> Result<()> {
         let hosts = self.group(raw, &raw.hosts)?;
         let size = raw.size.bytes(SIZES)?;
-        let (during, every) = self.repeats(raw, [&raw.start, &raw.every, &raw.until])?;
+        let (during, repeats) = self.repeats(raw, [&raw.start, &raw.every, &raw.until])?;
         let flow = Flow { size, class: self.classes.find(&raw.class)?, ..Flow::default() };
-        self.add(Burst { hosts, targets: Targets::Permutation, flow, during, every });
+        self.add(Burst { hosts, targets: Targets::Permutation, flow, during, repeats });
         Ok(())
     }
 
@@ -199,14 +233,20 @@ impl<'a> Builder<'a> {
         &self,
         entry: &Located<T>,
         [start, every, until]: [&Time; 3],
-    ) -> Result<(Range<u64>, Option<u64>)> {
+    ) -> Result<(Range<u64>, Repeats)> {
         match time(every, 1)? {
-            Some(every) => Ok((self.during(entry, start, until)?, Some(every))),
+            Some(every) => Ok((self.during(entry, start, until)?, Repeats::Every(every))),
             None if until.is_some() => Err(entry.error("`until` needs `every`")),
-            None => Ok((time(start, 0)?.unwrap_or(0)..u64::MAX, None)),
+            None => Ok((time(start, 0)?.unwrap_or(0)..u64::MAX, Repeats::Never)),
         }
     }
 }
 
+fn load(raw: &Located<f64>) -> Result<f64> {
+    let rule = "a load is a fraction of the hosts' rate, above 0 and up to 2";
+    raw.require(**raw > 0.0 && **raw <= 2.0, rule).map(|()| **raw)
+}
+
 const SIZES: RangeInclusive<u64> = 1..=limits::FLOW_BYTES;
-const KINDS: &str = "`flows`, `flow`, `poisson`, `incast`, `permutation`, `all_reduce` or `on_off`";
+const KINDS: &str =
+    "`flows`, `flow`, `poisson`, `incast`, `permutation`, `all_reduce`, `collective` or `on_off`";

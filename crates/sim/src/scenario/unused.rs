@@ -60,7 +60,10 @@ impl Unused {
         self.because(!transport.reads_feedback_delay, why, &[clocks]);
 
         let own_rtt = ("transport.own_rtt", raw.own_rtt);
-        let uses_rtt = transport.scheme.uses_base_rtt || raw.initial_window_bdp.is_some();
+        let has_window =
+            transport.parameters.iter().any(|it| it.name == "window" && it.value > 0.0);
+        let uses_rtt =
+            transport.scheme.uses_base_rtt || has_window || raw.initial_window_bdp.is_some();
         self.because(!uses_rtt, &format!("`{name}` is not set up for an RTT here"), &[own_rtt]);
         let why = "under the manager no flow has a controller of its own";
         self.because(transport.is_managed, why, &[own_rtt]);

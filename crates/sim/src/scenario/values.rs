@@ -16,7 +16,7 @@ pub(super) fn sizes(reader: &mut Reader<'_>, raw: &Located<toml::Value>) -> Resu
         toml::Value::String(text) => match text.parse::<Size>() {
             Ok(size) => vec![(size, 100.0)],
             Err(error) if reader.is_a_quantity(text) => return Err(raw.error(error)),
-            Err(_) => return Ok(formats::sizes(&reader.read(raw, text)?)?),
+            Err(_) => return Ok(formats::sizes(&reader.read(raw, text)?, &mut reader.notes)?),
         },
         points => points.clone().try_into::<Vec<(Size, f64)>>().map_err(|error| {
             let fix =

@@ -14,6 +14,7 @@ pub(super) fn scheme() -> Scheme {
     let ecn = Some(Ecn { min: 400_000, max: 1_600_000, probability: 0.2 });
     Scheme { ecn, acknowledges_while_paused: true, ..Scheme::new("dcqcn", Dcqcn::new) }
         .without_base_rtt()
+        .paced(false)
         .needing(Fields::DEPTH)
         .with_parameter("g", 1.0 / 256.0, 0.0..=1.0)
         .with_parameter("alpha_period_us", 1.0, 0.1..=1e7)
@@ -59,7 +60,7 @@ impl Timer {
 
 impl Dcqcn {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting, false);
+        let pace = Pace::new(setting);
         let timer =
             |name| Timer { due: u64::MAX, period: (setting.parameter(name) * 1000.0) as u64 };
         Self {

@@ -9,6 +9,7 @@ use super::{STEP_MARKING, Scheme, Setting};
 
 pub(super) fn scheme() -> Scheme {
     Scheme { ecn: Some(STEP_MARKING), ..Scheme::new("dctcp", Dctcp::new) }
+        .paced(true)
         .needing(Fields::DEPTH)
         .with_parameter("g", 1.0 / 16.0, 0.0..=1.0)
         .with_parameter("increase_mbps", 615.0, 0.0..=1e5)
@@ -29,7 +30,7 @@ struct Dctcp {
 
 impl Dctcp {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting, true);
+        let pace = Pace::new(setting);
         // The published step is a packet in 13 µs at any rate from 25 Gb/s, and too coarse far below.
         let scale = (pace.line / 1e10).min(1.0);
         let increase = setting.parameter("increase_mbps") * 1e6 * scale;

@@ -14,6 +14,7 @@ pub(super) fn scheme() -> Scheme {
     Scheme { retimes: true, ..Scheme::new("hpcc", Hpcc::new) }
         .without_marks()
         .with_readings(Signal::Echo)
+        .paced(true)
         .needing(Fields::DEPTH | Fields::CAPACITY | Fields::TIMESTAMP | Fields::LINK_SENT)
         .with_parameter("eta", 0.95, 0.01..=1.0)
         .with_parameter("max_stage", 0.0, 0.0..=1000.0)
@@ -49,7 +50,7 @@ struct Hop {
 
 impl Hpcc {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting, true);
+        let pace = Pace::new(setting);
         Self {
             pace,
             reference: pace.rate,

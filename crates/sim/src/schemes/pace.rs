@@ -4,7 +4,7 @@ use falcon_cm::Time;
 use falcon_cm::controller::{Allowance, Controller, Path, Update};
 use smart_default::SmartDefault;
 
-use super::Setting;
+use super::{Scheme, Setting};
 
 /// A rate in bits per second, within its bounds, and the rounds by which it changes.
 #[derive(Debug, Clone, Copy, SmartDefault)]
@@ -25,12 +25,25 @@ pub(super) struct Pace {
 #[derive(Debug)]
 pub(super) struct Uncontrolled;
 
+impl Scheme {
+    /// Adds the parameters of a [`Pace`].
+    pub(super) fn paced(self, has_window: bool) -> Self {
+        self.with_parameter("window", u8::from(has_window).into(), 0.0..=1.0).with_parameter(
+            "min_rate_mbps",
+            0.0,
+            0.0..=4e6,
+        )
+    }
+}
+
 impl Pace {
-    pub(super) fn new(setting: &Setting, has_window: bool) -> Self {
+    pub(super) fn new(setting: &Setting) -> Self {
         let line = setting.line_rate as f64;
-        let bdp = has_window.then_some(setting.bdp as f64);
+        let bdp = (setting.parameter("window") > 0.0).then_some(setting.bdp as f64);
         // The published floor of 1 Gb/s is for links far above it.
-        let floor = if line >= 1e10 { 1e9 } else { line / 100.0 } as i64;
+        let usual = if line >= 1e10 { 1e9 } else { line / 100.0 };
+        let given = 1e6 * setting.parameter("min_rate_mbps");
+        let floor = if given > 0.0 { given.clamp(1000.0, line) } else { usual } as i64;
         let mut pace = Self { line, floor, bdp, ..Self::default() };
         pace.set(line);
         pace

@@ -10,6 +10,7 @@ use super::{Scheme, Setting};
 
 pub(super) fn scheme() -> Scheme {
     Scheme { header: 8, acknowledges_while_paused: true, ..Scheme::new("timely", Timely::new) }
+        .paced(false)
         .needing(Fields::DELAY)
         .without_marks()
         .without_base_rtt()
@@ -42,7 +43,7 @@ struct Timely {
 
 impl Timely {
     fn new(setting: &Setting) -> Self {
-        let pace = Pace::new(setting, false);
+        let pace = Pace::new(setting);
         Self {
             pace,
             alpha: setting.parameter("alpha"),

@@ -90,8 +90,17 @@ pub(super) fn metrics(results: &Results) -> Metrics {
             ("slowdown_p99", all.p99),
         ]);
     }
+    metrics.extend(results.window.map(|window| ("delivered_load", window.delivered_load)));
+    metrics.extend(results.window.and_then(|window| Some(("offered_load", window.offered_load?))));
     let mut metrics: Metrics =
         metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    for (collective, number) in results.collectives.iter().zip(1..) {
+        metrics
+            .extend(collective.mean_ns.map(|mean| (format!("collective_{number}_mean_ns"), mean)));
+        metrics.extend(
+            collective.end_ns.map(|end| (format!("collective_{number}_end_ns"), end as f64)),
+        );
+    }
     for bucket in &results.slowdown_by_size {
         let sizes = bucket.sizes().replace(" k", "k").replace(" M", "M").replace(' ', "_");
         metrics.insert(format!("slowdown_mean_{sizes}"), bucket.mean);

@@ -2,7 +2,9 @@
 
 use fastrand::Rng;
 
+use super::random::exponential;
 use super::{Flow, Pattern};
+use crate::results::Collective;
 
 /// An incast or a permutation, once or at intervals.
 #[derive(Debug, Clone)]
@@ -12,7 +14,19 @@ pub(crate) struct Burst {
     /// All but its ends.
     pub(crate) flow: Flow,
     pub(crate) during: std::ops::Range<u64>,
-    pub(crate) every: Option<u64>,
+    pub(crate) repeats: Repeats,
+}
+
+/// Times are in nanoseconds.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Repeats {
+    Never,
+    Every(u64),
+    /// A Poisson process, whose first gap has yet to be drawn or not.
+    AtRandom {
+        mean_gap: f64,
+        has_begun: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +46,9 @@ pub(crate) struct AllReduce {
     start: u64,
     /// For each host.
     steps_left: Vec<u64>,
+    /// The parts that have arrived, and when those of a whole round last had.
+    arrivals: (u64, u64),
+    times: Collective,
 }
 
 impl Pattern for Burst {
@@ -40,6 +57,37 @@ impl Pattern for Burst {
     }
 
     fn wake(&mut self, now: u64, random: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64> {
+        if !matches!(self.repeats, Repeats::AtRandom { has_begun: false, .. }) {
+            self.fire(random, flows);
+        }
+        let gap = match &mut self.repeats {
+            Repeats::Never => return None,
+            Repeats::Every(gap) => *gap,
+            Repeats::AtRandom { mean_gap, has_begun } => {
+                *has_begun = true;
+                (*mean_gap * exponential(random)).round() as u64
+            }
+        };
+        Some(now.saturating_add(gap)).filter(|next| self.during.contains(next))
+    }
+
+    fn expected_bytes(&self) -> f64 {
+        let flows = match self.targets {
+            Targets::Incast { senders, .. } => senders,
+            Targets::Permutation => self.hosts.len(),
+        };
+        let span = self.during.end - self.during.start;
+        let bursts = match self.repeats {
+            Repeats::Never => 1.0,
+            Repeats::Every(gap) => span.div_ceil(gap) as f64,
+            Repeats::AtRandom { mean_gap, .. } => span as f64 / mean_gap,
+        };
+        flows as f64 * bursts * self.flow.size as f64
+    }
+}
+
+impl Burst {
+    fn fire(&self, random: &mut Rng, flows: &mut Vec<Flow>) {
         let flow = |from, to| Flow { from, to, ..self.flow };
         let mut drawn = self.hosts.clone();
         random.shuffle(&mut drawn);
@@ -57,17 +105,6 @@ impl Pattern for Burst {
                 flows.extend(self.hosts.iter().zip(drawn).map(|(&from, to)| flow(from, to)));
             }
         }
-        Some(now + self.every?).filter(|next| self.during.contains(next))
-    }
-
-    fn expected_bytes(&self) -> f64 {
-        let flows = match self.targets {
-            Targets::Incast { senders, .. } => senders,
-            Targets::Permutation => self.hosts.len(),
-        };
-        let bursts =
-            self.every.map_or(1, |every| (self.during.end - self.during.start).div_ceil(every));
-        flows as f64 * bursts as f64 * self.flow.size as f64
     }
 }
 
@@ -78,7 +115,22 @@ impl AllReduce {
         // One connection carries all the parts, and so they all take one path.
         let source_port = Some(super::FIRST_PORT - 1);
         let part = Flow { size: size.div_ceil(hosts), class, source_port, ..Flow::default() };
-        Self { ring, part, start, steps_left }
+        let times = Collective {
+            name: "all_reduce".to_owned(),
+            hosts: ring.len(),
+            rounds,
+            ..Collective::default()
+        };
+        Self { ring, part, start, steps_left, arrivals: (0, start), times }
+    }
+
+    fn pass_on(&mut self, here: usize, flows: &mut Vec<Flow>) {
+        let next = (here + 1) % self.ring.len();
+        if let Some(left) = self.steps_left[here].checked_sub(1) {
+            self.steps_left[here] = left;
+            let [from, to] = [self.ring[here], self.ring[next]];
+            flows.push(Flow { from, to, when_received: Some(next as u32), ..self.part });
+        }
     }
 }
 
@@ -88,19 +140,23 @@ impl Pattern for AllReduce {
     }
 
     fn wake(&mut self, _: u64, _: &mut Rng, flows: &mut Vec<Flow>) -> Option<u64> {
-        (0..self.ring.len() as u32).for_each(|index| self.reached(index, flows));
+        (0..self.ring.len()).for_each(|index| self.pass_on(index, flows));
         None
     }
 
     /// The milestone is the index in the ring of the host that has received a part.
-    fn reached(&mut self, index: u32, flows: &mut Vec<Flow>) {
-        let here = index as usize;
-        let next = (here + 1) % self.ring.len();
-        if let Some(left) = self.steps_left[here].checked_sub(1) {
-            self.steps_left[here] = left;
-            let [from, to] = [self.ring[here], self.ring[next]];
-            flows.push(Flow { from, to, when_received: Some(next as u32), ..self.part });
+    fn reached(&mut self, now: u64, index: u32, flows: &mut Vec<Flow>) -> Option<u64> {
+        self.pass_on(index as usize, flows);
+        let hosts = self.ring.len() as u64;
+        self.arrivals.0 += 1;
+        if self.arrivals.0.is_multiple_of(2 * hosts * (hosts - 1)) {
+            self.times.add_round(std::mem::replace(&mut self.arrivals.1, now), now);
         }
+        None
+    }
+
+    fn collectives(&self) -> &[Collective] {
+        std::slice::from_ref(&self.times)
     }
 
     fn expected_bytes(&self) -> f64 {

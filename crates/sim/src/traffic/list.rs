@@ -28,6 +28,10 @@ impl List {
         timed.sort_by_key(|&(start, _)| start);
         Self { timed: timed.into(), started: 0, triggers }
     }
+
+    pub(crate) fn last_start(&self) -> u64 {
+        self.timed.last().map_or(0, |&(start, _)| start)
+    }
 }
 
 impl Pattern for List {
@@ -43,7 +47,7 @@ impl Pattern for List {
         self.start()
     }
 
-    fn reached(&mut self, milestone: u32, flows: &mut Vec<Flow>) {
+    fn reached(&mut self, _: u64, milestone: u32, flows: &mut Vec<Flow>) -> Option<u64> {
         let trigger = &mut self.triggers[milestone as usize];
         trigger.firings_left = trigger.firings_left.saturating_sub(1);
         if trigger.is_multishot {
@@ -51,6 +55,7 @@ impl Pattern for List {
         } else if trigger.firings_left == 0 {
             flows.extend(trigger.waiting.drain(..));
         }
+        None
     }
 
     fn expected_bytes(&self) -> f64 {

@@ -88,6 +88,6 @@ impl Pattern for OnOff {
 }
 
 /// With a mean of 1. The logarithm is `libm`'s, since that of the system differs between machines.
-fn exponential(random: &mut Rng) -> f64 {
+pub(super) fn exponential(random: &mut Rng) -> f64 {
     -libm::log(1.0 - random.f64())
 }

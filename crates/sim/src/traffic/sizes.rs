@@ -31,6 +31,11 @@ impl Sizes {
         Ok(Self(points))
     }
 
+    /// With no size between the points: each has the share since the one before.
+    pub(crate) fn stepped(self) -> Self {
+        Self(self.0.windows(2).flat_map(|pair| [(pair[1].0, pair[0].1), pair[1]]).collect())
+    }
+
     pub(crate) fn mean(&self) -> f64 {
         let slice = |pair: &[(f64, f64)]| (pair[0].0 + pair[1].0) / 2.0 * (pair[1].1 - pair[0].1);
         self.0.windows(2).map(slice).sum::<f64>().max(1.0)

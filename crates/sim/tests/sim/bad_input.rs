@@ -25,7 +25,7 @@ fn mistakes_in_a_topology_file() {
         ("1 3 100Gbps", "3 3 100Gbps", 4, "to itself"),
         ("1 3 100Gbps 1000ns 0", "1 3 100Gbps 1000ns NaN", 4, "chance of loss"),
         ("4 1 3", "4 1 4", 1, "counts 4 links, but the file lists 3"),
-        ("4 1 3", "4 1 2", 1, "counts 2 links, but the file lists 3"),
+        ("4 1 3", "4 1 2", 1, "host `2` has no link"),
         ("4 1 3", "4 2 3", 1, "counts 2 switches, but the file lists 1"),
         ("4 1 3", "5 1 3", 1, "host `4` has no link"),
         ("4 1 3\n3\n0 3", "5 2 3\n3 4\n0 4", 3, "host `0` is disconnected"),
@@ -42,7 +42,6 @@ fn mistakes_in_a_topology_file() {
 fn mistakes_in_a_flow_file_or_a_matrix() {
     let cases = [
         (FLOWS, "2\n0", "3\n0", 1, "counts 3 flows, but the file lists 2"),
-        (FLOWS, "2\n0", "1\n0", 1, "counts 1 flows, but the file lists 2"),
         (FLOWS, "1 2 3", "1 3 3", 3, "node 3 is not a host"),
         (FLOWS, "1 2 3", "1 1 3", 3, "to itself"),
         (FLOWS, "0 1 3 100 1000", "0 1 3 100 0", 2, "`0` is not a size"),

@@ -1,8 +1,11 @@
 //! Whole runs, from a scenario's text to its results.
 
 mod bad_input;
+mod baselines;
+mod collectives;
 mod control;
 mod flow_control;
+mod forms;
 mod hosts;
 mod keys;
 mod networks;

@@ -1,0 +1,52 @@
+//! Schemes for which no peer's results are at hand, against the equilibria of their laws.
+
+use falcon_sim::Results;
+
+use crate::{assert_near, run};
+
+/// Endless flows into one port of 100 Gb/s. The base RTT is 4.2 µs.
+fn incast(senders: usize, settings: &[&str]) -> Results {
+    let text = format!(
+        "duration = '8ms'\ntopology.parking_lot = {{ switches = 1, hosts_per_switch = {} }}
+        flow = [{{ from = 'h1..h{senders}', to = 'h0' }}]\noutput.watch = ['s0:h0']",
+        senders + 1
+    );
+    run(&text, settings)
+}
+
+/// The mean over the later half.
+fn settled(values: &[f64]) -> f64 {
+    values[values.len() / 2..].iter().sum::<f64>() / values.len().div_ceil(2) as f64
+}
+
+#[test]
+fn powertcp_settles_at_eta_and_its_steps_without_a_queue() {
+    for senders in [2, 8] {
+        let series = incast(senders, &["transport.cc=powertcp"]).series;
+        let expected = 95e9 + senders as f64 * 150e6;
+        assert_near(settled(&series.port_rates[0].values), expected, 0.03, senders);
+        assert!(settled(&series.port_queue_bytes[0].values) < 5000.0);
+    }
+}
+
+#[test]
+fn swift_fills_the_link_and_holds_the_delay_near_a_target_that_grows_with_the_senders() {
+    let delay_us = |senders| {
+        let series = incast(senders, &["transport.cc=swift"]).series;
+        assert_near(settled(&series.port_rates[0].values), 100e9, 0.01, senders);
+        4.2 + settled(&series.port_queue_bytes[0].values) / 12_500.0
+    };
+    let [few, many] = [4, 64].map(delay_us);
+    assert_near(few, 35.3, 0.1, "windows of over 100 packets");
+    assert_near(many, 35.3 + 100.0 * (0.35 - 0.1) / 3.06, 0.15, "windows of eight packets");
+}
+
+#[test]
+fn a_window_bounds_dcqcns_queue_by_what_its_senders_have_in_flight() {
+    let peak = |window| {
+        incast(16, &["transport.cc=dcqcn", &format!("transport.parameters.dcqcn.window={window}")])
+            .peak_queue_bytes
+    };
+    let in_flight = 16 * 56_000;
+    assert!(peak(1) < in_flight && peak(0) > 2 * in_flight);
+}
