@@ -95,6 +95,7 @@ impl Gauges {
         self.table.name(slot, Handle(interface.link.index), Handle::ROOT, None);
         for (leaf, slot) in interface.leaves.iter().zip(slot + 1..) {
             self.table.name(slot, leaf.handle, leaf.parent, Some(leaf.order));
+            self.table.set_peeked(slot, leaf.is_peeked);
         }
         self.generations = self.generations.wrapping_add(1).max(1);
         Ok((slot, self.generations))

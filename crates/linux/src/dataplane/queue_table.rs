@@ -101,6 +101,10 @@ impl QueueTable {
         field!(self, slot, AtomicU8, is_dropping).store(gauge.is_dropping.into(), Relaxed);
     }
 
+    pub(super) fn set_peeked(&self, slot: Slot, is_peeked: bool) {
+        field!(self, slot, AtomicU32, is_peeked).store(is_peeked.into(), Relaxed);
+    }
+
     pub(super) fn set_timed(&self, slot: Slot, is_timed: bool) {
         field!(self, slot, AtomicU8, is_timed).store(is_timed.into(), Relaxed);
     }

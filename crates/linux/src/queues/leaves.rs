@@ -27,6 +27,8 @@ pub struct Leaf {
     pub discipline: Discipline,
     /// Whether it takes traffic that no filter claims.
     pub is_default: bool,
+    /// Whether a shaper above takes its next packet out before that is due, so its backlog lacks one.
+    pub is_peeked: bool,
     /// The parents of the qdiscs that may ECN-mark its packets: itself, and any that it stands for.
     pub markers: Vec<Handle>,
 }
@@ -110,7 +112,11 @@ impl<'a> Index<'a> {
         let is_default = path
             .windows(2)
             .all(|pair| pair[0].default_class.is_none_or(|default| default == pair[1].parent));
+        let mut under_shaper =
+            path[..path.len() - 1].iter().skip_while(|above| above.kind != "tbf");
+        let is_peeked = under_shaper.any(|above| PEEKS_BY_DEQUEUING.contains(&&*above.kind));
         let leaf = |order, limits| Leaf {
+            is_peeked,
             handle: qdisc.handle,
             parent: qdisc.parent,
             kind: qdisc.kind.clone(),
@@ -247,6 +253,7 @@ fn lowest<const N: usize>(rates: [Option<u64>; N]) -> Option<u64> {
 
 /// These hold or drop packets themselves, so they are read with whatever is under them.
 const WHOLE_KINDS: [&str; 3] = ["netem", "red", "sfb"];
+const PEEKS_BY_DEQUEUING: [&str; 5] = ["drr", "ets", "hfsc", "htb", "qfq"];
 const ORDERED_KINDS: [&str; 12] = [
     "bfifo",
     "choke",

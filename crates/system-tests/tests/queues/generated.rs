@@ -26,13 +26,13 @@ fn set_ups_of_every_kind_are_read_right() {
     assert_read(cases(|_| true));
 }
 
-/// RED under an ECN-capable flood, which drops all else; and a light class beside a full one under HFSC
-/// and ETS, whose share no counter shows.
+/// RED under an ECN-capable flood, which drops all else; a light class beside a full one under HFSC
+/// and ETS, whose share no counter shows; and a short queue whose next packet a shaper holds.
 #[test]
 #[ignore = "needs a stock kernel: make test-stock-kernel"]
 fn an_aqm_that_drops_probes_and_a_share_that_is_never_used_are_read_right() {
     require_root!();
-    assert_read([52, 262, 282].map(generator::case).into());
+    assert_read([52, 262, 282, 1137].map(generator::case).into());
 }
 
 fn cases(is_wanted: impl Fn(&Case) -> bool) -> Vec<Case> {

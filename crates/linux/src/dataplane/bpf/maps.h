@@ -77,6 +77,8 @@ struct queue {
 	__u8 is_dropping;
 	// A tap sees packets leave it.
 	__u8 is_timed;
+	// A shaper above holds its next packet.
+	__u32 is_peeked;
 
 	// The programs write the rest. The daemon clears this, and measures queues that are in use.
 	__u32 was_read;

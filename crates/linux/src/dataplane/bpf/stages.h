@@ -105,6 +105,17 @@ static __always_inline void add_turn(const struct timing *timing, const struct q
 	}
 }
 
+// Only the link's backlog has the packet that a shaper has taken out of its leaf. Where other
+// leaves hold more, the wait for a turn is timed.
+static __always_inline __u32 in_shaper(const struct queue *link, __u32 own)
+{
+	struct counts all = {};
+
+	if (!read_queue(link, &all) || all.depth < own)
+		return 0;
+	return all.depth - own <= NEGLIGIBLE_BYTES ? all.depth - own : 0;
+}
+
 // Fills in `stage`, and gives false if the leaf has gone.
 __noinline int read_leaf(struct queue *leaf, const struct queue *link, __u32 watch,
 			 struct stage *stage)
@@ -116,6 +127,8 @@ __noinline int read_leaf(struct queue *leaf, const struct queue *link, __u32 wat
 	if (!leaf->was_read)
 		leaf->was_read = true;
 	stage->depth = waiting_in(leaf, stage->counts.depth);
+	if (leaf->is_peeked && stage->depth && leaf->order == ORDER_ARRIVAL)
+		stage->depth += in_shaper(link, stage->counts.depth);
 	stage->has_depth = true;
 	stage->has_delay = time_to_send(leaf, stage->depth, &stage->delay);
 	bool is_shared = leaf->order == ORDER_SCHEDULED || leaf->order == ORDER_HIDDEN;
