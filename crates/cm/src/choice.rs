@@ -4,6 +4,7 @@
 //! flow label or a segment list, and drains [`Chooser::poll`] after each report.
 
 mod judge;
+mod spray;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use falcon_proto::{PathReport, Time};
 use fastrand::Rng;
 
 use self::judge::Obstacle;
+pub use self::spray::{SprayStep, Sprayer};
 
 /// A path's number. A stream starts on 0.
 pub type Candidate = u16;

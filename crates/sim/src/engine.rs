@@ -22,10 +22,13 @@ mod probes;
 mod readings;
 mod recorder;
 mod recovery;
+mod reps;
 mod routing;
 mod sampler;
 mod send_path;
+mod spraying;
 mod switches;
+mod window;
 mod wire;
 
 use falcon_switch::Signal;
@@ -37,6 +40,7 @@ use self::hosts::Hosts;
 use self::ports::Ports;
 use self::recorder::Cause;
 use self::switches::Switches;
+use crate::scenario::Failure;
 use crate::{Observer, Port, Results, Scenario};
 
 struct Engine<'a> {
@@ -134,10 +138,17 @@ impl<'a> Engine<'a> {
                 cx.flows.release(flow, &mut cx.events);
             }
             Rare::IdleProbe(flow) => hosts.on_idle_timer(cx, flow),
+            Rare::Spray(flow) => spraying::on_timer(cx, &mut hosts.send_path, flow),
             Rare::Manager(host) => hosts.send_path.managers.on_timer(cx, host),
-            Rare::Failure(port, is_down) => {
+            Rare::Failure(index, is_down) => {
+                let Failure { port, every, reroute_after, .. } = cx.scenario.failures[index];
                 cx.wires.set_failed(port, is_down);
                 cx.wires.set_failed(cx.scenario.peer(port), is_down);
+                if let Some(every) = every {
+                    let next = cx.events.now + every;
+                    cx.events.schedule(next, Rare::Failure(index, is_down));
+                    cx.events.schedule(next + reroute_after, Rare::Reroute(port, is_down));
+                }
             }
             Rare::Reroute(port, is_down) => {
                 cx.routing.note_failure(port, is_down);
@@ -149,7 +160,7 @@ impl<'a> Engine<'a> {
                 cx.recorder.sample(cx.scenario, cx.events.time(), &ports);
                 cx.events.schedule(cx.recorder.next_sample(), Rare::Sample);
             }
-            Rare::Window => cx.recorder.note_window(),
+            Rare::Window => window::note_edge(cx),
             Rare::DeadlockCheck => switches.deadlocks.check(cx, &switches.nodes),
             Rare::End => switches.deadlocks.end_run(cx, &switches.nodes),
         }
@@ -180,10 +191,10 @@ impl<'a> Engine<'a> {
 }
 
 fn schedule_scenario(scenario: &Scenario, first_sample: u64, events: &mut Events) {
-    for failure in &scenario.failures {
+    for (index, failure) in scenario.failures.iter().enumerate() {
         let repair = failure.until.map(|until| (until, false));
         for (at, is_down) in [(failure.at, true)].into_iter().chain(repair) {
-            events.schedule(at, Rare::Failure(failure.port, is_down));
+            events.schedule(at, Rare::Failure(index, is_down));
             events.schedule(at + failure.reroute_after, Rare::Reroute(failure.port, is_down));
         }
     }

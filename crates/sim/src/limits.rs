@@ -30,7 +30,7 @@ pub const DELAY_NS: u64 = 10_000_000_000;
 pub const MIN_RATE: Rate = Rate::from_kbps(64);
 /// Mebibytes in a topology, flow, matrix or size file.
 pub const FILE_MIB: u64 = 512;
-/// Ports whose queues are sampled.
+/// Ports whose queues are sampled, and likewise flows whose rates are.
 pub const WATCHED: usize = 16;
 /// Runs in a sweep.
 pub const RUNS: u64 = 100_000;

@@ -100,6 +100,17 @@ pub fn findings(results: &Results) -> Vec<String> {
             window.flows
         ));
     }
+    if let Some(fairness) = results.window.and_then(|window| window.fairness) {
+        let distance = (fairness.max_min_distance).map(|most| {
+            format!(", and the furthest from its max-min fair rate is {:.1}% off", 100.0 * most)
+        });
+        sentences.push(format!(
+            "Among the {} flows that ran throughout, Jain's index is {:.3}{}.",
+            fairness.flows,
+            fairness.jain,
+            distance.unwrap_or_default()
+        ));
+    }
     for (key, why) in &results.unused_keys {
         sentences.push(format!("`{key}` had no effect: {why}."));
     }
@@ -116,6 +127,13 @@ pub fn findings(results: &Results) -> Vec<String> {
     if let Some(port) = &results.peak_queue_port {
         let depth = Unit::Bytes.show(results.peak_queue_bytes as f64);
         sentences.push(format!("The longest queue was {depth} at {port}."));
+    }
+    if let Some(delays) = results.queuing_delay.filter(|delays| delays.max_ns > 0) {
+        let [p50, p99, max] = [delays.p50_ns, delays.p99_ns, delays.max_ns]
+            .map(|ns| Unit::Nanoseconds.show(ns as f64));
+        sentences.push(format!(
+            "Data waited in switches for {p50} at the median, {p99} at p99 and {max} at most."
+        ));
     }
     if !results.drops.is_empty() {
         let lost = results.drops.iter().map(|(cause, count)| format!("{count} {cause}")).join(", ");

@@ -1,5 +1,6 @@
 //! What a run found, as it is written to JSON. Its size does not depend on the run's length.
 
+mod fairness;
 mod series;
 mod slowdown;
 
@@ -10,6 +11,8 @@ use falcon_config::{Error, File};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::fairness::Fairness;
+pub(crate) use self::fairness::Share;
 pub use self::series::{Line, Series};
 pub use self::slowdown::Bucket;
 pub(crate) use self::slowdown::{COARSE, FINE, Slowdowns};
@@ -59,6 +62,9 @@ pub struct Results {
     pub slowdown_by_size: Vec<Bucket>,
     /// The same in steps of about three.
     pub slowdown_by_fine_size: Vec<Bucket>,
+    /// How long the data packets that arrived in the measured time had waited in switches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queuing_delay: Option<Delays>,
     /// Data packets times the links that they crossed.
     pub data_packet_hops: u64,
     /// Where all bytes went.
@@ -123,6 +129,27 @@ pub struct Window {
     pub offered_load: Option<f64>,
     /// What any reliable flows delivered in it.
     pub delivered_load: f64,
+    /// Given two flows that ran throughout it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fairness: Option<Fairness>,
+}
+
+/// Percentiles, to within 1%.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Delays {
+    /// The packets that were measured.
+    pub packets: u64,
+    /// The median.
+    pub p50_ns: u64,
+    /// The 90th percentile.
+    pub p90_ns: u64,
+    /// The 99th.
+    pub p99_ns: u64,
+    /// The 99.9th.
+    pub p999_ns: u64,
+    /// The most.
+    pub max_ns: u64,
 }
 
 /// A round lasts from its first host's start to its last host's end.

@@ -4,6 +4,7 @@ mod collectives;
 mod file;
 mod host;
 mod located;
+mod queuing;
 mod reader;
 mod shapes;
 mod switches;
@@ -12,6 +13,7 @@ mod traffic;
 mod transport;
 mod unused;
 mod values;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,10 +24,12 @@ use sha2::Digest;
 
 pub(crate) use self::file::{Model, PathChoice, PlbSettings, Recovery};
 use self::located::{Fault, time};
+use self::queuing::Queuing;
 use self::reader::Reader;
 pub(crate) use self::topology::Failure;
 pub(crate) use self::transport::{DEFAULT_SCHEME, Transport};
 pub(crate) use self::unused::is_within;
+pub(crate) use self::watched::WatchedFlow;
 use crate::network::{Extent, Network, Routes};
 use crate::traffic::Pattern;
 use crate::{Port, Schemes, limits};
@@ -49,6 +53,7 @@ pub struct Scenario {
     pub(crate) traffic: Vec<Box<dyn Pattern>>,
     pub(crate) failures: Vec<Failure>,
     pub(crate) watched: Vec<Port>,
+    pub(crate) watched_flows: Vec<WatchedFlow>,
     pub(crate) sample: Option<u64>,
     /// The flows that start within it are measured.
     pub(crate) window: Option<Range<u64>>,
@@ -109,15 +114,18 @@ impl Scenario {
         let end = traffic.duration;
         let traffic = traffic.finish(&mut reader, raw)?;
 
-        let is_lossless = switches::is_lossless(&raw.switch, &network, &classes);
+        let fabric = transport::scheme(&raw.transport, schemes)?.fabric;
+        let queuing = Queuing::new(&raw.switch, &network, fabric)?;
+        let is_lossless = switches::is_lossless(queuing, &network, &classes);
         let is_htsim = matrix_nodes.is_some() && is_htsims;
-        let mut transport = Transport::new(&raw.transport, schemes, is_lossless, is_htsim)?;
+        let mut transport =
+            Transport::new(&raw.transport, schemes, queuing, is_lossless, is_htsim)?;
         let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
-        transport.make_room_for_stamps(extent.switches);
+        transport.fit_to(&raw.transport, extent);
         let fields_place =
             raw.transport.fields.as_ref().map_or(place, |fields| reader.place(fields));
         transport.check_fields(extent.switches).map_err(|why| fields_place.error(why))?;
-        let switches = switches::configure(&reader, raw, &network, &classes, &transport)?;
+        let switches = switches::configure(&reader, raw, &network, &classes, &transport, extent)?;
 
         if let Some(excess) = raw.output.watch.get(limits::WATCHED) {
             return Err(excess.error(format!("at most {} ports can be watched", limits::WATCHED)));
@@ -135,6 +143,7 @@ impl Scenario {
             end: end.unwrap_or(limits::TIME_NS),
             model: raw.model,
             watched: watched.collect::<Result<_, _>>()?,
+            watched_flows: watched::flows(&raw.output.flows, &network)?,
             sample: time(&raw.output.sample, 1)?,
             window,
             description: raw.description.split_whitespace().collect::<Vec<_>>().join(" "),
@@ -160,8 +169,12 @@ impl Scenario {
         self.model == Model::Hpcc && self.transport.scheme.acknowledges_while_paused
     }
 
-    pub(crate) fn recovery(&self, class: u8) -> Recovery {
-        let usual = if self.is_lossless(class) { Recovery::GoBackN } else { Recovery::Selective };
+    pub(crate) fn recovery(&self, class: u8, is_sprayed: bool) -> Recovery {
+        let usual = match is_sprayed {
+            true => Recovery::Unordered,
+            false if self.is_lossless(class) => Recovery::GoBackN,
+            false => Recovery::Selective,
+        };
         self.transport.recovery.unwrap_or(usual)
     }
 

@@ -5,8 +5,10 @@ mod dctcp;
 mod falcon;
 mod first_window;
 mod hpcc;
+mod nscc;
 mod pace;
 mod powertcp;
+mod prague;
 mod swift;
 mod timely;
 
@@ -63,6 +65,17 @@ pub struct Scheme {
     pub(crate) uses_feedback_delay: bool,
     /// Whether the HPCC simulator lets a paused host send its acknowledgments.
     pub(crate) acknowledges_while_paused: bool,
+    pub(crate) fabric: Fabric,
+}
+
+/// The network that a scheme is made for, which it gets unless a scenario says otherwise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fabric {
+    Lossless,
+    /// Short queues that trim, and REPS.
+    UltraEthernet,
+    /// DualPI2.
+    L4s,
 }
 
 type Make = dyn Fn(&Setting) -> Box<dyn Controller> + Send + Sync;
@@ -118,6 +131,7 @@ impl Scheme {
             retimes: false,
             uses_feedback_delay: true,
             acknowledges_while_paused: false,
+            fabric: Fabric::Lossless,
         }
     }
 
@@ -169,6 +183,8 @@ impl Default for Schemes {
             hpcc::scheme(),
             powertcp::scheme(),
             swift::scheme(),
+            nscc::scheme(),
+            prague::scheme(),
             dcqcn::scheme(),
             timely::scheme(),
             dctcp::scheme(),

@@ -1,5 +1,6 @@
 //! How a switch is set up. Ports and classes are numbered in order, from 0.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use falcon_wire::Dscp;
@@ -62,6 +63,32 @@ pub struct Port {
     pub headroom: Option<u64>,
     /// When departing packets are marked.
     pub ecn: Option<Ecn>,
+    /// What takes the place of a FIFO and of `ecn`, in every class below priority 255.
+    pub aqm: Option<Aqm>,
+}
+
+/// A queue that manages its delay or its flows. A switch with flow control has none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Aqm {
+    /// Which it is.
+    pub discipline: Discipline,
+    /// The delay that it aims at. Its other times keep their proportion to this.
+    pub target: Duration,
+}
+
+/// Each is as Linux's qdisc of that name, with ECN on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Discipline {
+    /// RFC 8289.
+    Codel,
+    /// RFC 8290.
+    FqCodel,
+    /// The same scheduler without CoDel. Unlike Linux's, it does not pace.
+    Fq,
+    /// RFC 9332.
+    DualPi2,
 }
 
 /// How to keep the upstream neighbour from overflowing a buffer.
@@ -154,6 +181,7 @@ impl Config {
 
     /// Refuses settings under which the switch could not keep lossless classes lossless.
     pub fn check(&self) -> Result<(), Error> {
+        let aqms = || self.ports.iter().filter_map(|port| port.aqm);
         let rules = [
             ((1..=MAX_CLASSES).contains(&self.classes.len()), "a switch has 1 to 64 classes"),
             (self.ports.len() <= MAX_PORTS, "a switch has at most 32767 ports"),
@@ -161,6 +189,11 @@ impl Config {
             (self.ports.iter().all(|port| port.rate > 0), "a port's rate is above 0"),
             ((64..=65_535).contains(&self.max_frame), "the longest frame is 64 to 65535 bytes"),
             (self.buffer <= 1 << 40, "a buffer is at most 1 TiB"),
+            (
+                aqms().all(|aqm| Aqm::TARGETS.contains(&aqm.target)),
+                "a target is from 100 ns to 10 s",
+            ),
+            (aqms().count() == 0 || self.set_aside() == 0, "an AQM cannot go with flow control"),
         ];
         if let Some((_, rule)) = rules.into_iter().find(|(is_kept, _)| !is_kept) {
             return Err(Error::Invalid(rule));
@@ -234,12 +267,25 @@ impl Port {
             threshold: Threshold::Dynamic(0.125),
             headroom: None,
             ecn: None,
+            aqm: None,
         }
     }
 
     fn bytes_in_flight(&self) -> u64 {
         let bits = u128::from(self.rate).saturating_mul(self.delay.as_nanos());
         bits.div_ceil(8_000_000_000).min(1 << 50) as u64
+    }
+}
+
+impl Aqm {
+    /// The targets that it may have.
+    pub const TARGETS: RangeInclusive<Duration> =
+        Duration::from_nanos(100)..=Duration::from_secs(10);
+
+    /// With Linux's target: 15 ms for DualPI2, and otherwise 5 ms.
+    pub fn new(discipline: Discipline) -> Self {
+        let millis = if discipline == Discipline::DualPi2 { 15 } else { 5 };
+        Self { discipline, target: Duration::from_millis(millis) }
     }
 }
 

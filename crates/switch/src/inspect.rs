@@ -14,8 +14,8 @@ impl<P: Frame> Switch<P> {
     /// The bytes in a queue, by the port that they came from.
     pub fn origins(&self, port: usize, class: usize) -> BTreeMap<usize, u64> {
         let mut origins = BTreeMap::new();
-        for (packet, ingress) in &self.queues[port * self.classes.len() + class].packets {
-            *origins.entry(usize::from(*ingress)).or_default() += u64::from(packet.size());
+        for (packet, ingress) in self.queues[port * self.classes.len() + class].iter() {
+            *origins.entry(usize::from(ingress)).or_default() += u64::from(packet.size());
         }
         origins
     }
@@ -33,8 +33,8 @@ impl<P: Frame> Switch<P> {
         for (port, queues) in self.ports.iter().zip(self.queues.chunks(classes)) {
             for (class, queue) in queues.iter().enumerate() {
                 let mut depth = 0;
-                for (packet, ingress) in &queue.packets {
-                    let account = usize::from(*ingress) * classes + class;
+                for (packet, ingress) in queue.iter() {
+                    let account = usize::from(ingress) * classes + class;
                     let is_lossless = self.accounts[account].is_lossless();
                     *(if is_lossless { &mut charged[account] } else { &mut pooled }) +=
                         u64::from(packet.size());

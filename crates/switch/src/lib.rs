@@ -1,4 +1,4 @@
-//! A model of a shared-buffer switch: class queues, ECN, hop-by-hop flow control, and every reading
+//! A model of a shared-buffer switch: class queues, ECN and AQM, hop-by-hop flow control, and every reading
 //! that FALCON can ask of a node.
 //!
 //! A [`Switch`] does no I/O, reads no clock and does not route. Its owner says where each packet goes,
@@ -9,6 +9,7 @@
 
 pub mod config;
 
+mod aqm;
 mod buffer;
 mod events;
 mod gate;
@@ -18,6 +19,7 @@ mod queue;
 mod reading;
 mod switch;
 
+pub use aqm::{Ect, Header};
 pub use config::Config;
 pub use gate::{Gate, Signal};
 pub use switch::{Departure, Frame, Next, Refusal, Switch, Throttle};

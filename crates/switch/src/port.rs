@@ -12,6 +12,8 @@ pub(crate) struct Port {
     pub(crate) backlogged: u64,
     /// The classes whose gates must be asked.
     pub(crate) gated: u64,
+    /// Those, and the ones with an AQM: no packet of theirs goes straight through.
+    pub(crate) watched: u64,
     pub(crate) depth: u64,
     pub(crate) sent: u64,
     /// When the window under way ends.
@@ -26,6 +28,8 @@ pub(crate) struct Port {
     #[default(Threshold::Static(0))]
     pub(crate) threshold: Threshold,
     pub(crate) ecn: Option<Ecn>,
+    /// The classes with an AQM.
+    pub(crate) managed: u64,
 }
 
 /// Strict priority between levels, and weighted sharing within each.
@@ -37,7 +41,10 @@ pub(crate) struct Scheduler {
 }
 
 impl Port {
-    pub(crate) fn new(config: &config::Port, max_frame: u32) -> Self {
+    pub(crate) fn new(config: &config::Port, classes: &[Class], max_frame: u32) -> Self {
+        let is_managed = |class: &Class| config.aqm.is_some() && class.priority < u8::MAX;
+        let managed =
+            classes.iter().zip(0..).map(|(class, bit)| u64::from(is_managed(class)) << bit).sum();
         let frame_ns = u64::from(max_frame) * 8_000_000_000 / config.rate;
         let rtt_ns = config.delay.as_nanos().min(1 << 40) as u64 * 2;
         // Throttling comes and goes in a few of the link's RTTs.
@@ -46,6 +53,8 @@ impl Port {
             unmarked_depth: config.ecn.map_or(u64::MAX, |ecn| ecn.min),
             window: (WINDOW_FRAMES * frame_ns).max(throttling_ns).max(1),
             rate: config.rate,
+            watched: managed,
+            managed,
             threshold: config.threshold,
             ecn: config.ecn,
             ..Self::default()
@@ -104,14 +113,9 @@ impl Scheduler {
         }
     }
 
-    /// Picks one of the `ready` classes, and charges it for the `size` of its first packet.
+    /// Picks one of the `ready` classes.
     #[inline]
-    pub(crate) fn pick<P>(
-        &self,
-        ready: u64,
-        queues: &mut [Queue<P>],
-        size: impl Fn(&P) -> u32,
-    ) -> usize {
+    pub(crate) fn pick<P>(&self, ready: u64, queues: &mut [Queue<P>]) -> usize {
         if ready.is_power_of_two() {
             return ready.trailing_zeros() as usize;
         }
@@ -121,9 +125,15 @@ impl Scheduler {
         // Leads are relative to the class furthest behind, so an idle class earns no credit.
         let min = queues[class].lead;
         classes_in(rivals).for_each(|rival| queues[rival].lead -= min);
-        let bytes = queues[class].packets.front().map_or(0, |(packet, _)| size(packet));
-        queues[class].lead = (u64::from(bytes) << 16) / u64::from(self.weights[class]);
         class
+    }
+
+    /// Charges the class that was picked among `ready` for its packet.
+    #[inline]
+    pub(crate) fn charge<P>(&self, ready: u64, class: usize, queue: &mut Queue<P>, bytes: u64) {
+        if !ready.is_power_of_two() {
+            queue.lead = (bytes << 16) / u64::from(self.weights[class]);
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use falcon_proto::Time;
 use falcon_proto::share::Ledger;
 
-use crate::Gate;
+use crate::aqm::Managed;
 use crate::events::Events;
+use crate::{Frame, Gate};
 
 /// What every packet needs comes first, so that it shares a line of the cache.
 #[derive(Debug, smart_default::SmartDefault)]
@@ -32,6 +33,8 @@ pub(crate) struct Queue<P> {
     pub(crate) dropped_bytes: u64,
     /// From the first reply that carries a declaration.
     pub(crate) ledger: Option<Box<Ledger>>,
+    /// If present, it has the packets.
+    pub(crate) aqm: Option<Box<Managed<P>>>,
 }
 
 /// Counts since the start, or over a span.
@@ -43,13 +46,20 @@ pub(crate) struct Totals {
     pub(crate) withheld_ns: u64,
 }
 
-impl<P> Queue<P> {
-    pub(crate) fn new(gate: Gate) -> Self {
-        Self { gate, ..Self::default() }
+impl<P: Frame> Queue<P> {
+    pub(crate) fn new(gate: Gate, aqm: Option<Managed<P>>) -> Self {
+        Self { gate, aqm: aqm.map(Box::new), ..Self::default() }
     }
 
+    /// Its packets, each with the port by which it came.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&P, u16)> {
+        let managed = self.aqm.iter().flat_map(|aqm| aqm.iter()).map(|it| (&it.packet, it.ingress));
+        self.packets.iter().map(|(packet, ingress)| (packet, *ingress)).chain(managed)
+    }
+
+    /// Follows the arrival of a packet.
     #[inline]
-    pub(crate) fn push(&mut self, now: u64, window: u64, packet: (P, u16), bytes: u64) {
+    pub(crate) fn pushed(&mut self, now: u64, window: u64, bytes: u64) {
         if self.depth == 0 {
             let was_idle = now.saturating_sub(self.turned) > window;
             self.turned = now;
@@ -59,14 +69,26 @@ impl<P> Queue<P> {
             }
         }
         self.depth += bytes;
-        self.packets.push_back(packet);
     }
 
     /// Follows the removal of the first packet.
     #[inline]
     pub(crate) fn popped(&mut self, now: u64, window: u64, bytes: u64) {
-        self.depth -= bytes;
         self.sent += bytes;
+        self.shrink(now, bytes);
+        if now >= self.next_span.0 && self.sent >= self.next_span.1 {
+            self.start_span(now, window);
+        }
+    }
+
+    pub(crate) fn count_drop(&mut self, now: u64, bytes: u64) {
+        self.drops.add(now);
+        self.dropped_bytes += bytes;
+    }
+
+    #[inline]
+    pub(crate) fn shrink(&mut self, now: u64, bytes: u64) {
+        self.depth -= bytes;
         if self.depth == 0 {
             self.backlogged_ns += now.saturating_sub(self.turned);
             self.turned = now;
@@ -74,9 +96,6 @@ impl<P> Queue<P> {
             if self.packets.capacity() > KEPT_CAPACITY {
                 self.packets.shrink_to(KEPT_CAPACITY);
             }
-        }
-        if now >= self.next_span.0 && self.sent >= self.next_span.1 {
-            self.start_span(now, window);
         }
     }
 

@@ -15,7 +15,33 @@ use crate::{Frame, Switch};
 impl<P: Frame> Switch<P> {
     /// The switch at one instant, for [`falcon_proto::Transit`].
     pub fn router(&mut self, now: Time) -> impl Router {
-        Instant { switch: self, now }
+        self.router_for(now, 0)
+    }
+
+    /// The same for the probes of one [flow](crate::Header::flow).
+    pub fn router_for(&mut self, now: Time, flow: u32) -> impl Router {
+        Instant { switch: self, now, flow }
+    }
+
+    /// As [`Self::read`], but under flow queuing the depth and the delay are one flow's own.
+    pub fn read_flow(
+        &self,
+        now: Time,
+        ingress: usize,
+        egress: usize,
+        class: usize,
+        flow: u32,
+    ) -> Reading {
+        let mut reading = self.read(now, ingress, egress, class);
+        let queue = &self.queues[egress * self.classes.len() + class];
+        if let Some(flows) = queue.aqm.as_ref().and_then(|aqm| aqm.flows()) {
+            let part = flows.ahead_of(flow) as f64 / queue.depth.max(1) as f64;
+            reading.depth = Some(flows.depth_of(flow).try_into().unwrap_or(u32::MAX));
+            reading.delay = reading.delay.map(|all| all.mul_f64(part));
+            reading.queues_by_flow = Some(true);
+            reading.queue_sent = None;
+        }
+        reading
     }
 
     /// What it reports to a flow of `class` that comes by `ingress` and leaves by `egress`.
@@ -75,6 +101,7 @@ impl<P: Frame> Switch<P> {
 struct Instant<'a, P> {
     switch: &'a mut Switch<P>,
     now: Time,
+    flow: u32,
 }
 
 impl<P> Instant<'_, P> {
@@ -104,7 +131,9 @@ impl<P: Frame> Router for Instant<'_, P> {
 
     fn read_queue(&self, forward: InterfaceId, upstream: InterfaceId, class: Dscp) -> Reading {
         (self.port(upstream.0).zip(self.port(forward.0)))
-            .map(|(ingress, egress)| self.switch.read(self.now, ingress, egress, self.class(class)))
+            .map(|(ingress, egress)| {
+                self.switch.read_flow(self.now, ingress, egress, self.class(class), self.flow)
+            })
             .unwrap_or_default()
     }
 
@@ -118,7 +147,8 @@ impl<P: Frame> Router for Instant<'_, P> {
         declaration: &Declaration,
         reading: &mut Reading,
     ) {
-        let Some(egress) = self.port(forward.0) else { return };
+        let is_shared = reading.queues_by_flow != Some(true);
+        let Some(egress) = self.port(forward.0).filter(|_| is_shared) else { return };
         let index = egress * self.switch.classes.len() + self.class(class);
         let port = &self.switch.ports[egress];
         let queue = &mut self.switch.queues[index];

@@ -2,6 +2,7 @@
 
 use falcon_proto::Time;
 
+use crate::aqm::{Header, Managed, Waiting};
 use crate::buffer::{Account, Buffer};
 use crate::config::{Class, Config, Error};
 use crate::port::{Port, Scheduler};
@@ -29,6 +30,7 @@ pub struct Switch<P> {
     pub(crate) max_frame: u32,
     has_credits: bool,
     throttles: Vec<Throttle>,
+    dropped: Vec<P>,
     scheduler: Scheduler,
     random: fastrand::Rng,
 }
@@ -83,8 +85,14 @@ impl<P: Frame> Switch<P> {
         let (buffer, accounts) = Buffer::new(config);
         let classes = config.classes.len();
         let max_frame = config.max_frame;
-        let queue =
-            |index: usize| Queue::new(Gate::new(config.ports[index / classes].rate, max_frame));
+        let ports: Vec<_> =
+            config.ports.iter().map(|port| Port::new(port, &config.classes, max_frame)).collect();
+        let queue = |index: usize| {
+            let port = &config.ports[index / classes];
+            let aqm =
+                port.aqm.filter(|_| ports[index / classes].managed >> (index % classes) & 1 == 1);
+            Queue::new(Gate::new(port.rate, max_frame), aqm.map(|aqm| Managed::new(aqm, max_frame)))
+        };
         let first_credit = |(index, account): (usize, &Account)| {
             Some(Throttle {
                 port: index / classes,
@@ -94,8 +102,9 @@ impl<P: Frame> Switch<P> {
         };
         let throttles: Vec<_> = accounts.iter().enumerate().filter_map(first_credit).collect();
         Ok(Self {
-            ports: config.ports.iter().map(|port| Port::new(port, max_frame)).collect(),
             queues: (0..accounts.len()).map(queue).collect(),
+            ports,
+            dropped: Vec::new(),
             accounts,
             classes: config.classes.clone(),
             buffer,
@@ -114,7 +123,7 @@ impl<P: Frame> Switch<P> {
         let class = packet.class();
         let bytes = u64::from(packet.size());
         let port = &mut self.ports[egress];
-        if port.backlogged | (port.gated & 1 << class) != 0 {
+        if port.backlogged | (port.watched & 1 << class) != 0 {
             return false;
         }
         port.count(now.as_nanos(), bytes);
@@ -123,7 +132,7 @@ impl<P: Frame> Switch<P> {
         true
     }
 
-    /// Takes in a packet for `egress`.
+    /// Takes in a packet for `egress`. To an AQM, all such packets are one flow without ECN.
     #[inline(always)]
     pub fn enqueue(
         &mut self,
@@ -132,7 +141,25 @@ impl<P: Frame> Switch<P> {
         egress: usize,
         packet: P,
     ) -> Result<(), (P, Refusal)> {
+        self.enqueue_as(now, ingress, egress, packet, Header::default)
+    }
+
+    /// The same for a packet whose `header` an AQM may ask for.
+    #[inline(always)]
+    pub fn enqueue_as(
+        &mut self,
+        now: Time,
+        ingress: usize,
+        egress: usize,
+        packet: P,
+        header: impl FnOnce() -> Header,
+    ) -> Result<(), (P, Refusal)> {
         let class = packet.class();
+        if self.ports[egress].managed & 1 << class != 0 {
+            let (ingress, since) = (ingress as u16, now.as_nanos());
+            let waiting = Waiting { packet, ingress, header: header(), since, is_marked: false };
+            return self.enqueue_managed(egress, waiting);
+        }
         let bytes = u64::from(packet.size());
         let account = &mut self.accounts[ingress * self.classes.len() + class];
         let queue = &mut self.queues[egress * self.classes.len() + class];
@@ -148,14 +175,64 @@ impl<P: Frame> Switch<P> {
                 }
             }
         } else if !self.buffer.admit_lossy(port.threshold, queue.depth, bytes) {
-            queue.drops.add(now.as_nanos());
-            queue.dropped_bytes += bytes;
+            queue.count_drop(now.as_nanos(), bytes);
             return Err((packet, Refusal::Full));
         }
-        queue.push(now.as_nanos(), port.window, (packet, ingress as u16), bytes);
+        queue.packets.push_back((packet, ingress as u16));
+        queue.pushed(now.as_nanos(), port.window, bytes);
         port.depth += bytes;
         port.backlogged |= 1 << class;
         Ok(())
+    }
+
+    #[inline(never)]
+    fn enqueue_managed(&mut self, egress: usize, waiting: Waiting<P>) -> Result<(), (P, Refusal)> {
+        let (now, class) = (waiting.since, waiting.packet.class());
+        let bytes = u64::from(waiting.packet.size());
+        let index = egress * self.classes.len() + class;
+        while !self.buffer.admit_lossy(
+            self.ports[egress].threshold,
+            self.queues[index].depth,
+            bytes,
+        ) {
+            let queue = &mut self.queues[index];
+            let Some(evicted) =
+                queue.aqm.as_mut().and_then(|aqm| aqm.evict_for(waiting.header.flow))
+            else {
+                queue.count_drop(now, bytes);
+                return Err((waiting.packet, Refusal::Full));
+            };
+            self.dropped.push(evicted);
+            self.settle_drops(now, egress, class, self.dropped.len() - 1);
+        }
+        let (port, queue) = (&mut self.ports[egress], &mut self.queues[index]);
+        queue.aqm.as_mut().expect("its port says that it has an AQM").push(waiting);
+        queue.pushed(now, port.window, bytes);
+        port.depth += bytes;
+        port.backlogged |= 1 << class;
+        Ok(())
+    }
+
+    /// Accounts for the packets of `dropped` from `first` on, which have left one queue.
+    fn settle_drops(&mut self, now: u64, egress: usize, class: usize, first: usize) {
+        let port = &mut self.ports[egress];
+        let queue = &mut self.queues[egress * self.classes.len() + class];
+        for bytes in self.dropped[first..].iter().map(|packet| u64::from(packet.size())) {
+            queue.count_drop(now, bytes);
+            queue.shrink(now, bytes);
+            port.depth -= bytes;
+            port.backlogged ^= u64::from(queue.depth == 0) << class;
+            self.buffer.used -= bytes;
+        }
+    }
+
+    #[inline(never)]
+    fn pop_managed(&mut self, now: u64, egress: usize, class: usize) -> Option<(P, u16, bool)> {
+        let first = self.dropped.len();
+        let aqm = self.queues[egress * self.classes.len() + class].aqm.as_mut()?;
+        let next = aqm.pop(now, &mut self.random, &mut self.dropped);
+        self.settle_drops(now, egress, class, first);
+        next.map(|waiting| (waiting.packet, waiting.ingress, waiting.is_marked))
     }
 
     /// Accounts for a packet that the neighbour sent, but that will not be queued.
@@ -174,14 +251,30 @@ impl<P: Frame> Switch<P> {
     pub fn dequeue(&mut self, now: Time, egress: usize) -> Next<P> {
         let port = &mut self.ports[egress];
         let queues = &mut self.queues[egress * self.classes.len()..][..self.classes.len()];
-        let class = match port.ready(now, queues) {
-            Ok(ready) => self.scheduler.pick(ready, queues, P::size),
+        let ready = match port.ready(now, queues) {
+            Ok(ready) => ready,
             Err(opens) => return opens.map_or(Next::Idle, Next::Wait),
         };
+        let class = self.scheduler.pick(ready, queues);
         let queue = &mut queues[class];
-        let Some((packet, ingress)) = queue.packets.pop_front() else { return Next::Idle };
+        let (packet, ingress, is_marked) = match queue.packets.pop_front() {
+            Some((packet, ingress)) => {
+                let behind = queue.depth - u64::from(packet.size());
+                let is_marked = behind > port.unmarked_depth
+                    && port.ecn.is_some_and(|ecn| self.random.f64() < ecn.chance(behind));
+                (packet, ingress, is_marked)
+            }
+            None => match self.pop_managed(now.as_nanos(), egress, class) {
+                Some(next) => next,
+                // All of that class was dropped, and another may have packets.
+                None => return Next::Wait(now),
+            },
+        };
+        let port = &mut self.ports[egress];
+        let queue = &mut self.queues[egress * self.classes.len() + class];
         let ingress = usize::from(ingress);
         let bytes = u64::from(packet.size());
+        self.scheduler.charge(ready, class, queue, bytes);
         queue.popped(now.as_nanos(), port.window, bytes);
         port.count(now.as_nanos(), bytes);
         port.depth -= bytes;
@@ -189,8 +282,6 @@ impl<P: Frame> Switch<P> {
         if port.gated & 1 << class != 0 {
             queue.gate.spend(now, packet.size());
         }
-        let is_marked = queue.depth > port.unmarked_depth
-            && port.ecn.is_some_and(|ecn| self.random.f64() < ecn.chance(queue.depth));
         if is_marked {
             queue.marks.add(now.as_nanos());
         }
@@ -208,8 +299,15 @@ impl<P: Frame> Switch<P> {
     pub fn signal(&mut self, now: Time, port: usize, class: usize, signal: Signal) {
         let gate = &mut self.queues[port * self.classes.len() + class].gate;
         gate.signal(now, signal);
-        let gated = &mut self.ports[port].gated;
-        *gated = *gated & !(1 << class) | u64::from(gate.is_counting()) << class;
+        let port = &mut self.ports[port];
+        port.gated = port.gated & !(1 << class) | u64::from(gate.is_counting()) << class;
+        port.watched = port.gated | port.managed;
+    }
+
+    /// Takes a packet that an AQM had accepted, and has dropped in an enqueue or a dequeue.
+    #[inline]
+    pub fn take_dropped(&mut self) -> Option<P> {
+        self.dropped.pop()
     }
 
     /// Whether [`Self::throttles`] has anything. It may after any call that takes or gives a packet.
@@ -242,6 +340,6 @@ impl<P: Frame> Switch<P> {
 
     /// Every packet that waits.
     pub fn packets(&self) -> impl Iterator<Item = &P> {
-        self.queues.iter().flat_map(|queue| &queue.packets).map(|(packet, _)| packet)
+        self.queues.iter().flat_map(Queue::iter).map(|(packet, _)| packet)
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     /// A flow file of the HPCC simulator, a connection matrix of htsim, or a GOAL schedule
     #[arg(long, visible_alias = "matrix", value_name = "FILE")]
     flows: Option<PathBuf>,
-    /// The congestion control: hpcc, powertcp, swift, dcqcn, timely, dctcp, aimd, bbr, cubic, falcon or none
+    /// The congestion control: hpcc, powertcp, swift, nscc, prague, dcqcn, timely, dctcp, aimd, bbr, cubic, falcon or none
     #[arg(long, value_name = "NAME")]
     cc: Option<String>,
     /// How readings of the queues reach it: echo, falcon or switch

@@ -1,6 +1,6 @@
 //! What hosts and switches share, and how a packet enters a link or leaves the network.
 
-use falcon_switch::Frame;
+use falcon_switch::{Ect, Frame, Header};
 use fastrand::Rng;
 
 use super::echo::Stamps;
@@ -55,6 +55,8 @@ impl<'a> Context<'a> {
     /// The wire by which a flow leaves its host under `label`. Without a route it stays where it is.
     pub(super) fn first_wire(&self, id: usize, label: u32) -> usize {
         let node = self.flows[id].spec.from;
+        // A sprayed flow keeps to one of its host's links.
+        let label = if self.flows[id].spray.is_some() { 0 } else { label };
         let egress = self.routing.egress(node, self.routing.forward(id, label));
         egress.map_or(self.flows[id].wire, |index| self.wires.index_of(Port { node, index }))
     }
@@ -106,12 +108,20 @@ impl<'a> Context<'a> {
         self.observer.on_packet(self.events.time(), &step);
     }
 
+    /// What an AQM reads of a packet.
+    pub(super) fn header_of(&self, packet: Packet) -> Header {
+        let id = self.packets[packet].flow;
+        let ect = if packet.kind().is_data() { self.flows[id].ect } else { Ect::None };
+        Header { flow: flow_number(id, packet.kind().is_reverse()), ect }
+    }
+
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Packet, cause: Cause) {
-        self.recorder.drops[cause as usize] += 1;
-        self.recorder.dropped_kinds[packet.kind() as usize] += 1;
-        self.recorder.bytes.dropped += u64::from(packet.size());
-        if matches!(packet.kind(), Kind::Data | Kind::Sampled | Kind::Ack | Kind::Nack) {
+        self.recorder.note_drop(cause, packet.kind(), packet.size());
+        if matches!(
+            packet.kind(),
+            Kind::Data | Kind::Sampled | Kind::Trimmed | Kind::Ack | Kind::Nack
+        ) {
             self.flows.start_timer(self.packets[packet].flow, &mut self.events);
         }
         self.retire(packet);
@@ -130,4 +140,9 @@ impl<'a> Context<'a> {
             self.events.fail(RunError::Stopped);
         }
     }
+}
+
+/// By which an AQM knows one direction of a flow.
+pub(super) fn flow_number(id: usize, is_reverse: bool) -> u32 {
+    2 * id as u32 + u32::from(is_reverse)
 }

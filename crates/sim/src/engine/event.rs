@@ -61,9 +61,10 @@ pub(super) enum Rare {
     Timeout(usize),
     Probe(usize),
     IdleProbe(usize),
+    Spray(usize),
     Manager(u16),
-    /// One end of a link, and whether the link goes down.
-    Failure(Port, bool),
+    /// One of the scenario's, and whether its link goes down.
+    Failure(usize, bool),
     Reroute(Port, bool),
     Sample,
     /// The measured time begins or ends.

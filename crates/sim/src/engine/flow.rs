@@ -5,6 +5,7 @@ use std::time::Duration;
 use derive_more::{Index, IndexMut};
 use falcon_cm::choice::Chooser;
 use falcon_proto::Time;
+use falcon_switch::Ect;
 use slab::Slab;
 
 use super::control::Control;
@@ -14,8 +15,11 @@ use super::plb::Plb;
 use super::recovery::{Receiver, Sender};
 use super::routing::Routing;
 use super::sampler::Sampler;
+use super::spraying::Spray;
 use super::wire::TICKS;
+use crate::network::Link;
 use crate::observer::Completion;
+use crate::schemes::Fabric;
 use crate::{Port, Scenario, Signal, limits, traffic};
 
 /// Times are in nanoseconds.
@@ -28,7 +32,11 @@ pub(super) struct Flow {
     pub(super) sampler: Option<Box<Sampler>>,
     /// Present if its flow label may change.
     pub(super) steering: Option<Box<Steering>>,
+    pub(super) spray: Option<Box<Spray>>,
+    /// Of its packets, or if it is sprayed, of its controller's probes.
     pub(super) label: u32,
+    pub(super) ect: Ect,
+    pub(super) transit: Transit,
     pub(super) spec: traffic::Flow,
     /// The wire by which it leaves its host.
     pub(super) wire: usize,
@@ -38,12 +46,19 @@ pub(super) struct Flow {
     /// Its packets and events, and one more until it is over.
     pub(super) references: u32,
     pub(super) number: u64,
-    /// Its line in the series of rates.
-    pub(super) line: Option<u8>,
+    /// A bit for each line of the series of rates that it counts towards.
+    pub(super) lines: u16,
     pub(super) base_rtt: u64,
     pub(super) pattern: u32,
     start: u64,
     ideal: u64,
+}
+
+/// The time that a packet takes to its receiver if it meets no queue.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Transit {
+    delay: u64,
+    nanos_per_byte: f64,
 }
 
 /// What picks a flow's labels.
@@ -107,6 +122,20 @@ impl Flow {
     }
 }
 
+impl Transit {
+    pub(super) fn over<'a>(links: impl Iterator<Item = &'a Link>) -> Self {
+        links.fold(Self::default(), |sum, link| Self {
+            delay: sum.delay + link.delay,
+            nanos_per_byte: sum.nanos_per_byte + 8e9 / link.rate.bps() as f64,
+        })
+    }
+
+    #[inline]
+    pub(super) fn of(self, bytes: u32) -> u64 {
+        self.delay + (f64::from(bytes) * self.nanos_per_byte) as i64 as u64
+    }
+}
+
 impl Steering {
     #[inline(never)]
     pub(super) fn on_send(&mut self, now: Time, payload: u32) {
@@ -148,17 +177,32 @@ impl Flows {
         let links = || routing.path(spec.from, forward).map(|(_, link)| link);
         let base_rtt = links().map(|link| link.base_rtt(transport.payload)).sum::<u64>().max(1);
         let slowest = links().map(|link| link.rate).min().unwrap_or(line_rate);
-        let sender =
-            Sender::new(spec.size, transport.payload, scenario.recovery(spec.class), is_reliable);
+        let is_own = is_reliable && spec.rival.is_none();
+        let spray = Spray::new(transport.path_choice).filter(|_| is_own).map(Box::new);
+        let recovery = scenario.recovery(spec.class, spray.is_some());
+        let sender = Sender::new(spec.size, transport.payload, recovery, is_reliable);
+        let ect = match spec.rival {
+            Some(traffic::Rival::Cubic) => Ect::Classic,
+            None if transport.scheme.fabric == Fabric::L4s => Ect::Scalable,
+            None if transport.scheme.uses_marks => Ect::Classic,
+            _ => Ect::None,
+        };
+        let routes = match spray {
+            Some(_) => Default::default(),
+            None => [routing.route(spec.from, forward), routing.route(spec.to, reverse)],
+        };
         let frames = sender.size + u64::from(sender.packets) * u64::from(transport.header);
         let serialization = slowest.time_for(frames).unwrap_or(Duration::MAX);
-        let is_sampled = is_reliable && spec.rival.is_none() && transport.signal != Signal::Echo;
+        let is_sampled = is_own && transport.signal != Signal::Echo;
         self.table.insert(Flow {
             sender,
             control: Control::new(scenario, &spec, line_rate, slowest, base_rtt),
             sampler: is_sampled.then(|| Box::new(Sampler::new(transport, now, base_rtt))),
             spec,
-            routes: [routing.route(spec.from, forward), routing.route(spec.to, reverse)],
+            spray,
+            ect,
+            transit: Transit::over(links()),
+            routes,
             references: 1,
             number: self.started,
             base_rtt,
@@ -181,14 +225,15 @@ impl Flows {
     }
 
     /// The retransmission timeout is three RTTs, doubled for each timeout in a row.
-    pub(super) fn deadline(&self, id: usize, now: u64) -> u64 {
+    pub(super) fn timeout(&self, id: usize) -> u64 {
         let flow = &self[id];
         let srtt = flow.control.path.srtt().map_or(0, |srtt| srtt.as_nanos() as u64);
-        let timeout = (3 * srtt.max(flow.base_rtt)).max(self.min_timeout);
-        match flow.sender.outstanding {
-            0 => now + timeout,
-            _ => flow.sender.silent_since + (timeout << flow.sender.timeouts),
-        }
+        let doublings = if flow.sender.outstanding == 0 { 0 } else { flow.sender.timeouts };
+        (3 * srtt.max(flow.base_rtt)).max(self.min_timeout) << doublings
+    }
+
+    pub(super) fn deadline(&self, id: usize, now: u64) -> u64 {
+        self[id].sender.waiting_since().unwrap_or(now) + self.timeout(id)
     }
 
     /// Has a flow send a probe as soon as the current packet has left.

@@ -15,6 +15,7 @@ use super::packet::{Kind, PRIORITY, Packet};
 use super::path_choice;
 use super::readings::Readings;
 use super::send_path::SendPath;
+use super::spraying;
 use crate::traffic::{self, Pattern};
 use crate::{Port, Results, Scenario, limits};
 
@@ -85,7 +86,8 @@ impl Hosts {
                 self.send_path.probes.open(cx, id);
             }
             path_choice::open(cx, id);
-            cx.flows[id].line = cx.recorder.note_start(cx.scenario, cx.events.now, &spec);
+            let flow = &mut cx.flows[id];
+            flow.lines = cx.recorder.note_start(cx.scenario, cx.events.now, flow.number, &spec);
             // A lossless network can hold a packet for any time, so there the timer waits for a loss.
             if !cx.scenario.is_lossless(spec.class) {
                 cx.flows.start_timer(id, &mut cx.events);
@@ -109,7 +111,7 @@ impl Hosts {
                 cx.events.fail(RunError::Inconsistent(fault));
             }
             let completion = flow.completion(cx.events.now);
-            cx.recorder.note_completion(cx.scenario, &completion);
+            cx.recorder.note_completion(&completion);
             cx.observer.on_flow(&completion);
             self.reach_milestone(cx, id, flow.spec.when_acknowledged);
         } else {
@@ -122,7 +124,9 @@ impl Hosts {
     pub(super) fn receive(&mut self, cx: &mut Context, port: Port, packet: Packet) {
         cx.recorder.bytes.arrived += u64::from(packet.size());
         match packet.kind() {
-            Kind::Data | Kind::Sampled => return self.receive_data(cx, port, packet),
+            Kind::Data | Kind::Sampled | Kind::Trimmed => {
+                return self.receive_data(cx, port, packet);
+            }
             Kind::Ack | Kind::Nack => self.receive_ack(cx, packet),
             // The reply leaves by the link that the probe came in by.
             Kind::Probe => self.send_path.reply(cx, cx.wires.index_of(port), packet),
@@ -140,17 +144,24 @@ impl Hosts {
         let id = body.flow;
         let flow = &mut cx.flows[id];
         let before = flow.receiver.expected;
-        cx.recorder.flows.reordered += u64::from(flow.receiver.is_overtaken(body.sent_at));
-        let is_selective = flow.sender.is_selective();
-        let Some(kind) = flow.receiver.on_data(cx.events.now, body.sequence, is_selective) else {
-            return cx.retire(data);
-        };
+        let mut kind = Kind::Nack;
+        if data.kind() != Kind::Trimmed {
+            let now = cx.events.now;
+            cx.recorder.flows.reordered += u64::from(flow.receiver.is_overtaken(body.sent_at));
+            cx.recorder
+                .note_delay(now, (now - body.sent_at).saturating_sub(flow.transit.of(data.size())));
+            match flow.receiver.on_data(now, body.sequence, flow.sender.is_selective()) {
+                Some(answer) => kind = answer,
+                None => return cx.retire(data),
+            }
+        }
         let cumulative = flow.receiver.expected;
         body.cumulative = cumulative;
-        cx.recorder.note_goodput(flow.line, flow.sender.bytes(before, cumulative));
+        body.received = flow.receiver.received_before(body.sequence);
+        cx.recorder.note_goodput(flow.lines, flow.sender.bytes(before, cumulative));
         let is_last = cumulative == flow.sender.packets && before < cumulative;
-        let class = if transport.has_priority_acks { PRIORITY } else { data.class() as u8 };
-        let ack = data.acknowledged(kind, class, transport.ack_len(), flow.routes[1]);
+        let class = if transport.has_priority_acks { PRIORITY } else { flow.spec.class };
+        let ack = data.turned_into(kind, class, transport.ack_len(), flow.routes[1]);
         let mut index = port.index;
         if self.is_multihomed {
             index = cx.routing.egress(port.node, cx.routing.reverse(id)).unwrap_or(index);
@@ -180,7 +191,11 @@ impl Hosts {
             }
             _ => packet.is_marked(),
         };
+        let is_congested = is_marked || packet.kind() == Kind::Nack;
+        let is_for_controller = (flow.spray.as_mut())
+            .is_none_or(|spray| spray.on_ack(cx.events.time(), &ack, is_congested));
         let mode = match (settled.lost, is_marked) {
+            _ if !is_for_controller => LossMode::NO_CONGESTION,
             (0, false) => LossMode::NO_CONGESTION,
             (0, true) => LossMode::EXPLICIT_CONGESTION,
             _ => LossMode::LOSS_FEEDBACK,
@@ -195,6 +210,7 @@ impl Hosts {
         flow.control.update(now, flow.sender.outstanding, &feedback, Some(&acknowledgment));
         let is_complete = flow.sender.is_complete();
         let is_steered = flow.steering.is_some();
+        let is_sprayed = flow.spray.is_some();
         if flow.control.is_managed() {
             self.send_path.managers.update(cx, id, &feedback, Some(&acknowledgment));
         }
@@ -203,6 +219,9 @@ impl Hosts {
         }
         if is_steered {
             path_choice::on_ack(cx, &mut self.send_path, id, ack.sent_at, is_marked);
+        }
+        if is_sprayed {
+            spraying::set_timer(cx, id);
         }
         if cx.scenario.transport.stamps > 0 {
             let report = self.readings.on_echo(cx, packet);
@@ -217,13 +236,17 @@ impl Hosts {
         let id = reply.flow;
         let received = self.send_path.probes.receive(cx, &reply);
         let Some(Reply { candidate, report }) = received else { return };
+        let pooled = cx.flows[id].spray.as_mut().and_then(|spray| {
+            spray.on_report(cx.events.time(), reply.sequence, &report, candidate.is_none())
+        });
+        spraying::set_timer(cx, id);
         if candidate.is_none() {
             // The manager drops these itself, but marks and a flow's own controller do not go through it.
             if report.is_outdated {
                 return;
             }
             self.readings.ages.add(cx, id, &report.hops);
-            self.take_report(cx, id, &report);
+            self.take_report(cx, id, pooled.as_ref().unwrap_or(&report));
         }
         if candidate.is_some() || cx.flows[id].label == reply.sequence {
             path_choice::on_report(cx, &mut self.send_path, id, candidate, &report);
@@ -260,16 +283,16 @@ impl Hosts {
     pub(super) fn on_retransmission_timer(&mut self, cx: &mut Context, id: usize) {
         let now = cx.events.now;
         let is_due = !cx.flows[id].is_over && cx.flows.deadline(id, now) <= now;
+        let timeout = cx.flows.timeout(id);
         let flow = &mut cx.flows[id];
         if is_due && flow.sender.timeouts == MAX_TIMEOUTS {
             self.finish_flow(cx, id);
         } else if is_due {
-            let feedback = flow.sender.on_timeout(now).feedback(LossMode::NO_FEEDBACK, None);
+            let (settled, mode) = flow.sender.on_timeout(now, timeout);
             flow.back_off(now);
-            flow.control.update(now, flow.sender.outstanding, &feedback, None);
-            self.send_path.managers.update(cx, id, &feedback, None);
+            let mode = flow.spray.as_mut().map_or(mode, |spray| spray.on_timeout(now, mode));
             path_choice::on_timeout(cx, &mut self.send_path, id);
-            self.send_path.resume(cx, id);
+            self.send_path.tell_controller(cx, id, &settled.feedback(mode, None));
         }
         if cx.flows[id].is_over {
             cx.flows.release(id, &mut cx.events);

@@ -12,7 +12,7 @@ pub(super) struct Packet {
     /// Its index in [`Packets`].
     pub(super) body: u32,
     pub(super) route: Route,
-    /// From the top: hops (7 bits), the mark (1), kind (3), class (6), size (15). Fields of their own
+    /// From the top: hops (6 bits), the mark (1), kind (4), class (6), size (15). Fields of their own
     /// would be written one by one and then copied whole, which stalls a processor.
     bits: u32,
 }
@@ -32,6 +32,8 @@ pub(super) struct Body {
     pub(super) sequence: u32,
     /// In an acknowledgment, the packets that the receiver has without a gap.
     pub(super) cumulative: u32,
+    /// In an acknowledgment, which of the 32 packets before its own the receiver has beyond a gap.
+    pub(super) received: u32,
     /// Where the bytes of a probe or reply are kept, or the reading of a notice. For data, its flow label.
     pub(super) attachment: u32,
 }
@@ -57,8 +59,10 @@ pub(super) enum Kind {
     /// Cross traffic, which is not acknowledged.
     Datagram,
     Probe,
+    /// The header of data that found its queue full.
+    Trimmed,
     Ack,
-    /// An acknowledgment that asks the sender to go back.
+    /// An acknowledgment of a trimmed packet, or one that asks the sender to go back.
     Nack,
     /// A switch's own report.
     Notice,
@@ -86,16 +90,16 @@ impl Packet {
         Self { body, route: Route((head >> 32) as u32), bits: head as u32 }
     }
 
-    /// The packet that acknowledges this one, with its body, its mark and its count of hops.
+    /// The packet that acknowledges this one or is left of it, with its body, its mark and its count of hops.
     #[inline]
-    pub(super) fn acknowledged(self, kind: Kind, class: u8, size: u32, route: Route) -> Self {
+    pub(super) fn turned_into(self, kind: Kind, class: u8, size: u32, route: Route) -> Self {
         let ack = Self::new(kind, self.body, class, size, route);
         Self { bits: ack.bits | self.bits >> MARK_AT << MARK_AT, ..ack }
     }
 
     #[inline]
     pub(super) fn kind(&self) -> Kind {
-        Kind::from_repr((self.bits >> KIND_AT & 7) as usize).expect("three bits are eight kinds")
+        Kind::from_repr((self.bits >> KIND_AT & 15) as usize).unwrap_or(Kind::Reply)
     }
 
     #[inline]
@@ -227,5 +231,5 @@ impl IndexMut<Packet> for Packets {
 
 const CLASS_AT: u32 = 15;
 const KIND_AT: u32 = 21;
-const MARK_AT: u32 = 24;
-const HOPS_AT: u32 = 25;
+const MARK_AT: u32 = 25;
+const HOPS_AT: u32 = 26;

@@ -12,12 +12,12 @@ use crate::scenario::PathChoice;
 pub(super) fn open(cx: &mut Context, id: usize) {
     let transport = &cx.scenario.transport;
     let steering = match transport.path_choice {
-        PathChoice::Ecmp => return,
         PathChoice::Plb => Steering::Plb(Plb::new(transport.plb, cx.flows[id].base_rtt)),
         PathChoice::Falcon => {
             let chooser = Chooser::new(Candidate::MAX, transport.payload, cx.random.u64(..));
             Steering::Falcon(Box::new(chooser))
         }
+        _ => return,
     };
     cx.flows[id].steering = Some(Box::new(steering));
 }
@@ -74,7 +74,7 @@ fn follow_chooser(cx: &mut Context, path: &mut SendPath, id: usize) {
     {
         match step {
             Step::Move { to, at, .. } => path.relabel(cx, id, to.into(), at.as_nanos()),
-            Step::Probe(candidate) => path.probe_candidate(cx, id, candidate),
+            Step::Probe(candidate) => _ = path.probe_candidate(cx, id, candidate),
         }
     }
 }

@@ -4,16 +4,17 @@ use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use falcon_cm::choice::Sprayer;
 use falcon_proto::probing::{Account, Matching, PathId, ProbeSet, Prober, Reply};
 use falcon_proto::receiver::{self, MAX_REPLY_LEN};
 use falcon_proto::transit::Action;
 use falcon_proto::{Receiver, Source, Time, Transit, source};
 use falcon_switch::Switch;
 use falcon_wire::udp::Udp;
-use falcon_wire::{Block, DEFAULT_PORT, Datagram, Dscp, InterfaceId, NodeId, ipv6};
+use falcon_wire::{Block, DEFAULT_PORT, Datagram, Dscp, Fields, InterfaceId, NodeId, ipv6};
 use fastrand::Rng;
 
-use super::context::Context;
+use super::context::{Context, flow_number};
 use super::managed::Managers;
 use super::packet::{Body, Kind, PRIORITY, Packet};
 use crate::network::host_address;
@@ -29,13 +30,9 @@ pub(super) struct Probes {
     receiver: Receiver,
 }
 
-fn source(scenario: &Scenario, class: u8, base_rtt: u64, random: &mut Rng) -> Source {
-    let transport = &scenario.transport;
-    let mut config = transport.host.source;
-    config.monitored = scenario.classes[usize::from(class)].dscp;
-    config.timeout = Duration::from_nanos((16 * base_rtt).max(transport.min_timeout));
+fn source(scenario: &Scenario, config: source::Config, random: &mut Rng) -> Source {
     let mut source = Source::new(config, std::array::from_fn(|_| random.u8(..)));
-    if transport.host.is_synchronized {
+    if scenario.transport.host.is_synchronized {
         source.synchronize(Time::ZERO, 0);
     }
     source
@@ -65,7 +62,11 @@ impl Probes {
     pub(super) fn open(&mut self, cx: &mut Context, id: usize) {
         let flow = &cx.flows[id];
         let host = usize::from(flow.spec.from);
-        let source = source(cx.scenario, flow.spec.class, flow.base_rtt, &mut cx.random);
+        let transport = &cx.scenario.transport;
+        let mut config = transport.host.source;
+        config.monitored = cx.scenario.classes[usize::from(flow.spec.class)].dscp;
+        config.timeout = Duration::from_nanos((16 * flow.base_rtt).max(transport.min_timeout));
+        let source = source(cx.scenario, config, &mut cx.random);
         let prober = Prober::new(source, cx.scenario.transport.host.probe_policy);
         let account = Account { user: 0, destination: host_address(flow.spec.to) };
         let path = self.sets[host].insert(account, 0, prober, ());
@@ -107,8 +108,14 @@ impl Probes {
     pub(super) fn candidate(&mut self, cx: &mut Context, id: usize, label: u16) -> Option<Packet> {
         let (set, path) = self.path_of(id)?;
         let flow = &cx.flows[id];
-        let new_source =
-            |_: &mut _| source(cx.scenario, flow.spec.class, flow.base_rtt, &mut cx.random);
+        let new_source = |own: &mut Source| {
+            let mut config = *own.config();
+            if flow.spray.is_some() {
+                config.fields = Fields(config.fields.0 & Sprayer::FIELDS.0);
+                config.measures_feedback_delays = false;
+            }
+            source(cx.scenario, config, &mut cx.random)
+        };
         let header = set.probe_candidate(cx.events.time(), path, label, new_source).ok()?;
         cx.recorder.flows.candidate_probes += 1;
         make_probe(cx, id, label.into(), PRIORITY, header.as_ref())
@@ -170,7 +177,7 @@ pub(super) fn transit(
     let body = cx.packets[packet];
     let routing = &cx.routing;
     let bytes = &mut cx.packets.probes[body.attachment as usize];
-    let mut router = switch.router(cx.events.time());
+    let mut router = switch.router_for(cx.events.time(), flow_number(body.flow, false));
     let has_falcon = cx.scenario.network.node(port.node).has_falcon;
     let node = has_falcon.then(|| Transit::new(NodeId(port.node)));
     let action = node.map_or(Action::Continue, |node| {

@@ -2,22 +2,28 @@
 
 use std::ops::Range;
 
-use falcon_proto::{Rate, Time};
+use falcon_proto::Time;
 use falcon_switch::Signal;
+use hdrhistogram::Histogram;
+use smart_default::SmartDefault;
 use strum::{EnumCount, VariantNames};
 
 use super::packet::Kind;
 use super::ports::Ports;
+use super::window::Measured;
 use crate::observer::Completion;
-use crate::results::{Bytes, COARSE, FINE, Flows, Line, Series, Slowdowns, Window};
-use crate::traffic::ENDLESS;
-use crate::{Port, Results, Scenario, traffic};
+use crate::results::{Bytes, COARSE, Delays, FINE, Flows, Line, Series, Slowdowns};
+use crate::scenario::WatchedFlow;
+use crate::{Port, Results, Scenario, limits, traffic};
 
 /// Why a packet was lost.
 #[derive(Debug, Clone, Copy, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub(super) enum Cause {
     QueueFull,
+    /// Its header has gone on.
+    Trimmed,
+    Aqm,
     HostQueueFull,
     Link,
     NoRoute,
@@ -27,23 +33,23 @@ pub(super) enum Cause {
     Overrun,
 }
 
-#[derive(Default)]
+#[derive(SmartDefault)]
 pub(super) struct Recorder {
     pub(super) bytes: Bytes,
     pub(super) flows: Flows,
     pub(super) drops: [u64; Cause::VARIANTS.len()],
-    pub(super) dropped_kinds: [u64; Kind::COUNT],
+    dropped_kinds: [u64; Kind::COUNT],
     pub(super) signals: u64,
     /// The bytes that cross traffic has sent.
     pub(super) cross_traffic: u64,
     /// The packets of each kind that have been put on a link.
     pub(super) hops: [u64; Kind::COUNT],
     slowdowns: Slowdowns,
-    window: Window,
-    /// The bytes of the measured flows, unless one has no end.
-    offered: Option<u64>,
-    /// The goodput so far, as the measured time began and as it ended.
-    goodput_at_edges: Vec<u64>,
+    pub(super) measured: Measured,
+    /// The measured time, which may be the whole run.
+    window: Range<u64>,
+    #[default(Histogram::new(2).expect("two digits are within its limits"))]
+    delays: Histogram<u64>,
     peak: (u64, Option<Port>),
     /// The ports and classes that have had a signal; and by wire, a bit for each such class.
     gates: Vec<(Port, usize)>,
@@ -55,7 +61,7 @@ pub(super) struct Recorder {
     series: Series,
     /// Since the last sample.
     deepest: u64,
-    flow_bytes: [u64; 8],
+    flow_bytes: [u64; limits::WATCHED],
     /// At the last sample.
     goodput_before: u64,
     withheld_before: u64,
@@ -67,12 +73,21 @@ impl Recorder {
         let line =
             |&port: &Port| Line { name: scenario.network.port_name(port), values: Vec::new() };
         let lines: Vec<_> = scenario.watched.iter().map(line).collect();
+        let flow_line = |flow: &WatchedFlow| {
+            let name = match *flow {
+                WatchedFlow::Number(number) => format!("flow {number}"),
+                WatchedFlow::Between(from, to) => {
+                    format!("{} to {}", scenario.node_name(from), scenario.node_name(to))
+                }
+            };
+            Line { name, values: Vec::new() }
+        };
         let start =
             scenario.traffic.iter().filter_map(|pattern| pattern.start()).min().unwrap_or(0);
         let finest = (scenario.extent.rtt / 4).min((scenario.end - start) / 256).max(1);
         Self {
             has_gate: vec![0; 2 * scenario.network.links.len()],
-            offered: Some(0),
+            window: scenario.window.clone().unwrap_or(0..u64::MAX),
             start,
             end: scenario.end,
             expected_bytes: scenario.traffic.iter().map(|pattern| pattern.expected_bytes()).sum(),
@@ -81,6 +96,7 @@ impl Recorder {
                 interval_ns: scenario.sample.unwrap_or(finest),
                 port_queue_bytes: lines.clone(),
                 port_rates: lines,
+                flow_rates: scenario.watched_flows.iter().map(flow_line).collect(),
                 ..Series::default()
             },
             ..Self::default()
@@ -97,63 +113,72 @@ impl Recorder {
         }
     }
 
+    pub(super) fn note_drop(&mut self, cause: Cause, kind: Kind, bytes: u32) {
+        self.drops[cause as usize] += 1;
+        self.dropped_kinds[kind as usize] += 1;
+        self.bytes.dropped += u64::from(bytes);
+    }
+
     #[inline]
-    pub(super) fn note_goodput(&mut self, line: Option<u8>, bytes: u64) {
-        self.bytes.goodput += bytes;
-        if let Some(line) = line {
-            self.flow_bytes[usize::from(line)] += bytes;
+    pub(super) fn note_delay(&mut self, now: u64, delay: u64) {
+        if self.window.contains(&now) {
+            self.delays.record(delay).expect("it grows to hold any value");
         }
     }
 
-    /// Counts a reliable flow, and gives it a line if it is large and one is left.
+    /// `lines` has a bit for each line that the flow counts towards.
+    #[inline]
+    pub(super) fn note_goodput(&mut self, mut lines: u16, bytes: u64) {
+        self.bytes.goodput += bytes;
+        while lines != 0 {
+            self.flow_bytes[lines.trailing_zeros() as usize] += bytes;
+            lines &= lines - 1;
+        }
+    }
+
+    /// Counts a reliable flow, and gives its lines. Where none is watched, the first large ones get one each.
     pub(super) fn note_start(
         &mut self,
         scenario: &Scenario,
         now: u64,
+        number: u64,
         flow: &traffic::Flow,
-    ) -> Option<u8> {
+    ) -> u16 {
         self.flows.started += 1;
-        if scenario.window.as_ref().is_some_and(|window| window.contains(&now)) {
-            self.window.flows += 1;
-            self.offered = self
-                .offered
-                .and_then(|sum| sum.checked_add(flow.size))
-                .filter(|_| flow.size != ENDLESS);
+        if self.window.contains(&now) {
+            self.measured.note_start(flow);
+        }
+        if !scenario.watched_flows.is_empty() {
+            let names = [WatchedFlow::Number(number), WatchedFlow::Between(flow.from, flow.to)];
+            let watched = scenario.watched_flows.iter().zip(0..);
+            return watched.map(|(watched, bit)| u16::from(names.contains(watched)) << bit).sum();
         }
         let lines = &mut self.series.flow_rates;
-        (lines.len() < self.flow_bytes.len() && flow.size >= 1_000_000).then(|| {
+        let line = (lines.len() < UNASKED_LINES && flow.size >= 1_000_000).then(|| {
             let [from, to] = [flow.from, flow.to].map(|node| scenario.node_name(node));
             let name = format!("{}: {from} to {to}", lines.len() + 1);
             lines.push(Line { name, values: vec![0.0; self.series.goodput.len()] });
-            lines.len() as u8 - 1
-        })
+            1 << (lines.len() - 1)
+        });
+        line.unwrap_or(0)
     }
 
-    pub(super) fn note_completion(&mut self, scenario: &Scenario, flow: &Completion) {
+    pub(super) fn note_completion(&mut self, flow: &Completion) {
         self.flows.completed += 1;
-        if scenario.window.as_ref().is_none_or(|window| window.contains(&flow.start.as_nanos())) {
+        if self.window.contains(&flow.start.as_nanos()) {
             self.slowdowns.add(flow);
         }
     }
 
-    pub(super) fn note_window(&mut self) {
-        self.goodput_at_edges.push(self.bytes.goodput);
-    }
-
-    fn window(&self, scenario: &Scenario) -> Option<Window> {
-        let Range { start, end } = scenario.window.clone()?;
-        let network = &scenario.network;
-        let rate: Rate = (0..network.hosts as u16).map(|host| network.rate_of(host)).sum();
-        let load = |bytes: u64| bytes as f64 * 8e9 / (end - start) as f64 / rate.bps() as f64;
-        // A run that ends sooner has nothing more to deliver.
-        let [before, after] =
-            [0, 1].map(|edge| *self.goodput_at_edges.get(edge).unwrap_or(&self.bytes.goodput));
-        Some(Window {
-            from_ns: start,
-            until_ns: end,
-            offered_load: self.offered.map(load),
-            delivered_load: load(after - before),
-            ..self.window
+    fn queuing_delay(&self) -> Option<Delays> {
+        let at = |quantile| self.delays.value_at_quantile(quantile);
+        (!self.delays.is_empty()).then(|| Delays {
+            packets: self.delays.len(),
+            p50_ns: at(0.5),
+            p90_ns: at(0.9),
+            p99_ns: at(0.99),
+            p999_ns: at(0.999),
+            max_ns: self.delays.max(),
         })
     }
 
@@ -231,7 +256,8 @@ impl Recorder {
             start_ns: self.start,
             end_ns: now.as_nanos(),
             flows: self.flows,
-            window: self.window(scenario),
+            window: self.measured.results(scenario, self.bytes.goodput),
+            queuing_delay: self.queuing_delay(),
             slowdown,
             slowdown_by_size: self.slowdowns.split_at(&COARSE),
             slowdown_by_fine_size: self.slowdowns.split_at(&FINE),
@@ -255,3 +281,5 @@ impl Recorder {
         }
     }
 }
+
+const UNASKED_LINES: usize = 8;

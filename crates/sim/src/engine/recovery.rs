@@ -1,10 +1,14 @@
 //! Which packet goes next, and what an acknowledgment or a timeout settles.
 
-use std::collections::{BTreeSet, VecDeque};
+mod receiver;
+mod scoreboard;
+
 use std::time::Duration;
 
 use falcon_cm::{Feedback, LossMode};
 
+pub(super) use self::receiver::Receiver;
+use self::scoreboard::{Fate, Scoreboard, Sent};
 use super::packet::{Body, Kind};
 use crate::scenario::Recovery;
 
@@ -25,20 +29,12 @@ pub(super) struct Sender {
     /// The packet that it last went back to, and how often it has gone back to that one again.
     rewound_to: Option<u32>,
     pub(super) repeated_rewinds: u8,
-    selective: Option<Box<Selective>>,
+    selective: Option<Box<Scoreboard>>,
     /// When the silence began that a timeout would end.
-    pub(super) silent_since: u64,
+    silent_since: u64,
     /// The timeouts since the last acknowledgment.
     pub(super) timeouts: u8,
     pub(super) has_timer: bool,
-}
-
-/// A path keeps its order, so a packet is lost once one that was sent after it has arrived.
-#[derive(Default)]
-struct Selective {
-    /// Each with the time that it was sent.
-    in_flight: VecDeque<(u64, u32)>,
-    lost: BTreeSet<u32>,
 }
 
 /// Bytes of payload whose fate has become known.
@@ -48,23 +44,14 @@ pub(super) struct Settled {
     pub(super) lost: u64,
 }
 
-#[derive(Default)]
-pub(super) struct Receiver {
-    /// The packets that it has without a gap.
-    pub(super) expected: u32,
-    beyond: BTreeSet<u32>,
-    /// Until then it does not ask again for the same gap.
-    nack_after: u64,
-    /// When the youngest packet that it has was sent.
-    latest: u64,
-}
-
 impl Sender {
     /// A flow without an end stops after as many packets as can be numbered.
     pub(super) fn new(size: u64, payload: u32, recovery: Recovery, is_reliable: bool) -> Self {
         let size = size.min(u64::from(u32::MAX) * u64::from(payload));
         let packets = size.div_ceil(payload.into()) as u32;
-        let selective = (is_reliable && recovery == Recovery::Selective).then(Box::default);
+        let is_ordered = recovery == Recovery::Selective;
+        let selective = (is_reliable && recovery != Recovery::GoBackN)
+            .then(|| Box::new(Scoreboard { is_ordered, ..Scoreboard::default() }));
         Self { size, packets, payload, is_reliable, selective, ..Self::default() }
     }
 
@@ -72,6 +59,11 @@ impl Sender {
     pub(super) fn has_data(&self) -> bool {
         self.next < self.packets
             || self.selective.as_ref().is_some_and(|state| !state.lost.is_empty())
+    }
+
+    /// Whether what it has yet to send would leave before a loss could be repaired.
+    pub(super) fn is_ending(&self) -> bool {
+        self.bytes(self.next, self.packets) <= REPAIR_WINDOWS * self.outstanding
     }
 
     #[inline]
@@ -93,12 +85,12 @@ impl Sender {
 
     /// The next packet's number and payload, and whether it has been sent before.
     #[inline]
-    pub(super) fn take(&mut self, now: u64) -> (u32, u32, bool) {
+    pub(super) fn take(&mut self, now: u64, label: u32) -> (u32, u32, bool) {
         let again = self.selective.as_mut().and_then(|state| state.lost.pop_first());
         let sequence = again.unwrap_or(self.next);
         self.next += u32::from(again.is_none());
         if let Some(state) = &mut self.selective {
-            state.in_flight.push_back((now, sequence));
+            state.in_flight.push_back(Sent { at: now, sequence, label });
         }
         let bytes = self.bytes(sequence, sequence + 1);
         let is_repeat = sequence < self.sent;
@@ -119,7 +111,7 @@ impl Sender {
         self.timeouts = 0;
         let mut settled = Settled::default();
         if self.selective.is_some() {
-            settled = self.settle_up_to(Some((ack.sent_at, ack.sequence)));
+            settled = self.settle_by(now, ack, kind == Kind::Nack);
         } else {
             settled.received = self.bytes(before, cumulative.min(self.next));
             self.next = self.next.max(cumulative);
@@ -131,13 +123,40 @@ impl Sender {
         settled
     }
 
-    pub(super) fn on_timeout(&mut self, now: u64) -> Settled {
+    /// When the wait began that a timeout would end, if there is one.
+    pub(super) fn waiting_since(&self) -> Option<u64> {
+        match self.selective.as_ref().filter(|state| !state.is_ordered) {
+            Some(state) => state.in_flight.front().map(|packet| packet.at),
+            None => (self.outstanding > 0).then_some(self.silent_since),
+        }
+    }
+
+    /// Gives up on what has waited for `timeout`. Among unordered packets that is a mere loss while others
+    /// arrive.
+    pub(super) fn on_timeout(&mut self, now: u64, timeout: u64) -> (Settled, LossMode) {
+        let unordered = self.selective.as_ref().filter(|state| !state.is_ordered);
+        let until = if unordered.is_some() { now - timeout } else { now };
+        if unordered.is_some_and(|state| state.last_ack > until) {
+            return (self.give_up(until, |_| true), LossMode::LOSS_FEEDBACK);
+        }
         self.silent_since = now;
         self.timeouts += 1;
-        let settled = match self.selective {
-            Some(_) => self.settle_up_to(None),
-            None => Settled { received: 0, lost: self.go_back(now) },
-        };
+        if self.selective.is_some() {
+            return (self.give_up(now, |_| true), LossMode::NO_FEEDBACK);
+        }
+        let lost = self.go_back(now);
+        self.outstanding -= lost;
+        (Settled { received: 0, lost }, LossMode::NO_FEEDBACK)
+    }
+
+    /// Takes some of the packets that were sent up to `until` for lost, unless it has to go back for that.
+    pub(super) fn give_up(&mut self, until: u64, is_lost: impl Fn(Sent) -> bool) -> Settled {
+        let acknowledged = self.acknowledged;
+        let settled = self.settle(until, |packet| match packet {
+            _ if packet.sequence < acknowledged => Fate::Received,
+            _ if is_lost(packet) => Fate::Lost,
+            _ => Fate::Unknown,
+        });
         self.outstanding -= settled.received + settled.lost;
         settled
     }
@@ -151,31 +170,32 @@ impl Sender {
         lost
     }
 
-    /// Settles the packet that has `arrived` and all that were sent before it; or with `None`, all.
-    fn settle_up_to(&mut self, arrived: Option<(u64, u32)>) -> Settled {
+    #[inline(never)]
+    fn settle_by(&mut self, now: u64, ack: &Body, is_trimmed: bool) -> Settled {
+        let ack = &Body { cumulative: self.acknowledged, ..*ack };
+        let is_ordered = self.selective.as_ref().is_some_and(|state| state.is_ordered);
+        let settled = self
+            .settle(ack.sent_at, |packet| Scoreboard::fate(is_ordered, packet, ack, is_trimmed));
+        if let Some(state) = &mut self.selective {
+            state.last_ack = now;
+            if !is_trimmed && !state.lost.is_empty() {
+                state.lost.remove(&ack.sequence);
+            }
+            while state.lost.first().is_some_and(|&first| first < ack.cumulative) {
+                state.lost.pop_first();
+            }
+        }
+        settled
+    }
+
+    #[inline]
+    fn settle(&mut self, until: u64, fate: impl Fn(Sent) -> Fate) -> Settled {
         let mut settled = Settled::default();
         let Some(mut state) = self.selective.take() else { return settled };
-        while let Some(&packet) =
-            state.in_flight.front().filter(|packet| arrived.is_none_or(|last| packet.0 <= last.0))
-        {
-            state.in_flight.pop_front();
-            let bytes = self.bytes(packet.1, packet.1 + 1);
-            if Some(packet) == arrived || packet.1 < self.acknowledged {
-                settled.received += bytes;
-            } else {
-                settled.lost += bytes;
-                state.lost.insert(packet.1);
-            }
-            if Some(packet) == arrived {
-                break;
-            }
-        }
-        if let Some((_, sequence)) = arrived {
-            state.lost.remove(&sequence);
-        }
-        while state.lost.first().is_some_and(|&first| first < self.acknowledged) {
-            state.lost.pop_first();
-        }
+        state.settle(until, fate, |sequence, is_lost| {
+            *(if is_lost { &mut settled.lost } else { &mut settled.received }) +=
+                self.bytes(sequence, sequence + 1);
+        });
         self.selective = Some(state);
         settled
     }
@@ -189,32 +209,5 @@ impl Settled {
     }
 }
 
-impl Receiver {
-    /// Whether a packet that was sent later has come before this one.
-    #[inline]
-    pub(super) fn is_overtaken(&mut self, sent_at: u64) -> bool {
-        self.latest = self.latest.max(sent_at);
-        sent_at < self.latest
-    }
-
-    /// Takes in a packet, and gives the kind of its acknowledgment if it gets one.
-    #[inline]
-    pub(super) fn on_data(&mut self, now: u64, sequence: u32, is_selective: bool) -> Option<Kind> {
-        if sequence == self.expected {
-            self.expected = sequence + 1;
-            self.nack_after = 0;
-            while !self.beyond.is_empty() && self.beyond.remove(&self.expected) {
-                self.expected += 1;
-            }
-        } else if sequence > self.expected && is_selective {
-            self.beyond.insert(sequence);
-        } else if sequence > self.expected {
-            let is_due = now >= self.nack_after;
-            self.nack_after = if is_due { now + NACK_INTERVAL } else { self.nack_after };
-            return is_due.then_some(Kind::Nack);
-        }
-        Some(Kind::Ack)
-    }
-}
-
-const NACK_INTERVAL: u64 = 500_000;
+/// A loss is overdue, then confirmed by a probe.
+const REPAIR_WINDOWS: u64 = 2;

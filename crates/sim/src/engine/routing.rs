@@ -12,6 +12,7 @@ pub(super) struct Routing<'a> {
     pub(super) route_width: u32,
     /// Whether no link ever fails, so that packets can carry their routes.
     is_static: bool,
+    sprays: bool,
     /// For each link, the failures of it that routing knows of.
     known_failures: Vec<u32>,
     /// By flow: the forward direction, then the reverse.
@@ -37,6 +38,7 @@ impl<'a> Routing<'a> {
             tables,
             route_width: max_ports.unwrap_or(1).max(1).ilog2() + 1,
             is_static: scenario.failures.is_empty(),
+            sprays: scenario.transport.path_choice.sprays(),
             known_failures: vec![0; scenario.network.links.len()],
             headers: Vec::new(),
         }
@@ -81,6 +83,11 @@ impl<'a> Routing<'a> {
     #[inline]
     pub(super) fn look_up(&self, node: u16, kind: Kind, body: &Body) -> Option<u16> {
         let header = match kind {
+            // An acknowledgment has its data's label, which counts only for a sprayed flow.
+            Kind::Ack | Kind::Nack if self.sprays => {
+                let header = self.reverse(body.flow);
+                Header { hash: header.hash.labelled(body.attachment), ..header }
+            }
             _ if kind.is_reverse() => self.reverse(body.flow),
             Kind::Probe => self.forward(body.flow, body.sequence),
             _ => self.forward(body.flow, body.attachment),

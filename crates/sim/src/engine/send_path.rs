@@ -4,14 +4,17 @@
 //! ends and when a pacer lets go, even if a window is shut. Hosts that send in the same nanosecond then
 //! do so in the HPCC simulator's order, on which an incast's outcome depends.
 
+use falcon_cm::Feedback;
 use falcon_switch::Frame;
 
 use super::context::Context;
+use super::flow::Transit;
 use super::managed::Managers;
 use super::nic::{Next, Nic};
 use super::packet::{Body, Kind, Packet};
 use super::probes::Probes;
 use super::recorder::Cause;
+use super::spraying;
 use crate::{Scenario, Signal};
 
 pub(super) struct SendPath {
@@ -49,10 +52,11 @@ impl SendPath {
         }
     }
 
-    pub(super) fn probe_candidate(&mut self, cx: &mut Context, id: usize, label: u16) {
-        if let Some(packet) = self.probes.candidate(cx, id, label) {
-            self.send(cx, cx.first_wire(id, label.into()), packet);
-        }
+    /// Says whether the budget has allowed it.
+    pub(super) fn probe_candidate(&mut self, cx: &mut Context, id: usize, label: u16) -> bool {
+        let Some(packet) = self.probes.candidate(cx, id, label) else { return false };
+        self.send(cx, cx.first_wire(id, label.into()), packet);
+        true
     }
 
     #[inline(never)]
@@ -93,7 +97,11 @@ impl SendPath {
         let now = cx.events.now;
         let transport = &cx.scenario.transport;
         let flow = &mut cx.flows[id];
-        let (sequence, payload, is_repeat) = flow.sender.take(now);
+        let label = match &mut flow.spray {
+            Some(spray) => spray.next(cx.events.time(), flow.sender.is_ending(), &mut cx.random),
+            None => flow.label,
+        };
+        let (sequence, payload, is_repeat) = flow.sender.take(now, label);
         let is_sampled = flow.sampler.as_mut().is_some_and(|sampler| sampler.on_send(now, payload));
         let (kind, overhead) = match flow.spec.rate {
             Some(_) => (Kind::Datagram, transport.header),
@@ -102,7 +110,7 @@ impl SendPath {
             }
             None => (Kind::Data, transport.overhead()),
         };
-        let body = Body { sent_at: now, flow: id, sequence, cumulative: 0, attachment: flow.label };
+        let body = Body { sent_at: now, flow: id, sequence, attachment: label, ..Body::default() };
         let size = payload + overhead;
         let packet =
             Packet::new(kind, cx.packets.insert(body), flow.spec.class, size, flow.routes[0]);
@@ -122,6 +130,9 @@ impl SendPath {
         if let Some(steering) = &mut flow.steering {
             steering.on_send(cx.events.time(), payload);
         }
+        if flow.spray.is_some() {
+            spraying::set_timer(cx, id);
+        }
         if is_managed {
             self.managers.notify(cx, id, payload);
         }
@@ -129,6 +140,14 @@ impl SendPath {
             cx.flows.schedule_probe(id, &mut cx.events);
         }
         Some(packet)
+    }
+
+    /// For what has become known without an acknowledgment.
+    pub(super) fn tell_controller(&mut self, cx: &mut Context, id: usize, feedback: &Feedback) {
+        let flow = &mut cx.flows[id];
+        flow.control.update(cx.events.now, flow.sender.outstanding, feedback, None);
+        self.managers.update(cx, id, feedback, None);
+        self.resume(cx, id);
     }
 
     /// Lets a flow act on what its controller has just been told.
@@ -176,7 +195,10 @@ impl SendPath {
 
     fn follow_route(&mut self, cx: &mut Context, id: usize) {
         let wire = cx.first_wire(id, cx.flows[id].label);
-        let former = std::mem::replace(&mut cx.flows[id].wire, wire);
+        let flow = &mut cx.flows[id];
+        let path = cx.routing.path(flow.spec.from, cx.routing.forward(id, flow.label));
+        flow.transit = Transit::over(path.map(|(_, link)| link));
+        let former = std::mem::replace(&mut flow.wire, wire);
         if wire != former {
             self.nics[former].remove(id);
             self.nics[wire].flows.push(id);

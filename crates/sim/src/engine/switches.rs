@@ -50,7 +50,11 @@ impl Switches {
         let port = cx.wires[wire].port;
         let egress = usize::from(port.index);
         let switch = &mut self.nodes[port.node];
-        match switch.dequeue(cx.events.time(), egress) {
+        let next = switch.dequeue(cx.events.time(), egress);
+        while let Some(dropped) = switch.take_dropped() {
+            cx.drop_packet(dropped, Cause::Aqm);
+        }
+        match next {
             Next::Send(Departure { mut packet, ingress, is_marked, .. }) => {
                 let depth = switch.depth(egress);
                 packet.mark(is_marked);
@@ -132,7 +136,9 @@ fn send_notice(cx: &mut Context, switch: &mut Switch, ingress: u16, out: Port, d
     let body = cx.packets[data];
     let Some(index) = cx.routing.egress(out.node, cx.routing.reverse(body.flow)) else { return };
     let fields = cx.scenario.transport.fields;
-    let reading = switch.read(cx.events.time(), ingress.into(), out.index.into(), data.class());
+    let flow = cx.header_of(data).flow;
+    let reading =
+        switch.read_flow(cx.events.time(), ingress.into(), out.index.into(), data.class(), flow);
     let report = HopReport::new(out.hop(data.hops(), Some(ingress)), reading.only(fields));
     let attachment = cx.packets.notices.insert(report) as u32;
     let size = NOTICE_HEADER_LEN + 4 * reading_words(fields) as u32;
@@ -144,8 +150,18 @@ fn send_notice(cx: &mut Context, switch: &mut Switch, ingress: u16, out: Port, d
 #[inline(never)]
 fn enqueue(cx: &mut Context, switch: &mut Switch, ingress: u16, out: Port, packet: Packet) {
     let egress = usize::from(out.index);
-    if let Err((packet, refusal)) = switch.enqueue(cx.events.time(), ingress.into(), egress, packet)
-    {
+    let header = || cx.header_of(packet);
+    let outcome = switch.enqueue_as(cx.events.time(), ingress.into(), egress, packet, header);
+    while let Some(evicted) = switch.take_dropped() {
+        cx.drop_packet(evicted, Cause::QueueFull);
+    }
+    if let Err((packet, refusal)) = outcome {
+        if cx.scenario.transport.queuing.trims && packet.kind().is_data() {
+            let size = TRIMMED_LEN.min(packet.size());
+            cx.recorder.note_drop(Cause::Trimmed, packet.kind(), packet.size() - size);
+            let header = packet.turned_into(Kind::Trimmed, PRIORITY, size, packet.route);
+            return enqueue(cx, switch, ingress, out, header);
+        }
         let skips_gate = packet.kind().is_reverse() || packet.kind() == Kind::Probe;
         let is_unpaused = skips_gate && cx.scenario.acknowledges_while_paused();
         let cause = match refusal {
@@ -177,3 +193,4 @@ fn send_throttles(cx: &mut Context, switch: &mut Switch, node: u16) {
 
 /// Ethernet, IPv6 and UDP.
 const NOTICE_HEADER_LEN: u32 = ETHERNET_LEN + ipv6::HEADER_LEN as u32 + 8;
+const TRIMMED_LEN: u32 = 64;

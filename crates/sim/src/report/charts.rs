@@ -126,8 +126,11 @@ const PAUSES: Timeline = Timeline(
 const PORT_QUEUE: Timeline =
     Timeline("Queue of ", "What waited for the port, over all classes.", QUEUE);
 const PORT_RATE: Timeline = Timeline("Rate of ", "What the port sent, in whole frames.", RATE);
-const FLOWS: Timeline =
-    Timeline("Goodput of the first large flows", "Up to eight of 1 MB or more.", RATE);
+const FLOWS: Timeline = Timeline(
+    "Goodput of single flows",
+    "Those that are watched, or else up to eight of 1 MB or more.",
+    RATE,
+);
 
 const TIME: Axis =
     Axis { name: "Time since the first flow", unit: Unit::Nanoseconds, is_log: false };

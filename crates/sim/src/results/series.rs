@@ -19,7 +19,7 @@ pub struct Series {
     pub port_queue_bytes: Vec<Line>,
     /// The bits per second that each watched port sent.
     pub port_rates: Vec<Line>,
-    /// The goodput of each of the first eight reliable flows of 1 MB or more.
+    /// The goodput of the watched flows, or else of the first eight reliable ones of 1 MB or more.
     pub flow_rates: Vec<Line>,
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 
 use super::located::{Located, Many, Optional, Result, time};
-use super::shapes::{Count, Dumbbell, FatTree, LeafSpine, ParkingLot, TwoSites};
+use super::shapes::{Count, Dumbbell, FatTree, LeafSpine, ParkingLot, Rails, TwoSites};
 use crate::Signal;
 use crate::formats::htsim::StartUnit;
 use crate::traffic::{Algorithm, Rival};
@@ -60,6 +60,7 @@ pub(super) struct Topology {
     pub(super) dumbbell: Optional<Dumbbell>,
     pub(super) parking_lot: Optional<ParkingLot>,
     pub(super) two_sites: Optional<TwoSites>,
+    pub(super) rails: Optional<Rails>,
     pub(super) file: Optional<String>,
     pub(super) hosts: Many<String>,
     pub(super) switches: Many<String>,
@@ -89,6 +90,19 @@ pub(super) struct Switch {
     pub(super) limit: Optional<Size>,
     pub(super) headroom: Optional<Size>,
     pub(super) ecn: Optional<Ecn>,
+    pub(super) queue: Optional<Queue>,
+    pub(super) target: Optional<Span>,
+    pub(super) trim: Optional<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Queue {
+    Fifo,
+    Codel,
+    Fq,
+    FqCodel,
+    Dualpi2,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -124,7 +138,7 @@ pub(super) struct Transport {
     pub(super) header: Optional<Size>,
     pub(super) recovery: Option<Recovery>,
     pub(super) min_timeout: Optional<Span>,
-    pub(super) priority_acks: bool,
+    pub(super) priority_acks: Option<bool>,
     pub(super) first_windows_first: bool,
     pub(super) synchronized_clocks: bool,
     pub(super) unlimited_probes: bool,
@@ -139,12 +153,25 @@ pub(super) struct Transport {
 
 /// How flows pick among equal paths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum PathChoice {
     #[default]
     Ecmp,
     Plb,
     Falcon,
+    Spray,
+    Reps,
+    FalconSpray,
+}
+
+impl PathChoice {
+    pub(crate) fn sprays(self) -> bool {
+        matches!(self, Self::Spray | Self::Reps | Self::FalconSpray)
+    }
+
+    pub(super) fn takes_readings(self) -> bool {
+        matches!(self, Self::Falcon | Self::FalconSpray)
+    }
 }
 
 #[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
@@ -192,6 +219,7 @@ pub(super) enum Field {
 pub(crate) enum Recovery {
     GoBackN,
     Selective,
+    Unordered,
 }
 
 #[derive(Debug, Deserialize)]
@@ -307,6 +335,7 @@ pub(super) struct Failure {
     pub(super) link: Located<String>,
     pub(super) at: Optional<Span>,
     pub(super) until: Optional<Span>,
+    pub(super) every: Optional<Span>,
     pub(super) reroute_after: Optional<Span>,
 }
 
@@ -314,9 +343,18 @@ pub(super) struct Failure {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Output {
     pub(super) watch: Many<String>,
+    pub(super) flows: Many<Watched>,
     pub(super) sample: Optional<Span>,
     measure_from: Optional<Span>,
     measure_until: Optional<Span>,
+}
+
+/// A flow's number, or two hosts as `FROM:TO`.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a flow is its number, or two hosts such as \"h0:h1\"")]
+pub(super) enum Watched {
+    Number(u64),
+    Between(String),
 }
 
 impl Output {

@@ -71,6 +71,19 @@ pub(super) struct TwoSites {
     wan_flow_control: Option<FlowControl>,
 }
 
+/// Servers of several GPUs. Each GPU is a host, with one link to its server's own switch and one to the leaf
+/// of its rail, which joins the GPUs at the same place in other servers.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rails {
+    servers: Count,
+    gpus_per_server: Count,
+    spines: Count,
+    servers_per_leaf: Option<Count>,
+    scale_up_rate: falcon_config::Rate,
+    scale_up_delay: Option<Span>,
+}
+
 /// Lays a shape out, with one kind of link to hosts and another between switches.
 pub(super) struct Builder {
     pub(super) network: Network,
@@ -153,6 +166,28 @@ impl Builder {
         self.fabric.delay = shape.wan_delay.nanos();
         self.fabric.flow_control = shape.wan_flow_control;
         self.mesh(&gateways[..1], &gateways[1..], shape.wan_links.0)?;
+        Ok(self.network)
+    }
+
+    pub(super) fn rails(mut self, shape: &Rails) -> Result<Network, Error> {
+        let (servers, gpus, spines) = (shape.servers.0, shape.gpus_per_server.0, shape.spines.0);
+        let per_leaf = shape.servers_per_leaf.unwrap_or(shape.servers).0;
+        let (hosts, leaves) = (servers * gpus, servers.div_ceil(per_leaf) * gpus);
+        self.start([hosts, leaves + spines + servers, 2 * hosts + leaves * spines])?;
+        let leaves = self.nodes("leaf", leaves)?;
+        let spines = self.nodes("spine", spines)?;
+        let within_servers = self.nodes("server", servers)?;
+        let mut scale_up = self.access.clone();
+        scale_up.rate = Rate::from_bps(shape.scale_up_rate.0);
+        scale_up.delay = shape.scale_up_delay.map_or(scale_up.delay, Span::nanos);
+        for host in 0..hosts {
+            let (server, rail) = (host / gpus, host % gpus);
+            let leaf = leaves[(server / per_leaf * gpus + rail) as usize];
+            self.network.add_link([host as u16, leaf], self.access.clone())?;
+            self.network
+                .add_link([host as u16, within_servers[server as usize]], scale_up.clone())?;
+        }
+        self.mesh(&leaves, &spines, 1)?;
         Ok(self.network)
     }
 

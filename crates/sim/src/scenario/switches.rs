@@ -10,11 +10,12 @@ use falcon_switch::config::{self, Class, Ecn, FlowControl, MAX_CLASSES, Threshol
 use falcon_wire::Dscp;
 
 use super::located::{Located, Result};
+use super::queuing::Queuing;
 use super::reader::Reader;
 use super::{Model, Transport, file};
 use crate::limits;
-use crate::network::{Link, Network};
-use crate::schemes::STEP_MARKING;
+use crate::network::{Extent, Link, Network};
+use crate::schemes::{Fabric, STEP_MARKING};
 
 /// The classes by name. The first is that of the probes, which no scenario declares.
 pub(super) struct Classes(Vec<(String, Class)>);
@@ -77,13 +78,9 @@ pub(super) fn too_many() -> String {
 }
 
 /// Whether any class has flow control on any link.
-pub(super) fn is_lossless(raw: &file::Switch, network: &Network, classes: &Classes) -> bool {
+pub(super) fn is_lossless(queuing: Queuing, network: &Network, classes: &Classes) -> bool {
     classes.0.iter().any(|(_, class)| class.is_lossless)
-        && network.links.iter().any(|link| flow_control(raw, link) != FlowControl::None)
-}
-
-pub(super) fn flow_control(raw: &file::Switch, link: &Link) -> FlowControl {
-    link.flow_control.or(raw.flow_control).unwrap_or(FlowControl::Pfc)
+        && network.links.iter().any(|link| queuing.flow_control(link) != FlowControl::None)
 }
 
 pub(super) fn configure(
@@ -92,6 +89,7 @@ pub(super) fn configure(
     network: &Network,
     classes: &Classes,
     transport: &Transport,
+    extent: Extent,
 ) -> Result<Vec<Config>> {
     let raw = &scenario.switch;
     let queues = 2 * network.links.len() * classes.0.len();
@@ -101,13 +99,25 @@ pub(super) fn configure(
             format!("links and classes make {queues} queues, but the limit is {limit}").into()
         );
     }
-    let threshold = threshold(raw)?;
+    let queuing = transport.queuing;
+    // Ultra Ethernet's queues hold one bandwidth-delay product, and mark from a fifth of it.
+    let bdp = extent.bdp.max(MIN_TRIMMING_FRAMES * u64::from(transport.max_frame()));
+    let threshold = threshold(raw)?.or(queuing.trims.then_some(Threshold::Static(bdp)));
     let host_rate = network.host_rate();
-    let is_marked = transport.scheme.is_managed && is_lossless(raw, network, classes);
-    let ecn = ecn(raw, transport.scheme.ecn.or(is_marked.then_some(STEP_MARKING)), host_rate)?;
+    let published = match transport.scheme.fabric {
+        Fabric::UltraEthernet => Some(Ecn { min: bdp / 5, max: bdp * 4 / 5, probability: 1.0 }),
+        fabric => {
+            let is_marked =
+                fabric == Fabric::L4s || (transport.scheme.is_managed && transport.is_lossless);
+            let published = transport.scheme.ecn.or(is_marked.then_some(STEP_MARKING));
+            published.map(|ecn| scaled(ecn, host_rate, Rate::from_mbps(100_000)))
+        }
+    };
+    let ecn = ecn(raw, published)?.filter(|_| queuing.aqm.is_none());
     let port = |link: &Link| {
         let mut port = config::Port::new(link.rate.bps(), Duration::from_nanos(link.delay));
-        port.flow_control = flow_control(raw, link);
+        port.flow_control = queuing.flow_control(link);
+        port.aqm = queuing.aqm;
         port.headroom = link.headroom.or(raw.headroom.as_ref().map(|size| size.0));
         // An eighth of the free pool, and twice that for each doubling of the hosts' rate.
         let doublings = link.rate.bps().div_ceil(host_rate.bps()).next_power_of_two().min(8);
@@ -163,8 +173,7 @@ fn threshold(raw: &file::Switch) -> Result<Option<Threshold>> {
 }
 
 /// For a port at the hosts' rate. What the file leaves out is the scheme's.
-fn ecn(raw: &file::Switch, published: Option<Ecn>, host_rate: Rate) -> Result<Option<Ecn>> {
-    let published = published.map(|ecn| scaled(ecn, host_rate, Rate::from_mbps(100_000)));
+fn ecn(raw: &file::Switch, published: Option<Ecn>) -> Result<Option<Ecn>> {
     let Some(given) = &raw.ecn else { return Ok(published) };
     if given.probability == Some(0.0) && given.max.is_none() {
         return Ok(None);
@@ -186,3 +195,5 @@ fn scaled(ecn: Ecn, rate: Rate, given_for: Rate) -> Ecn {
     };
     Ecn { min: scale(ecn.min), max: scale(ecn.max), ..ecn }
 }
+
+const MIN_TRIMMING_FRAMES: u64 = 10;

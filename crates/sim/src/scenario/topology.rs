@@ -1,5 +1,7 @@
 //! The network that a scenario describes, and the failures of its links.
 
+use std::ops::Range;
+
 use falcon_config::{Place, Span};
 use falcon_proto::Rate;
 
@@ -16,6 +18,8 @@ pub(crate) struct Failure {
     pub(crate) port: Port,
     pub(crate) at: u64,
     pub(crate) until: Option<u64>,
+    /// The period with which it comes again.
+    pub(crate) every: Option<u64>,
     /// How long routing takes to notice either change.
     pub(crate) reroute_after: u64,
 }
@@ -38,6 +42,7 @@ pub(super) fn build(
         topology.dumbbell.as_ref().map(Located::span),
         topology.parking_lot.as_ref().map(Located::span),
         topology.two_sites.as_ref().map(Located::span),
+        topology.rails.as_ref().map(Located::span),
         topology.file.as_ref().map(Located::span),
         topology.hosts.iter().chain(&topology.switches).next().map(Located::span),
     ];
@@ -65,6 +70,8 @@ pub(super) fn build(
         builder.parking_lot(shape)?
     } else if let Some(shape) = &topology.two_sites {
         builder.two_sites(shape)?
+    } else if let Some(shape) = &topology.rails {
+        builder.rails(shape)?
     } else if let Some(path) = &topology.file {
         let file = reader.read(path, path)?;
         is_htsims = htsim_tiers::is_one(&file);
@@ -140,12 +147,23 @@ fn set_links(network: &mut Network, [a, b]: [u16; 2], raw: &file::Link, new: Lin
 impl Failure {
     pub(super) fn new(network: &Network, raw: &file::Failure) -> Result<Self> {
         let at = time(&raw.at, 0)?.unwrap_or(0);
+        let until = time(&raw.until, at + 1)?;
+        if let Some(every) = &raw.every {
+            every.require(until.is_some(), "a failure that comes again needs an `until`")?;
+        }
         Ok(Self {
             port: raw.link.port(network)?,
             at,
-            until: time(&raw.until, at + 1)?,
+            until,
+            every: time(&raw.every, until.map_or(0, |until| (until - at + 1).max(1000)))?,
             reroute_after: time(&raw.reroute_after, 0)?.unwrap_or(0),
         })
+    }
+
+    /// Whether the link or its routes may change within a time.
+    pub(crate) fn changes_within(&self, time: &Range<u64>) -> bool {
+        let last = self.until.unwrap_or(self.at) + self.reroute_after;
+        self.at < time.end && (self.every.is_some() || last > time.start)
     }
 
     /// One of a connection matrix.
@@ -157,8 +175,8 @@ impl Failure {
         let is_top = !network.ports_of(node).any(|port| is_uplink(&port));
         let port = (network.ports_of(node).filter(|port| is_top || is_uplink(port)).nth(*nth))
             .ok_or_else(|| place.error(format!("`{name}` has no link {nth} to the next tier")))?;
-        Ok(Self { port, at: 0, until: None, reroute_after: 0 })
+        Ok(Self { port, at: 0, until: None, every: None, reroute_after: 0 })
     }
 }
 
-const SHAPES: &str = "`fat_tree`, `leaf_spine`, `dumbbell`, `parking_lot`, `two_sites`, `file`, or `hosts` with `switches`";
+const SHAPES: &str = "`fat_tree`, `leaf_spine`, `dumbbell`, `parking_lot`, `two_sites`, `rails`, `file`, or `hosts` with `switches`";

@@ -14,8 +14,9 @@ use strum::VariantNames;
 use super::file::{self, Field, PathChoice, PlbSettings, Recovery};
 use super::host::{Host, MAX_PACKETS};
 use super::located::{Optional, Result, time};
+use super::queuing::Queuing;
 use crate::network::Extent;
-use crate::schemes::Parameter;
+use crate::schemes::{Fabric, Parameter};
 use crate::{Scheme, Schemes, Setting, Signal};
 
 /// Sizes are in bytes, and times in nanoseconds.
@@ -40,6 +41,7 @@ pub(crate) struct Transport {
     pub(crate) stamps: u8,
     /// Whether any link has flow control.
     pub(crate) is_lossless: bool,
+    pub(crate) queuing: Queuing,
     pub(crate) recovery: Option<Recovery>,
     pub(crate) min_timeout: u64,
     pub(crate) has_priority_acks: bool,
@@ -55,16 +57,11 @@ impl Transport {
     pub(super) fn new(
         raw: &file::Transport,
         schemes: &Schemes,
+        queuing: Queuing,
         is_lossless: bool,
         is_htsim: bool,
     ) -> Result<Self> {
-        let name = raw.cc.as_ref().map_or(DEFAULT_SCHEME, |name| name);
-        let Some(mut scheme) =
-            schemes.0.iter().find(|it| it.name.eq_ignore_ascii_case(name)).cloned()
-        else {
-            let why = unknown_scheme(name, schemes);
-            return Err(raw.cc.as_ref().map_or(why.clone().into(), |name| name.error(why)));
-        };
+        let mut scheme = scheme(raw, schemes)?.clone();
         // The manager's own controllers start from that window as it is.
         let has_window = raw.initial_window.is_some() || raw.initial_window_bdp.is_some();
         if has_window && !scheme.is_managed {
@@ -90,7 +87,7 @@ impl Transport {
             None if is_lossless => usual | Fields::FLOW_CONTROL,
             None => usual,
         };
-        let path_choice = path_choice(raw, signal, fields)?;
+        let path_choice = path_choice(raw, scheme.fabric, signal, fields)?;
         let reads_feedback_delay = signal == Signal::Falcon
             && (scheme.uses_feedback_delay || path_choice == PathChoice::Falcon);
         let mut host = Host::new(raw, payload, is_managed)?;
@@ -109,9 +106,10 @@ impl Transport {
             header: size(&raw.header, 2..=500, 48)?,
             stamps: 0,
             is_lossless,
+            queuing,
             recovery: raw.recovery,
             min_timeout: time(&raw.min_timeout, 1)?.unwrap_or(1_000_000),
-            has_priority_acks: raw.priority_acks,
+            has_priority_acks: raw.priority_acks.unwrap_or(queuing.trims),
             is_managed,
             has_own_rtt: raw.own_rtt,
             favours_first_windows: raw.first_windows_first,
@@ -147,10 +145,15 @@ impl Transport {
         config
     }
 
-    /// HPCC's header always has room for five hops.
-    pub(super) fn make_room_for_stamps(&mut self, longest_path: u8) {
+    /// Settles what depends on the network's longest path.
+    pub(super) fn fit_to(&mut self, raw: &file::Transport, extent: Extent) {
+        // HPCC's header always has room for five hops.
         if self.signal == Signal::Echo && self.scheme.wants_readings {
-            self.stamps = longest_path.max(5);
+            self.stamps = extent.switches.max(5);
+        }
+        // As in htsim, a sprayed packet may meet a full queue at three hops in each direction.
+        if self.path_choice.sprays() && raw.min_timeout.is_none() {
+            self.min_timeout = 7 * extent.rtt.max(1);
         }
     }
 
@@ -204,13 +207,29 @@ impl Transport {
     }
 }
 
-fn path_choice(raw: &file::Transport, signal: Signal, fields: Fields) -> Result<PathChoice> {
-    let Some(choice) = &raw.path_choice else { return Ok(PathChoice::Ecmp) };
-    if **choice == PathChoice::Falcon {
-        let rule = "`path_choice = \"falcon\"` needs `signal = \"falcon\"`";
+pub(super) fn scheme<'a>(raw: &file::Transport, schemes: &'a Schemes) -> Result<&'a Scheme> {
+    let name = raw.cc.as_ref().map_or(DEFAULT_SCHEME, |name| name);
+    schemes.0.iter().find(|it| it.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let why = unknown_scheme(name, schemes);
+        raw.cc.as_ref().map_or(why.clone().into(), |name| name.error(why))
+    })
+}
+
+fn path_choice(
+    raw: &file::Transport,
+    fabric: Fabric,
+    signal: Signal,
+    fields: Fields,
+) -> Result<PathChoice> {
+    let usual = if fabric == Fabric::UltraEthernet { PathChoice::Reps } else { PathChoice::Ecmp };
+    let Some(choice) = &raw.path_choice else { return Ok(usual) };
+    if choice.takes_readings() {
+        let name = if choice.sprays() { "falcon-spray" } else { "falcon" };
+        let rule = format!("`path_choice = \"{name}\"` needs `signal = \"falcon\"`");
         choice.require(signal == Signal::Falcon, rule)?;
         let needs = Fields::STATUS | Fields::CAPACITY;
-        let rule = "`path_choice = \"falcon\"` needs the `fields` [\"status\", \"capacity\"]";
+        let rule =
+            format!("`path_choice = \"{name}\"` needs the `fields` [\"status\", \"capacity\"]");
         choice.require(fields.0 & needs.0 == needs.0, rule)?;
     }
     Ok(**choice)

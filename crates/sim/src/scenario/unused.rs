@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use falcon_switch::config::FlowControl;
+use falcon_switch::config::{Discipline, FlowControl};
 
-use super::{PathChoice, Scenario, Transport, file, switches};
+use super::{PathChoice, Scenario, Transport, file};
 use crate::Signal;
 use crate::network::{Link, Network};
 
@@ -60,8 +60,8 @@ impl Unused {
         self.because(!transport.reads_feedback_delay, why, &[clocks]);
 
         let own_rtt = ("transport.own_rtt", raw.own_rtt);
-        let has_window =
-            transport.parameters.iter().any(|it| it.name == "window" && it.value > 0.0);
+        let has_window = !transport.scheme.declares
+            && transport.parameters.iter().any(|it| it.name == "window" && it.value > 0.0);
         let uses_rtt =
             transport.scheme.uses_base_rtt || has_window || raw.initial_window_bdp.is_some();
         self.because(!uses_rtt, &format!("`{name}` is not set up for an RTT here"), &[own_rtt]);
@@ -96,7 +96,7 @@ impl Unused {
         let why = "no lossless class crosses a link with flow control";
         self.because(!transport.is_lossless, why, &[headroom, on_links, mechanism]);
 
-        let all_use = |kind| links.iter().all(|link| switches::flow_control(raw, link) == kind);
+        let all_use = |kind| links.iter().all(|link| transport.queuing.flow_control(link) == kind);
         let lossless = ("class.lossless", scenario.class.iter().any(|it| it.lossless.is_some()));
         self.because(all_use(FlowControl::None), "no link has flow control", &[lossless]);
 
@@ -114,10 +114,20 @@ impl Unused {
         // Under the other signals, `min` is also the depth past which a queue reads as congested.
         let are_marks_read = transport.scheme.uses_marks
             || transport.signal != Signal::Echo
-            || transport.path_choice == PathChoice::Plb
+            || matches!(transport.path_choice, PathChoice::Plb | PathChoice::Reps)
             || scenario.flow.iter().any(|flow| flow.rival().is_some());
         let why = format!("`{}` does not react to marks", transport.scheme.name);
-        self.because(!are_marks_read, &why, &[("switch.ecn", raw.ecn.is_some())]);
+        let ecn = ("switch.ecn", raw.ecn.is_some());
+        self.because(!are_marks_read, &why, &[ecn]);
+
+        let aqm = transport.queuing.aqm;
+        self.because(aqm.is_some(), "it is for the `queue` `fifo`", &[ecn]);
+        let has_target = aqm.is_some_and(|aqm| aqm.discipline != Discipline::Fq);
+        self.because(
+            !has_target,
+            "this `queue` has none",
+            &[("switch.target", raw.target.is_some())],
+        );
     }
 
     fn in_topology(&mut self, raw: &file::Topology, links: &[Link], transport: &Transport) {

@@ -92,6 +92,16 @@ pub(super) fn metrics(results: &Results) -> Metrics {
     }
     metrics.extend(results.window.map(|window| ("delivered_load", window.delivered_load)));
     metrics.extend(results.window.and_then(|window| Some(("offered_load", window.offered_load?))));
+    if let Some(fairness) = results.window.and_then(|window| window.fairness) {
+        metrics.push(("jain", fairness.jain));
+        metrics.extend(fairness.max_min_distance.map(|distance| ("max_min_distance", distance)));
+    }
+    if let Some(delays) = results.queuing_delay {
+        metrics.extend([
+            ("queuing_p50_ns", delays.p50_ns as f64),
+            ("queuing_p99_ns", delays.p99_ns as f64),
+        ]);
+    }
     let mut metrics: Metrics =
         metrics.into_iter().map(|(name, value)| (name.into(), value)).collect();
     for (collective, number) in results.collectives.iter().zip(1..) {

@@ -101,7 +101,12 @@ impl Guidance {
     pub(super) fn follow_delay(&mut self, now: Time, rtt: Duration) {
         let factor = (QUEUED_RTT * self.empty_rtt.div_duration_f64(rtt)).sqrt().max(0.5);
         let most = self.bottleneck.max_rate(false);
-        self.rate = self.rate.mul_f64(factor).clamp(most.mul_f64(MIN_PART), most);
+        // Others may keep a short queue, and yielding to it without end would starve this sender.
+        let counted =
+            self.bottleneck.reading.senders.filter(|_| rtt < SHORT_QUEUE_RTTS * self.empty_rtt);
+        let least =
+            most.mul_f64(counted.map_or(0.0, |it| 0.5 / f64::from(it.max(1))).max(MIN_PART));
+        self.rate = self.rate.mul_f64(factor).clamp(least, most);
         self.peaks = [self.rate; 2];
         self.adjusted = now;
     }
@@ -118,5 +123,6 @@ impl Guidance {
 pub(super) const QUEUED_RTT: f64 = 1.25;
 /// Of the link, for a sender that goes by its RTT.
 const MIN_PART: f64 = 0.002;
+const SHORT_QUEUE_RTTS: u32 = 4;
 /// Of all the paths of one macroflow.
 const MAX_LINKS: usize = 128;

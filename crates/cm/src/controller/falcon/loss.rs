@@ -114,10 +114,11 @@ impl LossTest {
         let blank = Count { since: seen.now, sent: 0, lost: 0 };
         let Policed { all, recent, limit } =
             self.policed.get_or_insert(Policed { all: blank, recent: blank, limit: Rate::MAX });
+        let lost = if update.mode.is_congestion() { update.sent - update.received } else { 0 };
         if seen.now - all.since > 2 * seen.rtt {
             for count in [&mut *all, recent] {
                 count.sent += u64::from(update.sent);
-                count.lost += u64::from(update.sent - update.received);
+                count.lost += u64::from(lost);
             }
         }
         if recent.sent as f64 >= 2.0 * EVIDENCE * f64::from(seen.path.mtu) {
