@@ -12,6 +12,8 @@ mod echo;
 mod event;
 mod flow;
 mod hosts;
+mod lockstep;
+mod mail;
 mod managed;
 mod nic;
 mod packet;
@@ -33,10 +35,11 @@ mod wire;
 
 use falcon_switch::Signal;
 
-use self::context::Context;
+use self::context::{Context, Note, Wants};
 pub use self::event::RunError;
-use self::event::{Action, Ending, Events, Rare};
+use self::event::{Action, Ending, Rare};
 use self::hosts::Hosts;
+use self::mail::Side;
 use self::ports::Ports;
 use self::recorder::Cause;
 use self::switches::Switches;
@@ -47,35 +50,46 @@ struct Engine<'a> {
     cx: Context<'a>,
     switches: Switches,
     hosts: Hosts,
+    /// The events so far.
+    handled: usize,
 }
 
 impl Scenario {
-    /// Runs it to its end. The same scenario always gives the same results.
+    /// Runs it to its end, on the cores that the process has. The same scenario always gives the same results.
     pub fn run(&self, observer: &mut dyn Observer) -> Result<Results, RunError> {
-        let mut engine = Engine::new(self, observer)?;
-        let deadlock = match engine.run_to_end() {
-            Ending::Finished => None,
-            Ending::Deadlock(cycle) => Some(cycle),
-            Ending::Failed(error) => return Err(error),
+        self.run_on(std::thread::available_parallelism().map_or(1, usize::from), observer)
+    }
+
+    /// The same on at most so many cores. A network of 512 hosts or more can use two.
+    pub fn run_on(&self, cores: usize, observer: &mut dyn Observer) -> Result<Results, RunError> {
+        let results = match lockstep::window_of(self) {
+            Some(window) => lockstep::run(self, observer, window, cores > 1)?,
+            None => {
+                let wants = Wants::of(observer);
+                let mut engine = Engine::new(self, observer, wants, Side::Both)?;
+                engine.run_until(u64::MAX);
+                engine.into_results()?
+            }
         };
-        audit::check(&mut engine).map_err(RunError::Inconsistent)?;
-        let Engine { cx, switches, hosts } = engine;
-        let ports =
-            Ports { wires: &cx.wires, nics: &hosts.send_path.nics, switches: &switches.nodes };
-        let mut results = cx.recorder.into_results(self, cx.events.time(), &ports);
-        results.deadlock = deadlock
-            .map(|cycle| cycle.into_iter().map(|port| self.network.port_name(port)).collect());
-        hosts.add_results(self, &mut results);
+        audit::check_bytes(&results.bytes).map_err(RunError::Inconsistent)?;
         Ok(results)
     }
 }
 
 impl<'a> Engine<'a> {
-    fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Result<Self, RunError> {
-        let mut cx = Context::new(scenario, observer);
+    fn new(
+        scenario: &'a Scenario,
+        observer: &'a mut dyn Observer,
+        wants: Wants,
+        side: Side,
+    ) -> Result<Self, RunError> {
+        let mut cx = Context::new(scenario, observer, wants, side);
         let switches = Switches::new(scenario, &mut cx.random)?;
         let hosts = Hosts::new(scenario, &mut cx.random);
-        let mut engine = Self { cx, switches, hosts };
+        if side == Side::Fabric {
+            cx.random = cx.random.fork();
+        }
+        let mut engine = Self { cx, switches, hosts, handled: 0 };
         // Links come up before the run, so their first credits arrive at once.
         for node in scenario.network.hosts as u16..scenario.network.nodes.len() as u16 {
             for credit in engine.switches.nodes[node].throttles().collect::<Vec<_>>() {
@@ -83,13 +97,32 @@ impl<'a> Engine<'a> {
                 engine.apply_signal(port, credit.class, credit.signal);
             }
         }
-        schedule_scenario(scenario, engine.cx.recorder.next_sample(), &mut engine.cx.events);
+        schedule_scenario(&mut engine.cx);
         Ok(engine)
     }
 
-    fn run_to_end(&mut self) -> Ending {
+    fn into_results(mut self) -> Result<Results, RunError> {
+        let deadlock = match self.cx.events.ending.take() {
+            None | Some(Ending::Finished) => None,
+            Some(Ending::Deadlock(cycle)) => Some(cycle),
+            Some(Ending::Failed(error)) => return Err(error),
+        };
+        audit::check(&mut self).map_err(RunError::Inconsistent)?;
+        let Self { cx, switches, hosts, .. } = self;
+        let scenario = cx.scenario;
+        let ports =
+            Ports { wires: &cx.wires, nics: &hosts.send_path.nics, switches: &switches.nodes };
+        let mut results = cx.recorder.into_results(scenario, cx.events.time(), &ports);
+        results.deadlock = deadlock
+            .map(|cycle| cycle.into_iter().map(|port| scenario.network.port_name(port)).collect());
+        hosts.add_results(scenario, &mut results);
+        Ok(results)
+    }
+
+    /// Handles the events before `end`, unless the run ends sooner.
+    fn run_until(&mut self, end: u64) {
         let mut since_progress = 0;
-        while let Some(mut due) = self.cx.events.advance() {
+        while let Some(mut due) = self.cx.events.advance(end) {
             while let Some(event) = self.cx.events.calendar.take(&mut due) {
                 since_progress += 1;
                 match event.action() {
@@ -108,29 +141,30 @@ impl<'a> Engine<'a> {
                 }
             }
             if since_progress >= EVENTS_BETWEEN_PROGRESS {
-                since_progress = 0;
+                self.handled += std::mem::take(&mut since_progress);
                 self.cx.report_progress();
             }
             if self.cx.events.ending.is_some() {
                 break;
             }
         }
-        self.cx.events.ending.take().unwrap_or(Ending::Finished)
+        self.handled += since_progress;
     }
 
     #[inline(never)]
     fn handle_rare(&mut self, index: usize) {
-        let Self { cx, switches, hosts } = self;
+        let Self { cx, switches, hosts, .. } = self;
         match cx.events.rare.remove(index) {
             Rare::Loss(port, packet) if switches.nodes.is_host(port) => {
                 cx.drop_packet(packet, Cause::Link)
             }
             Rare::Loss(port, packet) => switches.discard(cx, port, packet, Cause::Link),
             Rare::Throttle(port, class, signal) => {
-                cx.observer.on_throttle(cx.events.time(), port, signal);
+                cx.note(Note::Throttle(port, signal));
                 self.apply_signal(port, class, signal);
                 self.serve(self.cx.wires.index_of(port));
             }
+            Rare::Dropped(packet) => cx.forget(packet),
             Rare::Traffic(pattern) => hosts.wake_pattern(cx, pattern),
             Rare::Timeout(flow) => hosts.on_retransmission_timer(cx, flow),
             Rare::Probe(flow) => {
@@ -190,7 +224,7 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn schedule_scenario(scenario: &Scenario, first_sample: u64, events: &mut Events) {
+fn schedule_scenario(Context { scenario, events, recorder, side, .. }: &mut Context) {
     for (index, failure) in scenario.failures.iter().enumerate() {
         let repair = failure.until.map(|until| (until, false));
         for (at, is_down) in [(failure.at, true)].into_iter().chain(repair) {
@@ -201,9 +235,9 @@ fn schedule_scenario(scenario: &Scenario, first_sample: u64, events: &mut Events
     for edge in scenario.window.iter().flat_map(|window| [window.start, window.end]) {
         events.schedule(edge, Rare::Window);
     }
-    events.schedule(first_sample, Rare::Sample);
+    events.schedule(recorder.next_sample(), Rare::Sample);
     events.schedule(scenario.end, Rare::End);
-    for (pattern, index) in scenario.traffic.iter().zip(0..) {
+    for (pattern, index) in scenario.traffic.iter().zip(0..).filter(|_| *side != Side::Fabric) {
         events.schedule(pattern.start().unwrap_or(0), Rare::Traffic(index));
     }
 }

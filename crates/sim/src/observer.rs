@@ -22,6 +22,11 @@ pub trait Observer {
     /// A flow's controller has been given readings.
     fn on_report(&mut self, _now: Time, _flow: u64, _report: &PathReport) {}
 
+    /// Whether to call [`Self::on_probe`]. It is asked once.
+    fn wants_probes(&self) -> bool {
+        true
+    }
+
     /// A probe or reply, from its IPv6 header on, starts to leave by a port.
     fn on_probe(&mut self, _now: Time, _port: Port, _packet: &[u8]) {}
 
@@ -37,7 +42,11 @@ pub trait Observer {
     fn on_packet(&mut self, _now: Time, _step: &Step) {}
 }
 
-impl Observer for () {}
+impl Observer for () {
+    fn wants_probes(&self) -> bool {
+        false
+    }
+}
 
 /// A reliable flow that has ended well.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -241,6 +241,29 @@ impl Results {
         serde_json::to_string(self).expect("results have only strings as keys") + "\n"
     }
 
+    /// Adds to the hosts' results those of the switches, which have run apart.
+    pub(crate) fn add_fabric(&mut self, fabric: Self) {
+        if fabric.deadlock.is_some() {
+            (self.deadlock, self.end_ns) = (fabric.deadlock, fabric.end_ns);
+        }
+        self.data_packet_hops += fabric.data_packet_hops;
+        self.bytes.dropped += fabric.bytes.dropped;
+        self.bytes.in_network += fabric.bytes.in_network;
+        self.bytes.on_links += fabric.bytes.on_links;
+        self.bytes.telemetry_on_links += fabric.bytes.telemetry_on_links;
+        self.bytes.signals_on_links += fabric.bytes.signals_on_links;
+        for (all, own) in
+            [(&mut self.drops, fabric.drops), (&mut self.drops_by_kind, fabric.drops_by_kind)]
+        {
+            own.into_iter().for_each(|(name, count)| *all.entry(name).or_default() += count);
+        }
+        self.pauses += fabric.pauses;
+        self.paused_ns += fabric.paused_ns;
+        (self.peak_queue_bytes, self.peak_queue_port) =
+            (fabric.peak_queue_bytes, fabric.peak_queue_port);
+        self.series.add(fabric.series);
+    }
+
     /// The bits per second of goodput, over the whole run.
     pub fn goodput(&self) -> f64 {
         self.bytes.goodput as f64 * 8e9 / self.end_ns.saturating_sub(self.start_ns).max(1) as f64

@@ -76,6 +76,7 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("two-sites", include_str!("../scenarios/two-sites.toml")),
     ("link-failure", include_str!("../scenarios/link-failure.toml")),
     ("slow-link", include_str!("../scenarios/slow-link.toml")),
+    ("spraying", include_str!("../scenarios/spraying.toml")),
     ("deadlock", include_str!("../scenarios/deadlock.toml")),
 ];
 

@@ -66,6 +66,8 @@ pub struct Scheme {
     /// Whether the HPCC simulator lets a paused host send its acknowledgments.
     pub(crate) acknowledges_while_paused: bool,
     pub(crate) fabric: Fabric,
+    /// Whether its controller acts on each acknowledgment. Where that is not known, it does.
+    pub(crate) uses_acknowledgments: bool,
 }
 
 /// The network that a scheme is made for, which it gets unless a scenario says otherwise.
@@ -132,6 +134,7 @@ impl Scheme {
             uses_feedback_delay: true,
             acknowledges_while_paused: false,
             fabric: Fabric::Lossless,
+            uses_acknowledgments: true,
         }
     }
 

@@ -128,7 +128,7 @@ impl Sweep {
             let file = Outputs::default().check(&self.path_of(run), run_file::KIND)?;
             let mut meter = Meter { progress, done: 0.0 };
             let results = scenario
-                .run(&mut meter)
+                .run_on(1, &mut meter)
                 .map_err(|cause| Error::Run { label: self.plan.label_of_run(run), cause })?;
             progress(1.0 - meter.done);
             Ok(file.write(run_file::to_json(&results, &self.plan.identity(run)))?.commit()?)
@@ -200,6 +200,10 @@ struct Meter<'a> {
 }
 
 impl Observer for Meter<'_> {
+    fn wants_probes(&self) -> bool {
+        false
+    }
+
     fn on_progress(&mut self, _: Time, done: f64) -> ControlFlow<()> {
         (self.progress)(done - std::mem::replace(&mut self.done, done));
         ControlFlow::Continue(())

@@ -90,6 +90,9 @@ impl<P: Frame> Switch<P> {
     /// delay of a stopped queue grow with the time that it has stood.
     fn delay(&self, now: u64, egress: usize, class: usize) -> Duration {
         let port = &self.ports[egress];
+        if port.backlogged & 1 << class == 0 {
+            return Duration::ZERO;
+        }
         let queue = &self.queues[egress * self.classes.len() + class];
         let recent = queue.recent(now, port.window);
         let served = (recent.sent + u64::from(self.max_frame)) as f64;

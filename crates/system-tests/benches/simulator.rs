@@ -14,6 +14,8 @@ mod grid;
 mod path_choice;
 #[path = "common/plots.rs"]
 mod plots;
+#[path = "simulator/spraying.rs"]
+mod spraying;
 #[path = "simulator/trials.rs"]
 mod trials;
 #[path = "common/usage.rs"]
@@ -21,18 +23,22 @@ mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 use std::{env, fs};
 
-use falcon_sim::Results;
+use falcon_config::{File, Override};
+use falcon_sim::{Results, Scenario, Schemes};
 use falcon_testkit::reference_file;
 
 use self::figures::{Target, median, report};
 
 fn main() {
-    let benchmarks: [(&str, fn()); 12] = [
+    let benchmarks: [(&str, fn()); 15] = [
         ("sim-against-ns3", against_ns3),
         ("sim-against-htsim", against_htsim),
         ("sim-scale", scale),
+        ("sim-cores", cores),
+        ("sim-own-controller", own_controller),
         ("sim-memory", memory),
         ("control-fat-tree", control::fat_tree),
         ("control-two-sites", control::two_sites),
@@ -42,6 +48,7 @@ fn main() {
         ("control-ablation", grid::ablation),
         ("control-distance", grid::distance),
         ("control-path-choice", path_choice::run),
+        ("control-spraying", spraying::run),
     ];
     for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&figures::wanted()))
     {
@@ -87,7 +94,7 @@ fn against_ns3() {
         "speed over the peer's, under HPCC",
         rate / baseline.hops_a_second,
         "x",
-        Target::AtLeast(30.0),
+        Target::AtLeast(50.0),
     );
     report("the peer's peak memory", baseline.peak_mib, "MiB", Target::None);
     report(
@@ -129,7 +136,7 @@ fn against_htsim() {
         Target::None,
     );
     report("Falcon under HPCC", typical_rate(&ours) / 1e6, "M/s", Target::None);
-    report("speed over the peer's", typical_rate(&ours) / baseline, "x", Target::AtLeast(8.0));
+    report("speed over the peer's", typical_rate(&ours) / baseline, "x", Target::AtLeast(12.0));
 }
 
 fn scale() {
@@ -146,6 +153,44 @@ fn scale() {
     report("1024 hosts over 128", large / small, "x", Target::AtLeast(0.5));
     report("8192 hosts", largest.hops_a_second / 1e6, "M/s", Target::None);
     report("peak memory of 8192 hosts", largest.peak_mib * 1.048_576, "MB", Target::AtMost(2000.0));
+}
+
+/// By the clock on the wall, and within this process.
+fn cores() {
+    let text =
+        "topology.fat_tree.k = 16\ntransport.payload = '4000B'\n[[permutation]]\nsize = '2MB'";
+    for cc in ["hpcc", "falcon", "nscc"] {
+        let file = File::new("case", text).with(Override::new("transport.cc", cc, cc));
+        let scenario = Scenario::parse(&file, Path::new("."), &Schemes::default()).unwrap();
+        let timed = |cores| {
+            let began = Instant::now();
+            (scenario.run_on(cores, &mut ()).unwrap(), began.elapsed())
+        };
+        let gains = (0..5).map(|_| {
+            let [one, two] = [1, 2].map(timed);
+            assert!(one.0 == two.0, "the cores have changed the results");
+            one.1.div_duration_f64(two.1)
+        });
+        report(
+            &format!("1024 hosts under {cc}: two cores over one"),
+            median(gains),
+            "x",
+            Target::AtLeast(1.6),
+        );
+    }
+}
+
+fn own_controller() {
+    let cases = [
+        ("peer-cases/fat320-ws30-2ms", &["--topology", "topology.txt", "--flows", "flow.txt"][..]),
+        ("peer-cases/htsim", &["--flows", "perm_128n_128c_2MB.cm"]),
+    ];
+    for (name, files) in cases {
+        let Some(case) = reference_file(name) else { return };
+        let speed = |cc| falcon(&case, &[files, &["--cc", cc]].concat()).hops_a_second;
+        let cost = median((0..5).map(|_| speed("hpcc") / speed("falcon")));
+        report(&format!("{name}: CPU time of falcon over HPCC"), cost, "x", Target::AtMost(1.5));
+    }
 }
 
 fn memory() {
@@ -175,7 +220,8 @@ fn of_scenario(text: &str) -> Cost {
 
 fn falcon(directory: &Path, arguments: &[&str]) -> Cost {
     let json = tempfile::NamedTempFile::new().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_falcon-under-test"));
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", "0", env!("CARGO_BIN_EXE_falcon-under-test")]);
     command.args(["sim", "run", "--json"]).args(arguments).current_dir(directory);
     command.stdout(json.reopen().unwrap()).stderr(Stdio::null());
     measure(&mut command, || Results::read(json.path()).unwrap().data_packet_hops)

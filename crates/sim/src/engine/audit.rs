@@ -5,9 +5,10 @@ use falcon_switch::Frame;
 use super::Engine;
 use super::nic::Nic;
 use super::recorder::Cause;
+use crate::results::Bytes;
 
-/// Counts the bytes that are still in the network, and checks the counters against them.
-pub(super) fn check(Engine { cx, switches, hosts }: &mut Engine) -> Result<(), String> {
+/// Counts the bytes that are still in the network, and checks the switches against them.
+pub(super) fn check(Engine { cx, switches, hosts, .. }: &mut Engine) -> Result<(), String> {
     let switches = &switches.nodes.all;
     let queued = switches.iter().flat_map(|switch| switch.packets()).copied();
     let packets = queued.chain(cx.events.drain_packets());
@@ -15,10 +16,6 @@ pub(super) fn check(Engine { cx, switches, hosts }: &mut Engine) -> Result<(), S
         + hosts.send_path.nics.iter().map(Nic::queued_bytes).sum::<u64>();
     if let overruns @ 1.. = cx.recorder.drops[Cause::Overrun as usize] {
         return Err(format!("a lossless class lost {overruns} packets"));
-    }
-    let bytes = &cx.recorder.bytes;
-    if bytes.created != bytes.arrived + bytes.dropped + bytes.in_network {
-        return Err(format!("bytes are not conserved: {bytes:?}"));
     }
     let Some(index) = switches.iter().position(|switch| !switch.is_balanced()) else {
         return Ok(());
@@ -28,11 +25,17 @@ pub(super) fn check(Engine { cx, switches, hosts }: &mut Engine) -> Result<(), S
     Err(format!("the buffer of `{name}` does not add up to its packets"))
 }
 
+pub(super) fn check_bytes(bytes: &Bytes) -> Result<(), String> {
+    let is_conserved = bytes.created == bytes.arrived + bytes.dropped + bytes.in_network;
+    if is_conserved { Ok(()) } else { Err(format!("bytes are not conserved: {bytes:?}")) }
+}
+
 #[cfg(test)]
 mod tests {
     use falcon_config::File;
 
     use super::*;
+    use crate::engine::{Side, Wants};
     use crate::{Scenario, Schemes};
 
     fn audit_after(fault: impl Fn(&mut Engine<'_>)) -> Result<(), String> {
@@ -40,10 +43,10 @@ mod tests {
         let scenario =
             Scenario::parse(&File::new("", text), ".".as_ref(), &Schemes::default()).unwrap();
         let mut observer = ();
-        let mut engine = Engine::new(&scenario, &mut observer).unwrap();
-        engine.run_to_end();
+        let mut engine = Engine::new(&scenario, &mut observer, Wants::of(&()), Side::Both).unwrap();
+        engine.run_until(u64::MAX);
         fault(&mut engine);
-        check(&mut engine)
+        check(&mut engine).and_then(|()| check_bytes(&engine.cx.recorder.bytes))
     }
 
     #[test]

@@ -59,13 +59,19 @@ impl<E: Copy + Default> Calendar<E> {
         }
     }
 
-    /// Moves to the next nanosecond that has events, which may be this one again, and gives its time.
+    /// The next nanosecond that has events, which may be this one again.
     #[inline(always)]
-    pub(super) fn advance(&mut self) -> Option<(u64, Due)> {
-        self.now = match self.next_occupied() {
-            Some(ahead) => self.now + ahead as u64,
-            None => self.later.peek()?.0.0,
-        };
+    pub(super) fn peek(&self) -> Option<u64> {
+        match self.next_occupied() {
+            Some(ahead) => Some(self.now + ahead as u64),
+            None => Some(self.later.peek()?.0.0),
+        }
+    }
+
+    /// Moves there, if that is before `end`, and gives its time.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, end: u64) -> Option<(u64, Due)> {
+        self.now = self.peek().filter(|&next| next < end)?;
         if self.now >= self.later_comes_near {
             self.bring_near();
         }
@@ -88,7 +94,7 @@ impl<E: Copy + Default> Calendar<E> {
     /// Every event that is still to come.
     pub(super) fn into_events(mut self) -> Vec<E> {
         let mut events = Vec::new();
-        while let Some((_, mut due)) = self.advance() {
+        while let Some((_, mut due)) = self.advance(u64::MAX) {
             events.extend(std::iter::from_fn(|| self.take(&mut due)));
         }
         events
@@ -171,7 +177,7 @@ mod tests {
                         sorted.push(Reverse((now + delay, id)));
                     } else {
                         let mut due;
-                        (now, due) = calendar.advance().unwrap_or((now, Due(0)));
+                        (now, due) = calendar.advance(u64::MAX).unwrap_or((now, Due(0)));
                         while let Some(id) = calendar.take(&mut due) {
                             prop_assert_eq!(Some(Reverse((now, id))), sorted.pop());
                         }

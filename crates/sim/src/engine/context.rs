@@ -1,11 +1,13 @@
 //! What hosts and switches share, and how a packet enters a link or leaves the network.
 
-use falcon_switch::{Ect, Frame, Header};
+use falcon_proto::Time;
+use falcon_switch::{Ect, Frame, Header, Signal};
 use fastrand::Rng;
 
 use super::echo::Stamps;
 use super::event::{Events, Rare, RunError};
 use super::flow::Flows;
+use super::mail::Side;
 use super::packet::{Body, Kind, Packet, Packets, Route};
 use super::recorder::{Cause, Recorder};
 use super::routing::Routing;
@@ -16,7 +18,12 @@ use crate::{Observer, Port, Scenario};
 pub(super) struct Context<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) observer: &'a mut dyn Observer,
-    pub(super) traces_packets: bool,
+    pub(super) wants: Wants,
+    pub(super) side: Side,
+    /// While the sides are apart, what the observer is yet to be told of the links.
+    pub(super) notes: Vec<(u64, Note)>,
+    /// Whether switches look at more of data and acknowledgments than the routes that those carry.
+    pub(super) switches_read_bodies: bool,
     pub(super) random: Rng,
     pub(super) events: Events,
     pub(super) wires: Wires,
@@ -27,18 +34,64 @@ pub(super) struct Context<'a> {
     pub(super) recorder: Recorder,
 }
 
+/// The costly calls that an observer has asked for.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Wants {
+    pub(super) packets: bool,
+    probes: bool,
+}
+
+pub(super) enum Note {
+    Probe(Port, Vec<u8>),
+    Throttle(Port, Signal),
+    Packet(Step),
+}
+
+impl Wants {
+    pub(super) fn of(observer: &dyn Observer) -> Self {
+        Self { packets: observer.wants_packets(), probes: observer.wants_probes() }
+    }
+}
+
+impl Note {
+    pub(super) fn tell(self, time: u64, observer: &mut dyn Observer) {
+        let time = Time::from_nanos(time);
+        match self {
+            Self::Probe(port, bytes) => observer.on_probe(time, port, &bytes),
+            Self::Throttle(port, signal) => observer.on_throttle(time, port, signal),
+            Self::Packet(step) => observer.on_packet(time, &step),
+        }
+    }
+}
+
 impl<'a> Context<'a> {
-    pub(super) fn new(scenario: &'a Scenario, observer: &'a mut dyn Observer) -> Self {
+    pub(super) fn new(
+        scenario: &'a Scenario,
+        observer: &'a mut dyn Observer,
+        wants: Wants,
+        side: Side,
+    ) -> Self {
         let mut random = Rng::with_seed(scenario.seed);
-        let traces_packets = observer.wants_packets();
+        let routing = Routing::new(scenario, random.u32(..), side == Side::Hosts);
+        let hosts = scenario.network.hosts as u16;
+        let remote = match side {
+            Side::Both => 0..0,
+            Side::Hosts => hosts..u16::MAX,
+            Side::Fabric => 0..hosts,
+        };
         Self {
             scenario,
             observer,
-            traces_packets,
-            routing: Routing::new(scenario, random.u32(..)),
+            wants,
+            side,
+            notes: Vec::new(),
+            switches_read_bodies: wants.packets
+                || scenario.transport.queuing.aqm.is_some()
+                || !routing.carries_routes(scenario.extent.switches),
+            routing,
             random,
-            events: Events::default(),
-            wires: Wires::new(scenario, traces_packets),
+            events: Events { remote, ..Events::default() },
+            wires: Wires::new(scenario, wants.packets),
             packets: Packets::default(),
             stamps: Stamps::new(scenario),
             flows: Flows::new(scenario),
@@ -81,12 +134,11 @@ impl<'a> Context<'a> {
     #[inline(never)]
     fn transmit_slow(&mut self, wire: usize, ingress: Option<u16>, packet: Packet) {
         let port = self.wires[wire].port;
-        if self.traces_packets {
+        if self.wants.packets {
             self.trace(port, ingress, packet, true);
         }
-        if packet.kind().is_falcon() {
-            let bytes = self.packets.probe_bytes(&self.packets[packet]);
-            self.observer.on_probe(self.events.time(), port, bytes);
+        if self.wants.probes && packet.kind().is_falcon() {
+            self.note(Note::Probe(port, self.packets.probe_bytes(&self.packets[packet]).to_vec()));
         }
         if packet.kind().is_telemetry() {
             self.recorder.bytes.telemetry_on_links += u64::from(packet.size());
@@ -102,22 +154,36 @@ impl<'a> Context<'a> {
 
     #[inline(never)]
     pub(super) fn trace(&mut self, port: Port, ingress: Option<u16>, packet: Packet, leaves: bool) {
-        let flow = self.flows[self.packets[packet].flow].number;
+        let flow = self.routing.identity(self.packets[packet].flow).number;
         let class = packet.class() as u8;
         let step = Step { port, ingress, class, size: packet.size(), flow, is_leaving: leaves };
-        self.observer.on_packet(self.events.time(), &step);
+        self.note(Note::Packet(step));
+    }
+
+    pub(super) fn note(&mut self, note: Note) {
+        match self.side {
+            Side::Both => note.tell(self.events.now, self.observer),
+            _ => self.notes.push((self.events.now, note)),
+        }
     }
 
     /// What an AQM reads of a packet.
     pub(super) fn header_of(&self, packet: Packet) -> Header {
         let id = self.packets[packet].flow;
-        let ect = if packet.kind().is_data() { self.flows[id].ect } else { Ect::None };
+        let ect = if packet.kind().is_data() { self.routing.identity(id).ect } else { Ect::None };
         Header { flow: flow_number(id, packet.kind().is_reverse()), ect }
     }
 
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Packet, cause: Cause) {
         self.recorder.note_drop(cause, packet.kind(), packet.size());
+        match self.side {
+            Side::Fabric => self.events.outbox.rare.push((self.events.now, Rare::Dropped(packet))),
+            _ => self.forget(packet),
+        }
+    }
+
+    pub(super) fn forget(&mut self, packet: Packet) {
         if matches!(
             packet.kind(),
             Kind::Data | Kind::Sampled | Kind::Trimmed | Kind::Ack | Kind::Nack

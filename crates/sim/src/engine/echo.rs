@@ -25,7 +25,7 @@ pub(super) struct Stamps {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Stamp {
+pub(super) struct Stamp {
     time: u32,
     sent: u32,
     depth: u32,
@@ -60,6 +60,21 @@ impl Stamps {
         if self.all.len() < end {
             self.all.resize(end, Stamp::default());
         }
+    }
+
+    /// Starts to bring a packet's stamps into the cache, so that the wait overlaps that for its body.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, packet: Packet) {
+        let first = 1 + packet.body as usize * self.room;
+        let [first, last] =
+            [first, first + self.room - 1].map(|at| self.all.get(at).map(|it| it.time));
+        std::hint::black_box(first.unwrap_or(0) ^ last.unwrap_or(0));
+    }
+
+    /// Those that a packet has got so far.
+    #[inline]
+    pub(super) fn of(&mut self, packet: Packet) -> &mut [Stamp] {
+        &mut self.all[1 + packet.body as usize * self.room..][..self.room.min(packet.hops().into())]
     }
 
     /// Stamps a packet that leaves a port, if it is data with room left. The bytes sent do not count it

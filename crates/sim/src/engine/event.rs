@@ -1,9 +1,12 @@
 //! The clock and the pending events. Nearly all are arrivals and free links, which fit in two registers.
 
+use std::ops::Range;
+
 use falcon_proto::Time;
 use slab::Slab;
 
 use super::calendar::{Calendar, Due};
+use super::mail::Mail;
 use super::packet::Packet;
 use crate::{Port, limits};
 
@@ -30,6 +33,9 @@ pub(super) struct Events {
     pub(super) rare: Slab<Rare>,
     /// Why the run is to end, after the present nanosecond.
     pub(super) ending: Option<Ending>,
+    /// The nodes that another engine runs, and what is on its way to them.
+    pub(super) remote: Range<u16>,
+    pub(super) outbox: Mail,
 }
 
 pub(super) enum Ending {
@@ -55,6 +61,8 @@ pub(super) enum Action {
 pub(super) enum Rare {
     /// A packet would have arrived, had the link not lost it.
     Loss(Port, Packet),
+    /// The fabric has dropped a packet, which the hosts have yet to forget.
+    Dropped(Packet),
     /// A signal about a class reaches a port.
     Throttle(Port, usize, falcon_switch::Signal),
     Traffic(u32),
@@ -81,6 +89,9 @@ impl Events {
 
     #[inline(always)]
     pub(super) fn schedule_arrival(&mut self, time: u64, port: Port, packet: Packet) {
+        if self.remote.contains(&port.node) {
+            return self.outbox.arrivals.push((time, port, packet));
+        }
         let word =
             u64::from(port.node) | u64::from(port.index) << 16 | u64::from(packet.body) << 32;
         self.calendar.add(time, Event(word, packet.head()));
@@ -93,13 +104,17 @@ impl Events {
 
     #[inline(never)]
     pub(super) fn schedule(&mut self, time: u64, rare: Rare) {
+        if matches!(rare, Rare::Loss(port, _) | Rare::Throttle(port, ..) if self.remote.contains(&port.node))
+        {
+            return self.outbox.rare.push((time, rare));
+        }
         self.calendar.add(time, Event(RARE + self.rare.insert(rare) as u64, 0));
     }
 
-    /// Moves the clock to the next nanosecond that has events.
+    /// Moves the clock to the next nanosecond that has events, if that is before `end`.
     #[inline(always)]
-    pub(super) fn advance(&mut self) -> Option<Due> {
-        let (now, due) = self.calendar.advance()?;
+    pub(super) fn advance(&mut self, end: u64) -> Option<Due> {
+        let (now, due) = self.calendar.advance(end)?;
         self.now = now;
         Some(due)
     }

@@ -35,7 +35,6 @@ pub(super) struct Flow {
     pub(super) spray: Option<Box<Spray>>,
     /// Of its packets, or if it is sprayed, of its controller's probes.
     pub(super) label: u32,
-    pub(super) ect: Ect,
     pub(super) transit: Transit,
     pub(super) spec: traffic::Flow,
     /// The wire by which it leaves its host.
@@ -169,8 +168,19 @@ impl Flows {
         let id = self.table.vacant_key();
         let source_port =
             *spec.source_port.get_or_insert(traffic::FIRST_PORT + (self.started % 50_000) as u16);
-        let [forward, reverse] =
-            routing.add_flow(id, [spec.from, spec.to], [source_port, spec.destination_port]);
+        let ect = match spec.rival {
+            Some(traffic::Rival::Cubic) => Ect::Classic,
+            None if transport.scheme.fabric == Fabric::L4s => Ect::Scalable,
+            None if transport.scheme.uses_marks => Ect::Classic,
+            _ => Ect::None,
+        };
+        let [forward, reverse] = routing.add_flow(
+            id,
+            [spec.from, spec.to],
+            [source_port, spec.destination_port],
+            self.started,
+            ect,
+        );
         let port = Port { node: spec.from, index: routing.egress(spec.from, forward).unwrap_or(0) };
 
         let line_rate = scenario.network.link_at(port).rate;
@@ -181,12 +191,6 @@ impl Flows {
         let spray = Spray::new(transport.path_choice).filter(|_| is_own).map(Box::new);
         let recovery = scenario.recovery(spec.class, spray.is_some());
         let sender = Sender::new(spec.size, transport.payload, recovery, is_reliable);
-        let ect = match spec.rival {
-            Some(traffic::Rival::Cubic) => Ect::Classic,
-            None if transport.scheme.fabric == Fabric::L4s => Ect::Scalable,
-            None if transport.scheme.uses_marks => Ect::Classic,
-            _ => Ect::None,
-        };
         let routes = match spray {
             Some(_) => Default::default(),
             None => [routing.route(spec.from, forward), routing.route(spec.to, reverse)],
@@ -200,7 +204,6 @@ impl Flows {
             sampler: is_sampled.then(|| Box::new(Sampler::new(transport, now, base_rtt))),
             spec,
             spray,
-            ect,
             transit: Transit::over(links()),
             routes,
             references: 1,

@@ -175,6 +175,7 @@ impl Hosts {
     #[inline(always)]
     fn receive_ack(&mut self, cx: &mut Context, packet: Packet) {
         let now = cx.events.now;
+        cx.stamps.prefetch(packet);
         let ack = cx.packets[packet];
         let id = ack.flow;
         let flow = &mut cx.flows[id];

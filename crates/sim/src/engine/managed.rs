@@ -1,11 +1,10 @@
 //! Flows as streams of their host's Congestion Manager, which grants each packet.
 
-use std::collections::HashMap;
-
 use falcon_cm::controller::Acknowledgment;
 use falcon_cm::{Error, Event, Feedback, Manager, StreamId, StreamInfo, Time};
 use falcon_proto::{PathReport, Rate};
 use falcon_wire::header::Declaration;
+use rustc_hash::FxHashMap;
 
 use super::context::Context;
 use super::control::{Owner, Stream};
@@ -18,7 +17,7 @@ pub(super) struct Managers(Vec<Option<Box<Host>>>);
 
 struct Host {
     manager: Manager,
-    flows: HashMap<StreamId, usize>,
+    flows: FxHashMap<StreamId, usize>,
     /// When its next [`Rare::Manager`] is due, or `u64::MAX`.
     timer: u64,
 }
@@ -36,7 +35,7 @@ impl Managers {
                 Some(host) => host,
                 vacant => vacant.insert(Box::new(Host {
                     manager: Manager::new(transport.manager_config(line_rate, *extent))?,
-                    flows: HashMap::new(),
+                    flows: FxHashMap::default(),
                     timer: u64::MAX,
                 })),
             };
@@ -104,6 +103,8 @@ impl Managers {
         feedback: &Feedback,
         acknowledgment: Option<&Acknowledgment>,
     ) {
+        let acknowledgment =
+            acknowledgment.filter(|_| cx.scenario.transport.scheme.uses_acknowledgments);
         self.call(cx, flow, |host, now, stream| {
             host.manager.update(now, stream.id, feedback)?;
             acknowledgment.map_or(Ok(()), |data| host.manager.acknowledgment(now, stream.id, data))

@@ -199,6 +199,15 @@ impl Packets {
         index
     }
 
+    /// Keeps a copy of a body that another engine owns.
+    #[inline]
+    pub(super) fn mirror(&mut self, packet: Packet, body: Body) {
+        if self.bodies.len() <= packet.body as usize {
+            self.bodies.resize(packet.body as usize + 1, body);
+        }
+        self[packet] = body;
+    }
+
     /// Frees a packet's body and attachment, and gives its flow.
     #[inline(always)]
     pub(super) fn remove(&mut self, packet: Packet) -> usize {

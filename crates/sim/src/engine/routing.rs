@@ -1,5 +1,7 @@
 //! The forwarding tables, and the ECMP path that they give each flow.
 
+use falcon_switch::Ect;
+
 use super::packet::{Body, Kind, Route};
 use crate::network::{FlowHash, Link, Network, Routes, Target};
 use crate::scenario::Model;
@@ -15,8 +17,19 @@ pub(super) struct Routing<'a> {
     sprays: bool,
     /// For each link, the failures of it that routing knows of.
     known_failures: Vec<u32>,
-    /// By flow: the forward direction, then the reverse.
-    headers: Vec<[Header; 2]>,
+    /// By flow.
+    identities: Vec<Identity>,
+    /// If another engine has the switches, the flows that it has not been told of.
+    new_flows: Option<Vec<usize>>,
+}
+
+/// What switches know of a flow.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Identity {
+    /// The forward direction, then the reverse.
+    headers: [Header; 2],
+    pub(super) number: u64,
+    pub(super) ect: Ect,
 }
 
 /// What routing needs of one direction of a flow.
@@ -27,7 +40,7 @@ pub(super) struct Header {
 }
 
 impl<'a> Routing<'a> {
-    pub(super) fn new(scenario: &'a Scenario, salt: u32) -> Self {
+    pub(super) fn new(scenario: &'a Scenario, salt: u32, keeps_new_flows: bool) -> Self {
         let mut tables = scenario.routes.clone();
         if scenario.model == Model::Exact {
             tables.salt(salt);
@@ -40,33 +53,59 @@ impl<'a> Routing<'a> {
             is_static: scenario.failures.is_empty(),
             sprays: scenario.transport.path_choice.sprays(),
             known_failures: vec![0; scenario.network.links.len()],
-            headers: Vec::new(),
+            identities: Vec::new(),
+            new_flows: keeps_new_flows.then(Vec::new),
         }
     }
 
     /// Gives the flow's forward and reverse headers.
-    pub(super) fn add_flow(&mut self, id: usize, hosts: [u16; 2], ports: [u16; 2]) -> [Header; 2] {
+    pub(super) fn add_flow(
+        &mut self,
+        id: usize,
+        hosts: [u16; 2],
+        ports: [u16; 2],
+        number: u64,
+        ect: Ect,
+    ) -> [Header; 2] {
         let header = |hosts: [u16; 2], ports| Header {
             target: self.tables.target(hosts[1]),
             hash: FlowHash::new(hosts.map(|node| self.network.node(node).number), ports),
         };
         let headers = [header(hosts, ports), header([hosts[1], hosts[0]], [ports[1], ports[0]])];
-        self.headers.resize(self.headers.len().max(id + 1), headers);
-        self.headers[id] = headers;
+        self.set_flow(id, Identity { headers, number, ect });
+        self.new_flows.iter_mut().for_each(|new| new.push(id));
         headers
+    }
+
+    pub(super) fn set_flow(&mut self, id: usize, identity: Identity) {
+        self.identities.resize(self.identities.len().max(id + 1), identity);
+        self.identities[id] = identity;
+    }
+
+    pub(super) fn take_new_flows(&mut self) -> impl Iterator<Item = (usize, Identity)> {
+        self.new_flows.iter_mut().flat_map(|new| new.drain(..)).map(|id| (id, self.identities[id]))
+    }
+
+    pub(super) fn identity(&self, id: usize) -> &Identity {
+        &self.identities[id]
+    }
+
+    /// Whether data and acknowledgments need no table on a path of so many switches.
+    pub(super) fn carries_routes(&self, switches: u8) -> bool {
+        self.is_static && !self.sprays && u32::from(switches) <= u32::BITS / self.route_width
     }
 
     /// A flow's forward direction under a flow label.
     #[inline]
     pub(super) fn forward(&self, id: usize, label: u32) -> Header {
-        let header = self.headers[id][0];
+        let header = self.identities[id].headers[0];
         Header { hash: header.hash.labelled(label), ..header }
     }
 
     /// The reverse path does not depend on the flow label.
     #[inline]
     pub(super) fn reverse(&self, id: usize) -> Header {
-        self.headers[id][1]
+        self.identities[id].headers[1]
     }
 
     /// The same hash, towards another node.

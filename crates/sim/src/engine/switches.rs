@@ -93,7 +93,7 @@ fn look_up(cx: &mut Context, switch: &mut Switch, at: Port, packet: Packet) -> O
 
 #[inline(always)]
 fn offer(cx: &mut Context, switch: &mut Switch, ingress: u16, out: Port, packet: Packet) {
-    if cx.traces_packets {
+    if cx.wants.packets {
         cx.trace(out, Some(ingress), packet, false);
     }
     let wire = cx.wires.index_of(out);

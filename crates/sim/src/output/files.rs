@@ -191,6 +191,10 @@ impl Observer for Files<'_> {
         }
     }
 
+    fn wants_probes(&self) -> bool {
+        self.sinks.pcap.is_some()
+    }
+
     fn on_probe(&mut self, now: Time, port: Port, packet: &[u8]) {
         let peer = self.scenario.peer(port);
         let tap = self.sinks.pcap.as_mut().filter(|(tapped, _)| [port, peer].contains(tapped));

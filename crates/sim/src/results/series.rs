@@ -37,10 +37,37 @@ impl Series {
     /// The most samples that a line has.
     pub const MAX_SAMPLES: usize = 2048;
 
-    pub(crate) fn thin_if_full(&mut self) {
-        if self.goodput.len() < Self::MAX_SAMPLES {
-            return;
+    /// Adds the samples of other ports, for as long as both have any.
+    pub(crate) fn add(&mut self, mut other: Self) {
+        while self.interval_ns != other.interval_ns {
+            if self.interval_ns < other.interval_ns { self.thin() } else { other.thin() }
         }
+        let samples = self.goodput.len().min(other.goodput.len());
+        self.lines().for_each(|values| values.truncate(samples));
+        for (own, other) in self.lines().zip(other.lines()) {
+            own.iter_mut().zip(other).for_each(|(own, other)| *own += *other);
+        }
+    }
+
+    /// The flows' are last, since only hosts have them.
+    fn lines(&mut self) -> impl Iterator<Item = &mut Vec<f64>> {
+        let named = self
+            .port_queue_bytes
+            .iter_mut()
+            .chain(&mut self.port_rates)
+            .chain(&mut self.flow_rates);
+        [&mut self.deepest_queue_bytes, &mut self.goodput, &mut self.paused_queues]
+            .into_iter()
+            .chain(named.map(|line| &mut line.values))
+    }
+
+    pub(crate) fn thin_if_full(&mut self) {
+        if self.goodput.len() >= Self::MAX_SAMPLES {
+            self.thin();
+        }
+    }
+
+    fn thin(&mut self) {
         let merge = |values: &mut Vec<f64>, join: fn(f64, f64) -> f64| {
             *values = values.chunks_exact(2).map(|pair| join(pair[0], pair[1])).collect();
         };

@@ -46,7 +46,12 @@ pub(super) fn scheme() -> Scheme {
         .without_base_rtt()
         .with_readings(Signal::Falcon)
         .needing(Fields::DEPTH | Fields::CAPACITY | Fields::TIMESTAMP | Fields::LINK_SENT);
-    let scheme = Scheme { removed_parameters: REMOVED_GAINS, declares: true, ..scheme };
+    let scheme = Scheme {
+        removed_parameters: REMOVED_GAINS,
+        declares: true,
+        uses_acknowledgments: false,
+        ..scheme
+    };
     GAINS.iter().fold(scheme, |scheme, &(name, gain, min, max)| {
         scheme.with_parameter(name, *gain(&mut Gains::default()), min..=max)
     })

@@ -1,4 +1,4 @@
-//! Schemes for which no peer's results are at hand, against the equilibria of their laws.
+//! Swift, PowerTCP and windowed DCQCN, against the equilibria of their laws and their references' figures.
 
 use falcon_sim::Results;
 
@@ -49,4 +49,28 @@ fn a_window_bounds_dcqcns_queue_by_what_its_senders_have_in_flight() {
     };
     let in_flight = 16 * 56_000;
     assert!(peak(1) < in_flight && peak(0) > 2 * in_flight);
+}
+
+#[test]
+fn incasts_take_as_long_as_in_the_references() {
+    // The mean and the longest times in µs: of ns3-datacenter at 15b7af0, and of Broadcom's htsim.
+    let cases = [
+        (
+            "model = 'hpcc'\ntopology.parking_lot = { switches = 1, hosts_per_switch = 17 }
+            transport = { cc = 'powertcp', parameters.powertcp.min_rate_mbps = 100 }
+            incast = [{ to = 'h0', size = '2MB' }]",
+            [2840.0, 2945.0],
+        ),
+        (
+            "topology.fat_tree.k = 8\nswitch = { flow_control = 'none', limit = '20MB' }
+            transport = { cc = 'swift', payload = '4000B' }
+            incast = [{ to = 'h0', senders = 64, size = '2MB' }]",
+            [9733.0, 10_258.0],
+        ),
+    ];
+    for (text, [mean, longest]) in cases {
+        let times = run(text, &[]).slowdown;
+        assert_near(times.mean_fct_ns / 1e3, mean, 0.1, text);
+        assert_near(times.max_fct_ns as f64 / 1e3, longest, 0.03, text);
+    }
 }

@@ -47,7 +47,8 @@ const RECORDED: &[(&str, &[&str], [u64; 4])] = &[
 
 #[test]
 fn with_the_former_defaults_named_each_built_in_scenario_gives_its_recorded_results() {
-    assert!(BUILT_IN.iter().all(|(name, _)| RECORDED.iter().any(|case| case.0 == *name)));
+    let mut former = BUILT_IN.iter().filter(|(name, _)| *name != "spraying");
+    assert!(former.all(|(name, _)| RECORDED.iter().any(|case| case.0 == *name)));
     for &(name, settings, expected) in RECORDED {
         let results = run(built_in(name), settings);
         let bytes = results.bytes;

@@ -4,14 +4,18 @@ mod bad_input;
 mod baselines;
 mod collectives;
 mod control;
+mod cores;
 mod flow_control;
 mod forms;
 mod hosts;
 mod keys;
+mod measures;
 mod networks;
 mod paths;
 mod peers;
+mod queues;
 mod readings;
+mod spraying;
 mod traffic;
 
 use falcon_config::{Error, File, Override};

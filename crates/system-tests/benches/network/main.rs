@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wanted = figures::wanted();
-    let benchmarks: [(&str, fn()); 28] = [
+    let benchmarks: [(&str, fn()); 29] = [
         ("forwarding", forwarding::run),
         ("responder", responder::run),
         ("freshness", freshness::run),
@@ -73,6 +73,7 @@ fn main() -> ExitCode {
         ("control-sockets", control::loads::sockets),
         ("control-light", control::loads::light),
         ("control-loss", control::loads::loss),
+        ("sim-against-kernel-bbr", control::loads::simulated_bbr),
         ("control-lan", control::loads::lan),
         ("control-fallback", control::loads::fallback),
         ("control-kill", control::kill::run),

@@ -3,7 +3,9 @@
 
 use std::time::{Duration, Instant};
 
+use falcon_config::File;
 use falcon_lab::trial;
+use falcon_sim::{Scenario, Schemes};
 
 use super::at_once;
 use super::connections::{Bulk, Connections};
@@ -129,6 +131,45 @@ pub(crate) fn loss() {
         describe(sheet, "policer", &BOTH, &policed, 0.9);
         let lost: Vec<_> = policed.iter().map(|bulk| bulk.retransmitted_percent).collect();
         compare(sheet, "policer: lost", &BOTH, &lost, "%", Target::AtMost(1.0));
+    });
+}
+
+/// One flow on a link and an incast of 16, in the kernel and in the simulator.
+pub(crate) fn simulated_bbr() {
+    Sheet::fill(|sheet| {
+        for count in [1, 16] {
+            let net = line("bbr", USUAL, "", "");
+            let real =
+                Connections::open(&net, "bbr", &addresses(&net, count, 1)).bulk(seconds(2, 22));
+            let text = format!(
+                "duration = '22s'
+                topology = {{ dumbbell = {{ hosts_per_side = 16, delay = '10ms' }}, rate = '10Gbit', fabric_rate = '100Mbit' }}
+                switch = {{ flow_control = 'none', limit = '1250kB' }}
+                transport = {{ cc = 'bbr', payload = '1428B', header = '86B', min_timeout = '200ms' }}
+                flow = [{{ from = 'h0..h{}', to = 'h16' }}]
+                output.measure_from = '2s'",
+                count - 1
+            );
+            let scenario =
+                Scenario::parse(&File::new("bbr", &text), ".".as_ref(), &Schemes::default());
+            let simulated = scenario.unwrap().run(&mut ()).unwrap();
+            let goodput = simulated.window.unwrap().delivered_load * 320e3;
+            let rtt = 20.0 + simulated.queuing_delay.unwrap().p50_ns as f64 / 1e6;
+            let figures = [
+                ("goodput", [goodput, real.goodput() / 1e6], "Mb/s"),
+                ("median RTT", [rtt, 20.0 + real.queuing_ms(50)], "ms"),
+            ];
+            for (what, values, unit) in figures {
+                compare(
+                    sheet,
+                    &format!("{count} flows: {what}"),
+                    &["simulated", "kernel"],
+                    &values,
+                    unit,
+                    Target::None,
+                );
+            }
+        }
     });
 }
 
