@@ -13,7 +13,7 @@ use falcon_proto::{PathReport, Time};
 use fastrand::Rng;
 
 use self::judge::Obstacle;
-pub use self::spray::{SprayStep, Sprayer};
+pub use self::spray::{Arrival, SprayStep, Sprayer};
 
 /// A path's number. A stream starts on 0.
 pub type Candidate = u16;

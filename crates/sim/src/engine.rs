@@ -30,6 +30,7 @@ mod sampler;
 mod send_path;
 mod spraying;
 mod switches;
+mod trimming;
 mod window;
 mod wire;
 

@@ -34,6 +34,7 @@ mod traffic;
 
 pub use engine::RunError;
 pub use formats::hpcc_config::scenario_of_hpcc_config;
+pub use formats::htsim_tiers::is_one as is_htsim_topology;
 pub use network::Port;
 pub use observer::Observer;
 pub use results::Results;

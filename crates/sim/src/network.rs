@@ -79,12 +79,23 @@ pub(crate) struct Link {
     pub(crate) flow_control: Option<FlowControl>,
     pub(crate) headroom: Option<u64>,
     pub(crate) limit: Option<u64>,
+    /// Whether it stays within a server, and so is no part of a host's rate.
+    pub(crate) is_scale_up: bool,
     pub(crate) place: Place,
 }
 
 impl Link {
     pub(crate) fn new(rate: Rate, delay: u64, place: Place) -> Self {
-        Self { rate, delay, loss: 0.0, flow_control: None, headroom: None, limit: None, place }
+        Self {
+            rate,
+            delay,
+            loss: 0.0,
+            flow_control: None,
+            headroom: None,
+            limit: None,
+            is_scale_up: false,
+            place,
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
@@ -185,9 +196,10 @@ impl Network {
         self.link_at(Port::default()).rate
     }
 
-    /// Of all its links together.
+    /// Of all its links to the network together.
     pub(crate) fn rate_of(&self, host: u16) -> Rate {
-        self.ports_of(host).map(|port| self.link_at(port).rate).sum()
+        let links = self.ports_of(host).map(|port| self.link_at(port));
+        links.filter(|link| !link.is_scale_up).map(|link| link.rate).sum()
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<u16, String> {

@@ -121,7 +121,7 @@ impl Scenario {
         let is_htsim = matrix_nodes.is_some() && is_htsims;
         let mut transport =
             Transport::new(&raw.transport, schemes, queuing, is_lossless, is_htsim)?;
-        let (routes, extent) = Routes::new(&network, transport.payload, &place)?;
+        let (routes, extent) = Routes::new(&network, transport.payload, raw.model, &place)?;
         transport.fit_to(&raw.transport, extent);
         let fields_place =
             raw.transport.fields.as_ref().map_or(place, |fields| reader.place(fields));

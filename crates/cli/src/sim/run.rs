@@ -9,7 +9,7 @@ use falcon_config::{File, Override, Printable, Span};
 use falcon_proto::Time;
 use falcon_sim::output::{self, Files};
 use falcon_sim::report::{self, Run};
-use falcon_sim::{BUILT_IN, Scenario, Schemes, scenario_of_hpcc_config};
+use falcon_sim::{BUILT_IN, Scenario, Schemes, is_htsim_topology, scenario_of_hpcc_config};
 
 use super::{Pictures, key_and_value, progress};
 
@@ -128,7 +128,8 @@ impl Arguments {
                 }
             }
             (None, Some(input)) => {
-                let is_hpccs = |path: &PathBuf| path.extension().is_none_or(|it| it != "topo");
+                let is_hpccs =
+                    |path: &PathBuf| !File::read(path).is_ok_and(|file| is_htsim_topology(&file));
                 let text = if self.topology.as_ref().is_some_and(is_hpccs) {
                     "model = 'hpcc'"
                 } else {

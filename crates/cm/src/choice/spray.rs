@@ -29,6 +29,17 @@ pub enum SprayStep {
     },
 }
 
+/// How a packet has reached the receiver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    /// As it was sent.
+    Whole,
+    /// With an ECN mark.
+    Marked,
+    /// As a header, which has gone ahead of the queue that it found full.
+    Trimmed,
+}
+
 /// Chooses a path for each packet of one stream. Its owner drains [`Self::poll`] at
 /// [`Self::deadline`], which any call may bring forward.
 #[derive(Debug, Default)]
@@ -116,9 +127,9 @@ impl Sprayer {
         index as Candidate
     }
 
-    /// The packet that was sent on `path` at `sent_at` has arrived, whole or trimmed. `is_congested` if
-    /// it was trimmed or marked.
-    pub fn acknowledged(&mut self, now: Time, path: Candidate, sent_at: Time, is_congested: bool) {
+    /// The packet that was sent on `path` at `sent_at` has arrived.
+    pub fn acknowledged(&mut self, now: Time, path: Candidate, sent_at: Time, arrival: Arrival) {
+        let is_congested = arrival != Arrival::Whole;
         let index = usize::from(path);
         let Some(path) = self.paths.get_mut(index) else { return };
         if let Ok(at) = path.in_flight.binary_search(&sent_at) {
@@ -141,6 +152,10 @@ impl Sprayer {
             let until = now + AVOIDED_RTTS * rtt.max(self.mean_rtt);
             path.state = State::Avoided { until };
             self.wake_by(Some(until));
+        }
+        if arrival == Arrival::Trimmed {
+            let full_queue = self.high_rtt.max(rtt);
+            return self.links.correct(&self.paths[index].links, full_queue);
         }
         self.mean_rtt =
             if self.least_data_rtt.is_none() { rtt } else { (7 * self.mean_rtt + rtt) / 8 };

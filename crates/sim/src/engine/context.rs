@@ -11,6 +11,7 @@ use super::mail::Side;
 use super::packet::{Body, Kind, Packet, Packets, Route};
 use super::recorder::{Cause, Recorder};
 use super::routing::Routing;
+use super::trimming::Trimming;
 use super::wire::Wires;
 use crate::observer::Step;
 use crate::{Observer, Port, Scenario};
@@ -30,6 +31,7 @@ pub(super) struct Context<'a> {
     pub(super) routing: Routing<'a>,
     pub(super) packets: Packets,
     pub(super) stamps: Stamps,
+    pub(super) trimming: Option<Trimming>,
     pub(super) flows: Flows,
     pub(super) recorder: Recorder,
 }
@@ -94,6 +96,7 @@ impl<'a> Context<'a> {
             wires: Wires::new(scenario, wants.packets),
             packets: Packets::default(),
             stamps: Stamps::new(scenario),
+            trimming: Trimming::new(scenario),
             flows: Flows::new(scenario),
             recorder: Recorder::new(scenario),
         }

@@ -231,7 +231,7 @@ impl Flows {
     pub(super) fn timeout(&self, id: usize) -> u64 {
         let flow = &self[id];
         let srtt = flow.control.path.srtt().map_or(0, |srtt| srtt.as_nanos() as u64);
-        let doublings = if flow.sender.outstanding == 0 { 0 } else { flow.sender.timeouts };
+        let doublings = if flow.sender.outstanding == 0 { 0 } else { flow.sender.doublings() };
         (3 * srtt.max(flow.base_rtt)).max(self.min_timeout) << doublings
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use falcon_cm::choice::Arrival;
 use falcon_cm::controller::Acknowledgment;
 use falcon_cm::{Feedback, LossMode, Time};
 use falcon_proto::PathReport;
@@ -150,11 +151,15 @@ impl Hosts {
             cx.recorder.flows.reordered += u64::from(flow.receiver.is_overtaken(body.sent_at));
             cx.recorder
                 .note_delay(now, (now - body.sent_at).saturating_sub(flow.transit.of(data.size())));
-            match flow.receiver.on_data(now, body.sequence, flow.sender.is_selective()) {
-                Some(answer) => kind = answer,
-                None => return cx.retire(data),
+            let answer = flow.receiver.on_data(now, body.sequence, flow.sender.is_selective());
+            // The receiver has discarded it, and may not ask for it.
+            if answer != Some(Kind::Ack) {
+                cx.flows.start_timer(id, &mut cx.events);
             }
+            let Some(answer) = answer else { return cx.retire(data) };
+            kind = answer;
         }
+        let flow = &cx.flows[id];
         let cumulative = flow.receiver.expected;
         body.cumulative = cumulative;
         body.received = flow.receiver.received_before(body.sequence);
@@ -192,9 +197,13 @@ impl Hosts {
             }
             _ => packet.is_marked(),
         };
-        let is_congested = is_marked || packet.kind() == Kind::Nack;
-        let is_for_controller = (flow.spray.as_mut())
-            .is_none_or(|spray| spray.on_ack(cx.events.time(), &ack, is_congested));
+        let arrival = match packet.kind() {
+            Kind::Nack if cx.scenario.transport.queuing.trims => Arrival::Trimmed,
+            _ if is_marked => Arrival::Marked,
+            _ => Arrival::Whole,
+        };
+        let is_for_controller =
+            (flow.spray.as_mut()).is_none_or(|spray| spray.on_ack(cx.events.time(), &ack, arrival));
         let mode = match (settled.lost, is_marked) {
             _ if !is_for_controller => LossMode::NO_CONGESTION,
             (0, false) => LossMode::NO_CONGESTION,
@@ -208,6 +217,11 @@ impl Hosts {
         acknowledgment.bytes = feedback.received;
         acknowledgment.sent_at = Time::from_nanos(ack.sent_at);
         acknowledgment.marked = if is_marked { feedback.received } else { 0 };
+        // Laws that know nothing of loss then slow down too.
+        if arrival == Arrival::Trimmed && is_for_controller {
+            acknowledgment.bytes += feedback.lost;
+            acknowledgment.marked = acknowledgment.bytes;
+        }
         flow.control.update(now, flow.sender.outstanding, &feedback, Some(&acknowledgment));
         let is_complete = flow.sender.is_complete();
         let is_steered = flow.steering.is_some();
@@ -286,7 +300,7 @@ impl Hosts {
         let is_due = !cx.flows[id].is_over && cx.flows.deadline(id, now) <= now;
         let timeout = cx.flows.timeout(id);
         let flow = &mut cx.flows[id];
-        if is_due && flow.sender.timeouts == MAX_TIMEOUTS {
+        if is_due && flow.sender.doublings() == MAX_DOUBLINGS {
             self.finish_flow(cx, id);
         } else if is_due {
             let (settled, mode) = flow.sender.on_timeout(now, timeout);
@@ -320,4 +334,4 @@ fn report_to_controller(
 }
 
 /// Each timeout doubles the next, so a flow gives up after some 8000 times its first.
-const MAX_TIMEOUTS: u8 = 12;
+const MAX_DOUBLINGS: u8 = 12;

@@ -59,6 +59,8 @@ pub(super) struct Recorder {
     end: u64,
     expected_bytes: f64,
     series: Series,
+    /// A bit for each watched flow that has started.
+    lines_met: u16,
     /// Since the last sample.
     deepest: u64,
     flow_bytes: [u64; limits::WATCHED],
@@ -151,7 +153,10 @@ impl Recorder {
         if !scenario.watched_flows.is_empty() {
             let names = [WatchedFlow::Number(number), WatchedFlow::Between(flow.from, flow.to)];
             let watched = scenario.watched_flows.iter().zip(0..);
-            return watched.map(|(watched, bit)| u16::from(names.contains(watched)) << bit).sum();
+            let lines =
+                watched.map(|(watched, bit)| u16::from(names.contains(watched)) << bit).sum();
+            self.lines_met |= lines;
+            return lines;
         }
         let lines = &mut self.series.flow_rates;
         let line = (lines.len() < UNASKED_LINES && flow.size >= 1_000_000).then(|| {
@@ -243,6 +248,9 @@ impl Recorder {
         let signals_on_links = self.signals * u64::from(Signal::FRAME_LEN);
         let drops = Cause::VARIANTS.iter().zip(self.drops).filter(|&(_, count)| count > 0);
         let slowdown = self.slowdowns.between(0, None);
+        let unmet = (self.series.flow_rates.iter().zip(0..scenario.watched_flows.len()))
+            .filter(|&(_, bit)| self.lines_met >> bit & 1 == 0)
+            .map(|(line, _)| format!("`output.flows` has {}, which no flow matched", line.name));
         Results {
             version: Results::VERSION,
             scenario: scenario.name.clone(),
@@ -250,7 +258,7 @@ impl Recorder {
             signal: transport.signal,
             seed: scenario.seed,
             unused_keys: scenario.unused_keys.clone(),
-            notes: scenario.notes.clone(),
+            notes: scenario.notes.iter().cloned().chain(unmet).collect(),
             hosts: network.hosts,
             switches: scenario.switches.len(),
             start_ns: self.start,

@@ -33,7 +33,7 @@ pub(super) struct Sender {
     /// When the silence began that a timeout would end.
     silent_since: u64,
     /// The timeouts since the last acknowledgment.
-    pub(super) timeouts: u8,
+    timeouts: u8,
     pub(super) has_timer: bool,
 }
 
@@ -123,6 +123,12 @@ impl Sender {
         settled
     }
 
+    /// How often its timeout has doubled. A sprayed flow first tries other paths.
+    pub(super) fn doublings(&self) -> u8 {
+        let is_unordered = self.selective.as_ref().is_some_and(|state| !state.is_ordered);
+        self.timeouts.saturating_sub(if is_unordered { OTHER_PATHS } else { 0 })
+    }
+
     /// When the wait began that a timeout would end, if there is one.
     pub(super) fn waiting_since(&self) -> Option<u64> {
         match self.selective.as_ref().filter(|state| !state.is_ordered) {
@@ -209,5 +215,6 @@ impl Settled {
     }
 }
 
+const OTHER_PATHS: u8 = 16;
 /// A loss is overdue, then confirmed by a probe.
 const REPAIR_WINDOWS: u64 = 2;

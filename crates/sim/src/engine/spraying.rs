@@ -1,7 +1,7 @@
 //! Flows whose every packet has a flow label of its own choosing, and so an ECMP path.
 
 use falcon_cm::LossMode;
-use falcon_cm::choice::{SprayStep, Sprayer};
+use falcon_cm::choice::{Arrival, SprayStep, Sprayer};
 use falcon_proto::{PathReport, Time};
 
 use super::context::Context;
@@ -40,13 +40,14 @@ impl Spray {
 
     /// Takes in an acknowledgment, and says whether any mark or trim in it is for the controller.
     #[inline(never)]
-    pub(super) fn on_ack(&mut self, now: Time, ack: &Body, is_congested: bool) -> bool {
+    pub(super) fn on_ack(&mut self, now: Time, ack: &Body, arrival: Arrival) -> bool {
+        let is_congested = arrival != Arrival::Whole;
         let label = ack.attachment as u16;
         match self {
             Self::Random => {}
             Self::Reps(reps) => reps.on_ack(now.as_nanos(), label, is_congested),
             Self::Falcon(sprayer, _) => {
-                sprayer.acknowledged(now, label, Time::from_nanos(ack.sent_at), is_congested);
+                sprayer.acknowledged(now, label, Time::from_nanos(ack.sent_at), arrival);
                 return !(is_congested && sprayer.has_clear_path());
             }
         }

@@ -11,8 +11,8 @@ use super::deadlock::DeadlockDetector;
 use super::event::{Rare, RunError};
 use super::packet::{Body, Kind, PRIORITY, Packet};
 use super::ports::SwitchNodes;
-use super::probes;
 use super::recorder::Cause;
+use super::{probes, trimming};
 use crate::{ETHERNET_LEN, Port, Scenario};
 
 type Switch = falcon_switch::Switch<Packet>;
@@ -156,8 +156,11 @@ fn enqueue(cx: &mut Context, switch: &mut Switch, ingress: u16, out: Port, packe
         cx.drop_packet(evicted, Cause::QueueFull);
     }
     if let Err((packet, refusal)) = outcome {
-        if cx.scenario.transport.queuing.trims && packet.kind().is_data() {
-            let size = TRIMMED_LEN.min(packet.size());
+        let bps = cx.scenario.network.link_at(out).rate.bps();
+        if let Some(trimming) = cx.trimming.as_mut().filter(|_| packet.kind().is_data())
+            && trimming.admits(cx.events.now, cx.wires.index_of(out), bps)
+        {
+            let size = trimming::HEADER_LEN.min(packet.size());
             cx.recorder.note_drop(Cause::Trimmed, packet.kind(), packet.size() - size);
             let header = packet.turned_into(Kind::Trimmed, PRIORITY, size, packet.route);
             return enqueue(cx, switch, ingress, out, header);
@@ -193,4 +196,3 @@ fn send_throttles(cx: &mut Context, switch: &mut Switch, node: u16) {
 
 /// Ethernet, IPv6 and UDP.
 const NOTICE_HEADER_LEN: u32 = ETHERNET_LEN + ipv6::HEADER_LEN as u32 + 8;
-const TRIMMED_LEN: u32 = 64;

@@ -77,8 +77,23 @@ pub(crate) fn schedule(file: &File, hosts: usize, class: u8) -> Result<Schedule,
 }
 
 fn code(file: &File) -> impl Iterator<Item = Line<'_>> {
-    let uncommented = lines(file)
-        .map(|line| Line { text: line.text.split("//").next().unwrap_or_default().trim(), ..line });
+    let mut is_in_comment = false;
+    let uncommented = lines(file).map(move |line| {
+        let mut text = line.text;
+        if is_in_comment || text.starts_with("/*") {
+            let rest = text.split_once("*/");
+            is_in_comment = rest.is_none();
+            text = rest.map_or("", |(_, rest)| rest);
+        }
+        text = text.split("//").next().unwrap_or_default();
+        if let Some((code, comment)) = text.split_once("/*")
+            && comment.split_once("*/").is_none_or(|(_, rest)| rest.trim().is_empty())
+        {
+            is_in_comment = !comment.contains("*/");
+            text = code;
+        }
+        Line { text: text.trim(), ..line }
+    });
     uncommented.filter(|line| !line.text.is_empty())
 }
 
@@ -109,6 +124,9 @@ impl<'a> Reader<'a> {
         let (mut tag, mut cpu) = (0, 0);
         for option in options.chunks(2) {
             match *option {
+                ["tag", "-1"] => {
+                    return Err(line.error("a receive of any tag is not modelled; name its tag"));
+                }
                 ["tag", value] => tag = line.whole(value, "a tag", 0..=u64::MAX)?,
                 ["cpu", value] => cpu = line.whole(value, "a CPU", 0..=u32::MAX.into())?,
                 ["nic", value] => drop(line.whole(value, "a NIC", 0..=u32::MAX.into())?),

@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::{End, FlowHash, Link, Network, Port};
 use crate::limits;
+use crate::scenario::Model;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Routes {
@@ -56,6 +57,7 @@ impl Routes {
     pub(crate) fn new(
         network: &Network,
         payload: u32,
+        model: Model,
         place: &Place,
     ) -> Result<(Self, Extent), Error> {
         if let Some(host) = network.nodes[..network.hosts].iter().find(|host| host.ends.is_empty())
@@ -73,7 +75,8 @@ impl Routes {
         let mut extent = Extent::default();
         let mut longest = 0;
         let mut cut_off = None;
-        routes.fill(network, &vec![true; network.links.len()], payload, |column, costs| {
+        let is_up = vec![true; network.links.len()];
+        routes.fill(network, &is_up, (payload, model), |column, costs| {
             let here =
                 kinds.range((column, PathCost::MIN)..).take_while(|(kind, _)| kind.0 == column);
             for ((to, receivers), (from, senders)) in here.cartesian_product(&kinds) {
@@ -114,7 +117,7 @@ impl Routes {
 
     /// Routes anew, over the links that are up.
     pub(crate) fn avoid_failures(&mut self, network: &Network, is_up: &[bool]) {
-        self.fill(network, is_up, 0, |_, _| {});
+        self.fill(network, is_up, (0, Model::Hpcc), |_, _| {});
     }
 
     /// Gives every node other ECMP choices.
@@ -185,7 +188,7 @@ impl Routes {
         &mut self,
         network: &Network,
         is_up: &[bool],
-        payload: u32,
+        (payload, model): (u32, Model),
         mut visit: impl FnMut(u16, &[Option<PathCost>]),
     ) {
         // The highest-numbered neighbour comes first, as in the HPCC simulator.
@@ -225,6 +228,16 @@ impl Routes {
                         unreached @ None if forwards(node) => {
                             *unreached = Some(here.then(step));
                             reached.push(peer);
+                        }
+                        // The HPCC simulator goes by the first path that it finds.
+                        Some(cost)
+                            if cost.links > here.links
+                                && forwards(node)
+                                && model == Model::Exact =>
+                        {
+                            let other = here.then(step);
+                            (cost.rtt, cost.rate) =
+                                (cost.rtt.max(other.rtt), cost.rate.max(other.rate));
                         }
                         _ => {}
                     }

@@ -83,6 +83,7 @@ pub fn estimates(summary: &Summary) -> Table {
         ("Slowdown", "slowdown_mean", Unit::Number),
         ("p99", "slowdown_p99", Unit::Number),
         ("Mean FCT", "fct_mean_ns", Unit::Nanoseconds),
+        ("First collective", "collective_1_mean_ns", Unit::Nanoseconds),
         ("Goodput", "goodput_bps", Unit::BitsPerSec),
         ("Peak queue", "peak_queue_bytes", Unit::Bytes),
         ("Pauses", "pauses", Unit::Count),

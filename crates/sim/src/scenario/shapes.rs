@@ -177,7 +177,7 @@ impl Builder {
         let leaves = self.nodes("leaf", leaves)?;
         let spines = self.nodes("spine", spines)?;
         let within_servers = self.nodes("server", servers)?;
-        let mut scale_up = self.access.clone();
+        let mut scale_up = Link { is_scale_up: true, ..self.access.clone() };
         scale_up.rate = Rate::from_bps(shape.scale_up_rate.0);
         scale_up.delay = shape.scale_up_delay.map_or(scale_up.delay, Span::nanos);
         for host in 0..hosts {

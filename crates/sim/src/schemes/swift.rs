@@ -1,6 +1,7 @@
 //! Swift (Kumar et al., SIGCOMM 2020), with one window for the fabric's delay.
 //!
-//! The paper leaves most values open. These are htsim's, with its target for five hops.
+//! The paper leaves most values open. These are htsim's, whose target for five hops of 1 µs is 21.3 µs above
+//! their RTT.
 
 use falcon_cm::Time;
 use falcon_cm::controller::{Allowance, Congestion, Controller, Path, Update};
@@ -10,7 +11,7 @@ use super::{Scheme, Setting};
 pub(super) fn scheme() -> Scheme {
     Scheme::new("swift", Swift::new)
         .without_marks()
-        .with_parameter("target_us", 35.3, 0.1..=1e7)
+        .with_parameter("queuing_us", 21.3, 0.1..=1e7)
         .with_parameter("flow_scaling_us", 100.0, 0.0..=1e7)
         .with_parameter("increase", 1.0, 0.0..=1000.0)
         .with_parameter("beta", 0.8, 0.0..=1.0)
@@ -36,11 +37,14 @@ impl Swift {
     fn new(setting: &Setting) -> Self {
         // As the other laws of a NIC, it starts at the link's rate.
         let window = setting.bdp as f64 / f64::from(setting.start.mtu.max(1));
+        // On a slow link, those times would not hold a packet.
+        let seconds =
+            |name| setting.parameter(name) / 1e6 * (1e10 / setting.line_rate as f64).max(1.0);
         Self {
             window,
             max_window: window.max(MAX_WINDOW),
-            base_target: setting.parameter("target_us") / 1e6,
-            scaling_range: setting.parameter("flow_scaling_us") / 1e6,
+            base_target: setting.base_rtt.as_secs_f64() + seconds("queuing_us"),
+            scaling_range: seconds("flow_scaling_us"),
             increase: setting.parameter("increase"),
             beta: setting.parameter("beta"),
             max_decrease: setting.parameter("max_decrease"),

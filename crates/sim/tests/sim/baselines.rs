@@ -37,8 +37,10 @@ fn swift_fills_the_link_and_holds_the_delay_near_a_target_that_grows_with_the_se
         4.2 + settled(&series.port_queue_bytes[0].values) / 12_500.0
     };
     let [few, many] = [4, 64].map(delay_us);
-    assert_near(few, 35.3, 0.1, "windows of over 100 packets");
-    assert_near(many, 35.3 + 100.0 * (0.35 - 0.1) / 3.06, 0.15, "windows of eight packets");
+    assert_near(few, 25.5, 0.15, "windows of near 100 packets");
+    assert_near(many, 25.5 + 100.0 * (0.39 - 0.1) / 3.06, 0.15, "windows of seven packets");
+    let far = "topology.dumbbell = { hosts_per_side = 1, delay = '100us' }\nflow = [{ from = 'h0', to = 'h1', size = '20MB' }]";
+    assert!(run(far, &["transport.cc=swift"]).slowdown.mean < 1.1);
 }
 
 #[test]

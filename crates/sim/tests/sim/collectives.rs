@@ -84,6 +84,9 @@ const GOAL: &str = "num_ranks 2
 #[test]
 fn a_goal_schedule_keeps_its_order_or_is_refused_with_the_line() {
     let read = |goal: &str| parse_beside(&format!("{STAR}flows = 'goal'"), &[], &[("goal", goal)]);
+    let end_ns = |goal: &str| read(goal).unwrap().run(&mut ()).unwrap().end_ns;
+    let commented = GOAL.replace("rank 1 {", "/* a\nl9: calc 5 */ rank 1 { /* b */");
+    assert_eq!(end_ns(&format!("/* c */\n{commented}")), end_ns(GOAL));
     let (flows, results) = completions(&read(GOAL).unwrap());
     // Two links of 1 µs, on each of which the packet takes 83 whole ns.
     assert_eq!(

@@ -53,6 +53,7 @@ fn any_flow_has_a_series_by_its_number_or_its_hosts() {
     assert_near(gbps(0), 33.33 / 1.048, 0.01, 0);
     assert_near(gbps(1), 16.67 / 1.048, 0.01, 1);
     assert_eq!(gbps(2), 0.0);
+    assert_eq!(run(UNEQUAL, &[]).notes, ["`output.flows` has h3 to h0, which no flow matched"]);
     for (flow, cause) in
         [("'h0'", "two hosts"), ("'h0:s0'", "two hosts"), ("'h0:h9'", "no node `h9`")]
     {
@@ -68,5 +69,7 @@ fn rails_keep_a_server_and_a_rail_off_the_spines() {
         flow = [{ from = 'h0', to = 'h1', size = '100KB' }]";
     let to = |host| run(text, &[&format!("flow.to=h{host}")]);
     assert_eq!([1, 4, 5, 8].map(|host| to(host).data_packet_hops), [200, 200, 400, 400]);
+    let loaded = run(text, &["poisson=[{ load = 0.5, sizes = '10KB', until = '200us' }]"]);
+    assert_near(loaded.bytes.goodput as f64, 16.0 * 0.5 * 12.5 * 200e3, 0.1, "half the NICs' rate");
     assert!(to(1).end_ns < 6000 && to(4).end_ns > 12_000);
 }

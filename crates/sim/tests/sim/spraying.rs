@@ -93,6 +93,48 @@ fn a_trimmed_packet_is_sent_again_without_a_timeout_under_any_recovery() {
 }
 
 #[test]
+fn headers_leave_room_for_data_whatever_the_law() {
+    let text = "duration = '100ms'\ntopology.parking_lot = { switches = 1, hosts_per_switch = 32 }
+        switch.trim = true\nincast = [{ to = 'h0', size = '200KB' }]";
+    for cc in ["dcqcn", "timely", "dctcp", "none"] {
+        assert!(time_us(&run(text, &[&format!("transport.cc={cc}")])) < 20e3, "{cc}");
+    }
+}
+
+#[test]
+fn what_a_receiver_discards_out_of_order_is_sent_again_in_a_lossless_class() {
+    let text =
+        "duration = '1s'\ntopology.leaf_spine = { leaves = 2, spines = 4, hosts_per_leaf = 4 }
+        topology.link = [{ between = ['leaf0', 'spine0'], delay = '3us' }]
+        transport = { path_choice = 'spray', recovery = 'go-back-n' }
+        poisson = [{ load = 0.3, sizes = '10KB', until = '200us' }]";
+    assert!(time_us(&run(text, &[])) < 1e5);
+}
+
+#[test]
+fn the_timeout_allows_for_the_longest_of_equal_paths() {
+    for spine in [0, 7] {
+        let far =
+            format!("topology.link=[{{ between = ['leaf0', 'spine{spine}'], delay = '100us' }}]");
+        assert_eq!(run(ACROSS, &[&far]).flows.retransmissions, 0);
+    }
+}
+
+#[test]
+fn falcon_slows_down_where_all_paths_are_full() {
+    let text = "topology.leaf_spine = { leaves = 2, spines = 2, hosts_per_leaf = 4 }
+        switch.trim = true\nflow = [{ from = 'h0..h3', to = 'h4..h7', size = '10MB' }]";
+    for seed in ["seed=1", "seed=2", "seed=3"] {
+        let results = run(text, &[FALCON[0], FALCON[1], seed]);
+        assert!(
+            time_us(&results) < 2000.0 && results.flows.retransmissions < 1000,
+            "{:?}",
+            results.flows
+        );
+    }
+}
+
+#[test]
 fn nscc_agrees_with_htsim() {
     // The mean and the longest times of Ultra Ethernet's htsim at 40ccb05, with REPS.
     let tree = "topology.fat_tree.k = 8\ntransport = { cc = 'nscc', payload = '4000B' }";

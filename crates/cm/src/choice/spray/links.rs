@@ -85,7 +85,9 @@ impl Links {
     }
 
     pub(super) fn are_clear(&self, path: &[u16]) -> bool {
-        !path.is_empty() && !self.of(path).any(|link| link.is_congested)
+        !path.is_empty()
+            && self.wait(path) < CHANCE_WAIT * self.base_rtt
+            && !self.of(path).any(|link| link.is_congested)
     }
 
     #[inline]
@@ -143,8 +145,10 @@ impl Links {
         let excess = least_wait.unwrap_or(0.0) - CHANCE_WAIT * self.base_rtt;
         let mut reading = Reading::default();
         reading.delay = Some(span(excess));
-        // It holds nothing back while one of its links has room, and a few links say nothing of the rest.
-        if excess <= 0.0 || self.paths < MIN_PATHS {
+        let mean_wait = self.tier(distance).map(|link| link.wait).sum::<f32>()
+            / self.tier(distance).count() as f32;
+        // Without queues it holds nothing back, and a few links say nothing of the rest.
+        if mean_wait < CHANCE_WAIT * self.base_rtt / 2.0 || self.paths < MIN_PATHS {
             (reading.depth, reading.delay) = (Some(0), Some(Duration::ZERO));
             return reading;
         }
