@@ -101,7 +101,7 @@ __noinline int may_see_talkers(struct __sk_buff *skb, const struct packet *query
 	if (!query || LOAD(skb, word_at, &word) || !(bpf_ntohl(word) & QUERY_WANTS_TALKERS))
 		return false;
 	if (!find_extension(skb, query, EXTENSION_RELAY, &head))
-		return grants & GRANT_TALKERS;
+		return (grants & GRANT_TALKERS) != 0;
 	return load_end(skb, true, &destination) && is_granted(&destination, GRANT_TALKERS);
 }
 
