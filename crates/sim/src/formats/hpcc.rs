@@ -50,10 +50,12 @@ pub(crate) fn topology(file: &File, notes: &mut Vec<String>) -> Result<Network, 
         let [a, b, rate, delay, loss] =
             line.fields(["node", "node", "rate", "delay", "error_rate"])?;
         let ends = [ids[node(&line, a)? as usize], ids[node(&line, b)? as usize]];
-        // ns-3 takes a bare number for bits a second.
+        // ns-3 takes a bare number for bits a second. A small one has lost its unit.
         let rate = match rate.parse::<f64>() {
-            Ok(_) => Rate(line.whole(rate, "a rate in bits a second", 1..=u64::MAX)?),
-            Err(_) => rate.parse::<Rate>().map_err(|error| line.error(error))?,
+            Ok(bps) if bps >= limits::MIN_RATE.bps() as f64 => {
+                Rate(line.whole(rate, "a rate in bits a second", 1..=u64::MAX)?)
+            }
+            _ => rate.parse::<Rate>().map_err(|error| line.error(error))?,
         };
         let delay = delay.parse::<Span>().map_err(|error| line.error(error))?;
         let mut link = Link::new(falcon_proto::Rate::from_bps(rate.0), delay.nanos(), line.place());

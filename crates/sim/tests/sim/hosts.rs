@@ -30,7 +30,7 @@ const RECORDED: &[(&str, &[&str], [u64; 4])] = &[
     (
         "slow-link",
         &["duration=1ms", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [1_000_000, 52_670_707, 240_914_267, 183_400],
+        [1_000_000, 50_714_716, 232_582_398, 185_516],
     ),
     ("deadlock", &[], [236_464, 800_000, 5_077_960, 204_360]),
     (
