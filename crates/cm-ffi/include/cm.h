@@ -2,10 +2,13 @@
 /*
  * The Congestion Manager of RFC 3124. Build with `pkg-config --cflags --libs falcon-cm`.
  *
- * The manager is embedded in the process, unless cm_connect() or the FALCON_MANAGER environment
- * variable names the host's daemon. Every call is thread-safe, and none may be used after fork().
+ * The manager is embedded in the process until a stream asks for "falcon". From then on all streams
+ * use the host's daemon whenever it runs. cm_connect() or the FALCON_MANAGER environment variable
+ * name a daemon from the start, and FALCON_MANAGER=none keeps the manager embedded.
  *
- * A call that fails returns -1, changes nothing, and leaves its reason in cm_error().
+ * Every call is thread-safe. A child of fork() starts without streams, and needs its own cm_fd().
+ *
+ * A call that fails returns -1, changes nothing, and leaves its cause in cm_errno() and cm_error().
  * Byte counts leave out the IP header and include all others.
  */
 #ifndef FALCON_CM_H
@@ -17,6 +20,23 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Rises with each addition. Nothing changes or goes while the library is libfalcon_cm.so.0. */
+#define CM_ABI_VERSION 1
+
+/* The values of cm_errno. */
+enum {
+	CM_EINVAL = 1,	      /* an argument is NULL or outside its range */
+	CM_ENOSTREAM = 2,     /* this process has no such open stream */
+	CM_ENOMACROFLOW = 3,  /* there is no such macroflow that the stream may join */
+	CM_ENOCONTROLLER = 4, /* the manager has no such controller */
+	CM_ELIMIT = 5,	      /* too many streams, macroflows or waiting requests */
+	CM_EREFUSED = 6,      /* the manager would not do it, as for an isolated stream */
+	CM_EUNREACHABLE = 7,  /* the daemon cannot be used */
+	CM_ESYSTEM = 8,	      /* a system call failed */
+	CM_EDEADLOCK = 9,     /* see cm_close */
+	CM_EBUG = 10,	      /* a fault of the library's own */
+};
 
 /* The bits of cm_update's lossmode. */
 #define CM_NO_FEEDBACK 1
@@ -31,7 +51,7 @@ struct cm_stream_info {
 	int32_t protocol;		    /* such as IPPROTO_UDP; it does not affect grouping */
 	uint32_t dscp;			    /* 0 to 63 */
 	uint32_t mtu;			    /* a static PMTU, or 0 for the kernel's discovery */
-	const char *controller;		    /* "aimd", "cubic", "falcon", or NULL: the default */
+	const char *controller;		    /* "aimd", "bbr", "cubic", "falcon", or NULL */
 };
 
 /* One router's queue towards the destination. A value of -1 is unavailable. */
@@ -59,6 +79,33 @@ struct cm_path {
 	struct cm_hop hops[CM_MAX_HOPS]; /* in forward order */
 };
 
+/* Where a stream's manager runs. The fallback is embedded AIMD, until the daemon is back. */
+enum { CM_MANAGER_EMBEDDED = 0, CM_MANAGER_DAEMON = 1, CM_MANAGER_FALLBACK = 2 };
+
+/* What its controller goes by: loss alone, the routers' readings, or loss beside other traffic. */
+enum { CM_MODE_BLIND = 0, CM_MODE_GUIDED = 1, CM_MODE_COMPETING = 2 };
+
+/* Why. Later releases may add reasons. */
+enum {
+	CM_REASON_READINGS = 0,	       /* readings guide it */
+	CM_REASON_RIVALS = 1,	       /* other traffic keeps the queue full */
+	CM_REASON_CONTROLLER = 2,      /* its controller uses no readings */
+	CM_REASON_NO_DAEMON = 3,       /* there is no daemon to send probes */
+	CM_REASON_NO_PROBER = 4,       /* the daemon cannot send probes */
+	CM_REASON_NOT_PROBED = 5,      /* the peer is local, or outside the daemon's --probe */
+	CM_REASON_TOO_LITTLE_SENT = 6, /* it has not earned a probe yet */
+	CM_REASON_NO_REPLY = 7,	       /* no probe has been answered lately */
+	CM_REASON_UNEXPLAINED = 8,     /* the readings do not show its bottleneck */
+};
+
+struct cm_state {
+	int32_t manager;
+	int32_t mode;
+	int32_t reason;
+	char controller[68]; /* the one that runs */
+	char text[512];	     /* all of this in one sentence, for a log */
+};
+
 /* A grant to send up to `nbytes` within `expires_us` microseconds. Follow it with cm_notify. */
 typedef void cmapp_send_fn(void *arg, int32_t cm_streamid, uint32_t nbytes, uint32_t expires_us);
 /* The stream's share in bits per second, and the RTT and its deviation in microseconds. */
@@ -67,19 +114,27 @@ typedef void cmapp_update_fn(void *arg, int32_t cm_streamid, uint64_t newrate, u
 /* The stream's new path MTU. */
 typedef void cmapp_mtu_fn(void *arg, int32_t cm_streamid, uint32_t mtu);
 
-/* Streams opened from now on use the daemon at `socket`, or with NULL at its default socket. */
+/* The CM_ABI_VERSION of the library that is loaded. */
+uint32_t cm_abi_version(void);
+
+/* Later streams, also a child's, use the daemon at `socket`, or with NULL at its default socket. */
 int32_t cm_connect(const char *socket);
 
 /* Returns the stream's id. */
 int32_t cm_open(const struct cm_stream_info *stream_info);
+/*
+ * Once it has returned, no callback of the stream runs, but for the one that has called it. It
+ * waits for any on another thread, so hold no lock that they take. If two callbacks close each
+ * other's streams at once, one gets CM_EDEADLOCK.
+ */
 int32_t cm_close(int32_t cm_streamid);
 /* Returns the path MTU. */
 int32_t cm_mtu(int32_t cm_streamid);
 
 /*
  * Sets the stream's callbacks, each of which may be NULL. They run only within cm_dispatch. One
- * that another thread is dispatching may still run after cm_close or cm_register has returned, so
- * free `arg` on the thread that dispatches.
+ * that another thread is dispatching may still get the former `arg`, so free that only after
+ * cm_close.
  */
 int32_t cm_register(int32_t cm_streamid, cmapp_send_fn *cmapp_send, cmapp_update_fn *cmapp_update,
 		    cmapp_mtu_fn *cmapp_mtu, void *arg);
@@ -102,7 +157,9 @@ int32_t cm_update(int32_t cm_streamid, uint32_t nrecd, uint32_t nlost, uint8_t l
 
 /* Bits per second and microseconds. All three are -1 while there is no estimate. */
 int32_t cm_query(int32_t cm_streamid, int64_t *rate, int32_t *srtt, int32_t *rttdev);
-/* The routers' readings. Only the daemon probes, for "falcon" streams over IPv6 while they send. */
+/* Which manager the stream has, whether readings guide it, and why. */
+int32_t cm_query_state(int32_t cm_streamid, struct cm_state *state);
+/* The routers' readings. Only the daemon probes, for "falcon" streams while they send. */
 int32_t cm_query_path(int32_t cm_streamid, struct cm_path *path);
 /*
  * Tells the flow that the stream's packets form, so that probes take their path among equal ones.
@@ -115,13 +172,17 @@ int32_t cm_setflow(int32_t cm_streamid, int32_t protocol, uint16_t source_port,
 int32_t cm_thresh(int32_t cm_streamid, float rate_downthresh, float rate_upthresh,
 		  float rtt_downthresh, float rtt_upthresh);
 
-/* Both return the stream's macroflow id. A `cm_macroflowid` of -1 makes a new macroflow. */
+/*
+ * Both return the stream's macroflow id. A `cm_macroflowid` of -1 makes a new macroflow. Under the
+ * daemon an id holds in all of a user's processes, and outlasts a restart while a stream has it.
+ */
 int32_t cm_getmacroflow(int32_t cm_streamid);
 int32_t cm_setmacroflow(int32_t cm_macroflowid, int32_t cm_streamid);
 /* The weight is 1 to 255. The priority is 0 (first) to 7. The defaults are 1 and 4. */
 int32_t cm_setpolicy(int32_t cm_streamid, uint32_t weight, uint32_t priority);
 
-/* Why this thread's last failed call failed. The text lasts until its next failure. */
+/* Why this thread's last failed call failed, or 0 and "". The text lasts until its next failure. */
+int32_t cm_errno(void);
 const char *cm_error(void);
 
 #ifdef __cplusplus

@@ -7,24 +7,87 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use falcon_host::ErrorKind;
 
-thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
-/// Turns an error or a panic into -1 and a message.
+/// The values of `cm_errno`. They never change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Code {
+    Invalid = 1,
+    NoStream = 2,
+    NoMacroflow = 3,
+    NoController = 4,
+    Limit = 5,
+    Refused = 6,
+    Unreachable = 7,
+    System = 8,
+    Deadlock = 9,
+    Bug = 10,
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure(pub(crate) Code, pub(crate) String);
+
+/// A rule that an argument breaks.
+impl From<&str> for Failure {
+    fn from(rule: &str) -> Self {
+        Self(Code::Invalid, rule.to_owned())
+    }
+}
+
+impl From<falcon_host::Error> for Failure {
+    fn from(error: falcon_host::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::Invalid => Code::Invalid,
+            ErrorKind::NoStream => Code::NoStream,
+            ErrorKind::NoMacroflow => Code::NoMacroflow,
+            ErrorKind::NoController => Code::NoController,
+            ErrorKind::Limit => Code::Limit,
+            ErrorKind::Unreachable => Code::Unreachable,
+            ErrorKind::System => Code::System,
+            _ => Code::Refused,
+        };
+        Self(code, error.to_string())
+    }
+}
+
+impl From<falcon_cm::Error> for Failure {
+    fn from(error: falcon_cm::Error) -> Self {
+        falcon_host::Error::from(error).into()
+    }
+}
+
+thread_local!(static LAST_FAILURE: RefCell<(i32, CString)> = RefCell::default());
+
+/// Turns an error or a panic into -1, a code and a message.
 pub(crate) fn guard(call: impl FnOnce() -> Result<i32>) -> i32 {
-    let message = match catch_unwind(AssertUnwindSafe(call)) {
+    const BUG: &str = "libfalcon_cm has a bug, which it has described on standard error";
+    let Failure(code, message) = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => return value,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "libfalcon_cm has a bug, which it has described on standard error".to_owned(),
+        Ok(Err(failure)) => failure,
+        Err(_) => Failure(Code::Bug, BUG.to_owned()),
     };
-    // A thread that is ending has no more use for the message.
-    let _ = LAST_ERROR.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
+    let failure = (code as i32, CString::new(message).unwrap_or_default());
+    // A thread that is ending has no more use for it.
+    let _ = LAST_FAILURE.try_with(|last| last.replace(failure));
     -1
 }
 
+pub(crate) fn last_code() -> i32 {
+    LAST_FAILURE.try_with(|last| last.borrow().0).unwrap_or(0)
+}
+
 pub(crate) fn last_error() -> *const c_char {
-    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST_FAILURE.try_with(|last| last.borrow().1.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// As a C string, cut short between characters if it must be.
+pub(crate) fn fixed_text<const N: usize>(text: &str) -> [u8; N] {
+    let len = (0..N).rev().find(|&len| text.is_char_boundary(len)).unwrap_or(0);
+    let mut bytes = [0; N];
+    bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
+    bytes
 }
 
 /// `pointer` must be NULL, or a C string that outlives the result.
@@ -50,7 +113,8 @@ pub(crate) unsafe fn address(pointer: *const libc::sockaddr) -> Result<IpAddr> {
                 Ok(pointer.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
             }
             family => {
-                Err(format!("the destination's family is {family}, not AF_INET or AF_INET6").into())
+                let rule = format!("the destination's family is {family}, not AF_INET or AF_INET6");
+                Err(Failure(Code::Invalid, rule))
             }
         }
     }
@@ -72,6 +136,7 @@ mod tests {
     #[test]
     fn a_panic_becomes_an_error() {
         assert_eq!(guard(|| panic!("on purpose")), -1);
+        assert_eq!(last_code(), Code::Bug as i32);
         // SAFETY: the message is a C string, and no later call on this thread replaces it.
         assert!(unsafe { text(last_error()) }.unwrap().unwrap().contains("has a bug"));
     }

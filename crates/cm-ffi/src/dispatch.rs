@@ -1,6 +1,6 @@
 //! Runs callbacks on the application's thread, with no lock held.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -8,23 +8,24 @@ use falcon_host::{Estimate, Event};
 use falcon_runtime::{clock, wait_readable};
 
 use crate::boundary::{Result, microseconds};
+use crate::calls::Calls;
 use crate::registry::{Callbacks, with_stream};
-use crate::wakeups;
+use crate::wakeups::Wakeups;
 
 /// Then the other streams, and the application's own loop, get their turn.
 const EVENTS_PER_TURN: usize = 64;
 
 pub(crate) fn descriptor() -> Result<i32> {
-    Ok(wakeups::eventfd()?.as_fd().as_raw_fd())
+    Ok(Wakeups::get()?.descriptor().as_raw_fd())
 }
 
 pub(crate) fn run(timeout: Option<Duration>) -> Result<i32> {
-    let eventfd = wakeups::eventfd()?;
+    let wakeups = Wakeups::get()?;
     let deadline = timeout.map(|timeout| clock::now() + timeout);
     loop {
-        let called: usize = wakeups::take(eventfd).into_iter().map(serve).sum();
+        let called: usize = wakeups.take().into_iter().map(serve).sum();
         let left = deadline.map(|deadline| deadline - clock::now());
-        if called > 0 || !matches!(wait_readable([eventfd.as_fd()], left), Ok([true])) {
+        if called > 0 || !matches!(wait_readable([wakeups.descriptor()], left), Ok([true])) {
             return Ok(called.try_into().unwrap_or(i32::MAX));
         }
     }
@@ -34,6 +35,7 @@ pub(crate) fn run(timeout: Option<Duration>) -> Result<i32> {
 fn serve(id: i32) -> usize {
     let mut called = 0;
     for turn in 1..=EVENTS_PER_TURN {
+        let Some(_call) = Calls::get().begin(id) else { break };
         let next = with_stream(id, |entry| {
             if turn == EVENTS_PER_TURN {
                 entry.waker.wake_by_ref();

@@ -3,9 +3,11 @@
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "cm.h is the documentation")]
 
 mod boundary;
+mod calls;
 mod dispatch;
 mod path;
 mod registry;
+mod state;
 mod wakeups;
 
 use std::ffi::{c_char, c_void};
@@ -16,9 +18,7 @@ use falcon_host::{
 };
 
 use crate::boundary::{guard, microseconds};
-use crate::registry::{
-    Callbacks, MtuCallback, SendCallback, UpdateCallback, asking, change, with_stream,
-};
+use crate::registry::{Callbacks, MtuCallback, SendCallback, UpdateCallback, change, with_stream};
 
 #[repr(C)]
 pub struct StreamInfo {
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn cm_query(
         if rate.is_null() || srtt.is_null() || rttdev.is_null() {
             return Err("rate, srtt or rttdev is NULL".into());
         }
-        let estimate = asking(id, |stream| Ok(stream.query()))?;
+        let estimate = with_stream(id, |entry| Ok(entry.stream.query()))?;
         // SAFETY: none is NULL, and the caller passes pointers to these types.
         unsafe {
             rate.write(estimate.map_or(-1, |it| it.rate.try_into().unwrap_or(i64::MAX)));
@@ -168,13 +168,13 @@ pub extern "C" fn cm_thresh(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cm_getmacroflow(id: i32) -> i32 {
-    guard(|| asking(id, |stream| Ok(stream.macroflow()?.0 as i32)))
+    guard(|| with_stream(id, |entry| Ok(entry.stream.macroflow()?.0 as i32)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cm_setmacroflow(macroflow: i32, id: i32) -> i32 {
     let target = (macroflow != -1).then_some(MacroflowId(macroflow as u32));
-    guard(|| asking(id, |stream| Ok(stream.set_macroflow(target)?.0 as i32)))
+    guard(|| with_stream(id, |entry| Ok(entry.stream.set_macroflow(target)?.0 as i32)))
 }
 
 #[unsafe(no_mangle)]
@@ -183,6 +183,16 @@ pub extern "C" fn cm_setpolicy(id: i32, weight: u32, priority: u32) -> i32 {
         let policy = Policy::new(weight, priority)?;
         change(id, |entry| entry.stream.set_policy(policy))
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cm_abi_version() -> u32 {
+    1
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cm_errno() -> i32 {
+    boundary::last_code()
 }
 
 #[unsafe(no_mangle)]

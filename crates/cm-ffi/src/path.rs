@@ -5,7 +5,7 @@ use std::time::Duration;
 use falcon_host::{Flow, HopReport, PathReport, Protocol};
 
 use crate::boundary::guard;
-use crate::registry::{asking, with_stream};
+use crate::registry::with_stream;
 
 const MAX_HOPS: usize = 32;
 
@@ -38,7 +38,7 @@ unsafe extern "C" fn cm_query_path(id: i32, path: *mut Path) -> i32 {
         if path.is_null() {
             return Err("path is NULL".into());
         }
-        let report = asking(id, |stream| Ok(stream.query_path()))?;
+        let report = with_stream(id, |entry| Ok(entry.stream.query_path()))?;
         // SAFETY: it is not NULL, and the caller passes a pointer to this type.
         unsafe { path.write(Path::of(report.as_ref())) };
         Ok(0)

@@ -1,32 +1,18 @@
 // Uses every call of cm.h. With an argument, it does so through the daemon on that socket.
 
 #include <arpa/inet.h>
-#include <cm.h>
 #include <math.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+
+#include "check.h"
 
 #define MTU 1000
-#define PATIENCE_MS 60000
-
-#define CHECK(condition) check(condition, #condition, __LINE__)
-#define REFUSED(call, reason) CHECK((call) == -1 && strstr(cm_error(), reason) != NULL)
 
 struct seen {
 	uint32_t granted;
 	uint64_t rate;
 	uint32_t srtt;
 };
-
-static void check(int holds, const char *what, int line)
-{
-	if (!holds) {
-		(void)fprintf(stderr, "line %d: %s (last error: %s)\n", line, what, cm_error());
-		exit(1);
-	}
-}
 
 static void on_send(void *arg, int32_t stream, uint32_t nbytes, uint32_t expires_us)
 {
@@ -94,8 +80,8 @@ static void groups(int32_t stream)
 	CHECK(own >= 0 && own != shared && cm_getmacroflow(sibling) == own);
 	CHECK(cm_setpolicy(sibling, 3, 0) == 0 && cm_close(sibling) == 0 &&
 	      cm_close(stranger) == 0);
-	REFUSED(cm_close(sibling), "no open stream");
-	REFUSED(cm_notify(sibling, 1), "no open stream");
+	FAILS(cm_close(sibling), CM_ENOSTREAM, "no open stream");
+	FAILS(cm_notify(sibling, 1), CM_ENOSTREAM, "no open stream");
 }
 
 static void has_no_path_without_probes(int32_t stream)
@@ -129,6 +115,20 @@ static void reads_its_path(void)
 	CHECK(hop->utilization == 0.5 && cm_close(stream) == 0);
 }
 
+static void tells_its_state(int32_t stream, int32_t manager)
+{
+	int32_t falcon = open_under("falcon", "192.0.2.1");
+	struct cm_state state;
+
+	CHECK(cm_query_state(stream, &state) == 0 && state.manager == manager);
+	CHECK(state.mode == CM_MODE_BLIND && state.reason == CM_REASON_CONTROLLER);
+	CHECK(strcmp(state.controller, "aimd") == 0 && strstr(state.text, "is blind") != NULL);
+	CHECK(cm_query_state(falcon, &state) == 0 && cm_close(falcon) == 0);
+	CHECK(state.reason ==
+	      (manager == CM_MANAGER_DAEMON ? CM_REASON_TOO_LITTLE_SENT : CM_REASON_NO_DAEMON));
+	REFUSED(cm_query_state(stream, NULL), "NULL");
+}
+
 static void refuses_bad_input(int32_t stream)
 {
 	struct sockaddr local = {.sa_family = AF_UNIX};
@@ -143,8 +143,9 @@ static void refuses_bad_input(int32_t stream)
 	REFUSED(cm_open(&(struct cm_stream_info){.destination = &local}), "AF_INET");
 	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .dscp = 64}), "0 to 63");
 	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .mtu = 7}), "48 to 65535");
-	REFUSED(cm_open(&(struct cm_stream_info){.destination = to, .controller = "x"}), "aimd");
-	REFUSED(cm_mtu(-1), "no open stream");
+	FAILS(cm_open(&(struct cm_stream_info){.destination = to, .controller = "x"}),
+	      CM_ENOCONTROLLER, "aimd");
+	FAILS(cm_mtu(-1), CM_ENOSTREAM, "no open stream");
 	REFUSED(cm_request_k(stream, -1), "1 to 1024");
 	REFUSED(cm_update(stream, UINT32_MAX, 1, CM_LOSS_FEEDBACK, -1), "overflow");
 	REFUSED(cm_update(stream, 0, 1, 0, -1), "loss mode");
@@ -152,14 +153,15 @@ static void refuses_bad_input(int32_t stream)
 	REFUSED(cm_query(stream, &after, NULL, &rttdev), "NULL");
 	REFUSED(cm_thresh(stream, NAN, 2, 0.5F, 2), "threshold");
 	REFUSED(cm_thresh(stream, 2, 0.5F, 0.5F, 2), "threshold");
-	REFUSED(cm_setmacroflow(-7, stream), "no macroflow");
+	FAILS(cm_setmacroflow(-7, stream), CM_ENOMACROFLOW, "no macroflow");
 	REFUSED(cm_setpolicy(stream, 0, 0), "1 to 255");
-	REFUSED(cm_connect("/nonexistent"), "start `falcon manager`");
+	FAILS(cm_connect("/nonexistent"), CM_EUNREACHABLE, "start `falcon manager`");
 	CHECK(cm_query(stream, &after, &srtt, &rttdev) == 0 && after == before);
 }
 
 int main(int argc, char **argv)
 {
+	CHECK(cm_abi_version() == CM_ABI_VERSION && cm_errno() == 0);
 	CHECK(argc < 2 || cm_connect(argv[1]) == 0);
 	int32_t stream = open_to("127.0.0.1");
 
@@ -167,6 +169,7 @@ int main(int argc, char **argv)
 	sends_and_learns_its_rate(stream);
 	groups(stream);
 	has_no_path_without_probes(stream);
+	tells_its_state(stream, argc > 1 ? CM_MANAGER_DAEMON : CM_MANAGER_EMBEDDED);
 	if (argc > 1)
 		reads_its_path();
 	refuses_bad_input(stream);

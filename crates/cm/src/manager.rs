@@ -19,7 +19,7 @@ use crate::loss::loss_memory;
 use crate::macroflow::{Key, Macroflow};
 use crate::rates::Band;
 use crate::scheduler::{Demand, Policy};
-use crate::status::MacroflowStatus;
+use crate::status::{Guidance, MacroflowStatus};
 use crate::stream::{NO_ROUTE, Watch};
 use crate::{
     Config, Error, Estimate, Event, Feedback, MacroflowId, StreamId, StreamInfo, Thresholds,
@@ -317,6 +317,25 @@ impl Manager {
         stream.is_probed = is_probed;
         stream.probed = 0;
         Ok(())
+    }
+
+    /// What a stream's controller has to go by.
+    pub fn guidance(&self, id: StreamId) -> Result<Guidance<'_>> {
+        let stream = self.flows.stream(id)?;
+        let macroflow = &self.flows.macroflows[stream.macroflow];
+        let route = self.grouping.routes.all.get(stream.route);
+        Ok(Guidance {
+            controller: &self.flows.config.controllers[macroflow.key.controller as usize].0,
+            regime: macroflow.allowance().regime,
+            wants_probes: route.is_some(),
+            gets_probes: stream.is_probed && self.flows.config.has_prober,
+            has_been_probed: route.is_some_and(|route| route.probed > 0),
+        })
+    }
+
+    /// Whether a macroflow still exists.
+    pub fn has_macroflow(&self, id: MacroflowId) -> bool {
+        self.flows.macroflows.get(id.0).is_some()
     }
 
     /// Every macroflow, with its streams.

@@ -64,6 +64,22 @@ pub struct MacroflowStatus {
     pub streams: Vec<StreamStatus>,
 }
 
+/// What one stream's controller has to go by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Guidance<'a> {
+    /// The controller's name.
+    pub controller: &'a str,
+    /// The signal that it is using.
+    pub regime: Regime,
+    /// Whether it asks for probes.
+    pub wants_probes: bool,
+    /// Whether the owner sends them for this stream.
+    pub gets_probes: bool,
+    /// Whether one has been asked for along the stream's path.
+    pub has_been_probed: bool,
+}
+
 /// One stream.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]

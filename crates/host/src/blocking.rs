@@ -7,7 +7,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::{Error, Estimate, Event, Grant, MacroflowId, Manager, PathReport, StreamOptions};
+use crate::{
+    Error, Estimate, Event, Grant, MacroflowId, Manager, PathReport, State, StreamOptions,
+};
 
 /// A [`crate::Stream`] whose waiting calls block. The others are that type's own.
 #[derive(Debug)]
@@ -20,13 +22,19 @@ impl Stream {
     }
 
     /// Waits for the grant of the oldest request.
+    #[inline]
     pub fn grant(&mut self) -> Grant {
-        wait(self.0.grant())
+        self.0.try_grant().unwrap_or_else(|| wait(self.0.grant()))
     }
 
     /// Waits for the next event, for at most `timeout`.
     pub fn event(&mut self, timeout: Duration) -> Option<Event> {
         wait_until(Instant::now().checked_add(timeout), self.0.event())
+    }
+
+    /// `cm_query_state`.
+    pub fn state(&self) -> Result<State, Error> {
+        wait(self.0.state())
     }
 
     /// `cm_query`.

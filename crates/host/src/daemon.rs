@@ -210,6 +210,7 @@ impl Daemon {
         let Connection { wire, session } = &mut self.clients[number];
         commands.clear();
         let faults = wire.receive(commands)?;
+        session.takes_codes = wire.version >= 3;
         faults.into_iter().for_each(|fault| wire.push(&Notice::Fault(fault)));
         let now = clock::now();
         let mut has_listed = false;

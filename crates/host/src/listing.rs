@@ -35,7 +35,7 @@ pub(crate) fn list(
         });
         let detail = Detail { regime: macroflow.regime.name().to_owned(), streams: ends.collect() };
         let status = MacroflowStatus {
-            id: macroflow.id.0,
+            id: all.names.known(macroflow.id).unwrap_or(macroflow.id.0),
             destination: macroflow.destination,
             dscp: macroflow.dscp.value(),
             user: macroflow.user,

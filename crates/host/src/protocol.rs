@@ -13,8 +13,9 @@ use std::time::Duration;
 use falcon_cm::{Estimate, Feedback, LossMode};
 use serde::{Deserialize, Serialize};
 
+use crate::names::Membership;
 use crate::status::Detail;
-use crate::{Detour, Flow, MacroflowStatus, PathReport};
+use crate::{Detour, ErrorKind, Flow, MacroflowStatus, PathReport, Reason};
 
 /// A client's own number for one of its streams, so that it cannot name another client's.
 pub(crate) type Handle = u32;
@@ -45,6 +46,10 @@ pub(crate) enum Command {
     FullStatus,
     /// From version 3 on.
     LeftOut,
+    /// Answered. From version 3 on.
+    State(Handle),
+    /// From version 3 on.
+    Rejoin(Handle, Membership),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -98,6 +103,10 @@ pub(crate) enum Answer {
     Macroflow(u32),
     Estimate(Option<RateUpdate>),
     Path(Option<Box<PathReport>>),
+    /// With the controller's name.
+    State(Reason, String),
+    /// From version 3 on, in place of `Refused`.
+    Failed(ErrorKind, String),
 }
 
 /// Bits per second, then the RTT and its deviation in nanoseconds.

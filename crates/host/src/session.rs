@@ -6,7 +6,7 @@ use falcon_cm::{Dscp, Error, MacroflowId, StreamId, StreamInfo, Thresholds, Time
 
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
 use crate::streams::Streams;
-use crate::{PathReport, listing};
+use crate::{ErrorKind, PathReport, Reason, listing};
 
 /// One client.
 #[derive(Debug, Default)]
@@ -17,6 +17,8 @@ pub(crate) struct Session {
     pub(crate) uid: u32,
     /// Whether its status lists other users too.
     pub(crate) sees_all: bool,
+    /// Whether it knows [`Answer::Failed`].
+    pub(crate) takes_codes: bool,
     pub(crate) max_streams: u32,
     pub(crate) open_streams: u32,
     /// By handle.
@@ -44,11 +46,16 @@ impl Streams {
             Command::Open(handle, _)
             | Command::Query(handle)
             | Command::QueryPath(handle)
+            | Command::State(handle)
             | Command::GetMacroflow(handle)
             | Command::SetMacroflow(handle, _) => Some(handle),
             _ => None,
         };
         self.try_execute(now, session, command).unwrap_or_else(|error| match answered {
+            Some(handle) if session.takes_codes => {
+                let failure = Answer::Failed(ErrorKind::of(&error), error.to_string());
+                Some(Notice::Answer(handle, failure))
+            }
             Some(handle) => Some(Notice::Answer(handle, Answer::Refused(error.to_string()))),
             None => Some(Notice::Fault(error.to_string())),
         })
@@ -68,6 +75,7 @@ impl Streams {
         session: &mut Session,
         command: Command,
     ) -> Result<Option<Notice>, Error> {
+        let (user, has_prober) = (self.user_of(session.uid), self.has_prober());
         let core = &mut self.core;
         let stream = |handle| session.stream(handle);
         let answer = |handle, answer| Ok(Some(Notice::Answer(handle, answer)));
@@ -89,11 +97,20 @@ impl Streams {
                 return answer(handle, Answer::Estimate(estimate.map(Into::into)));
             }
             Command::GetMacroflow(handle) => {
-                return answer(handle, Answer::Macroflow(core.get_macroflow(stream(handle)?)?.0));
+                let present = core.get_macroflow(stream(handle)?)?;
+                return answer(handle, Answer::Macroflow(self.names.of(core, user, present)));
             }
             Command::SetMacroflow(handle, target) => {
-                let joined = core.set_macroflow(now, target.map(MacroflowId), stream(handle)?)?;
-                return answer(handle, Answer::Macroflow(joined.0));
+                let macroflow = target.map(|id| self.names.resolve(core, user, id));
+                let joined = core.set_macroflow(now, macroflow, stream(handle)?)?;
+                return answer(handle, Answer::Macroflow(self.names.of(core, user, joined)));
+            }
+            Command::Rejoin(handle, membership) => {
+                self.names.rejoin(core, now, (user, stream(handle)?), membership)?
+            }
+            Command::State(handle) => {
+                let (reason, controller) = Reason::of(core, now, stream(handle)?, has_prober)?;
+                return answer(handle, Answer::State(reason, controller));
             }
             Command::Open(handle, spec) => {
                 let joined = self.open_handle(now, session, handle, *spec)?;
@@ -115,11 +132,11 @@ impl Streams {
                 return answer(handle, Answer::Path(report.map(Box::new)));
             }
             Command::LeftOut => {
-                let user = (!session.sees_all).then(|| self.user_of(session.uid));
+                let user = (!session.sees_all).then_some(user);
                 return Ok(Some(Notice::LeftOut(self.left_out.list(user))));
             }
             Command::Status | Command::FullStatus => {
-                let user = (!session.sees_all).then(|| self.user_of(session.uid));
+                let user = (!session.sees_all).then_some(user);
                 let (macroflows, details) = listing::list(self, user).unzip();
                 return Ok(Some(match command {
                     Command::Status => Notice::Status(macroflows),

@@ -1,19 +1,18 @@
 mod events;
+mod queries;
 
 pub use events::{Event, Grant};
+pub use queries::StreamRef;
 
-use std::future::poll_fn;
 use std::net::IpAddr;
 use std::task::{Context, Poll};
 
 use falcon_cm::scheduler::Policy;
-use falcon_cm::{
-    Dscp, Estimate, Feedback, MAX_PENDING_REQUESTS, MAX_SEGMENTS, MacroflowId, Thresholds,
-};
+use falcon_cm::{Dscp, Feedback, MAX_PENDING_REQUESTS, MAX_SEGMENTS, Thresholds};
 
-use crate::client::Mailbox;
-use crate::protocol::{Answer, Command, Handle, Spec};
-use crate::{Detour, Error, Flow, Manager, PathReport, pmtu};
+use crate::client::{Cycle, Mailbox, Shared};
+use crate::protocol::{Command, Handle, Spec};
+use crate::{Detour, Error, Flow, Manager, pmtu};
 
 /// What a stream is opened with. Streams of one user share a macroflow if they agree in destination,
 /// DSCP and controller.
@@ -46,14 +45,14 @@ impl StreamOptions {
 }
 
 /// One flow of packets to one destination. Its futures work on any runtime, and are cancel-safe.
+///
+/// A child of `fork` may only drop its parent's streams.
 #[derive(Debug)]
-pub struct Stream {
-    pub(crate) manager: Manager,
-    pub(crate) handle: Handle,
-}
+pub struct Stream(StreamRef);
 
 impl Stream {
     pub(crate) async fn open(manager: Manager, options: &StreamOptions) -> Result<Self, Error> {
+        manager.check_owner()?;
         if options.controller.as_ref().is_some_and(|name| name.len() > 64) {
             return invalid("a controller's name has at most 64 bytes");
         }
@@ -66,32 +65,32 @@ impl Stream {
             priority: options.policy.priority(),
             controller: options.controller.clone(),
         };
-        let handle = {
+        let (stream, answer) = {
             let mut client = manager.shared().lock();
-            let handle = client.mailboxes.insert(Mailbox::new(spec.clone(), options.mtu.is_none()));
-            let question = Command::Open(handle as Handle, Box::new(spec));
-            client.mailboxes[handle].ask(&question);
-            manager.shared().submit(client, question);
-            handle as Handle
+            client.opened += 1;
+            let (serial, handle) = (client.opened, client.mailboxes.vacant_key() as Handle);
+            let mut mailbox = Mailbox::new(serial, spec.clone(), options.mtu.is_none());
+            let question = Command::Open(handle, Box::new(spec));
+            let answer = mailbox.ask(question.clone());
+            client.mailboxes.insert(mailbox);
+            manager.shared().submit_now(client, question);
+            (Self(StreamRef { manager: manager.clone(), handle, serial }), answer)
         };
-        let mut stream = Self { manager, handle };
-        stream.answer().await?;
-        Ok(stream)
+        queries::accepted(answer.await.ok()).map(|_| stream)
     }
 
     /// `cm_mtu`: the largest packet, without its IP header.
     pub fn mtu(&self) -> u32 {
-        self.manager.shared().lock().mailboxes[self.handle as usize].spec.mtu
+        self.shared().lock().mailboxes[self.handle() as usize].spec.mtu
     }
 
     /// Asks the kernel for the path MTU now, as is worth doing after `EMSGSIZE`. Otherwise it is
     /// asked twice a second while the stream sends. A static MTU stays.
     pub fn refresh_mtu(&self) -> u32 {
-        let destination =
-            self.manager.shared().lock().mailboxes[self.handle as usize].spec.destination;
+        let destination = self.shared().lock().mailboxes[self.handle() as usize].spec.destination;
         if let Ok(mtu) = pmtu::of(destination) {
             self.command(|mailbox| {
-                mailbox.discovers_mtu.then(|| mailbox.change_mtu(self.handle, mtu))?
+                mailbox.discovers_mtu.then(|| mailbox.change_mtu(self.handle(), mtu))?
             });
         }
         self.mtu()
@@ -104,7 +103,7 @@ impl Stream {
         }
         self.command(|mailbox| {
             mailbox.discovers_mtu = false;
-            mailbox.change_mtu(self.handle, mtu)
+            mailbox.change_mtu(self.handle(), mtu)
         });
         Ok(())
     }
@@ -112,49 +111,42 @@ impl Stream {
     /// `cm_request`: asks for one [`Grant`] of up to `segments` packets, 1 to 1024.
     #[inline]
     pub fn request(&self, segments: u32) -> Result<(), Error> {
-        if !(1..=MAX_SEGMENTS).contains(&segments) {
-            return invalid("a request must be for 1 to 1024 packets");
-        }
-        let is_accepted = self.command(|mailbox| {
-            let pending = mailbox.requests + mailbox.grants.len() as u32;
-            (pending < MAX_PENDING_REQUESTS).then(|| {
-                mailbox.segments =
-                    if pending == 0 { segments } else { mailbox.segments.min(segments) };
-                mailbox.requests += 1;
-                Command::Request(self.handle, segments)
-            })
-        });
-        let limit = MAX_PENDING_REQUESTS as usize;
-        let full = || falcon_cm::Error::Full { what: "waiting requests", limit }.into();
-        is_accepted.then_some(()).ok_or_else(full)
+        self.submit(Cycle { segments: Some(segments), ..Cycle::default() }, |_| ())
     }
 
     /// `cm_notify`: `bytes` have just been sent, counted without their IP header. Zero declines what
     /// is left of the oldest grant.
     #[inline]
     pub fn notify(&self, bytes: u32) {
-        self.command(|mailbox| {
-            mailbox.note_sent(bytes);
-            Some(Command::Notify(self.handle, bytes))
-        });
+        // Any count is accepted.
+        let _ = self.submit(Cycle { sent: Some(bytes), ..Cycle::default() }, |_| ());
     }
 
     /// `cm_update`: passes on what the receiver has said.
     #[inline]
     pub fn update(&self, feedback: &Feedback) -> Result<(), Error> {
-        feedback.check()?;
-        self.command(|mailbox| {
-            let own_part = mailbox.note_report(feedback)?;
-            Some(Command::Update(self.handle, (&own_part).into()))
-        });
-        Ok(())
+        self.submit(Cycle { feedback: Some(*feedback), ..Cycle::default() }, |_| ())
+    }
+
+    /// [`Self::notify`], [`Self::update`] if there is feedback, and [`Self::request`], for the cost of
+    /// one call. Gives the oldest grant if one has come; else wait for it with [`Self::grant`].
+    #[inline]
+    pub fn cycle(
+        &mut self,
+        sent: u32,
+        feedback: Option<&Feedback>,
+        segments: u32,
+    ) -> Result<Option<Grant>, Error> {
+        let cycle =
+            Cycle { sent: Some(sent), feedback: feedback.copied(), segments: Some(segments) };
+        self.submit(cycle, |mailbox| mailbox.grants.pop_front())
     }
 
     /// `cm_thresh`: from now on the stream gets [`Event::Rate`], the first as soon as there is a rate.
     pub fn thresh(&self, thresholds: Thresholds) {
         self.command(|mailbox| {
             mailbox.thresholds = Some(thresholds);
-            Some(Command::Thresh(self.handle, thresholds.to_array()))
+            Some(Command::Thresh(self.handle(), thresholds.to_array()))
         });
     }
 
@@ -163,7 +155,7 @@ impl Stream {
         self.command(|mailbox| {
             mailbox.spec.weight = policy.weight();
             mailbox.spec.priority = policy.priority();
-            Some(Command::SetPolicy(self.handle, policy.weight(), policy.priority()))
+            Some(Command::SetPolicy(self.handle(), policy.weight(), policy.priority()))
         });
     }
 
@@ -173,74 +165,66 @@ impl Stream {
         flow.check()?;
         self.command(|mailbox| {
             mailbox.flow = Some(flow);
-            Some(Command::SetFlow(self.handle, Box::new(flow)))
+            Some(Command::SetFlow(self.handle(), Box::new(flow)))
         });
         Ok(())
     }
 
     /// The path that the latest [`Event::Detour`] was for.
     pub fn detour(&self) -> Option<Detour> {
-        self.manager.shared().lock().mailboxes[self.handle as usize].detour.as_deref().cloned()
+        self.shared().lock().mailboxes[self.handle() as usize].detour.as_deref().cloned()
     }
 
-    /// `cm_query_path`: the routers' latest readings. `None` until a probe has been answered. Only the
-    /// daemon probes, and only for `falcon` streams over IPv6 while they send.
-    pub async fn query_path(&mut self) -> Option<PathReport> {
-        match self.ask(Command::QueryPath(self.handle)).await {
-            Ok(Answer::Path(report)) => report.map(|report| *report),
-            _ => None,
-        }
-    }
-
-    /// `cm_query`: `None` until the macroflow has had a sample of the RTT.
-    pub async fn query(&mut self) -> Option<Estimate> {
-        match self.ask(Command::Query(self.handle)).await {
-            Ok(Answer::Estimate(rate)) => rate.map(Into::into),
-            _ => None,
-        }
-    }
-
-    /// `cm_getmacroflow`.
-    pub async fn macroflow(&mut self) -> Result<MacroflowId, Error> {
-        macroflow_in(self.ask(Command::GetMacroflow(self.handle)).await?)
-    }
-
-    /// `cm_setmacroflow`: joins a macroflow of the same user, or with `None` a new one.
-    pub async fn set_macroflow(
-        &mut self,
-        target: Option<MacroflowId>,
-    ) -> Result<MacroflowId, Error> {
-        macroflow_in(self.ask(Command::SetMacroflow(self.handle, target.map(|id| id.0))).await?)
-    }
-
-    /// Says whether there was a command.
     #[inline]
-    fn command(&self, make: impl FnOnce(&mut Mailbox) -> Option<Command>) -> bool {
-        let mut client = self.manager.shared().lock();
-        make(&mut client.mailboxes[self.handle as usize])
-            .map(|command| self.manager.shared().submit(client, command))
-            .is_some()
+    pub(crate) fn shared(&self) -> &Shared {
+        self.0.manager.shared()
     }
 
-    async fn ask(&mut self, question: Command) -> Result<Answer, Error> {
-        self.command(|mailbox| {
-            mailbox.ask(&question);
-            Some(question)
-        });
-        self.answer().await
+    #[inline]
+    pub(crate) fn handle(&self) -> Handle {
+        self.0.handle
     }
 
-    async fn answer(&mut self) -> Result<Answer, Error> {
-        match poll_fn(|cx| self.poll(cx, |mailbox| mailbox.answer.take())).await {
-            Answer::Refused(reason) => Err(Error::Refused(reason)),
-            answer => Ok(answer),
+    #[inline(always)]
+    fn submit<T>(
+        &self,
+        mut cycle: Cycle,
+        then: impl FnOnce(&mut Mailbox) -> T,
+    ) -> Result<T, Error> {
+        if cycle.segments.is_some_and(|segments| !(1..=MAX_SEGMENTS).contains(&segments)) {
+            return invalid("a request must be for 1 to 1024 packets");
+        }
+        cycle.feedback.as_ref().map_or(Ok(()), Feedback::check)?;
+        let mut client = self.shared().lock();
+        let mailbox = &mut client.mailboxes[self.handle() as usize];
+        if cycle.segments.is_some_and(|segments| !mailbox.note_request(segments)) {
+            let limit = MAX_PENDING_REQUESTS as usize;
+            return Err(falcon_cm::Error::Full { what: "waiting requests", limit }.into());
+        }
+        if let Some(bytes) = cycle.sent {
+            mailbox.note_sent(bytes);
+        }
+        cycle.feedback = cycle.feedback.and_then(|feedback| mailbox.note_report(&feedback));
+        let must_wake = client.submit_cycle(self.handle(), cycle);
+        let taken = then(&mut client.mailboxes[self.handle() as usize]);
+        drop(client);
+        if must_wake {
+            self.shared().wake_driver();
+        }
+        Ok(taken)
+    }
+
+    fn command(&self, make: impl FnOnce(&mut Mailbox) -> Option<Command>) {
+        let mut client = self.shared().lock();
+        if let Some(command) = make(&mut client.mailboxes[self.handle() as usize]) {
+            self.shared().submit(client, command);
         }
     }
 
     #[inline]
     fn poll<T>(&self, cx: &Context<'_>, take: impl FnOnce(&mut Mailbox) -> Option<T>) -> Poll<T> {
-        let mut client = self.manager.shared().lock();
-        let mailbox = &mut client.mailboxes[self.handle as usize];
+        let mut client = self.shared().lock();
+        let mailbox = &mut client.mailboxes[self.handle() as usize];
         if let Some(taken) = take(mailbox) {
             return Poll::Ready(taken);
         }
@@ -252,21 +236,17 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if !self.shared().owner.is_current() {
+            return;
+        }
         self.command(|mailbox| {
             mailbox.is_closed = true;
             mailbox.waker = None;
-            Some(Command::Close(self.handle))
+            Some(Command::Close(self.handle()))
         });
     }
 }
 
 fn invalid<T>(rule: &'static str) -> Result<T, Error> {
     Err(falcon_cm::Error::Invalid(rule).into())
-}
-
-fn macroflow_in(answer: Answer) -> Result<MacroflowId, Error> {
-    match answer {
-        Answer::Macroflow(id) => Ok(MacroflowId(id)),
-        _ => Err(Error::Refused("the manager's answer is not a macroflow".to_owned())),
-    }
 }

@@ -8,6 +8,7 @@ use falcon_proto::address::mapped;
 use rustc_hash::FxHashMap;
 
 use crate::left_out::{LeftOut, Peer};
+use crate::names::Names;
 use crate::protocol::{Handle, Notice};
 use crate::{Detour, Flow};
 
@@ -19,6 +20,7 @@ pub struct Streams {
     /// The daemon's clients.
     pub clients: Clients,
     pub(crate) left_out: LeftOut,
+    pub(crate) names: Names,
     sharing: Sharing,
     /// The manager picks the ids, so they need no hash that resists chosen keys.
     owners: FxHashMap<StreamId, Owner>,
@@ -149,6 +151,7 @@ impl Streams {
             core,
             clients: Clients::default(),
             left_out: LeftOut::default(),
+            names: Names::default(),
             sharing,
             owners: FxHashMap::default(),
             extension_events,
@@ -183,7 +186,7 @@ impl Streams {
     }
 
     /// The next callback, with the number of the session that it is for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&mut self, now: Time) -> Option<(u32, Notice)> {
         while let Some((stream, detour)) = self.detours.pop_front() {
             if let Some((session, handle)) = self.client_of(stream) {
@@ -191,21 +194,21 @@ impl Streams {
             }
         }
         loop {
-            let (stream, notice): (_, &dyn Fn(Handle) -> Notice) = match self.core.poll(now)? {
-                Event::Grant { stream, bytes, expires } => {
-                    (stream, &move |handle| Notice::Grant(handle, bytes, expires.as_nanos()))
-                }
-                Event::Rate { stream, estimate } => {
-                    (stream, &move |handle| Notice::Rate(handle, estimate.into()))
-                }
-                Event::Probe { stream } => {
+            let event = self.core.poll(now)?;
+            let (Event::Grant { stream, .. } | Event::Rate { stream, .. }) = event else {
+                if let Event::Probe { stream } = event {
                     self.note(ExtensionEvent::Probe(stream));
-                    continue;
                 }
-                _ => continue,
+                continue;
             };
-            if let Some((session, handle)) = self.client_of(stream) {
-                return Some((session, notice(handle)));
+            match (self.client_of(stream), event) {
+                (Some((session, handle)), Event::Grant { bytes, expires, .. }) => {
+                    return Some((session, Notice::Grant(handle, bytes, expires.as_nanos())));
+                }
+                (Some((session, handle)), Event::Rate { estimate, .. }) => {
+                    return Some((session, Notice::Rate(handle, estimate.into())));
+                }
+                _ => {}
             }
         }
     }
@@ -213,6 +216,10 @@ impl Streams {
     #[inline]
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.core.next_deadline()
+    }
+
+    pub(crate) fn has_prober(&self) -> bool {
+        self.extension_events.is_some()
     }
 
     pub(crate) fn next_extension_event(&mut self) -> Option<ExtensionEvent> {

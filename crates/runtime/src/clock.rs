@@ -11,6 +11,30 @@ pub fn now() -> Time {
     Time::from_nanos(nanos(ClockId::CLOCK_MONOTONIC))
 }
 
+/// The monotonic clock for a caller that reads it in quick succession. It may be a microsecond behind.
+#[derive(Debug, Default)]
+pub struct Cached {
+    time: Time,
+    ticks: u64,
+}
+
+impl Cached {
+    /// The processor's counter, which is far cheaper to read, says whether the last reading still holds.
+    #[inline]
+    pub fn now(&mut self) -> Time {
+        const MAX_AGE_TICKS: u64 = 2048;
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every such processor has the instruction.
+        let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+        #[cfg(not(target_arch = "x86_64"))]
+        let ticks = self.ticks.wrapping_add(MAX_AGE_TICKS);
+        if ticks.wrapping_sub(self.ticks) >= MAX_AGE_TICKS {
+            *self = Self { time: now(), ticks };
+        }
+        self.time
+    }
+}
+
 /// The TAI clock, as a reading's timestamp holds it.
 pub fn timestamp_ns() -> u32 {
     nanos(ClockId::CLOCK_TAI) as u32

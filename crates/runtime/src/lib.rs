@@ -1,6 +1,7 @@
 //! The clock, signals and waits that Falcon's event loops share. None needs privileges or clang.
 
 pub mod clock;
+pub mod fork;
 pub mod probes;
 
 mod signals;

@@ -276,14 +276,14 @@ fn it_is_cubic_while_readings_are_stale_and_returns_with_them() {
 }
 
 #[test]
-fn a_stream_that_waits_on_a_failed_path_spends_the_probes_that_it_has_earned_and_no_more() {
+fn a_stream_that_waits_on_a_failed_path_keeps_probing_ever_more_rarely() {
     let mut bench = bench();
     let stream = bench.open(1);
     drive(&mut bench, 1000, &[(stream, &[(1, SHORT)])]);
     drive(&mut bench, 100, &[(stream, &[])]);
     // Its window is full, so nothing earns a probe.
     bench.cm.notify(bench.now, stream, 1 << 20).unwrap();
-    bench.cm.request(bench.now, stream, 1024).unwrap();
+    (0..100).for_each(|_| bench.cm.request(bench.now, stream, 1).unwrap());
     let mut probes_in = |millis| {
         let mut probes = 0;
         for _ in 0..millis {
@@ -295,9 +295,7 @@ fn a_stream_that_waits_on_a_failed_path_spends_the_probes_that_it_has_earned_and
         probes
     };
     let [first, second] = [probes_in(400), probes_in(400)];
-    assert!((1..20).contains(&first) && second == 0, "{first}, {second}");
-    bench.update(stream, Feedback::received(1 << 20, Some(RTT)));
-    assert!(drive(&mut bench, 300, &[(stream, &[(1, SHORT)])])[0] > 0);
+    assert!(second > 0 && first > second && first < 20, "{first}, {second}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use falcon_cm::Time;
+use falcon_runtime::fork::{CloseOnFork, INHERITED, Owner};
 use falcon_runtime::{clock, has_input, wait, watch};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
@@ -15,21 +16,26 @@ use tracing::{info, warn};
 use super::link::{self, REPLY_TIMEOUT};
 use super::{Backend, Client, deliver};
 use crate::error::{Error, cannot};
-use crate::pmtu;
 use crate::protocol::{Command, Handle, Notice};
+use crate::{Address, pmtu};
 
 /// What the streams and the driver share.
 #[derive(Debug)]
 pub(crate) struct Shared {
     client: Mutex<Client>,
-    alarm: EventFd,
+    alarm: CloseOnFork<EventFd>,
+    pub(crate) owner: Owner,
 }
 
 impl Shared {
     pub(crate) fn start(client: Client) -> Result<Arc<Self>, Error> {
         let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(cannot("make an eventfd"))?;
-        let shared = Arc::new(Self { client: Mutex::new(client), alarm });
+        let shared = Arc::new(Self {
+            client: Mutex::new(client),
+            alarm: CloseOnFork::new(alarm),
+            owner: Owner::current(),
+        });
         let driver = Driver {
             shared: shared.clone(),
             socket: None,
@@ -45,10 +51,10 @@ impl Shared {
     /// A custom controller's panic must not take every stream of the process along.
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, Client> {
+        assert!(self.owner.is_current(), "{INHERITED}");
         self.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[inline]
     pub(crate) fn submit(&self, mut client: MutexGuard<'_, Client>, command: Command) {
         if client.submit(command) {
             drop(client);
@@ -56,12 +62,35 @@ impl Shared {
         }
     }
 
-    pub(crate) fn end(&self) {
-        self.lock().is_ended = true;
-        self.wake_driver();
+    /// The same for a command whose answer is awaited.
+    pub(crate) fn submit_now(&self, mut client: MutexGuard<'_, Client>, command: Command) {
+        let must_wake = client.submit(command);
+        client.flush();
+        drop(client);
+        if must_wake {
+            self.wake_driver();
+        }
     }
 
-    fn wake_driver(&self) {
+    /// From now on it uses the daemon at `address` whenever that runs, unless it knows of one already.
+    pub(crate) fn seek(&self, address: Address) {
+        if self.lock().daemon.is_none() {
+            let connection = link::connect(&address);
+            let mut client = self.lock();
+            client.daemon = Some(address);
+            client.join(connection);
+            self.wake_driver();
+        }
+    }
+
+    pub(crate) fn end(&self) {
+        if self.owner.is_current() {
+            self.lock().is_ended = true;
+            self.wake_driver();
+        }
+    }
+
+    pub(crate) fn wake_driver(&self) {
         // A counter that is full wakes it too.
         let _ = self.alarm.write(1);
     }
@@ -70,7 +99,7 @@ impl Shared {
 struct Driver {
     shared: Arc<Shared>,
     /// A second descriptor of the daemon's socket, to wait on without the lock.
-    socket: Option<OwnedFd>,
+    socket: Option<CloseOnFork<OwnedFd>>,
     notices: Vec<Notice>,
     next_upkeep: Time,
     next_join: Time,
@@ -98,7 +127,7 @@ impl Driver {
                 self.socket = None;
                 self.notices.clear();
                 self.next_join = clock::now() + wait;
-                client.switch_to(Backend::fallback());
+                client.fall_back(&error);
             }
             let (deadline, has_output) = match &client.backend {
                 Backend::Embedded(streams, _) => (streams.next_deadline(), false),
@@ -114,7 +143,7 @@ impl Driver {
 
     fn wait(&self, deadline: Time, has_output: bool) {
         let alarm = self.shared.alarm.as_fd();
-        let socket = self.socket.as_ref().map_or(alarm, AsFd::as_fd);
+        let socket = self.socket.as_deref().map_or(alarm, AsFd::as_fd);
         let mut fds = [watch(alarm, false), watch(socket, has_output)];
         if wait(&mut fds, Some(deadline - clock::now())).is_ok() && has_input(&fds[0]) {
             let _ = self.shared.alarm.read();
@@ -123,14 +152,14 @@ impl Driver {
 
     /// An error means that the daemon can no longer be relied on.
     fn serve(&mut self, client: &mut Client) -> io::Result<()> {
-        let now = clock::now();
+        let now = client.clock.now();
         match &mut client.backend {
             Backend::Embedded(streams, _) => {
                 self.notices.extend(std::iter::from_fn(|| Some(streams.poll(now)?.1)))
             }
             Backend::Daemon { wire, last_received } => {
                 if self.socket.is_none() {
-                    self.socket = Some(wire.socket.as_fd().try_clone_to_owned()?);
+                    self.socket = Some(CloseOnFork::new(wire.as_fd().try_clone_to_owned()?));
                 }
                 wire.flush()?;
                 let mut faults = wire.receive(&mut self.notices)?;
@@ -171,18 +200,18 @@ impl Driver {
         }
     }
 
-    /// On a thread of its own, since a daemon that hangs would hold up this one's timers.
-    fn try_to_join(&mut self, address: crate::Address) {
+    fn try_to_join(&mut self, address: Address) {
         self.next_join = clock::now() + UPKEEP_PERIOD;
+        let wire = match link::dial(&address) {
+            Ok(wire) => wire,
+            refusal => return self.shared.lock().join(refusal),
+        };
         let shared = self.shared.clone();
+        // On a thread of its own, since a daemon that hangs would hold up this one's timers.
         let join = move || {
-            let Ok(wire) = link::connect(&address) else { return };
-            let mut client = shared.lock();
-            if !client.is_shared() && !client.is_ended {
-                info!("joining the manager at {address}");
-                client.switch_to(Backend::daemon(wire));
-                shared.wake_driver();
-            }
+            let connection = wire.greet().inspect(|_| info!("joining the manager at {address}"));
+            shared.lock().join(connection);
+            shared.wake_driver();
         };
         // Without a thread now, the next attempt will do.
         let _ = thread::Builder::new().name("falcon-cm-join".to_owned()).spawn(join);

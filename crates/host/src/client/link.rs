@@ -16,8 +16,12 @@ pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Connects and exchanges greetings.
 pub(crate) fn connect(address: &Address) -> io::Result<Wire> {
-    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-    socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+    dial(address)?.greet()
+}
+
+/// The part of that which never waits.
+pub(super) fn dial(address: &Address) -> io::Result<Wire> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.connect(&SockAddr::unix(address.name())?)?;
     // Anybody can take an abstract name, and a false manager could stall this process's traffic.
     let owner = getsockopt(&socket, sockopt::PeerCredentials)?.uid();
@@ -25,12 +29,14 @@ pub(crate) fn connect(address: &Address) -> io::Result<Wire> {
         let message = format!("it is run by user {owner}, who is neither root nor this user");
         return Err(io::Error::other(message));
     }
-    let mut wire = Wire::new(socket.into())?;
-    wire.await_notices(|wire, _| wire.is_greeted())?;
-    Ok(wire)
+    Wire::new(socket.into())
 }
 
 impl Wire {
+    pub(super) fn greet(mut self) -> io::Result<Self> {
+        self.await_notices(|wire, _| wire.is_greeted()).map(|_| self)
+    }
+
     /// Sends a command, and waits for its reply.
     pub(crate) fn ask(&mut self, command: &Command) -> io::Result<Notice> {
         self.push(command);

@@ -3,13 +3,17 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use falcon_cm::{Estimate, Feedback, Thresholds, Time};
+use falcon_cm::{Estimate, Feedback, MAX_PENDING_REQUESTS, Thresholds, Time};
+use futures_channel::oneshot;
 
+use crate::names::Membership;
 use crate::protocol::{Answer, Command, Handle, Notice, Spec};
 use crate::{Detour, Flow, Grant};
 
 #[derive(Debug, Default)]
 pub(crate) struct Mailbox {
+    /// Tells it from the other streams that have had its handle.
+    pub(crate) serial: u64,
     pub(crate) spec: Spec,
     pub(crate) discovers_mtu: bool,
     pub(crate) thresholds: Option<Thresholds>,
@@ -27,12 +31,9 @@ pub(crate) struct Mailbox {
     pub(crate) waker: Option<Waker>,
     /// It has been dropped. Its handle is reserved until the manager confirms the close.
     pub(crate) is_closed: bool,
-    /// The latest question, until it is answered.
-    question: Option<Command>,
-    pub(crate) answer: Option<Answer>,
-    /// Answers come in order, so only the last one awaited is to `question`.
-    answers_awaited: u32,
-    is_reopening: bool,
+    /// Answers come in order. Nobody waits for that to the reopening of a stream.
+    questions: VecDeque<(Command, Option<oneshot::Sender<Answer>>)>,
+    pub(super) membership: Option<Membership>,
     unreported: u64,
     /// The part of `unreported` that an earlier manager was told of.
     inherited: u64,
@@ -41,14 +42,25 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
-    pub(crate) fn new(spec: Spec, discovers_mtu: bool) -> Self {
-        Self { spec, discovers_mtu, ..Self::default() }
+    pub(crate) fn new(serial: u64, spec: Spec, discovers_mtu: bool) -> Self {
+        Self { serial, spec, discovers_mtu, ..Self::default() }
     }
 
-    pub(crate) fn ask(&mut self, question: &Command) {
-        self.question = Some(question.clone());
-        self.answer = None;
-        self.answers_awaited += 1;
+    pub(crate) fn ask(&mut self, question: Command) -> oneshot::Receiver<Answer> {
+        let (asker, answer) = oneshot::channel();
+        self.questions.push_back((question, Some(asker)));
+        answer
+    }
+
+    /// Says whether there is room for another request.
+    #[inline]
+    pub(crate) fn note_request(&mut self, segments: u32) -> bool {
+        let pending = self.requests + self.grants.len() as u32;
+        if pending < MAX_PENDING_REQUESTS {
+            self.segments = if pending == 0 { segments } else { self.segments.min(segments) };
+            self.requests += 1;
+        }
+        pending < MAX_PENDING_REQUESTS
     }
 
     #[inline]
@@ -87,37 +99,57 @@ impl Mailbox {
         })
     }
 
-    /// Says whether the stream is still served, which it is not if a new manager refuses it.
     #[inline]
+    pub(super) fn take_grant(&mut self, grant: Grant) {
+        if self.requests > 0 {
+            self.requests -= 1;
+            self.grants.push_back(grant);
+            self.wake();
+        }
+    }
+
+    /// Says whether the stream is still served, which it is not if a new manager refuses it.
     pub(super) fn deliver(&mut self, notice: Notice) -> bool {
         match notice {
-            Notice::Grant(_, bytes, expires) if self.requests > 0 => {
-                self.requests -= 1;
-                self.grants.push_back(Grant { bytes, expires: Time::from_nanos(expires) });
-            }
             Notice::Rate(_, rate) => self.rate = Some(rate.into()),
             Notice::Detour(_, detour) => {
                 self.detour = Some(detour);
                 self.has_new_detour = true;
             }
-            Notice::Answer(_, answer) => {
-                self.answers_awaited = self.answers_awaited.saturating_sub(1);
-                if std::mem::take(&mut self.is_reopening) {
-                    return !matches!(answer, Answer::Refused(_));
-                }
-                if self.answers_awaited == 0 {
-                    self.question = None;
-                    self.answer = Some(answer);
-                }
-            }
+            Notice::Answer(_, answer) => return self.take_answer(answer),
             _ => {}
         }
         self.wake();
         true
     }
 
-    /// The commands that bring a new manager up to date. Grants not yet taken are asked for again.
-    pub(super) fn replay(&mut self, handle: Handle) -> Vec<Command> {
+    fn take_answer(&mut self, answer: Answer) -> bool {
+        let Some((question, Some(asker))) = self.questions.pop_front() else {
+            return !matches!(answer, Answer::Refused(_) | Answer::Failed(..));
+        };
+        if let (Command::GetMacroflow(_) | Command::SetMacroflow(..), &Answer::Macroflow(name)) =
+            (&question, &answer)
+        {
+            let is_explicit = matches!(question, Command::SetMacroflow(..))
+                || self.membership.is_some_and(|known| known.is_explicit);
+            self.membership = Some(Membership { name, is_explicit });
+        }
+        // The asker may have given up.
+        let _ = asker.send(answer);
+        true
+    }
+
+    /// Answers a question about the state, which will not reach the manager.
+    pub(super) fn refuse_state(&mut self, answer: Answer) {
+        let is_state = |(question, _): &(Command, _)| matches!(question, Command::State(_));
+        let at = self.questions.iter().rposition(is_state);
+        if let Some((_, Some(asker))) = at.and_then(|at| self.questions.remove(at)) {
+            let _ = asker.send(answer);
+        }
+    }
+
+    /// The commands that open it on a new manager. Grants not yet taken are asked for again.
+    pub(super) fn reopen(&mut self, handle: Handle) -> Vec<Command> {
         self.requests += self.grants.drain(..).count() as u32;
         self.inherited = self.unreported;
         self.inherited_until = falcon_runtime::clock::now() + std::time::Duration::from_secs(1);
@@ -127,19 +159,21 @@ impl Mailbox {
             self.has_new_detour = true;
             self.wake();
         }
-        self.is_reopening = !matches!(self.question, Some(Command::Open(..)));
-        let mut question = self.question.clone().filter(|_| self.is_reopening);
-        if let Some(Command::SetMacroflow(_, Some(target))) = &mut question {
-            // The old manager's ids mean something else to the new one, which has none this high.
-            *target = u32::MAX;
+        let open = Command::Open(handle, Box::new(self.spec.clone()));
+        if !matches!(self.questions.front(), Some((Command::Open(..), _))) {
+            self.questions.push_front((open.clone(), None));
         }
-        self.answers_awaited = 1 + u32::from(question.is_some());
-        let mut commands = vec![Command::Open(handle, Box::new(self.spec.clone()))];
+        let mut commands = vec![open];
         commands.extend(self.thresholds.map(|it| Command::Thresh(handle, it.to_array())));
         commands.extend(self.flow.map(|flow| Command::SetFlow(handle, Box::new(flow))));
-        commands.extend(question);
-        commands.extend((0..self.requests).map(|_| Command::Request(handle, self.segments)));
+        commands.extend(self.membership.map(|membership| Command::Rejoin(handle, membership)));
         commands
+    }
+
+    /// What it waits for. That follows the reopening of all streams, since it may name their macroflows.
+    pub(super) fn resume(&self, handle: Handle) -> impl Iterator<Item = Command> {
+        let questions = self.questions.iter().skip(1).map(|(question, _)| question.clone());
+        questions.chain((0..self.requests).map(move |_| Command::Request(handle, self.segments)))
     }
 
     #[inline]

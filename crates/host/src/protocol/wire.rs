@@ -1,6 +1,7 @@
 //! The greeting and the frames in which messages travel.
 
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use serde::Serialize;
@@ -96,6 +97,12 @@ impl Wire {
         }
         self.input.drain(..self.input.len() - rest.len());
         Ok(faults)
+    }
+}
+
+impl AsFd for Wire {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

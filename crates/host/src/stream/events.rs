@@ -46,6 +46,11 @@ impl Stream {
         poll_fn(|cx| self.poll(cx, |mailbox| mailbox.grants.pop_front())).await
     }
 
+    #[inline]
+    pub(crate) fn try_grant(&mut self) -> Option<Grant> {
+        self.shared().lock().mailboxes[self.handle() as usize].grants.pop_front()
+    }
+
     /// Waits for the next event.
     pub async fn event(&mut self) -> Event {
         poll_fn(|cx| self.poll_event(cx)).await
@@ -54,7 +59,7 @@ impl Stream {
     /// The next event, if one has come.
     #[inline]
     pub fn try_event(&mut self) -> Option<Event> {
-        next_event(&mut self.manager.shared().lock().mailboxes[self.handle as usize])
+        next_event(&mut self.shared().lock().mailboxes[self.handle() as usize])
     }
 
     /// [`Self::event`] for a hand-written future. The waker is called with the manager locked, so it

@@ -46,10 +46,10 @@ impl InBand {
 
 impl Stream {
     pub(super) fn report_path(&self, report: &PathReport) {
-        let mut client = self.manager.shared().lock();
-        if client.report_path(self.handle, report) {
+        let mut client = self.shared().lock();
+        if client.report_path(self.handle(), report) {
             // The report may have opened the window, and any command makes the manager issue grants.
-            self.manager.shared().submit(client, Command::Ping);
+            self.shared().submit(client, Command::Ping);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::queue::{MAX_QUEUED, Queue, lock};
 use super::transmitter::Transmitter;
 use super::{InBand, Stats};
 use crate::error::cannot;
-use crate::{Error, Manager, PathReport, StreamOptions, Thresholds};
+use crate::{Error, Manager, PathReport, Stream, StreamOptions, StreamRef, Thresholds};
 
 /// Sends datagrams to one [`super::Receiver`], no faster than the manager allows.
 ///
@@ -18,6 +18,7 @@ use crate::{Error, Manager, PathReport, StreamOptions, Thresholds};
 #[derive(Debug)]
 pub struct Sender {
     queue: Arc<Mutex<Queue>>,
+    stream: StreamRef,
     task: tokio::task::AbortHandle,
 }
 
@@ -55,7 +56,12 @@ impl Sender {
         in_band: Option<InBand>,
     ) -> Result<Self, Error> {
         let receiver = SocketAddr::new(options.destination.to_canonical(), port);
-        let stream = manager.open(options).await?;
+        let stream = match in_band {
+            // The daemon would not take its readings.
+            Some(_) => Stream::open(manager.clone(), options).await?,
+            None => manager.open(options).await?,
+        };
+        let stream_ref = stream.to_ref();
         stream.thresh(Thresholds::default());
         let queue =
             Arc::new(Mutex::new(Queue { mtu: stream.mtu(), is_settled: true, ..Queue::default() }));
@@ -64,14 +70,18 @@ impl Sender {
                 .map_err(cannot(format!("send to {receiver}")))?;
         let task =
             tokio::spawn(async move { poll_fn(|cx| transmitter.poll(cx)).await }).abort_handle();
-        Ok(Self { queue, task })
+        Ok(Self { queue, stream: stream_ref, task })
     }
 
     /// The longest payload that the path carries now, with room for any in-band probe. A datagram that
     /// takes some of that room is still sent, but is never a sample.
     pub fn max_payload(&self) -> usize {
-        let queue = lock(&self.queue);
-        queue.max_payload().min(queue.sample_room.unwrap_or(usize::MAX))
+        self.monitor().max_payload()
+    }
+
+    /// Its stream, for its state, its macroflow and the daemon's readings.
+    pub fn stream(&self) -> &StreamRef {
+        &self.stream
     }
 
     /// The latest reply to an in-band probe.
@@ -128,6 +138,12 @@ impl Sender {
 pub struct Monitor(Arc<Mutex<Queue>>);
 
 impl Monitor {
+    /// As [`Sender::max_payload`].
+    pub fn max_payload(&self) -> usize {
+        let queue = lock(&self.0);
+        queue.max_payload().min(queue.sample_room.unwrap_or(usize::MAX))
+    }
+
     /// The counts so far.
     pub fn stats(&self) -> Stats {
         lock(&self.0).stats

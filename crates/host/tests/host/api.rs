@@ -60,3 +60,22 @@ fn the_mtu_is_the_kernels_unless_it_is_static() {
     assert_eq!(discovered.mtu(), loopback.min(65_535) - 20);
     assert_eq!(blocking::Stream::open(&manager, &options()).unwrap().refresh_mtu(), MTU);
 }
+
+#[test]
+fn a_cycle_reports_the_last_packet_and_asks_for_the_next() {
+    let host = Host::new();
+    for manager in [Manager::embedded(host.settings.manager.clone()).unwrap(), host.connect()] {
+        let mut stream = blocking::Stream::open(&manager, &options()).unwrap();
+        let rtt = Duration::from_millis(1);
+        let mut sent = 0;
+        // Three initial windows, so unreported packets would stop it.
+        for _ in 0..30 {
+            let feedback = (sent > 0).then(|| Feedback::received(sent, Some(rtt)));
+            let grant = stream.cycle(sent, feedback.as_ref(), 1).unwrap();
+            sent = grant.unwrap_or_else(|| stream.grant()).bytes;
+            assert_eq!(sent, MTU);
+        }
+        assert_eq!(stream.query().unwrap().srtt, rtt);
+        assert!(stream.cycle(sent, None, 0).is_err());
+    }
+}

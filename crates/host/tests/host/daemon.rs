@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use falcon_host::blocking::Stream;
 use falcon_host::daemon::{Daemon, Settings};
-use falcon_host::{Address, Event, Feedback, MacroflowStatus, Manager, StreamOptions};
+use falcon_host::{
+    Address, ErrorKind, Event, Feedback, MacroflowStatus, Manager, ManagerKind, Reason, Regime,
+    StreamOptions,
+};
 use falcon_testkit::{eventually, holds};
 
 pub(crate) const MTU: u32 = 1000;
@@ -167,4 +170,72 @@ fn a_socket_is_taken_over_only_if_it_is_abandoned() {
             .to_string()
             .contains("start `falcon manager`")
     );
+}
+
+#[test]
+fn explicit_macroflows_keep_their_ids_and_streams_across_a_restart() {
+    let mut host = Host::new();
+    let managers = [(); 2].map(|()| host.connect());
+    let to = |manager: usize, last: u8| {
+        Stream::open(&managers[manager], &StreamOptions::to([127, 0, 0, last].into())).unwrap()
+    };
+    let [mut maker, mut joiner, mut guest, mut resident, mut outsider] =
+        [to(0, 1), to(1, 2), to(0, 3), to(1, 4), to(1, 1)];
+    let made = maker.set_macroflow(None).unwrap();
+    let default = resident.macroflow().unwrap();
+    assert_eq!(joiner.set_macroflow(Some(made)).unwrap(), made);
+    assert_eq!(guest.set_macroflow(Some(default)).unwrap(), default);
+    let closed = to(0, 5).set_macroflow(None).unwrap();
+
+    for _ in 0..3 {
+        host.stop();
+        eventually(|| holds(!managers.iter().any(Manager::is_shared), "still shared"));
+        assert_eq!([&mut maker, &mut guest].map(|it| it.macroflow().unwrap()), [made, default]);
+        host.start();
+        eventually(|| {
+            let mut counts: Vec<_> = host.status().iter().map(|it| it.stream_count).collect();
+            counts.sort();
+            holds(counts == [1, 2, 2], counts)
+        });
+        let ids =
+            [&mut maker, &mut joiner, &mut guest, &mut resident].map(|it| it.macroflow().unwrap());
+        assert_eq!(ids, [made, made, default, default]);
+        assert!(host.status().iter().any(|macroflow| macroflow.id == made.0));
+        assert_eq!(
+            outsider.set_macroflow(Some(closed)).unwrap_err().kind(),
+            ErrorKind::NoMacroflow
+        );
+    }
+}
+
+#[test]
+fn a_stream_tells_its_manager_its_mode_and_why() {
+    let mut host = Host::new();
+    let mut options = options();
+    options.controller = Some("falcon".to_owned());
+    let stream = Stream::open(&host.connect(), &options).unwrap();
+    let state = stream.state().unwrap();
+    assert_eq!(
+        (state.manager, &*state.controller, state.mode, state.reason),
+        (ManagerKind::Daemon, "falcon", Regime::Blind, Reason::NoProber)
+    );
+
+    host.stop();
+    let state = eventually(|| {
+        let state = stream.state().unwrap();
+        holds(state.explanation.contains("none runs at"), &state).map(|()| state)
+    });
+    assert_eq!(
+        (state.manager, &*state.controller, state.reason),
+        (ManagerKind::Fallback, "aimd", Reason::NoDaemon)
+    );
+}
+
+#[tokio::test]
+async fn a_reference_to_a_closed_stream_never_reaches_the_next_one() {
+    let manager = Manager::embedded(falcon_host::Config::default()).unwrap();
+    let closed = manager.open(&options()).await.unwrap().to_ref();
+    let next = manager.open(&options()).await.unwrap();
+    assert_eq!(closed.state().await.unwrap_err().kind(), ErrorKind::NoStream);
+    assert_eq!(next.state().await.unwrap().reason, Reason::Controller);
 }

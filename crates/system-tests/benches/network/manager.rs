@@ -70,12 +70,14 @@ pub(crate) fn run() {
     );
 
     let embedded = Manager::embedded(Config::default()).unwrap();
-    report(
-        "the four calls in falcon-host, with its lock and clock",
-        1e9 / grants_a_second(&embedded, 1),
-        "ns",
-        Target::AtMost(100.0),
-    );
+    let mut stream = open(&embedded);
+    let rounds =
+        [(); ROUNDS].map(|()| [one.round(), four_calls(&mut stream), one_call(&mut stream)]);
+    for (index, name) in [(1, "the four calls in falcon-host"), (2, "the same by Stream::cycle")] {
+        report(name, median(rounds.map(|round| round[index])), "ns", Target::None);
+        let ratio = median(rounds.map(|round| round[index] / round[0]));
+        report("  over falcon-cm's", ratio, "x", Target::AtMost(1.5));
+    }
     let socket = format!("@falcon/bench-{}", std::process::id());
     let mut daemon = Process::spawn(std::process::Command::new(FALCON).args([
         "manager",
@@ -85,9 +87,11 @@ pub(crate) fn run() {
     ]));
     daemon.await_log(" ready");
     let client = Manager::connect(&socket.as_str().into()).unwrap();
+    let mut stream = open(&client);
+    (1..1000).for_each(|_| stream.request(1).unwrap());
     report(
         "grants a second from the daemon, 1000 requests ahead",
-        grants_a_second(&client, 1000),
+        1e9 / median([(); ROUNDS].map(|()| four_calls(&mut stream))),
         "",
         Target::AtLeast(1e6),
     );
@@ -137,20 +141,32 @@ impl Core {
     }
 }
 
-/// Each grant is for one packet, and is requested, notified and reported by calls of its own.
-fn grants_a_second(manager: &Manager, ahead: usize) -> f64 {
+fn open(manager: &Manager) -> blocking::Stream {
     let mut options = StreamOptions::to([127, 0, 0, 1].into());
     options.mtu = Some(MTU);
-    let mut stream = blocking::Stream::open(manager, &options).unwrap();
-    (1..ahead).for_each(|_| stream.request(1).unwrap());
-    median((0..ROUNDS).map(|_| {
-        let start = Instant::now();
-        for _ in 0..CYCLES / 4 {
-            stream.request(1).unwrap();
-            let bytes = stream.grant().bytes;
-            stream.notify(bytes);
-            stream.update(&Feedback::received(bytes, RTT)).unwrap();
-        }
-        (CYCLES / 4) as f64 / start.elapsed().as_secs_f64()
-    }))
+    blocking::Stream::open(manager, &options).unwrap()
+}
+
+/// The nanoseconds for a packet that is requested, granted, notified and reported by calls of its own.
+fn four_calls(stream: &mut blocking::Stream) -> f64 {
+    let start = Instant::now();
+    for _ in 0..CYCLES / 4 {
+        stream.request(1).unwrap();
+        let bytes = stream.grant().bytes;
+        stream.notify(bytes);
+        stream.update(black_box(&Feedback::received(bytes, RTT))).unwrap();
+    }
+    start.elapsed().as_nanos() as f64 / (CYCLES / 4) as f64
+}
+
+fn one_call(stream: &mut blocking::Stream) -> f64 {
+    let start = Instant::now();
+    stream.request(1).unwrap();
+    let mut bytes = stream.grant().bytes;
+    for _ in 0..CYCLES / 4 {
+        let next = stream.cycle(bytes, black_box(Some(&Feedback::received(bytes, RTT))), 1);
+        bytes = next.unwrap().unwrap_or_else(|| stream.grant()).bytes;
+    }
+    stream.notify(0);
+    start.elapsed().as_nanos() as f64 / (CYCLES / 4) as f64
 }

@@ -12,7 +12,7 @@ mount -o remount,bind,ro /
 ip link set lo up
 
 export HOME=/run/page/home TMPDIR=/run/page/tmp PATH="/run/page/bin:$PATH:/usr/sbin:/sbin"
-export PKG_CONFIG_PATH=/run/page/lib/pkgconfig LD_LIBRARY_PATH=/run/page/lib
+export PKG_CONFIG_PATH=/run/page/lib/pkgconfig CMAKE_PREFIX_PATH=/run/page
 ln -s "$falcon" /run/page/bin/falcon
 "$checkout/scripts/install-c-library" "$library" /run/page >/dev/null
 cd "$HOME"
