@@ -17,7 +17,7 @@ pub(crate) fn protocol_seeds() -> Vec<Vec<u8>> {
     };
     let thresh =
         [&[5, 1][..], [0.9f32, 1.1, 0.5, 2.0].map(f32::to_le_bytes).as_flattened()].concat();
-    let calls: [&[u8]; 15] = [
+    let calls: [&[u8]; 18] = [
         &thresh,
         &[2, 0, 4],
         &[3, 0, 0xe8, 7],
@@ -32,6 +32,9 @@ pub(crate) fn protocol_seeds() -> Vec<Vec<u8>> {
         &[13, 0, 1, 80, 81, 0, 1, 5, 1],
         &[14, 0],
         &[15],
+        &[16],
+        &[17, 0],
+        &[18, 1, 0x80, 0x80, 0x80, 0x80, 4, 1],
         &[1, 0],
     ];
     let session = |controller| {
@@ -39,7 +42,7 @@ pub(crate) fn protocol_seeds() -> Vec<Vec<u8>> {
         let commands = opens.iter().map(Vec::as_slice).chain(calls);
         let frames =
             commands.flat_map(|command| [&(command.len() as u32).to_be_bytes(), command].concat());
-        b"FALCONCM\x00\x02".iter().copied().chain(frames).collect()
+        b"FALCONCM\x00\x03".iter().copied().chain(frames).collect()
     };
     ["aimd", "cubic", "falcon"].map(session).into()
 }

@@ -3,11 +3,13 @@
 pub mod roles;
 
 mod capture;
+mod fields;
 mod files;
 mod host;
 #[allow(dead_code, reason = "the data plane's tests use the rest")]
 #[path = "../../crates/linux/tests/dataplane/twin/pair.rs"]
 mod pair;
+mod recording;
 #[allow(dead_code, reason = "the data plane's tests use the rest")]
 #[path = "../../crates/linux/tests/dataplane/rig.rs"]
 mod rig;
@@ -27,12 +29,16 @@ pub struct Target {
 }
 
 /// Only `twin` needs root.
-pub static TARGETS: [Target; 7] = [
+pub static TARGETS: [Target; 11] = [
     Target { name: "packets", start: || roles::start(false), seeds: roles::seeds },
+    Target { name: "ipv4", start: || roles::start(false), seeds: roles::ipv4_seeds },
+    Target { name: "fields", start: fields::start, seeds: fields::seeds },
     Target { name: "twin", start: || roles::start(true), seeds: roles::seeds },
     Target { name: "protocol", start: host::protocol, seeds: host::protocol_seeds },
     Target { name: "feedback", start: host::feedback, seeds: host::feedback_seeds },
     Target { name: "scenario", start: files::scenario, seeds: files::scenario_seeds },
+    Target { name: "forms", start: files::forms, seeds: files::form_seeds },
+    Target { name: "recording", start: recording::start, seeds: recording::seeds },
     Target { name: "settings", start: files::settings, seeds: files::settings_seeds },
     Target { name: "capture", start: capture::start, seeds: capture::seeds },
 ];

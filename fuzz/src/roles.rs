@@ -58,6 +58,7 @@ impl Roles {
         let inner_at = Envelope::parse(&packet).map_or(0, |_| ENVELOPE_LEN);
         repair_checksum(&mut packet[inner_at..]);
         let _ = flow_control::Message::parse(bytes);
+        let _ = falcon_wire::follow::restore_bare_probe(bytes);
         let before = self.reports + self.at_receiver.get(receiver::Outcome::Answered);
         let passed = self.through_node(packet.clone()).filter(|passed| *passed != packet);
         for packet in [packet].into_iter().chain(passed) {
@@ -209,6 +210,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         seeds.push(answer[..len].to_vec());
     }
     seeds
+}
+
+pub(crate) fn ipv4_seeds() -> Vec<Vec<u8>> {
+    seeds().into_iter().filter(|packet| Envelope::parse(packet).is_some()).collect()
 }
 
 /// Or hardly any change to a payload would get past it. One that ends in 0xFF stays as it is.

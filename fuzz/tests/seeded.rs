@@ -16,6 +16,12 @@ fn run(name: &str, inputs: usize) {
 #[test]
 fn mutated_packets_break_no_role() {
     run("packets", 100_000);
+    run("ipv4", 20_000);
+}
+
+#[test]
+fn any_declaration_reading_or_message_is_computed_with() {
+    run("fields", 5000);
 }
 
 #[test]
@@ -33,7 +39,9 @@ fn mutated_messages_break_neither_the_manager_nor_a_sender() {
 #[test]
 fn mutated_files_are_read_or_refused() {
     run("scenario", 3000);
+    run("forms", 5000);
     run("settings", 10_000);
+    run("recording", 500);
 }
 
 #[test]

@@ -9,10 +9,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use falcon_config::{File, suggest};
+use falcon_config::File;
 use falcon_output::Outputs;
 use falcon_sim::report::{self, MAX_RUNS, Run};
-use falcon_sim::{BUILT_IN, Results, Scenario, Schemes};
+use falcon_sim::{BUILT_IN, Input, Results, Scenario, Schemes};
 
 use self::pictures::Pictures;
 
@@ -61,7 +61,7 @@ impl Command {
                 Ok(writeln!(io::stdout(), "{name:<14}{}", scenario.description())?)
             }),
             Self::Example { name } => {
-                Ok(write!(io::stdout(), "{}", built_in(&name, "built-in scenario")?.text())?)
+                Ok(write!(io::stdout(), "{}", Input::built_in(&name)?.file.text())?)
             }
         }
     }
@@ -90,25 +90,6 @@ fn print_tables(runs: &[Run]) -> io::Result<()> {
     let texts: Vec<_> =
         tables.iter().filter(|table| !table.is_empty()).map(ToString::to_string).collect();
     write!(io::stdout(), "{}", texts.join("\n"))
-}
-
-/// A scenario's file or a built-in one, and the directory of the files that it names.
-fn open(scenario: &Path) -> anyhow::Result<(File, PathBuf)> {
-    let is_bare = scenario.extension().is_none() && scenario.components().count() == 1;
-    if is_bare && !scenario.is_file() {
-        let file = built_in(&scenario.to_string_lossy(), "file or built-in scenario")?;
-        return Ok((file, PathBuf::new()));
-    }
-    Ok((File::read(scenario)?, scenario.parent().unwrap_or(scenario).to_owned()))
-}
-
-fn built_in(name: &str, what: &str) -> anyhow::Result<File> {
-    let found = BUILT_IN.iter().find(|known| known.0 == name);
-    found.map(|(name, text)| File::new(*name, text)).with_context(|| {
-        let names = BUILT_IN.iter().map(|known| known.0);
-        let hint = suggest(name, names, "`falcon sim list` names those built in".to_owned());
-        format!("there is no {what} `{name}`; {hint}")
-    })
 }
 
 fn key_and_value(text: &str) -> anyhow::Result<(String, String)> {

@@ -1,8 +1,5 @@
 //! Files of secret keys. No error repeats any of their text.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-
 use crate::{Error, File};
 
 /// A key's id and its secret.
@@ -13,7 +10,9 @@ const SECRET: &str = "a secret must be 32 hexadecimal digits, as from `openssl r
 
 impl File {
     /// Reads a file that others than its owner and group must not be able to read or write.
-    pub fn read_secret(path: &Path) -> Result<Self, Error> {
+    #[cfg(unix)]
+    pub fn read_secret(path: &std::path::Path) -> Result<Self, Error> {
+        use std::os::unix::fs::PermissionsExt;
         let file = Self::read(path)?;
         if path.metadata().is_ok_and(|found| found.permissions().mode() & 0o006 != 0) {
             return Err(file.error("is open to every user; close it with `chmod o-rw`"));

@@ -9,12 +9,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let address = receiver.local_addr()?;
     tokio::spawn(async move { while let Ok((_payload, _sender)) = receiver.recv().await {} });
 
-    let options = StreamOptions::to(address.ip());
+    let mut options = StreamOptions::to(address.ip());
+    options.controller = Some("falcon".to_owned());
     let mut sender = Sender::connect(&Manager::global()?, &options, address.port()).await?;
     for _ in 0..10_000 {
         sender.send(&[0; 1200]).await?; // Waits while the path is full.
     }
     sender.flush().await?;
+    let stream = sender.stream();
+    println!("{}, in macroflow {}", stream.state().await?, stream.macroflow().await?);
     println!("{:#?}", sender.stats());
     Ok(())
 }

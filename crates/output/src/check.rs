@@ -1,14 +1,13 @@
 //! Which paths may be written.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
 use crate::Error;
+use crate::system::{FileId, file_id, is_disk, standard_stream};
 use crate::write::{Destination, Target};
 
 /// A format of output. It replaces only an empty file, or one that it recognizes.
@@ -28,14 +27,10 @@ pub struct Outputs {
     claimed: Vec<PathBuf>,
 }
 
-/// The device and the inode, which all names of a file share.
-type FileId = (u64, u64);
-
 impl Outputs {
     /// Keeps every output off these files, under any of their names.
     pub fn protect(&mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) {
-        let found = inputs.into_iter().filter_map(|path| path.as_ref().metadata().ok());
-        self.inputs.extend(found.map(|metadata| file_id(&metadata)));
+        self.inputs.extend(inputs.into_iter().filter_map(|path| file_id(path.as_ref())));
     }
 
     /// Checks a path for a result of this kind. Nothing is written yet, so a command can call this
@@ -79,9 +74,9 @@ impl Outputs {
         if let Some(found) = &existing {
             if found.is_dir() {
                 return refuse("it is a directory");
-            } else if found.file_type().is_block_device() {
+            } else if is_disk(found) {
                 return refuse("it is a disk");
-            } else if found.is_file() && self.inputs.contains(&file_id(found)) {
+            } else if found.is_file() && file_id(path).is_some_and(|id| self.inputs.contains(&id)) {
                 return refuse(IN_USE);
             }
             standard = standard_stream(found);
@@ -137,20 +132,6 @@ fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
         path = directory.join(file.read_link()?);
     }
     refuse("it has too many levels of symbolic links")
-}
-
-/// Standard output or standard error, if it is this file. Opening the file again would give it a
-/// second offset, and the two writers would overwrite each other.
-fn standard_stream(wanted: &Metadata) -> Option<File> {
-    let if_same = |descriptor: BorrowedFd<'_>| {
-        let file = File::from(descriptor.try_clone_to_owned().ok()?);
-        (file_id(&file.metadata().ok()?) == file_id(wanted)).then_some(file)
-    };
-    if_same(io::stdout().as_fd()).or_else(|| if_same(io::stderr().as_fd()))
-}
-
-fn file_id(metadata: &Metadata) -> FileId {
-    (metadata.dev(), metadata.ino())
 }
 
 fn refuse<T>(why: impl Into<String>) -> io::Result<T> {

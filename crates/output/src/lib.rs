@@ -7,6 +7,9 @@
 #![forbid(unsafe_code)]
 
 mod check;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(not(unix), path = "system/other.rs")]
+mod system;
 mod write;
 
 use std::io;

@@ -27,6 +27,7 @@ pub mod sweep;
 
 mod engine;
 mod formats;
+mod input;
 mod network;
 mod scenario;
 mod schemes;
@@ -34,7 +35,7 @@ mod traffic;
 
 pub use engine::RunError;
 pub use formats::hpcc_config::scenario_of_hpcc_config;
-pub use formats::htsim_tiers::is_one as is_htsim_topology;
+pub use input::{Input, InputError};
 pub use network::Port;
 pub use observer::Observer;
 pub use results::Results;

@@ -5,6 +5,7 @@ pub(crate) mod kinds;
 
 use falcon_config::csv_cell;
 pub use falcon_output::Error;
+use falcon_proto::{HopReport, PathReport, Root};
 use itertools::chain;
 
 pub use self::files::Files;
@@ -13,6 +14,25 @@ use crate::Results;
 
 /// A run's series as CSV, with a row for each instant.
 pub fn series_csv(results: &Results) -> String {
+    let columns = series_columns(results);
+    let header = chain(["time_ns".to_owned()], columns.iter().map(|(name, _)| name.clone()));
+    let rows = series_times(results).enumerate().map(|(sample, time)| {
+        let values = columns.iter().map(|(_, values)| cell(values.get(sample)));
+        chain([time.to_string()], values).collect()
+    });
+    csv_text(header.collect(), rows)
+}
+
+/// The nanoseconds at which a run's series are sampled.
+pub fn series_times(results: &Results) -> impl Iterator<Item = u64> {
+    let samples = 1..=results.series.goodput.len() as u64;
+    samples.map(|sample| {
+        results.start_ns.saturating_add(sample.saturating_mul(results.series.interval_ns))
+    })
+}
+
+/// Each series, under its name. One may end before the run does.
+pub fn series_columns(results: &Results) -> Vec<(String, &Vec<f64>)> {
     let series = &results.series;
     let mut columns = vec![
         ("deepest_queue_bytes".to_owned(), &series.deepest_queue_bytes),
@@ -27,13 +47,16 @@ pub fn series_csv(results: &Results) -> String {
     for (lines, unit) in groups {
         columns.extend(lines.iter().map(|line| (format!("{} {unit}", line.name), &line.values)));
     }
-    let header = chain(["time_ns".to_owned()], columns.iter().map(|(name, _)| name.clone()));
-    let rows = (0..series.goodput.len()).map(|sample| {
-        let time = results.start_ns + (sample as u64 + 1) * series.interval_ns;
-        let values = columns.iter().map(|(_, values)| cell(values.get(sample)));
-        chain([time.to_string()], values).collect()
-    });
-    csv_text(header.collect(), rows)
+    columns
+}
+
+/// A hop's part in backpressure: `root`, `beside_root` or `victim`.
+pub fn role(report: &PathReport, hop: &HopReport) -> Option<&'static str> {
+    match report.root() {
+        Some(Root::Queue(root)) if root == hop => Some("root"),
+        Some(Root::Beside(root)) if root == hop => Some("beside_root"),
+        _ => report.victims().any(|victim| victim == hop).then_some("victim"),
+    }
 }
 
 /// A value that is missing leaves its cell empty.

@@ -210,6 +210,11 @@ impl Scenario {
         self.network.end(port).peer
     }
 
+    /// The name of the port whose queue a hop has read, as `FROM:TO`.
+    pub fn egress_name(&self, hop: &falcon_proto::HopReport) -> String {
+        self.network.port_name(Port::egress_of(hop))
+    }
+
     /// The name of a node, by its id.
     pub fn node_name(&self, node: u16) -> &str {
         &self.network.node(node).name

@@ -64,6 +64,9 @@ pub enum Error {
     },
 }
 
+/// Is told each further fraction of a run that is done, and says whether to go on.
+pub type Progress<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
+
 /// A plan and the directory of its results.
 #[derive(Debug)]
 pub struct Sweep {
@@ -116,6 +119,14 @@ impl Sweep {
     /// Does these runs on all threads of rayon's present pool. `progress` is told each further
     /// fraction of a run that is done.
     pub fn run(&self, runs: &[usize], progress: &(dyn Fn(f64) + Sync)) -> Result<(), Error> {
+        self.run_until(runs, &|done| {
+            progress(done);
+            ControlFlow::Continue(())
+        })
+    }
+
+    /// The same, until `progress` breaks. The runs that are done by then are kept.
+    pub fn run_until(&self, runs: &[usize], progress: &Progress<'_>) -> Result<(), Error> {
         // One at a time, or a thread would be left alone with a slice of long runs.
         runs.iter().par_bridge().try_for_each(|&run| {
             let scenario = self.plan.scenario(run, &self.schemes)?;
@@ -127,10 +138,12 @@ impl Sweep {
             }
             let file = Outputs::default().check(&self.path_of(run), run_file::KIND)?;
             let mut meter = Meter { progress, done: 0.0 };
-            let results = scenario
-                .run_on(1, &mut meter)
-                .map_err(|cause| Error::Run { label: self.plan.label_of_run(run), cause })?;
-            progress(1.0 - meter.done);
+            let failed = |cause| Error::Run { label: self.plan.label_of_run(run), cause };
+            let results = scenario.run_on(1, &mut meter).map_err(failed)?;
+            // A controller may have failed since the last call, and then its results must not be kept.
+            if progress(1.0 - meter.done).is_break() {
+                return Err(failed(RunError::Stopped));
+            }
             Ok(file.write(run_file::to_json(&results, &self.plan.identity(run)))?.commit()?)
         })
     }
@@ -195,7 +208,7 @@ impl Sweep {
 }
 
 struct Meter<'a> {
-    progress: &'a (dyn Fn(f64) + Sync),
+    progress: &'a Progress<'a>,
     done: f64,
 }
 
@@ -205,8 +218,7 @@ impl Observer for Meter<'_> {
     }
 
     fn on_progress(&mut self, _: Time, done: f64) -> ControlFlow<()> {
-        (self.progress)(done - std::mem::replace(&mut self.done, done));
-        ControlFlow::Continue(())
+        (self.progress)(done - std::mem::replace(&mut self.done, done))
     }
 }
 

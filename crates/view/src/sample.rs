@@ -339,7 +339,8 @@ impl Run {
 }
 
 impl Target {
-    pub(crate) fn direction(&self) -> &'static str {
+    /// `forward` or `reverse`.
+    pub fn direction(&self) -> &'static str {
         if self.reverse { "reverse" } else { "forward" }
     }
 }
@@ -364,7 +365,7 @@ impl Sample {
 
 impl Reply {
     /// The queuing on the whole path. A run without check probes has only the routers' sum.
-    pub(crate) fn total_ns(&self) -> Option<u64> {
+    pub fn total_ns(&self) -> Option<u64> {
         self.check
             .as_ref()
             .map_or(self.queuing_ns.filter(|_| !self.partial), |check| check.total_ns)

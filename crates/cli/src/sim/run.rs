@@ -1,15 +1,15 @@
 //! `falcon sim run`.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{anyhow, bail, ensure};
-use falcon_config::{File, Override, Printable, Span};
+use falcon_config::{Override, Printable, Span};
 use falcon_proto::Time;
 use falcon_sim::output::{self, Files};
 use falcon_sim::report::{self, Run};
-use falcon_sim::{BUILT_IN, Scenario, Schemes, is_htsim_topology, scenario_of_hpcc_config};
+use falcon_sim::{Input, Scenario, Schemes};
 
 use super::{Pictures, key_and_value, progress};
 
@@ -116,37 +116,9 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 impl Arguments {
     fn scenario(&self) -> anyhow::Result<Scenario> {
-        let input = self.flows.as_ref().or(self.topology.as_ref());
-        let (mut file, directory) = match (&self.scenario, input) {
-            (Some(path), _) => {
-                let (file, directory) = super::open(path)?;
-                let is_setting =
-                    |line: &str| line.starts_with("CC_MODE") || line.starts_with("ENABLE_QCN");
-                match file.text().lines().any(is_setting) {
-                    true => (scenario_of_hpcc_config(&file, &directory)?, PathBuf::new()),
-                    false => (file, directory),
-                }
-            }
-            (None, Some(input)) => {
-                let is_hpccs =
-                    |path: &PathBuf| !File::read(path).is_ok_and(|file| is_htsim_topology(&file));
-                let text = if self.topology.as_ref().is_some_and(is_hpccs) {
-                    "model = 'hpcc'"
-                } else {
-                    ""
-                };
-                (File::new(input.display().to_string(), text), PathBuf::new())
-            }
-            (None, None) => (File::new(BUILT_IN[0].0, BUILT_IN[0].1), PathBuf::new()),
-        };
-        for (flag, key, path) in
-            [("topology", "topology.file", &self.topology), ("flows", "flows", &self.flows)]
-        {
-            let Some(path) = path else { continue };
-            let path =
-                if directory == Path::new("") { path.clone() } else { std::path::absolute(path)? };
-            file = file.with(Override::text(key, &path.to_string_lossy(), format!("--{flag}")));
-        }
+        let named = self.scenario.as_deref().map(Input::open).transpose()?;
+        let Input { mut file, directory, .. } =
+            Input::combine(named, self.topology.as_deref(), self.flows.as_deref())?;
         let flags = [
             ("cc", "transport.cc", &self.cc),
             ("signal", "transport.signal", &self.signal),

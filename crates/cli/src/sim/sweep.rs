@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use falcon_output::Outputs;
 use falcon_sim::report;
 use falcon_sim::sweep::{Axis, Plan, Sweep, slurm};
-use falcon_sim::{BUILT_IN, Schemes};
+use falcon_sim::{BUILT_IN, Input, Schemes};
 
 use super::{Pictures, key_and_value, pictures, progress};
 
@@ -53,7 +53,7 @@ pub(crate) struct Work {
 }
 
 pub(super) fn sweep(arguments: &Arguments) -> anyhow::Result<()> {
-    let (file, directory) = super::open(&arguments.scenario)?;
+    let Input { file, directory, .. } = Input::open(&arguments.scenario)?;
     let mut plan = Plan::new(&file, &directory)?;
     for (key, values) in &arguments.vary {
         plan.vary(Axis { key: key.clone(), values: split_values(values) });

@@ -13,7 +13,7 @@ struct Section<'a> {
 }
 
 /// Whether a topology file is one of htsim's.
-pub fn is_one(file: &File) -> bool {
+pub(crate) fn is_one(file: &File) -> bool {
     let word = lines(file).next().and_then(|line| line.words().next());
     word.is_some_and(|word| HEAD_KEYS.iter().any(|key| key.eq_ignore_ascii_case(word)))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use falcon_config::csv_cell;
 use falcon_output::{Finished, Kind, Output, Outputs};
-use falcon_proto::{PathReport, Root, Time};
+use falcon_proto::{PathReport, Time};
 use falcon_switch::Signal;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
 use serde::Serialize;
@@ -165,13 +165,8 @@ impl Observer for Files<'_> {
     fn on_report(&mut self, now: Time, flow: u64, report: &PathReport) {
         let Some(sink) = &mut self.sinks.reports else { return };
         for hop in &report.hops {
-            let role = match report.root() {
-                Some(Root::Queue(root)) if root == hop => "root",
-                Some(Root::Beside(root)) if root == hop => "beside_root",
-                _ if report.victims().any(|victim| victim == hop) => "victim",
-                _ => "",
-            };
-            let port = self.scenario.network.port_name(Port::egress_of(hop));
+            let role = super::role(report, hop).unwrap_or_default();
+            let port = self.scenario.egress_name(hop);
             let [delay, until] = [hop.queue_delay, hop.until_throttling]
                 .map(|span| span.map(|span| span.as_nanos()));
             let which = (now.as_nanos(), flow, hop.hop.distance, csv_cell(&port));
