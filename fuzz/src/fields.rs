@@ -43,7 +43,7 @@ struct Values<'a>(&'a [u8]);
 
 impl Values<'_> {
     fn below(&mut self, bits: u8) -> u64 {
-        let Some((&[shift, mantissa], rest)) = self.0.split_first_chunk() else { return 0 };
+        let (&[shift, mantissa], rest) = self.0.split_first_chunk().unwrap_or((&[0, 0], &[]));
         self.0 = rest;
         (u64::from(mantissa) << 56 | u64::MAX >> 8) >> (64 - bits) >> (shift % (bits + 1))
     }

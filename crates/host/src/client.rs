@@ -39,9 +39,9 @@ pub(crate) struct Client {
 
 /// The calls that a stream makes for each packet, in the order in which they are carried out.
 #[derive(Debug, Default)]
-pub(crate) struct Cycle {
+pub(crate) struct Cycle<'a> {
     pub(crate) sent: Option<u32>,
-    pub(crate) feedback: Option<Feedback>,
+    pub(crate) feedback: Option<&'a Feedback>,
     pub(crate) segments: Option<u32>,
 }
 
@@ -137,7 +137,7 @@ impl Client {
 
     /// [`Self::submit`] for calls that have been checked, without the cost of a [`Command`].
     #[inline(always)]
-    pub(crate) fn submit_cycle(&mut self, handle: Handle, cycle: Cycle) -> bool {
+    pub(crate) fn submit_cycle(&mut self, handle: Handle, cycle: Cycle<'_>) -> bool {
         let Backend::Embedded(streams, session) = &mut self.backend else {
             return self.queue_cycle(handle, cycle);
         };
@@ -147,7 +147,7 @@ impl Client {
         if let Some(bytes) = cycle.sent {
             let _ = streams.core.notify(now, stream, bytes);
         }
-        if let Some(feedback) = &cycle.feedback {
+        if let Some(feedback) = cycle.feedback {
             let _ = streams.core.update(now, stream, feedback);
         }
         if let Some(segments) = cycle.segments {
@@ -157,10 +157,10 @@ impl Client {
         self.must_wake_by(due)
     }
 
-    fn queue_cycle(&mut self, handle: Handle, cycle: Cycle) -> bool {
+    fn queue_cycle(&mut self, handle: Handle, cycle: Cycle<'_>) -> bool {
         let commands = [
             cycle.sent.map(|bytes| Command::Notify(handle, bytes)),
-            cycle.feedback.map(|feedback| Command::Update(handle, (&feedback).into())),
+            cycle.feedback.map(|feedback| Command::Update(handle, feedback.into())),
             cycle.segments.map(|segments| Command::Request(handle, segments)),
         ];
         commands.into_iter().flatten().fold(false, |must_wake, it| self.submit(it) | must_wake)
@@ -259,6 +259,8 @@ fn deliver(mailboxes: &mut Slab<Mailbox>, notice: Notice) -> bool {
     let Notice::Grant(handle, bytes, expires) = notice else {
         return deliver_other(mailboxes, notice);
     };
+    // A grant owns nothing, but the call that would find that out is not inlined.
+    std::mem::forget(notice);
     if let Some(mailbox) = mailboxes.get_mut(handle as usize) {
         mailbox.take_grant(Grant { bytes, expires: Time::from_nanos(expires) });
     }

@@ -125,7 +125,7 @@ impl Stream {
     /// `cm_update`: passes on what the receiver has said.
     #[inline]
     pub fn update(&self, feedback: &Feedback) -> Result<(), Error> {
-        self.submit(Cycle { feedback: Some(*feedback), ..Cycle::default() }, |_| ())
+        self.submit(Cycle { feedback: Some(feedback), ..Cycle::default() }, |_| ())
     }
 
     /// [`Self::notify`], [`Self::update`] if there is feedback, and [`Self::request`], for the cost of
@@ -137,8 +137,7 @@ impl Stream {
         feedback: Option<&Feedback>,
         segments: u32,
     ) -> Result<Option<Grant>, Error> {
-        let cycle =
-            Cycle { sent: Some(sent), feedback: feedback.copied(), segments: Some(segments) };
+        let cycle = Cycle { sent: Some(sent), feedback, segments: Some(segments) };
         self.submit(cycle, |mailbox| mailbox.grants.pop_front())
     }
 
@@ -188,13 +187,13 @@ impl Stream {
     #[inline(always)]
     fn submit<T>(
         &self,
-        mut cycle: Cycle,
+        cycle: Cycle<'_>,
         then: impl FnOnce(&mut Mailbox) -> T,
     ) -> Result<T, Error> {
         if cycle.segments.is_some_and(|segments| !(1..=MAX_SEGMENTS).contains(&segments)) {
             return invalid("a request must be for 1 to 1024 packets");
         }
-        cycle.feedback.as_ref().map_or(Ok(()), Feedback::check)?;
+        cycle.feedback.map_or(Ok(()), Feedback::check)?;
         let mut client = self.shared().lock();
         let mailbox = &mut client.mailboxes[self.handle() as usize];
         if cycle.segments.is_some_and(|segments| !mailbox.note_request(segments)) {
@@ -204,8 +203,15 @@ impl Stream {
         if let Some(bytes) = cycle.sent {
             mailbox.note_sent(bytes);
         }
-        cycle.feedback = cycle.feedback.and_then(|feedback| mailbox.note_report(&feedback));
-        let must_wake = client.submit_cycle(self.handle(), cycle);
+        let own_part;
+        let feedback = match cycle.feedback {
+            Some(feedback) if !mailbox.note_report(feedback) => {
+                own_part = mailbox.own_part(*feedback);
+                own_part.as_ref()
+            }
+            whole => whole,
+        };
+        let must_wake = client.submit_cycle(self.handle(), Cycle { feedback, ..cycle });
         let taken = then(&mut client.mailboxes[self.handle() as usize]);
         drop(client);
         if must_wake {

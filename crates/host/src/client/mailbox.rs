@@ -69,16 +69,19 @@ impl Mailbox {
         self.has_sent_lately = true;
     }
 
-    /// The part of a report that concerns the present manager.
+    /// Says whether all of the report concerns the present manager.
     #[inline]
-    pub(crate) fn note_report(&mut self, feedback: &Feedback) -> Option<Feedback> {
+    pub(crate) fn note_report(&mut self, feedback: &Feedback) -> bool {
         self.unreported =
             self.unreported.saturating_sub(u64::from(feedback.received) + u64::from(feedback.lost));
-        let mut feedback = *feedback;
-        if self.inherited > 0 && falcon_runtime::clock::now() >= self.inherited_until {
+        self.inherited == 0
+    }
+
+    /// The part of it that does.
+    #[cold]
+    pub(crate) fn own_part(&mut self, mut feedback: Feedback) -> Option<Feedback> {
+        if falcon_runtime::clock::now() >= self.inherited_until {
             self.inherited = 0;
-        }
-        if self.inherited == 0 {
             return Some(feedback);
         }
         for bytes in [&mut feedback.lost, &mut feedback.received] {

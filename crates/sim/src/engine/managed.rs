@@ -75,6 +75,10 @@ impl Managers {
             }
             _ => Ok(()),
         });
+        // A grant may have come while the flow had nothing to send, and then its port has gone idle.
+        if let Owner::Manager(Stream { grant: Some(_), .. }) = cx.flows[id].control.owner {
+            cx.wake(cx.flows[id].wire, cx.events.now);
+        }
         self.poll(cx, cx.flows[id].spec.from);
     }
 

@@ -166,3 +166,12 @@ fn what_cannot_go_together_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_flow_that_was_granted_a_packet_while_it_had_none_sends_its_next_repair() {
+    let text = "seed = 3\nduration = '20ms'\nswitch.trim = true\ntopology.fat_tree.k = 8
+        topology.link = [{ between = ['edge0', 'agg0'], rate = '25Gbit' }]
+        collective = [{ kind = 'all-to-all', size = '8192kB' }]
+        transport = { cc = 'falcon', path_choice = 'falcon-spray', payload = '4000B', initial_window_bdp = 1.5 }";
+    assert_eq!(run(text, &[]).flows.completed, 128 * 127);
+}
