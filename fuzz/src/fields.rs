@@ -9,7 +9,7 @@ use falcon_proto::share::{Ledger, QueueState};
 use falcon_proto::traceroute::Traceroute;
 use falcon_proto::{HopReport, PathReport, Time};
 use falcon_wire::header::Declaration;
-use falcon_wire::message::Message;
+use falcon_wire::message::{MAX_TEXT_LEN, Message};
 use falcon_wire::path_record::Hop;
 use falcon_wire::{InterfaceId, NodeId, Reading, Utilization};
 
@@ -136,7 +136,9 @@ fn report(values: &mut Values<'_>) -> PathReport {
 fn description(bytes: &[u8]) -> bool {
     let Ok(message) = Message::parse(bytes) else { return false };
     let mut emitted = vec![0; bytes.len() + 1024];
-    if let Ok(len) = message.emit(&mut emitted) {
+    // Longer texts are cut.
+    let is_kept = !matches!(message, Message::Description(it) if it.names.iter().any(|name| name.len() > MAX_TEXT_LEN));
+    if let (Ok(len), true) = (message.emit(&mut emitted), is_kept) {
         assert_eq!(Message::parse(&emitted[..len]), Ok(message));
     }
     true

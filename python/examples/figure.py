@@ -42,9 +42,8 @@ def main(path: str = "slowdown.pdf") -> None:
         ]
         loads, means, errors = zip(*points, strict=True)
         axes.errorbar(loads, means, errors, label=label, marker=marker, markersize=4, capsize=2)
-    axes.set(
-        xlabel="Offered load (%)", ylabel="p99 slowdown, up to 10 kB", xticks=loads, ylim=(1, None)
-    )
+    axes.set(xlabel="Offered load (%)", ylabel="p99 slowdown, ≤ 10 kB", xticks=loads, yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=300)

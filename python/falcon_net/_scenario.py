@@ -27,6 +27,8 @@ def source_of(scenario: Scenario) -> str | tuple[str, str]:
 
 def path_of(name: str, path: StrPath, what: str = "a path") -> str:
     require_type(name, path, (str, os.PathLike), what)
+    if not os.fspath(path):
+        raise InputError(f"{name} is empty")
     return os.fsdecode(path)
 
 
@@ -54,8 +56,10 @@ def spelling(key: str, value: object) -> str:
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
     if prefix.count(".") > _MAX_DEPTH:
         raise InputError(f"{prefix} is nested too deeply")
-    for key, value in table.items():
+    for key in table:
         require_type("a key", key, str, "a string")
+    # The order of a dict must not make a stored sweep look changed.
+    for key, value in sorted(table.items()):
         if isinstance(value, Mapping) and value:
             yield from _leaves(value, f"{prefix}{key}.")
         else:
@@ -68,7 +72,7 @@ def _quoted(key: str) -> str:
 
 def _toml(key: str, value: object) -> str:
     try:
-        text = _native.toml_of_json(json.dumps(value, default=_plain))
+        text = _native.toml_of_json(json.dumps(value, default=_plain, sort_keys=True))
     except (TypeError, ValueError) as error:
         raise InputError(f"{key}: {error}") from None
     if text is None:

@@ -23,8 +23,13 @@ class _Reactor:
 
     def _wake(self) -> None:
         for token in self.bell.take():
-            if (waiter := self.waiters.get(token)) and not waiter.done():
-                waiter.set_result(None)
+            if waiter := self.waiters.get(token):
+                _release(waiter)
+
+
+def _release(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 _reactors: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Reactor]"
@@ -55,6 +60,8 @@ async def resolve(host: str) -> str:
     if sys.platform != "linux":
         raise Error("streams and sockets need Linux", "system")
     require_type("host", host, str, "a name or an address in a string")
+    if "%" in host:
+        raise InputError(f"{host!r} has a scope, which is not supported; use a routable address")
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_DGRAM)
     except (OSError, ValueError) as error:
@@ -71,10 +78,10 @@ class Resource:
 
     def close(self) -> None:
         """Closes it, if it is open."""
-        for operation, waiter in self._pending.items():
+        for operation, waiter in self._pending.copy().items():
             operation.cancel()
-            if not waiter.done() and not waiter.get_loop().is_closed():
-                waiter.set_result(None)
+            if not waiter.get_loop().is_closed():
+                waiter.get_loop().call_soon_threadsafe(_release, waiter)
         for native in self._natives:
             native.close()
 

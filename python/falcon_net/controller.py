@@ -1,12 +1,12 @@
 """Congestion controllers that are written in Python, for the simulator."""
 
 import hashlib
-import inspect
 import numbers
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from . import _native
 from .errors import InputError, require_type
 from .hops import Hop
 
@@ -53,6 +53,8 @@ class Controller:
     """
 
     parameters: ClassVar[Mapping[str, float]] = {}
+    version: ClassVar[int | str | None] = None
+    """A stored sweep is resumed only if this is set and the same. Change it with the code."""
     window: float
     """The most bytes outstanding. It starts as the BDP."""
     rate: float | None = None
@@ -118,18 +120,18 @@ class Registration:
         return Adapter(self.kind(Setting(mtu, window, rate, rtt, bdp, dict(given))), mtu)
 
     def fingerprint(self) -> str:
-        """Changes with the source of its classes. Where that is unknown, it never repeats."""
-        own = [kind for kind in self.kind.__mro__ if kind not in (Controller, object)]
-        try:
-            source = "".join(map(inspect.getsource, own))
-        except (OSError, TypeError):
+        """Globals and closures can change a class unseen, so only its author can vouch for it."""
+        if self.kind.version is None:
             return secrets.token_hex(16)
-        return hashlib.sha256(f"{source}{self.parameters}".encode()).hexdigest()
+        return hashlib.sha256(repr((self.kind.version, self.parameters)).encode()).hexdigest()
 
 
-def register(kinds: Iterable[type[Controller]]) -> list[Registration]:
+def register(listed: Iterable[type[Controller]], values: Iterable[object]) -> list[Registration]:
+    """Those listed, and the classes among a call's other values."""
+    require_type("controllers", listed, Iterable, "a list of classes")
+    kinds: list[Any] = [*listed, *(value for value in values if isinstance(value, type))]
     registrations = [Registration(kind) for kind in dict.fromkeys(kinds)]
-    names = [registration.name.lower() for registration in registrations]
+    names = [*_native.built_in_schemes(), *(own.name.lower() for own in registrations)]
     for registration in registrations:
         if names.count(registration.name.lower()) > 1:
             raise InputError(f"two controllers are named {registration.name}; rename one")

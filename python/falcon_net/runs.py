@@ -83,7 +83,6 @@ def simulate(
         if key in settings:
             raise InputError(f"{name} and settings[{key!r}] are the same; give only one")
     changes += [(key, key, value) for key, value in settings.items()]
-    classes = [value for _, _, value in changes if isinstance(value, type)]
     with naming_keys(scenario), reporter(progress) as report:
         outcome, completions, reports = _native.simulate(
             None if scenario is None else source_of(scenario),
@@ -92,7 +91,7 @@ def simulate(
                 None if flows is None else path_of("flows", flows),
             ),
             [(key, spelling(key, value), f"{name}={value!r:.80}") for name, key, value in changes],
-            register([*controllers, *classes]),
+            register(controllers, (value for _, _, value in changes)),
             bool(readings),
             report,
         )

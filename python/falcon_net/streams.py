@@ -131,6 +131,8 @@ class Stream(Managed):
 
     async def rates(self, down: float = 0.9, up: float = 1.1) -> AsyncGenerator[Estimate, None]:
         """Yields the estimate whenever its rate passes these multiples of the last one."""
+        require_type("down", down, numbers.Real, "a number")
+        require_type("up", up, numbers.Real, "a number")
         if self._has_watcher:
             raise InputError("another task is reading this stream's rates")
         self._native.thresh(down, up)

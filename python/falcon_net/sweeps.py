@@ -1,9 +1,9 @@
 """One scenario over many settings and seeds."""
 
-import shutil
+import contextlib
 import tempfile
 import warnings
-import weakref
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,25 +16,36 @@ from .controller import Controller, Registration, register
 from .errors import InputError, require_type, whole
 from .runs import Results, results_of
 
+_RUNS_AT_ONCE = 256
+
 
 class Sweep:
-    """A finished sweep, in a directory like that of `falcon sim sweep --out`."""
+    """A finished sweep, from a directory like that of `falcon sim sweep --out`."""
 
     def __init__(self, directory: StrPath) -> None:
-        self.directory = Path(path_of("directory", directory)).absolute()
-        _native.merge_sweep(self.directory)
-        self.runs = read_csv(self.directory / "runs.csv")
+        self._directory = Path(path_of("directory", directory)).absolute()
+        self._kept: list[bytes] = []
+        _native.merge_sweep(self._directory)
+        self.runs = read_csv(self._directory / "runs.csv")
         """A row for each run: its settings, its seed and its metrics."""
-        self.summary = read_csv(self.directory / "summary.csv")
+        self.summary = read_csv(self._directory / "summary.csv")
         """A row for each point and metric: the mean, and half its 95% interval."""
 
     def results(self, row: int) -> Results:
         """Returns all results of the run in this row of `runs`."""
         row = whole("row", row, 0, len(self.runs) - 1)
-        return results_of(_native.sweep_results(self.directory, row))
+        if self._kept:
+            return results_of(_native.parse_results(zlib.decompress(self._kept[row])))
+        return results_of(_native.parse_results(*_native.sweep_results(self._directory, [row])))
 
     def __repr__(self) -> str:
-        return f"<Sweep of {len(self.runs)} runs in {self.directory}>"
+        return f"<Sweep of {len(self.runs)} runs>"
+
+    def _keep_in_memory(self) -> None:
+        rows = range(len(self.runs))
+        for start in rows[::_RUNS_AT_ONCE]:
+            texts = _native.sweep_results(self._directory, rows[start : start + _RUNS_AT_ONCE])
+            self._kept += [zlib.compress(text, 1) for text in texts]
 
 
 class Request(NamedTuple):
@@ -63,29 +74,33 @@ def sweep(
     arguments are those of `simulate`.
     """
     axes = _axes({} if vary is None else vary)
-    classes = [value for values in axes.values() for value in values if isinstance(value, type)]
-    registrations = register([*controllers, *classes])
+    registrations = register(controllers, (value for values in axes.values() for value in values))
     # Controllers in Python would only wait for each other.
     usual_jobs = 1 if registrations else 0
-    request = Request(
-        source=source_of(scenario),
-        fingerprint="".join(f"\n# {own.name} {own.fingerprint()}" for own in registrations),
-        axes=[(key, [spelling(key, value) for value in values]) for key, values in axes.items()],
-        seeds=None if seeds is None else whole("seeds", seeds, 1, 100_000),
-        jobs=usual_jobs if jobs is None else whole("jobs", jobs, 1, 4096),
-        controllers=registrations,
-        directory=tempfile.mkdtemp(prefix="falcon-") if out is None else path_of("out", out),
-    )
-    try:
+    with contextlib.ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        request = Request(
+            source=source_of(scenario),
+            fingerprint="".join(f"\n# {own.name} {own.fingerprint()}" for own in registrations),
+            axes=[
+                (key, [spelling(key, value) for value in values]) for key, values in axes.items()
+            ],
+            seeds=None if seeds is None else whole("seeds", seeds, 1, 100_000),
+            directory=path_of("out", directory),
+            jobs=usual_jobs if jobs is None else whole("jobs", jobs, 1, 4096),
+            controllers=registrations,
+        )
+        for own in registrations:
+            if own.kind.version is None and Path(request.directory, "plan.json").exists():
+                raise InputError(
+                    f"{request.directory} holds a sweep, and {own.name} has no `version` to show "
+                    "that it is unchanged; choose a new directory"
+                )
         with naming_keys(scenario), reporter(progress) as report:
             unused = _native.run_sweep(request, report)
-        done = Sweep(request.directory)
-    except BaseException:
+        done = Sweep(directory)
         if out is None:
-            shutil.rmtree(request.directory)
-        raise
-    if out is None:
-        weakref.finalize(done, shutil.rmtree, request.directory, ignore_errors=True)
+            done._keep_in_memory()
     for key, why in unused:
         warnings.warn(f"`{key}` has no effect at any point: {why}", stacklevel=2)
     return done

@@ -93,6 +93,8 @@ def _command(destinations: tuple[str, ...], flags: dict[str, Flag]) -> list[str]
     command = [program, "trace", "--json"]
     for name, value in flags.items():
         flag = "--" + name.replace("_", "-")
+        if name in ("help", "json"):
+            raise InputError(f"{name} is no keyword of a trace")
         if value is True:
             command.append(flag)
         elif isinstance(value, Iterable) and not isinstance(value, str):

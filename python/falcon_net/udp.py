@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from . import _native
 from ._waiting import Resource, complete, resolve
-from .errors import require_type, whole
+from .errors import Error, require_type, whole
 from .streams import Managed, options_of
 
 
@@ -64,7 +64,12 @@ class Receiver(Resource):
         return self
 
     async def __anext__(self) -> tuple[bytes, tuple[str, int]]:
-        return await self.recv()
+        try:
+            return await self.recv()
+        except Error as error:
+            if error.code != "closed":
+                raise
+            raise StopAsyncIteration from None
 
 
 async def open_sender(

@@ -22,7 +22,9 @@ mod _native {
     #[pymodule_export]
     use crate::recording::read_recording;
     #[pymodule_export]
-    use crate::run::{built_in_scenarios, read_results, simulate, toml_of_json};
+    use crate::run::{
+        built_in_scenarios, built_in_schemes, parse_results, read_results, simulate, toml_of_json,
+    };
     #[pymodule_export]
     use crate::sweep::{merge_sweep, run_sweep, sweep_results};
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use falcon_config::{File, Override};
 use falcon_proto::{HopReport, PathReport, Time};
 use falcon_sim::observer::Completion;
-use falcon_sim::{BUILT_IN, Input, Observer, Results, Scenario, output, report};
+use falcon_sim::{BUILT_IN, Input, Observer, Results, Scenario, Schemes, output, report};
 use pyo3::prelude::*;
 
 use crate::controller::{Registration, schemes};
@@ -82,6 +82,16 @@ pub(crate) fn read_results(path: PathBuf) -> PyResult<Outcome> {
 }
 
 #[pyfunction]
+pub(crate) fn parse_results(json: &[u8]) -> PyResult<Outcome> {
+    serde_json::from_slice(json).map(|results| outcome_of(&results)).map_err(invalid)
+}
+
+#[pyfunction]
+pub(crate) fn built_in_schemes() -> Vec<String> {
+    Schemes::default().names().map(str::to_owned).collect()
+}
+
+#[pyfunction]
 pub(crate) fn built_in_scenarios() -> Vec<(&'static str, &'static str)> {
     BUILT_IN.to_vec()
 }
@@ -91,7 +101,7 @@ pub(crate) fn toml_of_json(json: &str) -> Option<String> {
     serde_json::from_str::<toml::Value>(json).ok().map(|value| value.to_string())
 }
 
-pub(crate) fn outcome_of(results: &Results) -> Outcome {
+fn outcome_of(results: &Results) -> Outcome {
     let samples = || 0..results.series.goodput.len();
     let mut series = vec![table::int("time_ns", output::series_times(results).map(Some))];
     for (name, values) in output::series_columns(results) {

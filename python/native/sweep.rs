@@ -13,7 +13,7 @@ use crate::controller::{Registration, schemes};
 use crate::error::{failed, invalid};
 use crate::lock;
 use crate::progress::{Interruption, PERIOD};
-use crate::run::{Outcome, Source, outcome_of};
+use crate::run::Source;
 
 /// A `falcon_net.sweeps.Request`.
 #[derive(FromPyObject)]
@@ -89,9 +89,10 @@ pub(crate) fn merge_sweep(py: Python<'_>, directory: PathBuf) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub(crate) fn sweep_results(directory: PathBuf, run: usize) -> PyResult<Outcome> {
+pub(crate) fn sweep_results(directory: PathBuf, runs: Vec<usize>) -> PyResult<Vec<Vec<u8>>> {
     let sweep = Sweep::open(&directory, Schemes::default()).map_err(raised)?;
-    sweep.results(run).map(|results| outcome_of(&results)).map_err(invalid)
+    let json = |run| sweep.results(run).map(|results| results.to_json().into_bytes());
+    runs.into_iter().map(json).collect::<Result<_, _>>().map_err(invalid)
 }
 
 /// Rayon's global pool would have no threads in a child of `fork`.

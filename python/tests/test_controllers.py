@@ -60,14 +60,19 @@ def test_a_window_that_is_none_is_refused(pair, window):
         simulate(pair, cc=Wrong)
 
 
-def test_a_sweep_is_not_resumed_with_other_code(pair, tmp_path):
-    def edited():
-        class Paced(Controller):
-            rate = 1e9
+def test_a_sweep_is_resumed_only_with_the_same_version(pair, tmp_path):
+    def resume(version):
+        kind = type("Own", (Controller,), {"version": version})
+        sweep(pair, {"transport.cc": [kind]}, seeds=1, out=tmp_path)
 
-        return Paced
-
-    for _ in range(2):
-        sweep(pair, {"transport.cc": [Paced]}, seeds=1, out=tmp_path)
+    resume(1)
+    resume(1)
     with pytest.raises(InputError, match="has changed"):
-        sweep(pair, {"transport.cc": [edited()]}, seeds=1, out=tmp_path)
+        resume(2)
+    with pytest.raises(InputError, match="Own has no `version`"):
+        resume(None)
+
+
+def test_a_class_cannot_take_a_built_in_name(pair):
+    with pytest.raises(InputError, match="two controllers are named HPCC"):
+        simulate(pair, cc=type("HPCC", (Controller,), {}))

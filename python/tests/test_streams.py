@@ -37,7 +37,7 @@ def test_a_full_window_holds_a_grant_back_while_another_task_reads_rates():
             assert (await stream.estimate(), await stream.path()) == (None, None)
             rate = asyncio.ensure_future(anext(stream.rates()))
             stream.notify((await stream.grant(10)).size)
-            cancelled = asyncio.ensure_future(stream.grant())
+            cancelled = asyncio.ensure_future(stream.grant(8))
             await asyncio.sleep(0)
             assert not cancelled.done()
             cancelled.cancel()
@@ -57,7 +57,8 @@ def test_closing_wakes_its_waiters_and_frees_its_port():
         receiver = await open_receiver("127.0.0.1")
         waiting = asyncio.ensure_future(receiver.recv())
         await asyncio.sleep(0)
-        receiver.close()
+        await asyncio.to_thread(receiver.close)
+        assert [datagram async for datagram in receiver] == []
         (await open_receiver(*receiver.address)).close()
         for call in [waiting, receiver.recv()]:
             with pytest.raises(Error) as raised:

@@ -1,4 +1,4 @@
-import gc
+import pickle
 
 import numpy
 import pytest
@@ -17,11 +17,13 @@ def test_each_row_is_the_run_of_its_settings(pair):
         run = simulate(pair, seed=row["seed"], settings={key: row[key] for key in vary})
         assert done.results(index).results == run.results
         assert row["peak_queue_bytes"] == run.results["peak_queue_bytes"]
+    assert pickle.loads(pickle.dumps(done)).results(7).results == run.results
 
-    directory = done.directory
-    del done
-    gc.collect()
-    assert not directory.exists()
+
+def test_a_dict_resumes_in_any_order(pair, tmp_path):
+    first = sweep(pair, seeds=1, out=tmp_path)
+    pair["flow"] = [dict(reversed(pair["flow"][0].items()))]
+    assert sweep(dict(reversed(pair.items())), seeds=1, out=tmp_path).runs.equals(first.runs)
 
 
 def test_the_command_and_python_share_a_sweep(falcon, tmp_path):
@@ -42,6 +44,7 @@ def test_the_command_and_python_share_a_sweep(falcon, tmp_path):
         ({"vary": {"transport.cc": "hpcc"}}, TypeError, "list of values"),
         ({"vary": {"transport.cc": []}}, InputError, "no values"),
         ({"vary": {"transprot.cc": ["hpcc"]}}, InputError, "did you mean `transport`"),
+        ({"out": ""}, InputError, "out is empty"),
         ({"seeds": 0}, InputError, "seeds must be 1 to"),
         ({"jobs": 1.5}, TypeError, "jobs must be a whole number"),
     ],

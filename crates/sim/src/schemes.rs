@@ -206,6 +206,11 @@ impl Default for Schemes {
 }
 
 impl Schemes {
+    /// What scenarios call them.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|scheme| scheme.name.as_str())
+    }
+
     /// Adds a scheme, or replaces the one with its name.
     pub fn with(mut self, scheme: Scheme) -> Self {
         self.0.retain(|known| known.name != scheme.name);

@@ -20,8 +20,8 @@ pub(crate) struct Stream(Arc<Open<Inner>>);
 struct Inner {
     stream: falcon_host::Stream,
     waiters: Arc<Waiters>,
-    /// A wait that is cancelled leaves its request to the next.
-    is_requested: bool,
+    /// The packets that have been asked for. A wait that is cancelled leaves its request to the next.
+    requested: Option<u32>,
     grant: Option<Grant>,
     rate: Option<Estimate>,
 }
@@ -39,13 +39,8 @@ impl Stream {
         Ok(Operation::new(async move {
             let stream = Manager::global().map_err(raised)?.open(&options).await.map_err(raised)?;
             let queries = Queries::new(stream.to_ref());
-            let inner = Inner {
-                stream,
-                waiters: Arc::default(),
-                is_requested: false,
-                grant: None,
-                rate: None,
-            };
+            let inner =
+                Inner { stream, waiters: Arc::default(), requested: None, grant: None, rate: None };
             Ok((Self(Arc::new(Open::new(inner))), queries))
         }))
     }
@@ -57,14 +52,15 @@ impl Stream {
     fn grant(&self, packets: u32) -> Operation {
         self.wait(0, move |inner| {
             loop {
-                if !inner.is_requested {
+                if inner.requested.is_none() {
                     inner.stream.request(packets).map_err(raised)?;
-                    inner.is_requested = true;
+                    inner.requested = Some(packets);
                 }
                 inner.take_events();
                 let Some(grant) = inner.grant.take() else { return Ok(None) };
-                inner.is_requested = false;
-                if !grant.time_left().is_zero() {
+                if inner.requested.take() > Some(packets) {
+                    inner.stream.notify(0);
+                } else if !grant.time_left().is_zero() {
                     return Ok(Some((grant.bytes, grant.time_left().as_secs_f64())));
                 }
             }

@@ -47,7 +47,16 @@ impl StreamRef {
 
     /// As [`Stream::set_macroflow`].
     pub async fn set_macroflow(&self, target: Option<MacroflowId>) -> Result<MacroflowId, Error> {
-        macroflow_in(self.ask(Command::SetMacroflow(self.handle, target.map(|id| id.0))).await?)
+        match self.ask(Command::SetMacroflow(self.handle, target.map(|id| id.0))).await {
+            Err(Error::Failed { kind: kind @ ErrorKind::NoMacroflow, reason })
+                if !self.manager.is_shared() =>
+            {
+                let reason =
+                    format!("{reason}; no daemon is in use, so another process's ids are unknown");
+                Err(Error::Failed { kind, reason })
+            }
+            answer => macroflow_in(answer?),
+        }
     }
 
     async fn ask(&self, question: Command) -> Result<Answer, Error> {
