@@ -16,9 +16,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         sender.send(&[0; 1200]).await?; // Waits while the path is full.
     }
     sender.flush().await?;
-    let stream = sender.stream();
-    println!("{}, in macroflow {}", stream.state().await?, stream.macroflow().await?);
-    println!("{:#?}", sender.stats());
+    println!("{}", sender.stream().state().await?);
+    println!("{:?}: {:#?}", sender.stream().macroflow().await?, sender.stats());
     Ok(())
 }
 

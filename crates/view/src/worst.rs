@@ -65,7 +65,12 @@ pub fn worst(session: &Session) -> String {
 /// Where no queue is read, pings may still show one, or the path's end.
 fn beyond(session: &Session) -> Vec<String> {
     let traces = session.traces();
-    let read: u64 = traces.iter().map(|it| it.queuing.worst.unwrap_or(0)).sum();
+    // A path with an unobserved router has no total, but its other queues are read all the same.
+    let read_on = |trace: &Trace| {
+        let rows = trace.paths.iter().flat_map(Path::rows);
+        rows.filter_map(|row| row.series?.delays.worst).max().max(trace.queuing.worst)
+    };
+    let read: u64 = traces.iter().filter_map(read_on).sum();
     let which = |trace: &Trace| match traces.iter().any(|it| it.host() != trace.host()) {
         true => format!(" on the way {}", trace.way()),
         false => String::new(),

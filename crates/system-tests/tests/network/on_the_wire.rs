@@ -38,7 +38,7 @@ pub(crate) fn decode_with(
     let mut bytes = std::fs::read(&file).unwrap();
     let second = 24 + 16 + u32::from_ne_bytes(bytes[32..36].try_into().unwrap()) as usize;
     let is_swapped = tunnel::restore(&mut bytes[second + 16 + 14..], Namespace::DEFAULT);
-    assert_eq!(is_swapped, node != "s");
+    assert_eq!(is_swapped, node != "s" && !flags.contains("--return-segments"));
     std::fs::write(&file, bytes).unwrap();
 
     let mut tshark = Command::new("tshark");

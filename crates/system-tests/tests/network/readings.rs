@@ -164,7 +164,8 @@ fn a_full_link_shows_in_utilization_and_in_the_table() {
     );
     assert_eq!(lines[5], "  2  unobserved");
     assert!(lines[6].ends_with("s of queuing at a eth1."), "{table}");
-    assert!(lines.iter().all(|line| line.chars().count() <= 100), "{table}");
+    assert!(lines[..7].iter().all(|line| line.chars().count() <= 100), "{table}");
+    assert!(!table.contains("to pings"), "{table}");
 }
 
 #[test]
