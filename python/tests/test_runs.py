@@ -60,6 +60,8 @@ def test_ctrl_c_ends_a_run_that_would_take_days(call, pair):
         shares.append(done)
         signal.raise_signal(signal.SIGINT)
 
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     pair["flow"][0]["size"] = "1000GB"
     with pytest.raises(KeyboardInterrupt):
         call(pair, progress=interrupt)

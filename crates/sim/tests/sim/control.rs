@@ -305,3 +305,13 @@ fn a_gain_that_has_been_removed_has_no_effect_and_is_named() {
         "`falcon` no longer has this gain"
     );
 }
+
+#[test]
+fn hosts_that_run_out_of_probes_in_an_overload_still_cause_few_pauses() {
+    let text = "duration = '5ms'\nswitch.buffer = '1MiB'\ntransport.cc = 'falcon'
+        topology = { leaf_spine = { leaves = 4, spines = 2, hosts_per_leaf = 8 }, fabric_rate = '400Gbit' }
+        [[poisson]]\nfrom = 'h8..h31'\nto = 'h0..h3'\nload = 0.2
+        sizes = [['100B', 0], ['1KB', 60], ['50KB', 80], ['300KB', 95], ['3MB', 100]]";
+    let [falcon, dcqcn] = ["falcon", "dcqcn"].map(|cc| run(text, &[&format!("transport.cc={cc}")]));
+    assert!(30 * falcon.paused_ns < dcqcn.paused_ns, "{}, {}", falcon.paused_ns, dcqcn.paused_ns);
+}

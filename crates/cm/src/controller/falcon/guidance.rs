@@ -101,9 +101,11 @@ impl Guidance {
     pub(super) fn follow_delay(&mut self, now: Time, rtt: Duration) {
         let factor = (QUEUED_RTT * self.empty_rtt.div_duration_f64(rtt)).sqrt().max(0.5);
         let most = self.bottleneck.max_rate(false);
-        // Others may keep a short queue, and yielding to it without end would starve this sender.
-        let counted =
-            self.bottleneck.reading.senders.filter(|_| rtt < SHORT_QUEUE_RTTS * self.empty_rtt);
+        // A sprayed stream reads pools of links, which have no time of their own and leave short queues
+        // out. Others may keep those, and yielding to them without end would starve this sender.
+        let is_pooled = self.links.iter().any(|link| link.reading.timestamp_ns.is_none());
+        let is_short = is_pooled && rtt < SHORT_QUEUE_RTTS * self.empty_rtt;
+        let counted = self.bottleneck.reading.senders.filter(|_| is_short);
         let least =
             most.mul_f64(counted.map_or(0.0, |it| 0.5 / f64::from(it.max(1))).max(MIN_PART));
         self.rate = self.rate.mul_f64(factor).clamp(least, most);
