@@ -20,6 +20,8 @@ SCENARIO = {
     ],
 }
 SCHEMES = {"hpcc": ("HPCC", "o"), "dcqcn": ("DCQCN", "s"), "falcon": ("Falcon", "^")}
+SEEDS = 10
+TICKS = [1, 2, 5, 10, 20, 50]
 METRIC = "slowdown_p99_up_to_10kB"
 
 
@@ -27,7 +29,7 @@ def main(path: str = "slowdown.pdf") -> None:
     sweep = falcon_net.sweep(
         SCENARIO,
         {"transport.cc": list(SCHEMES), "poisson.load": [0.2, 0.4, 0.6]},
-        seeds=3,
+        seeds=SEEDS,
         progress=sys.stderr.isatty(),
     )
     rows = [row for row in sweep.summary.to_pylist() if row["metric"] == METRIC]
@@ -43,11 +45,12 @@ def main(path: str = "slowdown.pdf") -> None:
         loads, means, errors = zip(*points, strict=True)
         axes.errorbar(loads, means, errors, label=label, marker=marker, markersize=4, capsize=2)
     axes.set(xlabel="Offered load (%)", ylabel="p99 slowdown, ≤ 10 kB", xticks=loads, yscale="log")
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(TICKS, map(str, TICKS))
+    axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize="small")
     figure.savefig(path, dpi=300)
-    print(f"Wrote {path}: means of 3 seeds, with 95% intervals.")
+    print(f"Wrote {path}: means of {SEEDS} seeds, with 95% intervals.")
 
 
 if __name__ == "__main__":
