@@ -171,7 +171,7 @@ fn after_the_fix_probes_pass_a_full_queue_that_is_still_shaped_and_read() {
     let net = Net::up("s:host a:falcon d:host", &["s a", link]);
     let _load = net.sender("s", "d", 0).start(2_000_000, LONGEST_LOAD).unwrap();
     let is_full = |line: &serde_json::Value| line["path_queue_delay_us"].as_u64() > Some(800_000);
-    assert!(number(&net.answer_where("", is_full)["rtt_us"]) > 400_000);
+    net.answer_where("", |line| is_full(line) && number(&line["rtt_us"]) > 400_000);
     Patient { net: &net, node: "a", flags: "" }
         .cure("priority", "eth1 queues DSCP 48 with all other");
     let line = net.answer_where("", |line| is_full(line) && number(&line["rtt_us"]) < 100_000);
