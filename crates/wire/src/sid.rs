@@ -65,7 +65,7 @@ impl Block {
     }
 
     /// The IPv4 address in such a SID.
-    pub fn ipv4_of(self, address: Ipv6Addr) -> Option<Ipv4Addr> {
+    pub(crate) fn ipv4_of(self, address: Ipv6Addr) -> Option<Ipv4Addr> {
         let rest = u32::try_from(address.to_bits() as u64).ok().filter(|&rest| rest != 0)?;
         self.sid(address).map(|_| rest.into())
     }

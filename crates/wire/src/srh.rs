@@ -18,7 +18,7 @@ pub const HEADER_LEN: usize = 8;
 /// The offset of Segments Left.
 pub const SEGMENTS_LEFT_AT: usize = 3;
 /// The offset of the tag.
-pub const TAG_AT: usize = 6;
+pub(crate) const TAG_AT: usize = 6;
 /// The most segments that Hdr Ext Len can describe.
 pub const MAX_SEGMENTS: usize = 127;
 

@@ -47,7 +47,7 @@ impl Arrivals {
     }
 
     /// The bytes of the extension.
-    pub fn encoded_len(&self) -> usize {
+    pub(crate) fn encoded_len(&self) -> usize {
         HEAD_LEN + 4 * (1 + self.routers)
     }
 

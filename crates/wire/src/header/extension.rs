@@ -44,7 +44,7 @@ pub const MAX_RECORDED_SIDS: usize = 21;
 /// The most addresses that a source can supply.
 pub const MAX_SUPPLIED: usize = 13;
 /// The bytes of a recorded SID: its block, node and function. The rest is zero.
-pub const RECORDED_SID_LEN: usize = 8;
+pub(crate) const RECORDED_SID_LEN: usize = 8;
 
 pub(crate) const SEAL_BODY_LEN: usize = 20;
 pub(super) const HEAD_LEN: usize = 4;
