@@ -80,12 +80,12 @@ fn beyond(session: &Session) -> Vec<String> {
         Some((trace, trace.routers.get(at)?, added))
     });
     let slow = slowest.max_by_key(|(.., added)| added.worst).map(|(trace, router, added)| {
+        let [least, most] = [added.min, added.worst].map(|it| cell(it.map(span)));
+        let amount = if least == most { most } else { format!("between {least} and {most}") };
         format!(
-            "hop {} ({}) added between {} and {} to pings{}, the most at {}",
+            "hop {} ({}) added {amount} to pings{}, the most at {}",
             router.distance,
             cell(router.address),
-            cell(added.min.map(span)),
-            cell(added.worst.map(span)),
             which(trace),
             session.run().time_of_day(added.worst_at_ns)
         )
