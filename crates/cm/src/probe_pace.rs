@@ -49,10 +49,16 @@ impl ProbePace {
         let after = |gap: Duration| {
             self.last_probe + (gap.as_nanos().clamp(1, MAX_GAP) << doublings).min(MAX_GAP) as u64
         };
-        self.price = probing.price;
+        self.price = dithered(probing.price, self.last_probe);
         self.earliest = after(probing.least_gap);
         self.due = after(probing.interval);
     }
+}
+
+/// Within an eighth of `price`, by a hash of `time`. Otherwise hosts with the same load all probe at once.
+fn dithered(price: u64, time: u64) -> u64 {
+    let sixty_fourths = 56 + time.wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes() % 17;
+    price.saturating_mul(sixty_fourths) / 64
 }
 
 /// After this many probes without a send, each gap is twice the last.

@@ -490,7 +490,10 @@ impl Controller for Falcon {
             return Some(Probing { least_gap, spacing: self.spacing(), price: 0, ..every });
         }
         // One that other traffic has pressed down to the floor must still learn when that ends.
-        let is_counted = self.guidance.is_some() && self.usage.is_backlogged;
+        // No reading ends a backoff from bursts.
+        let is_counted = self.guidance.is_some()
+            && self.usage.is_backlogged
+            && !matches!(self.backoff, Some((Backoff::Bursts, _)));
         let price =
             (self.spacing() as f64 * if is_counted { self.gains.floor } else { 1.0 }) as u64;
         Some(Probing { price, ..Probing::every(self.probe_interval(path)) })

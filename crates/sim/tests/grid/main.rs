@@ -57,3 +57,12 @@ fn a_peer_that_competes_with_rivals_starves_no_other() {
     let [outcome] = &outcome::run(vec![cell])[..] else { unreachable!() };
     assert!(outcome.falcon.jain > 0.8 && outcome.shortfalls().is_empty(), "{outcome}");
 }
+
+#[test]
+fn probes_neither_crowd_together_nor_outgrow_the_data_of_video_senders() {
+    let cells = [36, 87].map(Cell::draw);
+    assert!(cells.iter().all(|cell| cell.load == Load::Video));
+    let [crowd, dropping] = &outcome::run(cells.into())[..] else { unreachable!() };
+    assert!(crowd.falcon.p99_ms < 1.5 * crowd.cubic.p99_ms, "{crowd}");
+    assert!(dropping.falcon.drops > 0 && dropping.falcon.telemetry < 0.02, "{dropping}");
+}

@@ -30,7 +30,7 @@ const RECORDED: &[(&str, &[&str], [u64; 4])] = &[
     (
         "slow-link",
         &["duration=1ms", HALF_BDP, PRIORITY, CLOCKS, UNLIMITED, NO_CHECKS, NO_SLACK],
-        [1_000_000, 50_714_716, 232_582_398, 185_516],
+        [1_000_000, 50_883_667, 233_757_496, 138_558],
     ),
     ("deadlock", &[], [236_464, 800_000, 5_077_960, 204_360]),
     (
