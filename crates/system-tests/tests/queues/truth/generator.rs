@@ -4,6 +4,8 @@ mod classifier;
 mod leaf;
 mod tree;
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use self::tree::Tree;
@@ -47,6 +49,13 @@ pub(crate) fn case(seed: u64) -> Case {
     // Only a full queue shows its rate.
     let change = tree.rate_change.take().filter(|_| matches!(load, "overload" | "ect"));
     let changing = if change.is_some() { ", changing" } else { "" };
+    let own_len = match flows[0].traffic {
+        Traffic::Udp { frame_len, .. } => frame_len,
+        Traffic::Tcp(_) => 1514,
+    };
+    if tree.serializes {
+        tree.netem_delay += Duration::from_secs_f64(8.0 * own_len as f64 / rate as f64);
+    }
     Case {
         name: format!(
             "seed {seed} ({devices}{}, {} Mb/s{changing}, {load})",
@@ -130,14 +139,18 @@ fn load(random: &mut Rng, site: &Site, tree: &Tree) -> (&'static str, Vec<Flow>)
         ("ect", vec![Flow { is_ect: true, ..full }]),
         ("tcp", vec![tcp]),
     ];
+    // A class of strict priority that was full would starve the monitored one.
+    let filling = |other| udp(other, site.rate, if tree.other_goes_first { 55 } else { 130 });
     // Under `mq`, chance would decide whether two flows share a ring.
     if tree.queues.len() == 1 {
-        loads.push(("sparse beside a flood", vec![own, full]));
+        // A filter by port puts any second flow in the other class.
+        let is_parted = tree.other.is_some_and(|it| (it.to, it.dscp) == (own.to, own.dscp));
+        let flood = if is_parted && tree.other_goes_first { filling(own) } else { full };
+        loads.push(("sparse beside a flood", vec![own, flood]));
         loads.push(("flood beside a light flow", vec![full, light]));
     }
     if let Some(other) = tree.other {
-        // A class of strict priority that was full would starve the monitored one.
-        let other_full = udp(other, site.rate, if tree.other_goes_first { 55 } else { 130 });
+        let other_full = filling(other);
         loads.push(("idle, other class full", vec![own, other_full]));
         loads.push(("light, other class full", vec![light, other_full]));
         loads.push(("both classes full", vec![full, other_full]));

@@ -22,6 +22,8 @@ const COUNT_FLOOR: f64 = 3.0;
 const SLOT: Duration = Duration::from_millis(100);
 const MIN_ANSWERS: usize = 5;
 
+type Slots = BTreeMap<u32, f64>;
+
 /// From best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
@@ -102,12 +104,12 @@ impl Window {
     }
 
     /// The mean of `samples` in each slot that has any.
-    fn slots(&self, samples: impl Iterator<Item = (Duration, f64)>) -> Vec<f64> {
+    fn slots(&self, samples: impl Iterator<Item = (Duration, f64)>) -> Slots {
         let mut slots: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for (at, value) in samples {
             slots.entry(self.slot_of(at)).or_default().push(value);
         }
-        slots.values().map(|values| mean(values)).collect()
+        slots.iter().map(|(&slot, values)| (slot, mean(values))).collect()
     }
 }
 
@@ -209,18 +211,12 @@ impl Comparison<'_> {
         let count = |name, field, count: fn(Counters) -> u64| {
             let truth = self.window.per_second(&queue.qdisc, self.window.first, count);
             let tolerance = (COUNT_SHARE * truth[0]).max(COUNT_FLOOR / self.window.seconds());
-            Figure {
-                name,
-                unit: "/s",
-                read: slots(field).map(|slots| mean(&slots)),
-                truth,
-                tolerance,
-            }
+            Figure { name, unit: "/s", read: slots(field).map(mean_over_time), truth, tolerance }
         };
         let utilization = Figure {
             name: "utilization",
             unit: "%",
-            read: slots("utilization").map(|slots| 100.0 * mean(&slots)),
+            read: slots("utilization").map(|slots| 100.0 * mean_over_time(slots)),
             truth: self.window.utilization(self.case, queue),
             tolerance: UTILIZATION_POINTS,
         };
@@ -236,7 +232,7 @@ impl Comparison<'_> {
     }
 
     /// None if most answers lack the value.
-    fn slots(&self, value: &dyn Fn(&Answer) -> Option<f64>) -> Option<Vec<f64>> {
+    fn slots(&self, value: &dyn Fn(&Answer) -> Option<f64>) -> Option<Slots> {
         let samples: Vec<_> =
             self.answers.iter().filter_map(|it| Some((it.at, value(it)?))).collect();
         (2 * samples.len() > self.answers.len()).then(|| self.window.slots(samples.into_iter()))
@@ -287,8 +283,19 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
+/// A slot whose probes were all dropped lies between its neighbours. Leaving it out would miss the
+/// times with the most drops.
+fn mean_over_time(slots: Slots) -> f64 {
+    let mut values: Vec<_> = slots.values().copied().collect();
+    for ((from, before), (to, after)) in slots.iter().zip(slots.iter().skip(1)) {
+        values.extend((from + 1..*to).map(|_| before.midpoint(*after)));
+    }
+    mean(&values)
+}
+
 /// Without the highest and the lowest, so that one hiccup of the machine decides nothing.
-fn trimmed_mean(mut values: Vec<f64>) -> f64 {
+fn trimmed_mean(slots: Slots) -> f64 {
+    let mut values: Vec<_> = slots.into_values().collect();
     values.sort_by(f64::total_cmp);
     match &values[..] {
         [_, inner @ .., _] if !inner.is_empty() => mean(inner),

@@ -14,6 +14,8 @@ pub(super) struct Tree {
     pub(super) keys: Vec<String>,
     pub(super) queues: Vec<Queue>,
     pub(super) netem_delay: Duration,
+    /// Whether netem has the rate, and so also delays each frame by its own length.
+    pub(super) serializes: bool,
     pub(super) rate_change: Option<RateChange>,
     /// A sparse flow of the monitored class, and one of another class.
     pub(super) own: Flow,
@@ -37,6 +39,7 @@ impl Tree {
             keys: Vec::new(),
             queues: Vec::new(),
             netem_delay: Duration::ZERO,
+            serializes: false,
             rate_change: None,
             own: Flow::sparse(),
             other: None,
@@ -100,6 +103,7 @@ impl Tree {
 
     fn netem(&mut self, random: &mut Rng, site: &Site) {
         self.name = "netem rate".to_owned();
+        self.serializes = true;
         let milliseconds = pick(random, &[0, 10, 30]);
         self.netem_delay = Duration::from_millis(milliseconds);
         let limit = self.buffer_frames + 2 * milliseconds;
