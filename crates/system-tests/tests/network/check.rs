@@ -193,12 +193,32 @@ fn a_queue_on_the_reverse_path_is_not_blamed() {
     let net = with_plain_bottleneck("s:host", false);
     let (_trace, mut lines) = watch(&net, "");
     await_line(&mut lines, |line| number(&line["seq"]) > 60 && is_all_clear(line));
-    let _load = net.sender("d", "s", 0).start(LOAD, LONG).unwrap();
+    let overload = net.sender("d", "s", 0).start(LOAD, LONG).unwrap();
     await_line(&mut lines, |line| number(&line["rtt_us"]) > 110_000);
     for line in lines.by_ref().take(150) {
         assert!(line["unexplained_delay_us"].as_u64() < Some(50_000), "{line}");
     }
-    await_line(&mut lines, is_all_clear);
+    drop(overload);
+    await_line(&mut lines, |line| number(&line["rtt_us"]) < 30_000);
+
+    // Lost replies leave a doubt, so only a queue that stands without overflowing can be cleared.
+    let to = net.socket_address("s", 7000);
+    let sink = net.namespace("s").run(|| UdpSocket::bind(to)).unwrap().unwrap();
+    sink.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let source = net.namespace("d").run(|| UdpSocket::bind("[::]:0")).unwrap().unwrap();
+    let send = || assert_eq!(source.send_to(&[0; 1400], to).unwrap(), 1400);
+    (0..75).for_each(|_| send());
+    let is_queued = |line: &Value| number(&line["rtt_us"]) > 80_000;
+    let cleared = thread::spawn(move || {
+        let mut queued = lines.filter(is_queued).skip(300);
+        await_line(&mut queued, is_all_clear)
+    });
+    while !cleared.is_finished() {
+        if sink.recv(&mut [0; 1400]).is_ok() {
+            send();
+        }
+    }
+    cleared.join().unwrap();
 }
 
 #[test]
