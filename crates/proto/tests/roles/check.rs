@@ -268,6 +268,17 @@ fn a_queue_that_the_flow_passes_by_or_that_a_node_reads_is_not_blamed() {
 }
 
 #[test]
+fn a_queue_that_only_ordinary_probes_meet_makes_no_queue_of_a_delay_line() {
+    for other_class in [FULL, SAWTOOTH] {
+        let mut network = agreeing_clocks(line("FF"));
+        network.routers[0].link = |_| 0.5;
+        network.routers[0].one_way = 12.0;
+        network.routers[0].other_class = other_class;
+        assert_during(&network.run(10.0), 1.0..10.0, is_clear);
+    }
+}
+
+#[test]
 fn lost_bare_probes_are_no_all_clear_until_the_flow_ends() {
     let mut network = with_port_filter("FpF", 1, |_| 0.1);
     network.routers[1].loss = 1.0;

@@ -137,11 +137,13 @@ impl StretchState {
         if self.recent.front().is_some_and(|last| last.read.is_partial != read.is_partial) {
             self.forget_recent();
         }
-        let floor = self.floor.get_or_insert_with(|| Floor::new(now, probe));
-        let is_near_floor = !read.is_exceeded_by(floor.update(now, probe).forward);
+        // A queue that the check probe passed says nothing about the monitored class's floor.
+        let quicker = if probe.forward_over(check) > MIN_TOLERANCE { check } else { probe };
+        let floor = self.floor.get_or_insert_with(|| Floor::new(now, quicker));
+        let is_near_floor = !read.is_exceeded_by(floor.update(now, quicker).forward);
         self.standing.is_direct = self.to == self.from + 1 && !read.is_partial;
         self.standing.has_unread_queue = self.has_plain_router || read.is_partial;
-        self.standing.add(probe, [read.delay, read.frames], is_near_floor, floor);
+        self.standing.add(quicker, [read.delay, read.frames], is_near_floor, floor);
         let excess = floor.update(now, check);
         self.recent.truncate(KEPT - 1);
         self.recent.push_front(Sample { excess, by_class: check.forward_over(probe), read });

@@ -32,6 +32,10 @@ pub(super) struct Router {
     /// header joins.
     pub(super) by_port: Option<Curve>,
     pub(super) queues_by_flow: bool,
+    /// A queue of the ordinary probes' class, which the monitored class passes.
+    pub(super) other_class: Curve,
+    /// A delay line in the forward direction alone, in milliseconds.
+    pub(super) one_way: f64,
     pub(super) reverse: Curve,
     /// Of the link to the next router, each way.
     pub(super) link: Curve,
@@ -74,6 +78,8 @@ pub(super) fn line(kinds: &str) -> Network {
         forward: |_| 0.0,
         by_port: None,
         queues_by_flow: false,
+        other_class: |_| 0.0,
+        one_way: 0.0,
         reverse: |_| 0.0,
         link: |_| 5.0,
         reports: Some,
@@ -157,8 +163,10 @@ impl Network {
                 now += self.wait(router, queue(now))?;
             } else if is_data || !router.has_priority {
                 now += self.wait(router, (router.forward)(now))?;
+            } else {
+                now += self.wait(router, (router.other_class)(now))?;
             }
-            now += self.crossing((router.link)(now));
+            now += self.crossing((router.link)(now) + router.one_way);
         }
         let mut host = Host(clock(now, self.receiver_clock));
         let mut reply = [0; MAX_REPLY_LEN];
