@@ -25,6 +25,12 @@ fn any_declaration_reading_or_message_is_computed_with() {
 }
 
 #[test]
+fn readings_are_computed_with_while_the_clock_stands_at_zero() {
+    let target = TARGETS.iter().find(|target| target.name == "fields").unwrap();
+    assert!((target.start)()(include_bytes!("inputs/clock-at-zero.bin")));
+}
+
+#[test]
 fn mutated_packets_fare_alike_in_bpf_and_in_rust() {
     require_root!();
     run("twin", 50_000);

@@ -103,7 +103,7 @@ fn stand_in(flows: &Flows, routes: &Routes, now: u64, id: u32) -> Option<u32> {
     let is_fresh = routes
         .all
         .get(stream.route)
-        .is_some_and(|it| it.probed > 0 && now - it.probed < RECHECK_GAP);
+        .is_some_and(|it| it.probed > 0 && now.saturating_sub(it.probed) < RECHECK_GAP);
     let sends = |it: &&Stream| now.saturating_sub(it.last_active) < macroflow.idle_timeout();
     let serves = flows
         .streams
